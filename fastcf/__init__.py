@@ -1,0 +1,38 @@
+"""Exact, fast similarity and collaborative filtering."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+__version__ = "0.1.0"
+
+if TYPE_CHECKING:
+    from fastcf import kernels as kernels
+    from fastcf import reference as reference
+    from fastcf.data.ratings import Ratings as Ratings
+    from fastcf.data.reader import read as read
+    from fastcf.errors import InputError as InputError
+    from fastcf.neighbors import similarity as similarity
+    from fastcf.ranking import Ranking as Ranking
+
+# Names load on first use, so that `fastcf --help` pays for neither Numba nor pandas.
+_HOMES = {
+    "InputError": "errors",
+    "Ranking": "ranking",
+    "Ratings": "data.ratings",
+    "read": "data.reader",
+    "similarity": "neighbors",
+}
+_SUBMODULES = ("kernels", "reference")
+__all__ = [*_HOMES, *_SUBMODULES]
+
+
+def __getattr__(name: str) -> Any:
+    if name in _SUBMODULES:
+        return import_module(f"fastcf.{name}")
+    if name in _HOMES:
+        return getattr(import_module(f"fastcf.{_HOMES[name]}"), name)
+    raise AttributeError(f"module 'fastcf' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted(__all__)

@@ -1,0 +1,56 @@
+"""The errors that bad input raises, and the argument checks that raise them."""
+
+import math
+from collections.abc import Collection
+from importlib import import_module
+from numbers import Integral, Real
+from types import ModuleType
+from typing import Any
+
+
+class InputError(ValueError):
+    """Data or an argument that cannot be used. The message names the cause and the mend."""
+
+
+class UnknownIdError(InputError, KeyError):
+    """An id or label that the data does not hold."""
+
+    __str__ = InputError.__str__  # KeyError would put the message in quotes
+
+
+class TooLargeError(InputError, MemoryError):
+    """Work that was refused because it cannot fit in memory."""
+
+
+def whole(name: str, value: Any, least: int = 1) -> int:
+    """Return `value` as an int, if it is a whole number of at least `least`."""
+    if (
+        type(value) is not int and (isinstance(value, bool) or not isinstance(value, Integral))
+    ) or value < least:
+        raise InputError(f"{name} must be a whole number of at least {least}, not {value!r}")
+    return int(value)
+
+
+def number(name: str, value: Any, least: float = 0.0, most: float = math.inf) -> float:
+    """Return `value` as a float, if it is finite and within the bounds."""
+    if isinstance(value, Real) and math.isfinite(value) and least <= float(value) <= most:
+        return float(value)
+    bounds = f" from {least:g} to {most:g}" if most < math.inf else f" of at least {least:g}"
+    raise InputError(f"{name} must be a finite number{bounds if least > -math.inf else ''}, not {value!r}")
+
+
+def choice(name: str, value: Any, options: Collection[Any]) -> Any:
+    """Return `value`, if it is one of `options`."""
+    if value not in list(options):
+        raise InputError(f"unknown {name} {value!r}; choose from {', '.join(map(str, options))}")
+    return value
+
+
+def import_extra(module: str, extra: str) -> ModuleType:
+    """Import an optional dependency, or say how to install it."""
+    try:
+        return import_module(module)
+    except ImportError as error:
+        raise InputError(
+            f'this needs {module.partition(".")[0]}; in the fastcf folder, run: pip install ".[{extra}]"'
+        ) from error

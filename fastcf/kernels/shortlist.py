@@ -1,0 +1,168 @@
+"""The one top-K: a shortlist that takes scores in any order and gives back the k best.
+
+A score and its tag (a row or column number) are packed into one int64 key. A smaller key is a
+better score, or the same score with a lower tag, so the outcome never depends on arrival order.
+
+A shortlist is an int64 array: a header, then room for at least 2k keys. Keys under its bar are
+appended. When it fills, the worse part is dropped and the bar tightens. That is a few vector
+passes without the unpredictable branches of a heap.
+"""
+
+import numpy as np
+
+from fastcf.kernels.jit import helper, inlined
+from fastcf.kernels.simd import CHUNK, at_least, bits_of, exchange, float_of, lowest_bit
+
+SIZE, BAR, KEEP, LOCK, OPEN_BAR = range(5)
+HEADER = 8  # one cache line
+_TAG = 0xFFFFFFFF
+_RUN = 64  # keys that are ordered by counting; longer lists merge such runs
+
+
+def shortlist_length(k: int) -> int:
+    return HEADER + (2 * k + 63) // 32 * 32
+
+
+def empty_lists(rows: int, k: int) -> tuple[np.ndarray, np.ndarray]:
+    """The (indices, scores) arrays that `drain` fills, a row at a time."""
+    return np.empty((rows, k), np.int32), np.empty((rows, k), np.float32)
+
+
+@inlined
+def _flip(bits: int) -> int:
+    """Map float32 bits to integers that rise with the float, and back."""
+    return bits ^ ((bits >> 31) & 0x7FFFFFFF)
+
+
+@inlined
+def key_of(score: np.float32, tag: int) -> int:
+    # Adding zero turns -0.0 into 0.0, so that the two tie.
+    return (~_flip(np.int64(bits_of(score + np.float32(0)))) << 32) | np.int64(tag)
+
+
+@inlined
+def score_of(key: int) -> np.float32:
+    return float_of(_flip(~(key >> 32)))
+
+
+@inlined
+def tag_of(key: int) -> np.uint32:
+    return np.uint32(key & _TAG)
+
+
+@inlined
+def start(shortlist: np.ndarray, k: int, above: float) -> None:
+    """Make `shortlist` empty, and ready to keep the k best scores greater than `above`."""
+    shortlist[SIZE] = shortlist[LOCK] = 0
+    shortlist[KEEP] = k
+    shortlist[BAR] = shortlist[OPEN_BAR] = key_of(np.float32(above), np.uint32(0)) - 1
+
+
+@inlined
+def _count_up_to(keys: np.ndarray, limit: int) -> int:
+    count = 0
+    for i in range(len(keys)):
+        count += keys[i] <= limit
+    return count
+
+
+@helper
+def trim(shortlist: np.ndarray, slack: int) -> None:
+    """Drop the worst keys until from k to k + slack remain, by bisecting for a bar between them."""
+    keys, k = shortlist[HEADER : HEADER + shortlist[SIZE]], shortlist[KEEP]
+    if len(keys) <= k + slack:
+        return
+    low = high = keys[0]
+    for i in range(len(keys)):
+        low = keys[i] if keys[i] < low else low
+        high = keys[i] if keys[i] > high else high
+    while True:
+        bar = (low >> 1) + (high >> 1) + (low & high & 1)  # the midpoint, without overflow
+        count = _count_up_to(keys, bar)
+        if k <= count <= k + slack:
+            break
+        low, high = (bar + 1, high) if count < k else (low, bar)
+    kept = 0
+    for i in range(len(keys)):
+        key = keys[i]
+        keys[np.uint32(kept)] = key
+        kept += key <= bar
+    shortlist[SIZE], shortlist[BAR] = kept, bar
+
+
+@inlined
+def push(shortlist: np.ndarray, key: int) -> None:
+    """Offer one key."""
+    size = shortlist[SIZE]
+    shortlist[np.uint32(HEADER + size)] = key
+    size += key <= shortlist[BAR]
+    shortlist[SIZE] = size
+    if HEADER + size == len(shortlist):
+        trim(shortlist, shortlist[KEEP] >> 2)
+
+
+@inlined
+def first_bits(count: int) -> int:
+    """A mask of the lowest `count` bits, or of all of them."""
+    return (1 << count) - 1 if count < CHUNK else -1
+
+
+@helper
+def offer(shortlist: np.ndarray, scores: np.ndarray, tags: np.ndarray, count: int) -> None:
+    """Offer the first `count` scores, with their uint32 tags. NaN is never kept.
+
+    `scores` is float32, with a length from `simd.padded`.
+    """
+    for base in range(0, count, CHUNK):
+        mask = at_least(scores, base, score_of(shortlist[BAR])) & first_bits(count - base)
+        while mask:
+            i = np.uint32(base + lowest_bit(mask))
+            mask &= mask - 1
+            push(shortlist, key_of(scores[i], tags[i]))
+
+
+@inlined
+def lock(shortlist: np.ndarray) -> None:
+    """Wait for sole use of a shortlist that several threads feed."""
+    while exchange(shortlist, LOCK, 1):
+        pass
+
+
+@inlined
+def unlock(shortlist: np.ndarray) -> None:
+    exchange(shortlist, LOCK, 0)
+
+
+@inlined
+def _merge_runs(source: np.ndarray, target: np.ndarray, run: int) -> None:
+    size = len(source)
+    for left in range(0, size, 2 * run):
+        middle, stop = min(left + run, size), min(left + 2 * run, size)
+        right = middle
+        for out in range(left, stop):
+            a = source[np.uint32(left)] if left < middle else 0x7FFFFFFFFFFFFFFF
+            b = source[np.uint32(right)] if right < stop else 0x7FFFFFFFFFFFFFFF
+            target[np.uint32(out)] = min(a, b)
+            left += a < b
+            right += a >= b
+
+
+@helper
+def drain(shortlist: np.ndarray, tags: np.ndarray, scores: np.ndarray) -> None:
+    """Write the k best, best first and padded with tag -1 and score 0, and empty the shortlist."""
+    trim(shortlist, np.int64(0))
+    size = shortlist[SIZE]
+    spare, ordered = shortlist[HEADER : HEADER + size], shortlist[HEADER + size : HEADER + 2 * size]
+    for base in range(0, size, _RUN):
+        keys = spare[base : base + _RUN]
+        for key in keys:  # keys are distinct, so a key's place is the count of those before it
+            ordered[np.uint32(base + _count_up_to(keys, key) - 1)] = key
+    run = _RUN
+    while run < size:
+        _merge_runs(ordered, spare, run)
+        ordered, spare, run = spare, ordered, 2 * run
+    for i in range(size):
+        tags[i], scores[i] = tag_of(ordered[i]), score_of(ordered[i])
+    for i in range(size, len(tags)):
+        tags[np.uint32(i)], scores[np.uint32(i)] = -1, 0
+    shortlist[SIZE], shortlist[BAR] = 0, shortlist[OPEN_BAR]

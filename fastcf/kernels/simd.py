@@ -1,0 +1,113 @@
+"""Small machine operations that Numba lacks, written as portable LLVM instructions."""
+
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils, config
+from numba.extending import intrinsic
+
+I1, I8, I16, I32, I64 = (ir.IntType(bits) for bits in (1, 8, 16, 32, 64))
+F32, F64 = ir.FloatType(), ir.DoubleType()
+
+CHUNK = 64  # scores compared at once, one bit of a mask each
+
+
+def padded(count: int) -> int:
+    """`count` rounded up to whole chunks: the length of an array that `at_least` may read."""
+    return (count // CHUNK + 1) * CHUNK
+
+
+def address(context: Any, builder: Any, kind: Any, array: Any, index: Any, count: int = 1) -> Any:
+    """A pointer to flat element `index`. Under NUMBA_BOUNDSCHECK, `count` elements must lie there."""
+    fields = context.make_array(kind)(context, builder, array)
+    if config.BOUNDSCHECK and count:
+        for offset in (0, count - 1):
+            cgutils.do_boundscheck(context, builder, builder.add(index, I64(offset)), fields.nitems)
+    return builder.gep(fields.data, [index])
+
+
+def load(builder: Any, pointer: Any, vector: Any) -> Any:
+    return builder.load(builder.bitcast(pointer, vector.as_pointer()), align=1, typ=vector)
+
+
+def store(builder: Any, value: Any, pointer: Any) -> None:
+    builder.store(value, builder.bitcast(pointer, value.type.as_pointer()), align=1)
+
+
+def splat(builder: Any, value: Any, lanes: int) -> Any:
+    """A vector with `value` in every lane."""
+    empty = ir.VectorType(value.type, lanes)(ir.Undefined)
+    first = builder.insert_element(empty, value, I32(0))
+    return builder.shuffle_vector(first, empty, ir.VectorType(I32, lanes)(None))
+
+
+@intrinsic
+def at_least(_: Any, scores: Any, start: Any, floor: Any) -> Any:
+    """A mask of the CHUNK float32 scores from `start` that reach `floor`, one value or an array."""
+    many = isinstance(floor, types.Array)
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        def chunk(position: int) -> Any:
+            pointer = address(context, builder, signature.args[position], args[position], args[1], CHUNK)
+            return load(builder, pointer, ir.VectorType(F32, CHUNK))
+
+        floors = chunk(2) if many else splat(builder, args[2], CHUNK)
+        return builder.bitcast(builder.fcmp_ordered(">=", chunk(0), floors), I64)
+
+    return types.int64(scores, types.int64, floor if many else types.float32), build
+
+
+@intrinsic
+def lowest_bit(_: Any, mask: Any) -> Any:
+    """The position of the lowest set bit."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.trunc(builder.cttz(args[0], I1(0)), I32)
+
+    return types.uint32(types.int64), build
+
+
+@intrinsic
+def bits_of(_: Any, value: Any) -> Any:
+    """A float's bits, as the signed integer of its width."""
+    result = types.int32 if value == types.float32 else types.int64
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.bitcast(args[0], context.get_value_type(result))
+
+    return result(value), build
+
+
+@intrinsic
+def float_of(_: Any, bits: Any) -> Any:
+    """The float32 with these bits."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.bitcast(args[0], F32)
+
+    return types.float32(types.int32), build
+
+
+@intrinsic
+def prefetch(_: Any, array: Any, index: Any) -> Any:
+    """Start fetching flat element `index` into the cache. An index out of range is harmless."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        pointer = builder.bitcast(address(context, builder, array, args[0], args[1], 0), I8.as_pointer())
+        shape = ir.FunctionType(ir.VoidType(), [pointer.type, I32, I32, I32])
+        hint = cgutils.get_or_insert_function(builder.module, shape, "llvm.prefetch.p0")
+        builder.call(hint, [pointer, I32(0), I32(3), I32(1)])
+
+    return types.void(array, types.int64), build
+
+
+@intrinsic
+def exchange(_: Any, array: Any, index: Any, value: Any) -> Any:
+    """Atomically store `value` in an int64 array, and return what was there."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        pointer = address(context, builder, array, args[0], args[1])
+        return builder.atomic_rmw("xchg", pointer, args[2], "acq_rel")
+
+    return types.int64(array, types.int64, types.int64), build
