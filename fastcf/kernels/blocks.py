@@ -62,10 +62,10 @@ def block_cost(total: float, n_jobs: int) -> float:
     return min(max(total / (thread_count(n_jobs) * _BLOCKS_PER_THREAD), SHORTEST_BLOCK), LONGEST_BLOCK)
 
 
-def cut(costs: np.ndarray, n_jobs: int) -> list[tuple[int, int]]:
-    """Cut rows with the given costs into (start, stop) blocks of about equal cost."""
+def cut(costs: np.ndarray, n_jobs: int) -> list[tuple[slice]]:
+    """Cut rows with the given costs into blocks of about equal cost, each a slice for `run` to pass on."""
     ends = np.cumsum(costs)
-    return cut_every(ends, block_cost(ends[-1], n_jobs)) if len(ends) else []
+    return [(slice(*span),) for span in cut_every(ends, block_cost(ends[-1], n_jobs))] if len(ends) else []
 
 
 def cut_every(ends: np.ndarray, step: float) -> list[tuple[int, int]]:
@@ -118,3 +118,8 @@ def run(task: Callable[..., Any], blocks: Sequence[tuple], n_jobs: int, label: s
     finally:
         waiting.clear()
         pool.shutdown(wait=False)
+
+
+def run_parts(task: Callable[[slice], Any], costs: np.ndarray, n_jobs: int, label: str = "") -> None:
+    """Call `task` on slices that together cover rows with the given costs."""
+    run(task, cut(costs, n_jobs), n_jobs, label)

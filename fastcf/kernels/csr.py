@@ -72,15 +72,19 @@ class CSR:
     def row_counts(self) -> np.ndarray:
         return frozen(np.diff(self.indptr), np.int64)
 
+    @property
+    def has_transpose(self) -> bool:
+        return "_transposed" in vars(self)
+
     @cached_property
     def column_counts(self) -> np.ndarray:
-        if "_transposed" in vars(self):
+        if self.has_transpose:
             return self.transpose().row_counts
         return frozen(count_keys(self.arrays.indices, self.shape[1]), np.int64)
 
     def transpose(self, n_jobs: int = -1) -> CSR:
         """The transposed matrix. It is made once, and each of the two then shares the other's arrays."""
-        if "_transposed" not in vars(self):
+        if not self.has_transpose:
             other = CSR.trusted(*transpose(self.arrays, self.shape[1], n_jobs), self.shape[::-1])
             vars(other)["_transposed"] = self.with_data(self.data)  # a twin, so no reference cycle forms
             vars(self)["_transposed"] = other
@@ -88,7 +92,11 @@ class CSR:
 
     def entry_rows(self) -> np.ndarray:
         """The row of every entry, aligned with `indices` and `data`."""
-        return np.repeat(np.arange(self.shape[0], dtype=np.int32), self.row_counts)
+        return self.spread(np.arange(self.shape[0], dtype=np.int32))
+
+    def spread(self, per_row: np.ndarray) -> np.ndarray:
+        """Repeat one value per row for each of the row's entries."""
+        return np.repeat(per_row, self.row_counts)
 
     def row(self, position: int) -> tuple[np.ndarray, np.ndarray]:
         """One row's (columns, values)."""

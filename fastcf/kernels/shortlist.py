@@ -23,6 +23,10 @@ def shortlist_length(k: int) -> int:
     return HEADER + (2 * k + 63) // 32 * 32
 
 
+def new_shortlist(k: int) -> np.ndarray:
+    return np.empty(shortlist_length(k), np.int64)
+
+
 def empty_lists(rows: int, k: int) -> tuple[np.ndarray, np.ndarray]:
     """The (indices, scores) arrays that `drain` fills, a row at a time."""
     return np.empty((rows, k), np.int32), np.empty((rows, k), np.float32)

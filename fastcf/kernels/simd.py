@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils, config
@@ -16,6 +17,14 @@ CHUNK = 64  # scores compared at once, one bit of a mask each
 def padded(count: int) -> int:
     """`count` rounded up to whole chunks: the length of an array that `at_least` may read."""
     return (count // CHUNK + 1) * CHUNK
+
+
+def aligned(count: int, dtype: type, zeroed: bool = True) -> np.ndarray:
+    """An array that starts on a cache line, so that no vector load straddles two."""
+    size = count * np.dtype(dtype).itemsize
+    raw = (np.zeros if zeroed else np.empty)(size + 64, np.uint8)
+    start = -raw.ctypes.data % 64
+    return raw[start : start + size].view(dtype)
 
 
 def address(context: Any, builder: Any, kind: Any, array: Any, index: Any, count: int = 1) -> Any:

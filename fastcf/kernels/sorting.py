@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -62,15 +62,31 @@ def sort_entries(rows: np.ndarray, cols: np.ndarray, shape: tuple[int, int]) -> 
 
     `rows` and `cols` are int32 and must lie within `shape`.
     """
-    order = np.arange(len(rows))
-    for side, size in ((cols, shape[1]), (rows, shape[0])):
-        keys = np.ascontiguousarray(side, np.int32).view(np.uint32)
-        keys.setflags(write=False)
-        indptr = _offsets(count_keys(keys, size))
-        cursors, entries, order = indptr.copy(), order, np.empty_like(order)
-        for start in range(0, len(entries), _STEP):
-            _place(keys, entries[start : start + _STEP], cursors, order)
-    return indptr, order
+    return _sort_by(rows, shape[0], _sort_by(cols, shape[1], np.arange(len(cols)))[1])
+
+
+def _sort_by(side: np.ndarray, size: int, entries: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    keys = np.ascontiguousarray(side, np.int32).view(np.uint32)
+    keys.setflags(write=False)
+    offsets = _offsets(count_keys(keys, size))
+    cursors, order = offsets.copy(), np.empty_like(entries)
+    for start in range(0, len(entries), _STEP):
+        _place(keys, entries[start : start + _STEP], cursors, order)
+    return offsets, order
+
+
+class Groups(NamedTuple):
+    """Positions grouped by their key: those of keys[g] are order[starts[g] : starts[g + 1]]."""
+
+    keys: np.ndarray
+    starts: np.ndarray
+    order: np.ndarray
+
+    @classmethod
+    def of(cls, keys: np.ndarray, size: int) -> Groups:
+        offsets, order = _sort_by(keys, size, np.arange(len(keys)))
+        present = np.flatnonzero(np.diff(offsets))
+        return cls(present, np.append(offsets[present], len(keys)), order)
 
 
 def transpose(matrix: Rows, columns: int, n_jobs: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -1,0 +1,134 @@
+"""One engine for every metric: prepare the values, pick the cheaper way, run it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from fastcf.errors import InputError
+from fastcf.kernels import blocks, memory
+from fastcf.kernels.csr import as_csr, frozen, positions
+from fastcf.kernels.finish import Formula
+from fastcf.kernels.job import Consumer, Job
+from fastcf.kernels.metrics import Measure, Side
+from fastcf.kernels.scatter import Scattered
+from fastcf.kernels.shortlist import empty_lists, shortlist_length
+from fastcf.kernels.sorting import Groups
+from fastcf.kernels.tiles import Tiled
+
+_LABEL = "Comparing"
+
+
+def cheaper_way(job: Job, listing: bool) -> Tiled | Scattered:
+    """The choice rests on the data alone, so the thread count never changes a result."""
+    return min(Tiled(job, listing), Scattered(job), key=lambda way: way.cost)
+
+
+class Lists(NamedTuple):
+    """Each row's best candidates, padded with index -1."""
+
+    indices: np.ndarray
+    scores: np.ndarray
+    details: dict[str, np.ndarray]
+
+
+class Comparison:
+    """Prepared query rows and candidate rows, which may be one and the same."""
+
+    def __init__(self, formula: Formula, queries: Side, candidates: Side):
+        self.formula, self.queries, self.candidates = formula, queries, candidates
+
+    @classmethod
+    def between(cls, measure: Measure, queries: Side, candidates: Side) -> Comparison:
+        return cls(measure.formula(queries.survey | candidates.survey), queries, candidates)
+
+    @classmethod
+    def of(cls, measure: Measure, matrix: Any, candidates: Any = None, n_jobs: int = -1) -> Comparison:
+        """Compare a matrix's rows with each other, or with `candidates`, which then set the weights."""
+        blocks.thread_count(n_jobs)
+        queries = as_csr(matrix, n_jobs)
+        corpus = queries if candidates is None else as_csr(candidates, n_jobs)
+        if corpus.shape[1] != queries.shape[1]:
+            raise InputError(
+                f"the candidates have {corpus.shape[1]} columns and the queries {queries.shape[1]}"
+            )
+        prepare = measure.preparer(lambda function: function(corpus))
+        side = prepare(queries)
+        return cls.between(measure, side, side if candidates is None else prepare(corpus))
+
+    def _job(self, rows: ArrayLike | None, formula: Formula) -> Job:
+        size = self.queries.matrix.shape[0]
+        chosen = np.arange(size) if rows is None else positions("row", rows, size)
+        all_pairs = rows is None and self.queries is self.candidates
+        return Job(self.queries, self.candidates, frozen(chosen, np.uint32), formula, all_pairs)
+
+    def top(self, k: int, rows: ArrayLike | None = None, n_jobs: int = -1, details: bool = False) -> Lists:
+        """The k best candidates of each row. For a co-rated metric, `details` adds `raw` and `support`."""
+        size = self.candidates.matrix.shape[0]
+        bits = 31 - size.bit_length() if details else 0
+        job, kept = self._job(rows, self.formula._replace(support_bits=bits)), max(min(k, size), 1)
+        way = cheaper_way(job, listing=True)
+        per_row = (32 if details else 8) * k + (8 * shortlist_length(kept) if isinstance(way, Tiled) else 0)
+        memory.require(len(job.rows) * per_row, f"{len(job.rows):,} lists of {k:,}", "lower k")
+        tags, scores = empty_lists(len(job.rows), kept)
+        way.top(tags, scores, n_jobs, _LABEL)
+        if kept < k:
+            more = ((0, 0), (0, k - kept))
+            tags, scores = np.pad(tags, more, constant_values=-1), np.pad(scores, more)
+        if not details:
+            return Lists(tags, scores, {})
+        most = (1 << bits) - 1
+        support = np.where(tags < 0, 0, tags & most)
+        indices = np.right_shift(tags, bits, out=tags)
+
+        def recompute(values: np.ndarray, where: np.ndarray, comparison: Callable[[], Comparison]) -> None:
+            if where.any():
+                places, ranks = np.nonzero(where)
+                values[places, ranks] = comparison().at(job.rows[places], indices[places, ranks], n_jobs)
+
+        recompute(support, (support == most) & (indices >= 0), self._counting)  # past the tag's spare bits
+        raw = scores.copy()
+        if shrinkage := self.formula.shrinkage:
+            np.clip(scores * (1 + shrinkage / np.maximum(support - 1, 1)), -1, 1, out=raw)
+            recompute(raw, support == 1, self._unshrunk)  # shrunk to 0, which cannot be undone
+        return Lists(indices, scores, {"raw": raw, "support": support})
+
+    def _counting(self) -> Comparison:
+        return Comparison.of(Measure("cooccurrence"), self.queries.matrix, self.candidates.matrix)
+
+    def _unshrunk(self) -> Comparison:
+        return Comparison(self.formula._replace(shrinkage=0.0), self.queries, self.candidates)
+
+    def dense(self, rows: ArrayLike | None = None, n_jobs: int = -1) -> np.ndarray:
+        """Every score of `rows`, with 0 where it is undefined."""
+        job = self._job(rows, self.formula)
+        shape = len(job.rows), self.candidates.matrix.shape[0]
+        what = f"a full {shape[0]:,} x {shape[1]:,} matrix"
+        memory.require(4 * shape[0] * shape[1], what, "use neighbors() to keep only the best of each row")
+        out = np.zeros(shape, np.float32)
+        if out.size:
+            cheaper_way(job, listing=False).dense(out, n_jobs, _LABEL if rows is None else "")
+        return out
+
+    def stream(
+        self, rows: np.ndarray, consume: Consumer, costs: np.ndarray, n_jobs: int = -1, label: str = ""
+    ) -> None:
+        """Hand the dense scores of `rows` to `consume`, a few rows at a time, on several threads.
+
+        `costs` is the consumer's own estimated time for each row.
+        """
+        cheaper_way(self._job(rows, self.formula), listing=False).stream(consume, costs, n_jobs, label)
+
+    def at(self, rows: np.ndarray, others: np.ndarray, n_jobs: int = -1) -> np.ndarray:
+        """The scores of the pairs (rows[i], others[i]), in bounded memory."""
+        groups, scores = Groups.of(rows, self.queries.matrix.shape[0]), np.empty(len(rows), np.float32)
+
+        def consume(part: slice, dense: np.ndarray) -> None:
+            pairs = groups.order[groups.starts[part.start] : groups.starts[part.stop]]
+            scores[pairs] = dense[np.searchsorted(groups.keys[part], rows[pairs]), others[pairs]]
+
+        self.stream(groups.keys, consume, 20.0 * np.diff(groups.starts), n_jobs)
+        return scores

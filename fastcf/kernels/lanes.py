@@ -1,0 +1,158 @@
+"""The innermost loop of the tiled way: one row's entries against a panel, summed in vector registers.
+
+A panel holds a tile of candidate rows densely: a line of LINE bytes for each column, a lane in it
+for each candidate. Narrower lanes put more candidates in each instruction, so the narrowest that
+keeps the sums exact is used.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+from fastcf.kernels.csr import Rows
+from fastcf.kernels.finish import BATCH
+from fastcf.kernels.jit import helper, inlined
+from fastcf.kernels.simd import F32, F64, I8, I16, I32, I64, address, load, splat, store
+from fastcf.kernels.survey import Survey
+
+LINE = 256
+BYTE_STEPS = 31  # larger values would fill a 16-bit sum too often
+_FLOAT_RUN = 128  # float32 sums move to float64 this often, which keeps them good to about 1e-6
+_FLOAT_STEPS = 362  # whole numbers up to this stay exact over such a run
+
+
+class Lanes(NamedTuple):
+    size: int  # bytes per lane in the panel: 1 (summed in 16 bits), 4 or 8 (floats)
+    sums: int
+    run: int  # entries that a lane can take before it is added to the float64 sums
+    step: float = 1.0  # bytes hold values in these units
+
+
+def narrowest(values: Survey, sums: int) -> Lanes:
+    if values.fits(BYTE_STEPS):
+        return Lanes(1, sums, 0xFFFF // max(int(values.largest / values.step), 1) ** 2, values.step)
+    # float32 only where nothing cancels, overflows or underflows, and whole numbers stay whole.
+    tame = not values.signed and values.smallest > 1e-15 and values.largest < 1e15
+    if sums == 1 and tame and (not values.step or values.fits(_FLOAT_STEPS)):
+        return Lanes(4, sums, _FLOAT_RUN)
+    return Lanes(8, sums, 1 << 62)
+
+
+@inlined
+def put(lanes: Lanes, panel: np.ndarray, line: int, lane: int, value: float) -> None:
+    """Write one value. An empty lane is all zero bits, so a stored 0 must look different."""
+    if lanes.size == 1:
+        panel[np.uint64(line * LINE + lane)] = np.int32(value / lanes.step) + (lanes.sums > 1)
+    elif lanes.size == 4:
+        panel.view(np.float32)[np.uint64(line * (LINE // 4) + lane)] = value
+    else:
+        panel.view(np.float64)[np.uint64(line * (LINE // 8) + lane)] = value if value else -0.0
+
+
+def _terms(builder: Any, x: Any, stored: Any, sums: int) -> list[Any]:
+    """One entry's share of each sum, for a vector of candidates, in the order of `finish`."""
+    whole, zeros = x.type.element == I16, x.type(None)
+    times = builder.mul if whole else lambda a, b: builder.fmul(a, b, flags=["contract"])
+    y = builder.zext(stored, x.type) if whole else stored
+    if sums == 1:
+        return [times(x, y)]
+    bits = y if whole else builder.bitcast(y, ir.VectorType(I64, x.type.count))
+    has = builder.select(builder.icmp_unsigned("!=", bits, bits.type(None)), x.type(1), zeros)
+    y = builder.sub(y, has) if whole else y
+    return [times(x, y), has, times(times(x, x), has), times(y, y), times(x, has), y]
+
+
+def _adder(stored: Any, summed: Any, width: int, sums: int) -> Any:
+    """Build the loop for `width` lanes, which are `stored` in the panel and `summed` in registers."""
+    whole, vector, wide = summed == I16, ir.VectorType(summed, width), ir.VectorType(F64, width)
+    lane_bytes = {I8: 1, F32: 4, F64: 8}[stored]
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        start, stop, lane, step, fresh = args[5:]
+
+        def at(position: int, index: Any, count: int = 1) -> Any:
+            return address(context, builder, signature.args[position], args[position], index, count)
+
+        totals = [cgutils.alloca_once(builder, vector) for _ in range(sums)]
+        for total in totals:
+            builder.store(vector(None), total)
+        per_step, offset = builder.fdiv(F64(1), step), builder.mul(lane, I64(lane_bytes))
+        with cgutils.for_range_slice(builder, start, stop, I64(1)) as (entry, _):
+            column = builder.zext(builder.load(at(0, entry)), I64)
+            line = builder.mul(builder.zext(builder.load(at(2, column)), I64), I64(LINE))
+            y = load(
+                builder, at(3, builder.add(line, offset), width * lane_bytes), ir.VectorType(stored, width)
+            )
+            x = builder.load(at(1, entry))
+            if whole:
+                x = builder.trunc(builder.fptosi(builder.fmul(x, per_step), I32), I16)
+            elif summed == F32:
+                x = builder.fptrunc(x, F32)
+            for total, term in zip(totals, _terms(builder, splat(builder, x, width), y, sums), strict=True):
+                old = builder.load(total)
+                builder.store(
+                    builder.add(old, term) if whole else builder.fadd(old, term, flags=["contract"]), total
+                )
+
+        square = builder.fmul(step, step)
+        for row, (total, unit) in enumerate(
+            zip(totals, (square, F64(1), square, square, step, step), strict=False)
+        ):
+            part = builder.load(total)
+            if whole:
+                part = builder.fmul(builder.uitofp(part, wide), splat(builder, unit, width))
+            elif summed == F32:
+                part = builder.fpext(part, wide)
+            target = at(4, builder.add(lane, I64(row * BATCH)), width)
+            with builder.if_else(fresh) as (replace, add):
+                with replace:
+                    store(builder, part, target)
+                with add:
+                    store(builder, builder.fadd(load(builder, target, wide), part), target)
+
+    @intrinsic
+    def add(_, indices, data, lines, panel, out, start, stop, lane, step, fresh):  # type: ignore[no-untyped-def]
+        scalars = (types.int64, types.int64, types.int64, types.float64, types.boolean)
+        return types.void(indices, data, lines, panel, out, *scalars), build
+
+    return add
+
+
+# The widths fit the sums into the sixteen registers of AVX2; LLVM splits them for any other machine.
+_byte_products = _adder(I8, I16, 128, sums=1)
+_byte_moments = _adder(I8, I16, 32, sums=6)
+_float_products = _adder(F32, F32, 64, sums=1)
+_double_products = _adder(F64, F64, 32, sums=1)
+_double_moments = _adder(F64, F64, 8, sums=6)
+
+
+@helper
+def accumulate(
+    lanes: Lanes, matrix: Rows, row: int, lines: np.ndarray, panel: np.ndarray, width: int, sums: np.ndarray
+) -> None:
+    """Set sums[:, :width] for `row` against the panel. `lines` maps a column to its line; line 0 is empty."""
+    first, last = np.int64(matrix.indptr[row]), np.int64(matrix.indptr[row + 1])
+    start = first
+    while True:
+        stop = min(start + lanes.run, last)
+        where = (matrix.indices, matrix.data, lines, panel, sums, start, stop)
+        if lanes.size == 1 and lanes.sums == 1:
+            for lane in range(0, width, 128):
+                _byte_products(*where, lane, lanes.step, start == first)
+        elif lanes.size == 1:
+            for lane in range(0, width, 32):
+                _byte_moments(*where, lane, lanes.step, start == first)
+        elif lanes.size == 4:
+            _float_products(*where, 0, 1.0, start == first)
+        elif lanes.sums == 1:
+            _double_products(*where, 0, 1.0, start == first)
+        else:
+            for lane in range(0, width, 8):
+                _double_moments(*where, lane, 1.0, start == first)
+        if stop == last:
+            return
+        start = stop

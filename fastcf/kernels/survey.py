@@ -1,0 +1,96 @@
+"""Single passes over a matrix's values: their range and grain, and sums by row and column."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from fastcf.kernels.csr import CSR, Rows
+from fastcf.kernels.jit import kernel, reduction
+from fastcf.kernels.simd import bits_of
+
+_MAGNITUDE = 2**63 - 1
+
+
+class Survey(NamedTuple):
+    """What the values are like. It decides how narrow a lane can add them up exactly."""
+
+    smallest: float  # magnitudes; the smallest leaves out zeros
+    largest: float
+    has_zero: bool
+    signed: bool
+    step: float  # 1 or 0.5 if every value is a multiple of it, else 0
+
+    def __or__(self, other: "Survey") -> "Survey":
+        return Survey(
+            min(self.smallest, other.smallest),
+            max(self.largest, other.largest),
+            self.has_zero or other.has_zero,
+            self.signed or other.signed,
+            min(self.step, other.step),
+        )
+
+    @property
+    def positive(self) -> bool:
+        return not (self.has_zero or self.signed)
+
+    @property
+    def all_ones(self) -> bool:
+        return self.positive and self.smallest == self.largest == 1
+
+    def fits(self, steps: int) -> bool:
+        """Whether every value is a whole number of steps, from 0 to `steps`."""
+        return self.step > 0 and not self.signed and self.largest <= steps * self.step
+
+
+@kernel
+def _survey(values: np.ndarray) -> tuple[int, int, int, int, int, int]:
+    # Magnitudes order like their bits, and integer minima vectorise where float ones do not.
+    smallest, largest, zeros, negatives, fractions, finer = 0x7FF << 52, 0, 0, 0, 0, 0
+    for i in range(len(values)):
+        value = values[i]
+        size = bits_of(value) & _MAGNITUDE
+        smallest = min(smallest, size if size else _MAGNITUDE)
+        largest = max(largest, size)
+        zeros += value == 0
+        negatives += value < 0
+        fractions += value != np.floor(value)
+        finer += 2 * value != np.floor(2 * value)
+    return smallest, largest, zeros, negatives, fractions, finer
+
+
+def survey(matrix: CSR) -> Survey:
+    *bounds, zeros, negatives, fractions, finer = _survey(matrix.data)
+    smallest, largest = np.array(bounds, np.int64).view(np.float64).tolist()
+    return Survey(smallest, largest, zeros > 0, negatives > 0, 0.0 if finer else 0.5 if fractions else 1.0)
+
+
+@reduction
+def _total(values: np.ndarray, squared: bool) -> float:
+    total = 0.0
+    for i in range(len(values)):
+        total += values[i] * (values[i] if squared else 1.0)
+    return total
+
+
+@kernel
+def _row_sums(matrix: Rows, squared: bool, sums: np.ndarray) -> None:
+    for row in range(len(sums)):
+        sums[row] = _total(matrix.data[matrix.indptr[row] : matrix.indptr[row + 1]], squared)
+
+
+def row_sums(matrix: CSR, squared: bool = False) -> np.ndarray:
+    """Each row's sum of values, or of their squares."""
+    sums = np.empty(matrix.shape[0])
+    _row_sums(matrix.arrays, squared, sums)
+    return sums
+
+
+def column_sums(matrix: CSR) -> np.ndarray:
+    return np.bincount(matrix.indices, matrix.data, matrix.shape[1])
+
+
+def row_means(matrix: CSR) -> np.ndarray:
+    """Each row's mean, 0 if it is empty. A second pass removes the first one's rounding."""
+    counts = np.maximum(matrix.row_counts, 1)
+    rough = row_sums(matrix) / counts
+    return rough + row_sums(matrix.with_data(matrix.data - matrix.spread(rough))) / counts

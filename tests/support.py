@@ -1,0 +1,49 @@
+"""Seeded matrices and list checks that several test files share."""
+
+import numpy as np
+from hypothesis import HealthCheck, settings
+
+from fastcf import kernels
+
+VALUES = {
+    "binary": lambda rng, n: np.ones(n),
+    "stars": lambda rng, n: rng.integers(1, 6, n),
+    "half-stars": lambda rng, n: rng.integers(1, 11, n) / 2,
+    "with-zeros": lambda rng, n: rng.integers(0, 4, n),
+    "largest-bytes": lambda rng, n: rng.integers(29, 32, n),
+    "counts": lambda rng, n: rng.integers(1, 300, n),
+    "large-counts": lambda rng, n: rng.integers(1, 350_000, n),
+    "signed": lambda rng, n: rng.integers(-2, 3, n),
+    "continuous": lambda rng, n: rng.integers(5, 500, n) / 97,
+}
+
+
+def seeded(examples):
+    return settings(
+        max_examples=examples,
+        derandomize=True,
+        deadline=None,
+        database=None,
+        suppress_health_check=list(HealthCheck),
+    )
+
+
+def random_matrix(rows, columns, density=0.3, values="stars", seed=0):
+    """Rows of very different lengths, some of them empty."""
+    rng = np.random.default_rng(seed)
+    i, j = np.nonzero(rng.random((rows, columns)) < density * rng.uniform(0, 2, (rows, 1)))
+    return kernels.pack(i, j, VALUES[values](rng, len(i)), (rows, columns))
+
+
+def assert_best(indices, scores, truth, above=0.0, tolerance=1e-5):
+    """Each list holds its row's best scores in `truth` (NaN: not allowed), once each and in order."""
+    slack = tolerance * (1e-3 + np.abs(np.nan_to_num(truth)).max(initial=0))
+    for found, given, row in zip(indices, scores, truth, strict=True):
+        count = (found >= 0).sum()
+        assert (found[count:] == -1).all() and (given[count:] == 0).all()
+        found, given = found[:count], given[:count]
+        assert len(set(found)) == count
+        assert (np.abs(given - row[found]) <= slack).all() and (given > above).all()
+        assert (np.lexsort((found, -given)) == np.arange(count)).all()
+        bar = given[-1] if count == indices.shape[1] else above
+        assert not (np.delete(row, found) > bar + slack).any()
