@@ -1,0 +1,1 @@
+"""Ratings and their ids: reading, writing, named data sets and generated ones."""

@@ -1,0 +1,259 @@
+"""The vocabulary that turns a caller's ids into matrix positions and back."""
+
+from __future__ import annotations
+
+import re
+from bisect import bisect_left
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import ArrayLike
+
+from fastcf.data import arrays
+from fastcf.data.arrays import TEXT, to_arrow, to_numpy
+from fastcf.data.search import LabelSearch
+from fastcf.errors import InputError, UnknownIdError
+
+_PLAIN_INTEGER = re.compile(r"0|-?[1-9][0-9]{0,18}")
+_FEW = 64  # up to this many keys, Python's look-ups beat a call into Arrow
+_CANDIDATES_SHOWN = 10
+
+
+def as_ids(values: pa.Array, noun: str = "id") -> pa.Array:
+    """Apply the id rule: int64 when every value is a plain integer, else text. Nulls stay null."""
+    kind = values.type
+    if pa.types.is_floating(kind):  # pandas keeps integers as floats when some are blank
+        numbers = to_numpy(values, np.nan)
+        known = ~np.isnan(numbers)
+        exact = (numbers == np.rint(numbers)) & (abs(numbers) < 2.0 ** (np.finfo(numbers.dtype).nmant + 1))
+        if (wrong := numbers[known & ~exact]).size:
+            raise InputError(f"the {noun} {wrong[0]} is a float that is no exact integer; store ids as text")
+        return to_arrow(np.where(known, numbers, 0).astype(np.int64), known)
+    if pa.types.is_signed_integer(kind):
+        return values.cast(pa.int64())
+    try:
+        values = values.cast(TEXT)
+    except pa.ArrowException:
+        raise InputError(f"ids must be integers or text, not {kind}") from None
+    with suppress(pa.ArrowInvalid):
+        integers = values.cast(pa.int64())
+        if integers.cast(TEXT).equals(values):  # 007 is not 7
+            return integers
+    return values
+
+
+class Ids:
+    """Sorted, distinct ids, all int64 or all text, each with an optional label.
+
+    `values` and `labels` are Arrow arrays, and `noun` ("user", "item") is for messages. The
+    constructor trusts its arguments; `Ids.of` takes any ids.
+    """
+
+    def __init__(self, values: pa.Array | np.ndarray, labels: pa.Array | None = None, noun: str = "id"):
+        self.values = to_arrow(values.astype(np.int64)) if isinstance(values, np.ndarray) else values
+        self.labels = labels
+        self.noun = noun
+        self.is_text = self.values.type == TEXT
+
+    @classmethod
+    def of(cls, keys: Any, noun: str = "id") -> Ids:
+        """The vocabulary of a column of ids, which may repeat."""
+        codes, distinct = arrays.encoded(arrays.from_python(keys))
+        used = np.zeros(len(distinct), bool)  # a categorical column may list values that it does not hold
+        used[to_numpy(codes.drop_null())] = True
+        values = as_ids(distinct.filter(to_arrow(used)), noun).drop_null().unique()
+        return cls(values.sort(), noun=noun)
+
+    @classmethod
+    def union(cls, *vocabularies: Ids) -> Ids:
+        """Every id of several vocabularies. An id keeps the first label that any of them gives it."""
+        kind = TEXT if any(ids.is_text for ids in vocabularies) else pa.int64()
+        merged = cls.of(
+            pa.concat_arrays([ids.values.cast(kind) for ids in vocabularies]), vocabularies[0].noun
+        )
+        labels = [
+            ids.labels.take(to_arrow(found := ids.find(merged), found >= 0))
+            for ids in vocabularies
+            if ids.labels is not None
+        ]
+        return merged.with_labels(pc.coalesce(*labels)) if labels else merged
+
+    def with_labels(self, labels: pa.Array | Iterable[str | None]) -> Ids:
+        """The same ids with one label, or None, for each."""
+        labels = labels.cast(TEXT) if isinstance(labels, pa.Array) else arrays.texts(labels)
+        if len(labels) != len(self):
+            raise InputError(f"there are {len(labels):,} labels for {len(self):,} {self.noun}s")
+        return Ids(self.values, labels, self.noun)
+
+    def select(self, keep: np.ndarray) -> Ids:
+        """The ids where the boolean array `keep` is true."""
+        mask = to_arrow(keep)
+        return Ids(
+            self.values.filter(mask), None if self.labels is None else self.labels.filter(mask), self.noun
+        )
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    def __iter__(self) -> Any:
+        return iter(self.values.to_pylist())
+
+    def __contains__(self, key: Any) -> bool:
+        return self._position(key) >= 0
+
+    def __eq__(self, other: object) -> bool:
+        """Whether the ids are the same, whatever their labels."""
+        return self is other or (isinstance(other, Ids) and self.values.equals(other.values))
+
+    def __reduce__(self) -> tuple:
+        return Ids, (self.values, self.labels, self.noun)
+
+    def __repr__(self) -> str:
+        first = ", ".join(map(repr, self.values[:3].to_pylist()))
+        return f"<Ids: {len(self):,} {self.noun}s [{first}{', ...' if len(self) > 3 else ''}]>"
+
+    @cached_property
+    def _lookup(self) -> Any:
+        if self.is_text:
+            return {key: position for position, key in enumerate(self)}
+        return memoryview(to_numpy(self.values))  # bisecting this needs no table and no NumPy scalars
+
+    @cached_property
+    def _search(self) -> LabelSearch:
+        return LabelSearch([] if self.labels is None else self.labels.to_pylist())
+
+    def _position(self, key: Any) -> int:
+        if self.is_text:
+            return (
+                -1 if key is None else self._lookup.get(key if type(key) is str else arrays.spelled(key), -1)
+            )
+        if type(key) is not int:
+            if not _PLAIN_INTEGER.fullmatch(key := arrays.spelled(key)):
+                return -1
+            key = int(key)
+        known = self._lookup
+        at = bisect_left(known, key)
+        return at if at < len(known) and known[at] == key else -1
+
+    def find(self, keys: Any) -> np.ndarray:
+        """The int64 positions of exact ids, -1 where unknown. 23 and "23" are the same id."""
+        keys = _listed(keys)
+        if isinstance(keys, list):
+            return np.array([self._position(key) for key in keys], np.int64)
+        codes, distinct = arrays.encoded(keys)
+        distinct, known = as_ids(distinct, self.noun), self.values
+        if distinct.type != known.type:
+            distinct, known = distinct.cast(TEXT), known.cast(TEXT)
+        return to_numpy(pc.index_in(distinct, value_set=known).take(codes), -1).astype(np.int64)
+
+    def locate(self, keys: Any) -> np.ndarray:
+        """The int64 positions of one key or many, each an id or a label. An unknown one is an error."""
+        if type(keys) in (int, str) and (at := self._position(keys)) >= 0:
+            return np.array((at,), np.int64)
+        keys = _listed(keys)
+        found = self.find(keys)
+        for index in (found < 0).nonzero()[0].tolist():
+            found[index] = self._by_label(keys[index] if isinstance(keys, list) else keys[index].as_py())
+        return found
+
+    def _by_label(self, key: Any) -> int:
+        hits = self._search.find(key) if isinstance(key, str) else []
+        if len(hits) == 1:
+            return hits[0]
+        if hits:
+            shown = "; ".join(f"{self.values[at]} = {self.name(at)}" for at in hits[:_CANDIDATES_SHOWN])
+            more = f"; and {len(hits) - _CANDIDATES_SHOWN:,} more" if len(hits) > _CANDIDATES_SHOWN else ""
+            raise UnknownIdError(f"{key!r} matches {len(hits):,} {self.noun}s; give one's id: {shown}{more}")
+        examples = ", ".join(map(str, self.values[:3].to_pylist()))
+        raise UnknownIdError(
+            f"unknown {self.noun} {key if isinstance(key, str) else arrays.spelled(key)!r}: "
+            f"no such id{'' if self.labels is None else ' or label'} in the data (its ids start {examples})"
+        )
+
+    def name(self, position: int) -> str:
+        """What to call one id in a sentence: its label, or else the id itself."""
+        label = None if self.labels is None else self.labels[position].as_py()
+        return label or str(self.values[position])
+
+    def take(self, positions: ArrayLike) -> np.ndarray:
+        """The ids at `positions`: int64, or Python strings."""
+        return (
+            _taken(self.values, positions)
+            if self.is_text
+            else to_numpy(self.values)[np.asarray(positions, int)]
+        )
+
+    def take_labels(self, positions: ArrayLike) -> np.ndarray:
+        """The labels at `positions`: Python strings, and None for an id that has none."""
+        return _taken(pa.nulls(len(self), TEXT) if self.labels is None else self.labels, positions)
+
+    def to_arrays(self) -> dict[str, np.ndarray]:
+        """Plain arrays for an .npz file; none needs pickle."""
+        stored = {"noun": np.array(self.noun)}
+        if not self.is_text:
+            stored["integers"] = to_numpy(self.values)
+        for name, column in (("text", self.values), ("labels", self.labels)):
+            if column is not None and column.type == TEXT:
+                filled = column.fill_null(arrays.text(""))
+                stored[f"{name}_offsets"], stored[f"{name}_bytes"] = arrays.text_buffers(filled)
+        return stored
+
+    @classmethod
+    def from_arrays(cls, stored: Mapping[str, np.ndarray]) -> Ids:
+        """The inverse of `to_arrays`. The arrays may come from anywhere, so all is checked."""
+        try:
+            if "integers" in stored:
+                values = to_arrow(_flat(stored["integers"], np.int64))
+            else:
+                values = _stored_text(stored, "text")
+            if not to_numpy(pc.less(values[:-1], values[1:])).all():
+                raise ValueError("they are not sorted and distinct")
+            ids = cls(values, noun=str(stored["noun"]))
+            if "labels_offsets" in stored:
+                return ids.with_labels(arrays.trimmed(_stored_text(stored, "labels")))
+            return ids
+        except (KeyError, ValueError, pa.ArrowException) as error:
+            raise InputError(f"the stored ids are damaged: {error}") from None
+
+
+def label_columns(ids: Ids, name: str, positions: pa.Array) -> dict[str, pa.Array]:
+    """The column of labels that goes with the id column `name` in an output, if there are labels."""
+    return {} if ids.labels is None else {f"{name}_label": ids.labels.take(positions)}
+
+
+def _listed(keys: Any) -> list | arrays.Column:
+    """Keys as a Python list if they came as one or are few, else as an Arrow column."""
+    if isinstance(keys, Ids):
+        return keys.values
+    if getattr(keys, "ndim", 1) > 1:
+        raise InputError(f"expected one id or a flat list of ids, not an array of shape {keys.shape}")
+    if isinstance(keys, np.ndarray) and keys.size <= _FEW:
+        return keys.reshape(-1).tolist()
+    if isinstance(keys, arrays.Column) or (hasattr(keys, "dtype") and getattr(keys, "shape", ())):
+        return arrays.from_python(keys)
+    return list(keys) if isinstance(keys, Iterable) and not isinstance(keys, str | bytes) else [keys]
+
+
+def _taken(column: pa.Array, positions: ArrayLike) -> np.ndarray:
+    positions = np.asarray(positions, np.int64)
+    return np.array(column.take(to_arrow(positions.ravel())).to_pylist(), object).reshape(positions.shape)
+
+
+def _flat(array: np.ndarray, dtype: type) -> np.ndarray:
+    if array.ndim != 1 or array.dtype != dtype:
+        raise ValueError(f"expected a flat {np.dtype(dtype)} array, not {array.ndim}-D {array.dtype}")
+    return array.copy()
+
+
+def _stored_text(stored: Mapping[str, np.ndarray], name: str) -> pa.Array:
+    offsets, data = _flat(stored[f"{name}_offsets"], np.int64), _flat(stored[f"{name}_bytes"], np.uint8)
+    if not len(offsets) or offsets[0] != 0 or offsets[-1] != len(data):
+        raise ValueError("the offsets do not span the text")
+    column = pa.Array.from_buffers(TEXT, len(offsets) - 1, [None, pa.py_buffer(offsets), pa.py_buffer(data)])
+    column.validate(full=True)
+    return column
