@@ -1,0 +1,149 @@
+"""Working out, from a delimited file's first lines, its separator and where its table starts."""
+
+import re
+from collections import Counter
+from collections.abc import Collection, Iterator
+from itertools import islice
+from typing import NamedTuple
+
+from fastcf.data.columns import plain, role_of
+from fastcf.errors import InputError
+
+STAND_IN = b"\x1f"  # for a separator of several bytes: Arrow splits on one
+_CANDIDATES = ("::", "\t", ";", "|", ",")
+_SPELLINGS = {"\\t": "\t", "tab": "\t", "space": " ", "\\s+": " "}
+_SAMPLE_ROWS = 100
+_QUOTED = rb'"(?:[^"]++|"")*+"'
+_NUMBER = re.compile(r"[-+]?[.,]?\d[\d.,]*([eE][-+]?\d+)?")
+
+
+class Record(NamedTuple):
+    start: int
+    stop: int
+    fields: list[str]
+
+
+def delimiter(sep: str) -> bytes:
+    """The one byte between fields once `tidied` has run."""
+    return sep.encode() if len(sep.encode()) == 1 else STAND_IN
+
+
+def tidied(data: bytes, sep: str) -> bytes:
+    """Text with one `delimiter` between fields and no space ahead of an opening quote."""
+    if sep == " ":
+        if data.startswith(b" ") or any(gap in data for gap in (b"  ", b"\t", b" \n", b"\n ")):
+            gaps = rb'(?m)((?<!\S)"[^"\n]*")|^[ \t]+|[ \t]+$|[ \t]{2,}|\t'
+            return re.sub(gaps, lambda found: found[1] or (b"" if _at_edge(found) else b" "), data)
+        return data.rstrip(b" ")
+    mark = delimiter(sep)
+    if mark == STAND_IN:
+        data = data.replace(sep.encode(), mark)
+    if b'"' in data and (data.startswith(b" ") or mark + b' "' in data or b'  "' in data or b'\n "' in data):
+        return re.sub(rb"(?<![^\n%b]) *+(%b)" % (re.escape(mark), _QUOTED), rb"\1", data)
+    return data
+
+
+def _at_edge(gap: re.Match) -> bool:
+    before, after = gap.string[max(gap.start() - 1, 0) : gap.start()], gap.string[gap.end() : gap.end() + 1]
+    return before in b"\n" or after in b"\n"
+
+
+def _field(sep: str) -> bytes:
+    """A field's pattern. A quote that does not close at the end of a field is taken as plain text."""
+    mark = re.escape(delimiter(sep))
+    return rb"(?:%b *(?![^\n%b])|[^\n%b]*+)" % (_QUOTED, mark, mark)
+
+
+def rows(data: bytes, sep: str, start: int = 0) -> Iterator[re.Match]:
+    """Each row of `tidied` text. A row runs over several lines where a quoted field does."""
+    field = _field(sep)
+    pattern = re.compile(rb"(?!\Z)%b(?:%b%b)*+\n?" % (field, re.escape(delimiter(sep)), field))
+    return pattern.finditer(data, start)
+
+
+def raw_fields(row: bytes, sep: str) -> list[bytes]:
+    mark = delimiter(sep)
+    return re.findall(rb"(%b)%b" % (_field(sep), re.escape(mark)), row.removesuffix(b"\n") + mark)
+
+
+def sample(data: bytes, sep: str) -> list[Record]:
+    """The first rows of `tidied` text that hold anything."""
+    records = (
+        Record(*row.span(), [_unquoted(field) for field in raw_fields(row[0], sep)])
+        for row in rows(data, sep)
+    )
+    return list(islice((record for record in records if any(record.fields)), _SAMPLE_ROWS))
+
+
+def _unquoted(raw: bytes) -> str:
+    field = raw.decode(errors="replace").strip()
+    return field[1:-1].replace('""', '"').strip() if field[:1] == field[-1:] == '"' else field
+
+
+def _usual_width(records: list[Record]) -> tuple[int, int]:
+    """The commonest (number of fields, rows that have it), among rows of two fields or more."""
+    widths = Counter(len(record.fields) for record in records if len(record.fields) > 1)
+    return widths.most_common(1)[0] if widths else (1, 0)
+
+
+def find_separator(head: bytes, given: str | None) -> str:
+    """The separator that cuts most of the first lines into the same number of fields."""
+    if given is not None:
+        sep = _SPELLINGS.get(given, given)
+        if not sep or set(sep) & set('"\r\n\0') or not (sep.isprintable() or sep.isascii()):
+            raise InputError(f"{given!r} cannot be a separator; give --sep such as , or ; or tab or space")
+        return sep
+    scores = {}
+    for sep in _CANDIDATES:
+        records = sample(tidied(head, sep), sep) if sep.encode() in head else []
+        width, count = _usual_width(records)
+        split = sum(len(record.fields) > 1 for record in records)
+        titled = any(sum(map(bool, map(role_of, record.fields[:50]))) > 1 for record in records[:10])
+        if count and (titled or 2 * split >= len(records)):
+            # Commas and bars also turn up within titles and lists of genres; tabs and :: hardly do.
+            scores[sep] = (titled, count, sep in _CANDIDATES[:2], width)
+    return max(scores, key=scores.__getitem__) if scores else " "
+
+
+def find_table(records: list[Record], known: Collection[str]) -> tuple[int, bool]:
+    """The (record where the table starts, whether that is a header). `known` are more column names."""
+    width, count = _usual_width(records)
+    if not count:
+        raise InputError("found only one column; a row needs at least two, and --sep names what parts them")
+    known = {plain(name) for name in known} - {""}
+    numeric = [_is_numeric(records[len(records) // 2 :], column) for column in range(width)]
+    first = None
+    for at, (_, _, fields) in enumerate(records):
+        filled = [field for field in fields if field]
+        numbers = sum(map(_is_number, filled))
+        names = sum(
+            bool(role_of(field)) or plain(field) in known for field in filled if not _is_number(field)
+        )
+        # One known name will do in a full row of words; a title such as "Customer,ACME" is shorter.
+        all_words = not numbers and len(filled) >= max(width - 1, 2)
+        if names > (0 if all_words else 1) and not _is_comment(fields, width):
+            return at, True
+        if _is_comment(fields, width) or (len(filled) == 1 and fields[0] and not numbers):
+            continue
+        first = at if first is None else first
+        if _is_number(fields[0]) or (len(fields) == width == len(filled) and (numbers or not any(numeric))):
+            break  # a row of data, so no header can follow
+    first = first or 0
+    fields = records[first].fields
+    above_numbers = any(field and is_numeric for field, is_numeric in zip(fields, numeric, strict=False))
+    return first, above_numbers and not any(map(_is_number, fields))
+
+
+def _is_number(field: str) -> bool:
+    return bool(_NUMBER.fullmatch(field))
+
+
+def _is_numeric(records: list[Record], column: int) -> bool:
+    values = [value for record in records for value in record.fields[column : column + 1] if value]
+    return bool(values) and all(map(_is_number, values))
+
+
+def _is_comment(fields: list[str], width: int) -> bool:
+    if len(fields) != width:
+        return fields[0].startswith(("#", "%"))
+    return fields[0].split(" ")[0] == "#" and not any(map(role_of, fields))

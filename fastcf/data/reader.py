@@ -1,0 +1,129 @@
+"""`read`: from a file, a folder, a name or a DataFrame to Ratings."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from fastcf.data import labels as labelling
+from fastcf.data import named
+from fastcf.data.assembly import assemble, check_options
+from fastcf.data.checks import Checked, check
+from fastcf.data.columns import NO_COLUMN, ColumnChoice, find_columns, listed
+from fastcf.data.columns import named as columns_named
+from fastcf.data.ratings import Ratings
+from fastcf.data.sources import blamed_on, name_of, open_source
+from fastcf.data.summary import describe_skipped
+from fastcf.errors import InputError
+
+_YEAR_1973 = 1e8  # in seconds; no scale of ratings starts up there
+
+
+def read(
+    source: Any,
+    *,
+    user_col: ColumnChoice = None,
+    item_col: ColumnChoice = None,
+    rating_col: ColumnChoice = None,
+    time_col: ColumnChoice = None,
+    sep: str | None = None,
+    encoding: str | None = None,
+    duplicates: str = "last",
+    min_rating: float | None = None,
+    labels: Any = None,
+    labels_encoding: str | None = None,
+) -> Ratings:
+    """Read ratings. The result's `summary` says what was used, skipped and merged.
+
+    `source` is a delimited or Parquet file, a folder of Parquet parts, "-" for standard input, a
+    name such as "ml-1m", or a DataFrame. Columns are found by header or position; to choose one,
+    give its name or its number from 1, or "none" to do without ratings or times.
+    `duplicates` merges the rows of one (user, item) pair: last, first, sum, mean, max, min or error.
+    `min_rating` then drops lower values. `labels` is a column of the data, a file, a DataFrame or a
+    mapping that names the items.
+    """
+    check_options(duplicates, min_rating)
+    name = name_of(source)
+    with blamed_on(name):
+        if named.is_named(source):
+            source, titles, titles_encoding = named.fetch(source)
+            if labels is None:
+                labels, labels_encoding = titles, titles_encoding
+        chosen = {"user": user_col, "item": item_col, "rating": rating_col, "time": time_col}
+        (table, skipped, time_problem), columns = _checked(source, chosen, sep, encoding, labels)
+        ratings = assemble(table, duplicates, min_rating)
+        summary, notes = ratings.summary, []
+        if not len(ratings):
+            raise InputError(f"no ratings are left. {describe_skipped(summary.skipped)} Lower --min-rating.")
+        if time_problem:
+            decides = summary.merged and ratings.has_values and duplicates in ("first", "last")
+            if time_col is not None or decides:
+                raise InputError(f"{time_problem}; or give --time-col none to go by the order of the rows")
+            notes.append(f"Times are not used ({time_problem}).")
+            del columns["time"]
+        if "rating" not in columns:
+            value = "each pair counts its rows" if ratings.has_values else "the data is binary"
+            notes.append(f"No rating column, so {value}; --rating-col names one.")
+        ratings.summary = replace(
+            summary,
+            source=name,
+            columns=columns,
+            skipped=dict(skipped) | summary.skipped,
+            notes=(*summary.notes, *notes),
+        )
+        if "label" in columns:
+            ratings = labelling.from_column(ratings, table, columns["label"])
+    if labels is not None and "label" not in columns:
+        ratings = labelling.from_source(ratings, labels, labels_encoding)
+    del table
+    pa.default_memory_pool().release_unused()  # or Arrow keeps the parser's memory for itself
+    return ratings
+
+
+def read_pairs(
+    source: Any,
+    *,
+    user_col: ColumnChoice = None,
+    item_col: ColumnChoice = None,
+    sep: str | None = None,
+    encoding: str | None = None,
+) -> tuple[pa.Array, pa.Array, dict[str, int]]:
+    """A file's (users, items, counts of skipped rows), in the file's order and with repeats kept."""
+    chosen = {"user": user_col, "item": item_col, "rating": NO_COLUMN, "time": NO_COLUMN}
+    with blamed_on(name_of(source)):
+        (table, skipped, _), _ = _checked(source, chosen, sep, encoding)
+    users, items = (table[side].chunk(0).dictionary_decode() for side in ("user", "item"))
+    return users, items, dict(skipped)
+
+
+def _checked(
+    given: Any, chosen: Mapping[str, ColumnChoice], sep: str | None, encoding: str | None, labels: Any = None
+) -> tuple[Checked, dict[str, str]]:
+    """A source's checked rows, and the name of the column in each role."""
+    source = open_source(given, sep, encoding, [name for name in chosen.values() if isinstance(name, str)])
+    positions = find_columns(source.names, chosen, source.has_header)
+    if isinstance(labels, str) and not os.path.isfile(os.path.expanduser(labels)):
+        if hits := columns_named(source.names, labels):
+            positions["label"] = hits[0]
+        elif not os.path.exists(labels):
+            raise InputError(
+                f"--labels {labels!r} is neither a file nor one of the columns {listed(source.names)}"
+            )
+    columns = {role: source.names[at] for role, at in positions.items()}
+    table = pa.Table.from_arrays(source.load(list(positions.values())), list(positions))
+    checked = check(table, source.where, columns if source.has_header else None)
+    skipped = source.skipped + checked.skipped
+    if not checked.table.num_rows:
+        raise InputError(
+            f"there are no rows with ratings. {describe_skipped(skipped) if skipped else ''}".strip()
+        )
+    guessed = not source.has_header and "rating" in columns and chosen["rating"] is None
+    if guessed and pc.min(checked.table["rating"]).as_py() > _YEAR_1973:
+        raise InputError(
+            f"{columns['rating']} looks like times and not like ratings; say which it is, with "
+            "--rating-col none --time-col 3, or with --rating-col 3"
+        )
+    return checked._replace(skipped=skipped), columns
