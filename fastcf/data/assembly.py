@@ -1,7 +1,6 @@
 """The second stage of reading: checked rows to a matrix, with repeats merged."""
 
 import math
-from collections import Counter
 from dataclasses import replace
 
 import numpy as np
@@ -48,7 +47,7 @@ def assemble(
     has_values = "rating" in table.column_names
     data = to_numpy(table["rating"]) if has_values else np.ones(table.num_rows)
     times, notes = _times(table)
-    skipped: Counter[str] = Counter()
+    skipped = {}
     if not (known := (rows >= 0) & (cols >= 0)).all():
         skipped["row with an unknown id"] = int(np.count_nonzero(~known))
         rows, cols, data, times = (
@@ -75,16 +74,9 @@ def assemble(
         indptr, cols = np.searchsorted(starts, indptr), cols[starts]
     has_values |= duplicates == "sum"  # the number of rows is then the value
 
-    summary = Summary(0, 0, 0, merged=merged, duplicates=duplicates, notes=notes)
+    summary = Summary(0, 0, 0, skipped=skipped, merged=merged, duplicates=duplicates, notes=notes)
     ratings = Ratings(user_ids, item_ids, CSR.trusted(indptr, cols, data, shape), times, has_values, summary)
-    if min_rating is not None:
-        if not has_values:
-            raise InputError("--min-rating needs ratings; name their column with --rating-col")
-        low = data < min_rating
-        skipped[f"rating below {min_rating:g}"] = int(np.count_nonzero(low))
-        ratings = _without_empty(ratings.select(~low), users is None, items is None)
-    ratings.summary = replace(ratings.summary, skipped=dict(+skipped))
-    return ratings
+    return ratings if min_rating is None else at_least(ratings, min_rating, users is None, items is None)
 
 
 def _coded(column: arrays.Column, ids: Ids | None, noun: str) -> tuple[Ids, np.ndarray]:
@@ -123,11 +115,22 @@ def _merged(
     return data / sizes if rule == "mean" else data, times
 
 
-def _without_empty(ratings: Ratings, drop_users: bool, drop_items: bool) -> Ratings:
-    """The ratings as if the ids that have none had never been in the file."""
-    matrix = ratings.matrix
+def at_least(ratings: Ratings, least: float, drop_users: bool = True, drop_items: bool = True) -> Ratings:
+    """The ratings from `least` up, as if the others had never been in the file."""
+    if not ratings.has_values:
+        raise InputError("--min-rating needs ratings; name their column with --rating-col")
+    low = ratings.matrix.data < number("min_rating", least, -math.inf)
+    if not low.any():
+        return ratings
+    if low.all() and drop_users:
+        raise InputError(
+            f"every rating is below --min-rating {least:g}; the highest is {ratings.matrix.data.max():g}"
+        )
+    kept = ratings.select(~low)
+    matrix = kept.matrix
     rows, cols = (matrix.row_counts > 0) | (not drop_users), (matrix.column_counts > 0) | (not drop_items)
-    users, items = ratings.users.select(rows), ratings.items.select(cols)
+    users, items = kept.users.select(rows), kept.items.select(cols)
     indices = (np.cumsum(cols, dtype=np.int32) - 1)[matrix.indices]
     matrix = CSR.trusted(matrix.indptr[np.append(True, rows)], indices, matrix.data, (len(users), len(items)))
-    return Ratings(users, items, matrix, ratings.times, ratings.has_values, ratings.summary)
+    skipped = kept.summary.skipped | {f"rating below {least:g}": int(np.count_nonzero(low))}
+    return Ratings(users, items, matrix, kept.times, True, replace(kept.summary, skipped=skipped))

@@ -56,8 +56,6 @@ def read(
         (table, skipped, time_problem), columns = _checked(source, chosen, sep, encoding, labels)
         ratings = assemble(table, duplicates, min_rating)
         summary, notes = ratings.summary, []
-        if not len(ratings):
-            raise InputError(f"no ratings are left. {describe_skipped(summary.skipped)} Lower --min-rating.")
         if time_problem:
             decides = summary.merged and ratings.has_values and duplicates in ("first", "last")
             if time_col is not None or decides:

@@ -1,0 +1,3 @@
+from fastcf.cli import main
+
+main()

@@ -1,0 +1,56 @@
+"""The commands, and the one place where an exception becomes a line of text and an exit status."""
+
+from collections.abc import Sequence
+from typing import Annotated, Any
+
+import typer
+
+from fastcf import __version__
+from fastcf.cli.messages import complain
+from fastcf.cli.options import command
+from fastcf.cli.sim import sim
+from fastcf.errors import InputError
+
+COMMANDS = (sim,)
+
+app = typer.Typer(add_completion=False, context_settings={"help_option_names": ["-h", "--help"]})
+for function in COMMANDS:
+    app.command()(command(function))
+
+# Typer exports no name for Click's base error, and its releases differ in where Click lives.
+_UsageError: Any = next(kind for kind in typer.BadParameter.__mro__ if kind.__name__ == "ClickException")
+
+
+def _version(asked: bool) -> None:
+    if asked:
+        print(f"fastcf {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _fastcf(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_version, is_eager=True, help="Show the version and exit.")
+    ] = False,
+) -> None:
+    """Exact, fast similarity and collaborative filtering. Try: fastcf sim --between items"""
+
+
+def run(arguments: Sequence[str]) -> int:
+    """Run one command line, and return its exit status."""
+    try:
+        return (
+            typer.main.get_command(app).main(list(arguments) or ["--help"], "fastcf", standalone_mode=False)
+            or 0
+        )
+    except KeyboardInterrupt:
+        return 130
+    except _UsageError as error:
+        complain(f"{error.format_message()} (see --help)")
+    except InputError as error:
+        complain(str(error))
+    except MemoryError:
+        complain("ran out of memory; use less data, a smaller -k or fewer --jobs")
+    except OSError as error:
+        complain(f"{error.filename}: {error.strerror}" if error.filename else error.strerror or str(error))
+    return 2

@@ -1,0 +1,41 @@
+"""Loading a command's DATA."""
+
+from __future__ import annotations
+
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import asdict
+from typing import TYPE_CHECKING
+
+from fastcf.cli.messages import note
+from fastcf.cli.options import Reading
+from fastcf.errors import InputError
+
+if TYPE_CHECKING:
+    from fastcf.data.ratings import Ratings
+
+
+def load(data: str | None, reading: Reading) -> Ratings:
+    """The ratings in DATA, or the demo if there is none, with their summary on standard error."""
+    from fastcf.kernels import pack
+
+    with ThreadPoolExecutor(1) as pool:
+        # Numba sets itself up at the first kernel call, and Arrow reads mostly without the GIL.
+        pool.submit(pack, [0], [0])
+        if data is None:
+            ratings = _demo(reading)
+        else:
+            from fastcf.data.reader import read
+
+            ratings = read(data, **asdict(reading))
+    note(ratings.summary)
+    return ratings
+
+
+def _demo(reading: Reading) -> Ratings:
+    from fastcf.data.assembly import at_least
+    from fastcf.data.generator import demo
+
+    for name, value in asdict(reading).items():
+        if name != "min_rating" and value != getattr(Reading, name):
+            raise InputError(f"--{name.replace('_', '-')} applies to a file, and no DATA was given")
+    return demo() if reading.min_rating is None else at_least(demo(), reading.min_rating)

@@ -1,0 +1,121 @@
+"""Options that several commands share, each declared once.
+
+A command takes a whole group by annotating a parameter with its dataclass: `def sim(reading: Reading)`.
+"""
+
+import inspect
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, fields, is_dataclass
+from functools import wraps
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from fastcf.cli.messages import reporting
+from fastcf.errors import InputError
+
+Data = Annotated[
+    str | None,
+    Argument(
+        metavar="DATA",
+        show_default=False,
+        help="A ratings file, a folder of Parquet parts, - for standard input, or a name such as ml-1m. "
+        "Left out, it is the built-in demo.",
+    ),
+]
+Output = Annotated[
+    str | None,
+    Option("-o", "--output", metavar="OUT", help="Write to this .csv, .tsv, .csv.gz or .parquet file."),
+]
+Settings = Annotated[
+    list[str] | None,
+    Option("--set", metavar="NAME=V", help="Any other argument, such as alpha=0.3; repeatable."),
+]
+
+
+def _reading(metavar: str, text: str) -> Any:
+    return Option(metavar=metavar, help=text, rich_help_panel="Reading")
+
+
+@dataclass(frozen=True)
+class Reading:
+    """The arguments of `fastcf.read`."""
+
+    user_col: Annotated[str | None, _reading("COL", "The users' column: its name, or its number from 1.")] = (
+        None
+    )
+    item_col: Annotated[str | None, _reading("COL", "The items' column.")] = None
+    rating_col: Annotated[str | None, _reading("COL", "The ratings' column, or none.")] = None
+    time_col: Annotated[str | None, _reading("COL", "The times' column, or none.")] = None
+    sep: Annotated[str | None, _reading("TEXT", "The separator, such as ; or tab, if it is not found.")] = (
+        None
+    )
+    encoding: Annotated[str | None, _reading("NAME", "The file's encoding, if not UTF-8.")] = None
+    duplicates: Annotated[
+        str, _reading("RULE", "For a repeated pair: last, first, sum, mean, max, min or error.")
+    ] = "last"
+    min_rating: Annotated[float | None, _reading("X", "Drop ratings below this.")] = None
+    labels: Annotated[
+        str | None, _reading("FILE|COL", "Names for the items: a file, or a column of DATA.")
+    ] = None
+    labels_encoding: Annotated[str | None, _reading("NAME", "The labels file's encoding, if not UTF-8.")] = (
+        None
+    )
+
+
+@dataclass(frozen=True)
+class Running:
+    jobs: Annotated[
+        int, Option(metavar="N", help="Threads; -1 is every core.", rich_help_panel="Running")
+    ] = -1
+    seed: Annotated[
+        int, Option(metavar="N", help="The seed of any random choice.", rich_help_panel="Running")
+    ] = 0
+    quiet: Annotated[
+        bool, Option("--quiet", "-q", help="No summary, notes or progress.", rich_help_panel="Running")
+    ] = False
+
+
+def command(function: Callable[..., None]) -> Callable[..., None]:
+    """Spread a function's dataclass parameters into options, and run it with notes and progress on."""
+    declared = inspect.signature(function, eval_str=True).parameters.values()
+    groups = {
+        parameter.name: parameter.annotation for parameter in declared if is_dataclass(parameter.annotation)
+    }
+    spread = [parameter for parameter in declared if parameter.name not in groups]
+    for group in groups.values():
+        spread += inspect.signature(group, eval_str=True).parameters.values()
+
+    @wraps(function)
+    def run(**given: Any) -> None:
+        quiet = given.get("quiet", False)
+        for name, group in groups.items():
+            given[name] = group(**{field.name: given.pop(field.name) for field in fields(group)})
+        # A reader that leaves early, as `head` does, has all it wanted.
+        with suppress(BrokenPipeError), reporting(quiet):
+            function(**given)
+
+    signature = inspect.Signature([parameter.replace(kind=parameter.KEYWORD_ONLY) for parameter in spread])
+    vars(run)["__signature__"] = signature
+    run.__annotations__ = {parameter.name: parameter.annotation for parameter in spread}
+    return run
+
+
+def parse_value(text: str) -> Any:
+    """A number, true, false or none as such; anything else as text."""
+    for kind in (int, float):
+        with suppress(ValueError):
+            return kind(text)
+    return {"true": True, "false": False, "none": None}.get(text.lower(), text)
+
+
+def parse_settings(pairs: list[str] | None, parse: Callable[[str], Any] = parse_value) -> dict[str, Any]:
+    """The values of `--set NAME=V`, as keyword arguments."""
+    settings = {}
+    for pair in pairs or ():
+        name, _, value = (part.strip() for part in pair.partition("="))
+        if not name or not value:
+            raise InputError(f"--set takes NAME=VALUE, such as alpha=0.3, not {pair!r}")
+        settings[name.replace("-", "_")] = parse(value)
+    return settings
