@@ -1,6 +1,7 @@
 """The command line: parse, call, print. Heavy imports wait until a command runs."""
 
 import gc
+import io
 import os
 import signal
 import sys
@@ -20,6 +21,8 @@ def main() -> NoReturn:
     for number in (signal.SIGINT, signal.SIGTERM):
         if signal.getsignal(number) != signal.SIG_IGN:
             signal.signal(number, _interrupt)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a label may be beyond the terminal's encoding
     status = run(sys.argv[1:])
     if status == 128 + signal.SIGINT:
         _abandon(_received[0] if _received else signal.SIGINT)

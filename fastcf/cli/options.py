@@ -89,6 +89,11 @@ def command(function: Callable[..., None]) -> Callable[..., None]:
 
     @wraps(function)
     def run(**given: Any) -> None:
+        import pyarrow as pa
+
+        from fastcf.kernels.blocks import thread_count
+
+        pa.set_cpu_count(thread_count(given.get("jobs", -1)))
         quiet = given.get("quiet", False)
         for name, group in groups.items():
             given[name] = group(**{field.name: given.pop(field.name) for field in fields(group)})

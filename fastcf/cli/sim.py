@@ -40,14 +40,12 @@ def sim(
 ) -> None:
     """List the most similar users, or items, for each one."""
     from fastcf import neighbors
-    from fastcf.kernels.blocks import thread_count
     from fastcf.kernels.metrics import metric_named
 
     # Mistakes in the options are found before a long read, not after it.
     corated = metric_named(metric).corated
     choice("--between", between, ("users", "items"))
     whole("-k", k)
-    thread_count(running.jobs)
     options: dict[str, Any] = {
         "min_support": min_support,
         "shrinkage": shrinkage,

@@ -38,7 +38,7 @@ def assemble(
     """Turn a table from `checks.check` into Ratings; its summary counts what this stage left out.
 
     A vocabulary that is given is kept whole, and rows with other ids are skipped. One that is
-    not holds just the ids that end up with a rating.
+    not holds the table's ids, less those that `min_rating` leaves with nothing.
     """
     check_options(duplicates, min_rating)
     memory.require(_MEMORY_PER_ROW * table.num_rows, f"sorting {table.num_rows:,} ratings", TOO_LARGE)
@@ -59,7 +59,7 @@ def assemble(
 
     shape = len(user_ids), len(item_ids)
     indptr, order = sort_entries(rows, cols, shape)
-    cols, data, times = cols[order], data[order], None if times is None else times[order]
+    cols, data, times = cols.take(order), data.take(order), None if times is None else times.take(order)
     del rows, order
     opens = np.ones(len(cols) + 1, bool)  # whether an entry is the first of its pair
     opens[1:-1] = cols[1:] != cols[:-1]
@@ -81,17 +81,18 @@ def assemble(
 
 def _coded(column: arrays.Column, ids: Ids | None, noun: str) -> tuple[Ids, np.ndarray]:
     codes, distinct = arrays.encoded(column)
-    if ids is None:
-        ids = Ids.of(pa.DictionaryArray.from_arrays(codes, distinct, safe=False), noun)
-    return ids, ids.find(distinct).astype(np.int32)[to_numpy(codes)]
+    ids = Ids.of(distinct, noun) if ids is None else ids
+    return ids, to_numpy(arrays.to_arrow(ids.find(distinct).astype(np.int32)).take(codes))
 
 
 def _times(table: pa.Table) -> tuple[np.ndarray | None, tuple[str, ...]]:
     """The times, if there are any, and a note on blank ones."""
-    if "time" not in table.column_names or 0 < table["time"].null_count == table.num_rows:
+    if "time" not in table.column_names:
         return None, ()
     if not (blanks := table["time"].null_count):
         return to_numpy(table["time"]), ()
+    if blanks == table.num_rows:
+        return None, ("Every time is blank.",)
     earliest = to_numpy(table["time"].drop_null()).min()
     return to_numpy(table["time"], earliest), (f"Took {counted(blanks, 'blank time')} as the earliest.",)
 

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from fastcf.data import arrays, values
 from fastcf.data.arrays import Column, matches, to_arrow, to_numpy
@@ -15,6 +16,7 @@ from fastcf.data.values import Where
 from fastcf.errors import InputError
 
 _SIDES = ("user", "item")
+_FEW_ODD = 0.1
 _TOTAL = r"(?i)^((grand |sub-?)?totals?|sum|summe|gesamt|average|mean|count)( ?:| \(.*\))?$"
 _UNIT = r"^(\(.*\)|\[.*\]|-+)$"
 
@@ -28,7 +30,8 @@ class Checked(NamedTuple):
 
     table: pa.Table
     skipped: Counter[str]
-    time_problem: str | None = None
+    time_problem: str | None
+    notes: list[str]
 
 
 class _Side:
@@ -41,6 +44,7 @@ class _Side:
         self.values = arrays.trimmed(distinct) if arrays.is_text(distinct) else distinct
         self.codes = to_numpy(codes, len(distinct))
         self.noun = noun
+        self.notes: list[str] = []
 
     def rows(self, marked: np.ndarray) -> np.ndarray:
         """Marks on the distinct values, as marks on the rows."""
@@ -64,7 +68,32 @@ class _Side:
         if not used.all():
             codes = (np.cumsum(used, dtype=np.int32) - 1)[codes]
         distinct = as_ids(self.values.filter(to_arrow(used)), self.noun)
+        if arrays.is_text(distinct):
+            distinct = self._text_ids(distinct)
         return pa.DictionaryArray.from_arrays(to_arrow(codes), distinct, safe=False)
+
+    def _text_ids(self, distinct: pa.Array) -> pa.Array:
+        """Note the ids that look like numbers spoiled on their way into the file."""
+        if (whole := without_point_zero(distinct)) is not distinct:
+            self.notes.append(f"Every {self.noun} id ends in .0, so {distinct[0]} is read as {whole[0]}.")
+            return as_ids(whole)
+        odd, rounded = ~matches(distinct, r"^-?\d+$"), matches(distinct, r"^\d(\.\d+)?E\+\d+$")
+        if rounded.any():
+            example = str(distinct[int(rounded.argmax())])
+            self.notes.append(f"A spreadsheet may have rounded {self.noun} ids such as {example[:40]}.")
+        elif 0 < odd.sum() <= _FEW_ODD * len(distinct):
+            example = str(distinct[int(odd.argmax())])
+            self.notes.append(
+                f"All {self.noun} ids but {odd.sum():,} are numbers; kept {example[:40]!r} as an id."
+            )
+        return distinct
+
+
+def without_point_zero(ids: Column) -> Column:
+    """Text ids without their .0 if all have one: pandas writes integers so when some are blank."""
+    if np.count_nonzero(matches(ids, r"^(0|-?[1-9]\d{0,14})\.0$")) == len(ids) - ids.null_count > 0:
+        return pc.utf8_slice_codeunits(ids, 0, -2)
+    return ids
 
 
 def check(table: pa.Table, where: Where = row_number, header: Mapping[str, str] | None = None) -> Checked:
@@ -88,7 +117,8 @@ def check(table: pa.Table, where: Where = row_number, header: Mapping[str, str] 
     if "rating" in table.column_names:
         ratings = values.numbers(*_kept(table["rating"], keep, where))
         rated = ~np.isnan(ratings)
-        keep[keep] = rated
+        if not rated.all():
+            keep[keep] = rated
         left_out["row with a blank rating"] = ~rated
         columns["rating"] = to_arrow(ratings if rated.all() else ratings[rated])
     time_problem = None
@@ -101,7 +131,12 @@ def check(table: pa.Table, where: Where = row_number, header: Mapping[str, str] 
         columns["label"] = _kept(table["label"], keep, where)[0]
     columns = {side.noun: side.column(slice(None) if keep.all() else keep) for side in (user, item)} | columns
     skipped = +Counter({kind: int(np.count_nonzero(rows)) for kind, rows in left_out.items()})
-    return Checked(pa.Table.from_arrays(list(columns.values()), list(columns)), skipped, time_problem)
+    return Checked(
+        pa.Table.from_arrays(list(columns.values()), list(columns)),
+        skipped,
+        time_problem,
+        user.notes + item.notes,
+    )
 
 
 def _kept(column: Column, keep: np.ndarray, where: Where) -> tuple[Column, Where]:
@@ -118,7 +153,7 @@ def _kept(column: Column, keep: np.ndarray, where: Where) -> tuple[Column, Where
 
 def _refuse_strays(user: _Side, item: _Side, keep: np.ndarray, where: Where) -> None:
     """Stop at a row of totals or units, or a comment, which would otherwise become a user."""
-    if not keep.any():
+    if not keep.any() or not any(side.matching(r"\D").any() for side in (user, item)):
         return
     first, last = int(keep.argmax()), len(keep) - 1 - int(keep[::-1].argmax())
     wordy = [side.matching(r"^\D*$") & keep for side in (user, item)]

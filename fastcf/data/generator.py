@@ -98,9 +98,9 @@ class _World:
     def draws_for(self, counts: np.ndarray) -> np.ndarray:
         """How many draws yield `counts` distinct items, on average."""
         chances = np.minimum(self.chances(np.zeros(1, int))[0], 1 - 1e-9)
-        draws = np.geomspace(1, 2 * self.items, 40)
+        draws = np.append(0, np.geomspace(1, 2 * self.items, 40))
         distinct = [-np.expm1(count * np.log1p(-chances)).sum() for count in draws]
-        return (np.interp(counts, distinct, draws, left=0) + self.rng.random(len(counts))).astype(np.int64)
+        return (np.interp(counts, distinct, draws) + self.rng.random(len(counts))).astype(np.int64)
 
     def draw(self, users: np.ndarray, draws: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The (users, items) of draws with repeats."""

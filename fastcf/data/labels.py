@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from fastcf.data import arrays
 from fastcf.data.arrays import Column, to_arrow, to_numpy
+from fastcf.data.checks import without_point_zero
 from fastcf.data.columns import is_about_users, named, plain, role_of
 from fastcf.data.ids import Ids
 from fastcf.data.ratings import Ratings
@@ -32,13 +33,18 @@ def from_source(ratings: Ratings, labels: Any, encoding: str | None) -> Ratings:
     if isinstance(labels, Mapping):
         keys, names = (arrays.from_python(list(part)) for part in (labels.keys(), labels.values()))
         return _labelled(ratings, "item", keys, names)
-    columns = ratings.summary.columns
+    columns, file = ratings.summary.columns, Path(name_of(labels)).name
     with blamed_on(name_of(labels)):
         known = ("id", *_LABEL_NAMES, *columns.values())
         source = open_source(labels, None, encoding, known, "--labels-encoding")
-        side, key = _key_column(source, columns, Path(name_of(labels)).name)
-        keys, names = source.load([key, _label_column(source, key)])
-        return _labelled(ratings, side, arrays.trimmed(keys) if arrays.is_text(keys) else keys, names)
+        side, key = _key_column(source, columns, file)
+        label = _label_column(source, key)
+        keys, names = source.load([key, label])
+        if arrays.is_text(keys):
+            keys = without_point_zero(arrays.trimmed(keys))
+        used = f"{source.names[label]} of {file}"
+        ratings.summary = replace(ratings.summary, columns=columns | {"label": used})
+        return _labelled(ratings, side, keys, names)
 
 
 def _key_column(source: Source, columns: Mapping[str, str], file: str) -> tuple[str, int]:
@@ -74,8 +80,9 @@ def _labelled(ratings: Ratings, side: str, keys: Column, names: Column) -> Ratin
     ids = ratings.users if side == "user" else ratings.items
     labels = _commonest(ids, keys, names)
     if labels.null_count == len(ids):
-        example = f"{side} ids look like {ids.values[0]}"
-        raise InputError(f"no {side} gets a label: no id with a name is in the ratings, whose {example}")
+        if not arrays.trimmed(arrays.encoded(names)[1]).drop_null():
+            raise InputError("every label is blank")
+        raise InputError(f"no label's id is among the ratings' {side} ids, which look like {ids.values[0]}")
     notes = (f"No label for {counted(labels.null_count, side)}.",) if labels.null_count else ()
     setattr(ratings, f"{side}s", ids.with_labels(labels))
     ratings.summary = replace(ratings.summary, notes=ratings.summary.notes + notes)

@@ -19,6 +19,8 @@ from fastcf.data.sources import blamed_on, name_of, open_source
 from fastcf.data.summary import describe_skipped
 from fastcf.errors import InputError
 
+_ID_TYPE = pa.dictionary(pa.int32(), pa.string())  # text, so that 007 is not 7
+_LIKELY_TYPES = {"user": _ID_TYPE, "item": _ID_TYPE, "rating": pa.float64(), "time": pa.int64()}
 _YEAR_1973 = 1e8  # in seconds; no scale of ratings starts up there
 
 
@@ -53,9 +55,9 @@ def read(
             if labels is None:
                 labels, labels_encoding = titles, titles_encoding
         chosen = {"user": user_col, "item": item_col, "rating": rating_col, "time": time_col}
-        (table, skipped, time_problem), columns = _checked(source, chosen, sep, encoding, labels)
+        (table, skipped, time_problem, notes), columns = _checked(source, chosen, sep, encoding, labels)
         ratings = assemble(table, duplicates, min_rating)
-        summary, notes = ratings.summary, []
+        summary = ratings.summary
         if time_problem:
             decides = summary.merged and ratings.has_values and duplicates in ("first", "last")
             if time_col is not None or decides:
@@ -92,9 +94,9 @@ def read_pairs(
     """A file's (users, items, counts of skipped rows), in the file's order and with repeats kept."""
     chosen = {"user": user_col, "item": item_col, "rating": NO_COLUMN, "time": NO_COLUMN}
     with blamed_on(name_of(source)):
-        (table, skipped, _), _ = _checked(source, chosen, sep, encoding)
-    users, items = (table[side].chunk(0).dictionary_decode() for side in ("user", "item"))
-    return users, items, dict(skipped)
+        checked, _ = _checked(source, chosen, sep, encoding)
+    users, items = (checked.table[side].chunk(0).dictionary_decode() for side in ("user", "item"))
+    return users, items, dict(checked.skipped)
 
 
 def _checked(
@@ -111,7 +113,8 @@ def _checked(
                 f"--labels {labels!r} is neither a file nor one of the columns {listed(source.names)}"
             )
     columns = {role: source.names[at] for role, at in positions.items()}
-    table = pa.Table.from_arrays(source.load(list(positions.values())), list(positions))
+    likely = {at: _LIKELY_TYPES[role] for role, at in positions.items() if role in _LIKELY_TYPES}
+    table = pa.Table.from_arrays(source.load(list(positions.values()), likely), list(positions))
     checked = check(table, source.where, columns if source.has_header else None)
     skipped = source.skipped + checked.skipped
     if not checked.table.num_rows:

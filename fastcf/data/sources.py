@@ -7,7 +7,7 @@ import sys
 import zipfile
 import zlib
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -39,8 +39,8 @@ class Source(Protocol):
     has_header: bool
     skipped: Counter[str]
 
-    def load(self, columns: Sequence[int]) -> list[Column]:
-        """The columns at these positions."""
+    def load(self, columns: Sequence[int], likely: Mapping[int, pa.DataType] | None = None) -> list[Column]:
+        """The columns at these positions. Text may come as its `likely` type, if all of it fits."""
 
     def where(self, row: int) -> str:
         """How to point a person to a loaded row."""
@@ -61,7 +61,7 @@ class _Typed:
     def __post_init__(self) -> None:
         self.has_header = self.names != [str(at) for at in range(len(self.names))]  # pandas' stand-ins
 
-    def load(self, columns: Sequence[int]) -> list[Column]:
+    def load(self, columns: Sequence[int], likely: Mapping[int, pa.DataType] | None = None) -> list[Column]:
         return [self.column(at) for at in columns]
 
     def where(self, row: int) -> str:
@@ -110,7 +110,7 @@ def open_source(
         if refused := [kind for kind in source.suffixes[-2:] if kind.lower() in _NOT_READ]:
             raise InputError(f"fastcf does not read {refused[0]} files; save the table as CSV or Parquet")
     with _opened(source) as stream:
-        data = _read_all(stream)
+        data = _read_all(stream, source.stat().st_size if isinstance(source, Path) else 0)
     if data[:4] == data[-4:] == b"PAR1":
         return _parquet([pa.BufferReader(data)])
     return Delimited(_utf8(data, encoding, encoding_flag), sep, known)
@@ -138,19 +138,19 @@ def _opened(source: Any) -> Any:
         return lzma.open(source)
     if codec := {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd", ".lz4": "lz4"}.get(suffix):
         return pa.input_stream(source, codec)
-    if isinstance(source, Path):
-        memory.require(_MEMORY_PER_BYTE * source.stat().st_size, "reading it", TOO_LARGE)
     return source.open("rb")
 
 
-def _read_all(stream: Any) -> bytes:
-    """Read in pieces, so that an endless or vast stream is refused before it fills the memory."""
-    pieces = []
-    while piece := stream.read(_PIECE):
+def _read_all(stream: Any, expected: int) -> bytes:
+    """Read in pieces beyond the `expected` size, to refuse a vast stream before it fills the memory."""
+    memory.require(_MEMORY_PER_BYTE * expected, "reading it", TOO_LARGE)
+    pieces, size = [], 0
+    while piece := stream.read(max(expected - size, _PIECE)):
         pieces.append(piece)
-        if len(piece) == _PIECE and b"\n" not in piece and b"\r" not in piece and pieces[0][:4] != b"PAR1":
+        size += len(piece)
+        if len(piece) >= _PIECE and b"\n" not in piece and b"\r" not in piece and pieces[0][:4] != b"PAR1":
             raise InputError(LONG_LINE)
-        memory.require((_MEMORY_PER_BYTE - 1) * _PIECE * len(pieces), "reading on", TOO_LARGE)
+        memory.require((_MEMORY_PER_BYTE - 1) * size, "reading on", TOO_LARGE)
     return b"".join(pieces)
 
 
@@ -167,7 +167,8 @@ def _utf8(data: bytes, encoding: str | None, flag: str) -> bytes:
         line = data.count(b"\n", 0, getattr(error, "start", 0)) + 1
         raise InputError(f"line {line} is not {encoding or 'UTF-8'} text; {mend}") from None
     if b"\0" in data:
-        raise InputError(f"it holds NUL bytes, so it is not {encoding or 'UTF-8'} text; {mend}")
+        line = data.count(b"\n", 0, data.index(b"\0")) + 1
+        raise InputError(f"line {line} holds a NUL byte; remove it, or {mend}")
     return data
 
 

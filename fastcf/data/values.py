@@ -17,6 +17,7 @@ Where = Callable[[int], str]
 
 _MISSING = r"(?i)^(na|nan|nat|#?n/a|<na>|null|none|\\N)$"
 _NUMBER = r"^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$"
+_NUMERIC = r"^[-+]?\d+([.,'\p{Zs}]\d{3})*([.,]\d*)?([eE][-+]?\d+)?$"  # in any spelling; 1.2.2024 is not
 _TICKS = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}
 
 
@@ -30,14 +31,14 @@ class _Spellings:
         except pa.ArrowException:
             raise InputError(f"the {noun} column holds {distinct.type} values") from None
         self.values = pc.if_else(pc.match_substring_regex(values, _MISSING), text(None), values)
-        self._noun, self._where = noun, where
+        self.noun, self._where = noun, where
 
     def refuse(self, wrong: np.ndarray, why: str) -> None:
         """Raise at the first row whose value is marked in `wrong`."""
         rows = np.flatnonzero(to_numpy(to_arrow(wrong).take(self.codes))) if wrong.any() else ()
         if len(rows):
             value = self.values[self.codes[int(rows[0])].as_py()].as_py()
-            _refuse(self._where(int(rows[0])), self._noun, value, why)
+            _refuse(self._where(int(rows[0])), self.noun, value, why)
 
     @property
     def filled(self) -> np.ndarray:
@@ -74,7 +75,7 @@ def _spelled_numbers(column: _Spellings) -> np.ndarray:
         readings.append(to_numpy(pc.if_else(to_arrow(fit), bare, text(None)).cast(pa.float64()), np.nan))
         fits.append(fit | ~column.filled)
     column.refuse(
-        ~fits[0] & ~fits[1], "is not a number; mend it, or choose another column (or none) with --rating-col"
+        ~fits[0] & ~fits[1], f"is not a number; mend it, or choose another column with --{column.noun}-col"
     )
     if fits[0].all() and fits[1].all() and matches(values, ",").any():
         column.refuse(
@@ -92,9 +93,12 @@ def times(column: Column, where: Where) -> pa.Array:
     with suppress(pa.ArrowException):
         return arrays.joined(column.cast(pa.int64()))
     spellings = _Spellings(column, "time", where)
-    if (matches(spellings.values, r"^[-+]?[\d,\p{Zs}]*\.?\d*([eE][-+]?\d+)?$") == spellings.filled).all():
+    if (matches(spellings.values, _NUMERIC) == spellings.filled).all():
         values = numbers(column, where, "time")
-        return to_arrow(values, ~np.isnan(values))
+        known = ~np.isnan(values)
+        values = np.where(known, values, 0)
+        whole = (values == np.rint(values)).all() and (abs(values) < 2**63).all()
+        return to_arrow(values.astype(np.int64) if whole else values, known)
     for kind in (pa.timestamp("us"), pa.timestamp("us", "UTC")):
         with suppress(pa.ArrowInvalid):
             return _seconds(spellings.values.cast(kind)).take(spellings.codes)
