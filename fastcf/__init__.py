@@ -11,11 +11,39 @@ if TYPE_CHECKING:
     from fastcf.data.ratings import Ratings as Ratings
     from fastcf.data.reader import read as read
     from fastcf.errors import InputError as InputError
+    from fastcf.models.als import ALS as ALS
+    from fastcf.models.baselines import Bias as Bias
+    from fastcf.models.cmf import CMF as CMF
+    from fastcf.models.knn import ItemKNN as ItemKNN
+    from fastcf.models.baselines import Popular as Popular
+    from fastcf.models.ust import UST as UST
+    from fastcf.models.knn import UserKNN as UserKNN
+    from fastcf.evaluation.comparison import compare as compare
+    from fastcf.evaluation.scores import evaluate as evaluate
+    from fastcf.evaluation.splits import kfold as kfold
+    from fastcf.models.catalog import load as load
+    from fastcf.evaluation.splits import split as split
+    from fastcf.data.generator import demo as demo
+    from fastcf.data.generator import generate as generate
     from fastcf.neighbors import similarity as similarity
     from fastcf.ranking import Ranking as Ranking
 
 # Names load on first use, so that `fastcf --help` pays for neither Numba nor pandas.
 _HOMES = {
+    "ALS": "models.als",
+    "Bias": "models.baselines",
+    "CMF": "models.cmf",
+    "ItemKNN": "models.knn",
+    "Popular": "models.baselines",
+    "UST": "models.ust",
+    "UserKNN": "models.knn",
+    "compare": "evaluation.comparison",
+    "evaluate": "evaluation.scores",
+    "kfold": "evaluation.splits",
+    "load": "models.catalog",
+    "split": "evaluation.splits",
+    "demo": "data.generator",
+    "generate": "data.generator",
     "InputError": "errors",
     "Ranking": "ranking",
     "Ratings": "data.ratings",

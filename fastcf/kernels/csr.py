@@ -35,7 +35,7 @@ class CSR:
     shape: tuple[int, int]
 
     def __init__(self, indptr: ArrayLike, indices: ArrayLike, data: ArrayLike, shape: tuple[int, int]):
-        vars(self).update(vars(_checked(np.array(indptr), np.array(indices), np.array(data), shape)))
+        vars(self).update(vars(checked(np.array(indptr), np.array(indices), np.array(data), shape)))
 
     @classmethod
     def trusted(
@@ -152,6 +152,10 @@ def pack(
     return matrix
 
 
+def identity(size: int) -> CSR:
+    return CSR.trusted(np.arange(size + 1), np.arange(size), np.ones(size), (size, size))
+
+
 def as_csr(matrix: Any, n_jobs: int = -1) -> CSR:
     """Check a SciPy sparse matrix and see it as a CSR, sharing arrays where their types allow."""
     if isinstance(matrix, CSR):
@@ -162,21 +166,21 @@ def as_csr(matrix: Any, n_jobs: int = -1) -> CSR:
             "use kernels.pack or scipy.sparse.csr_matrix"
         )
     if matrix.format == "csr":
-        return _checked(matrix.indptr, matrix.indices, matrix.data, matrix.shape)
+        return checked(matrix.indptr, matrix.indices, matrix.data, matrix.shape)
     if matrix.format == "csc":
-        return _checked(matrix.indptr, matrix.indices, matrix.data, matrix.shape[::-1]).transpose(n_jobs)
+        return checked(matrix.indptr, matrix.indices, matrix.data, matrix.shape[::-1]).transpose(n_jobs)
     entries = matrix.tocoo()
     return pack(entries.row, entries.col, entries.data, matrix.shape)
 
 
-def positions(name: str, values: ArrayLike, limit: int) -> np.ndarray:
+def positions(name: str, values: ArrayLike, limit: int, least: int = 0) -> np.ndarray:
     """Check that `values` is a flat list of indices below `limit`, and return it as int32."""
     array = np.asarray(values)
     if array.ndim != 1 or (array.size and array.dtype.kind not in "iu"):
         raise InputError(f"{name} indices must be a flat array of integers, not {array.ndim}-D {array.dtype}")
     for extreme in (array.min(), array.max()) if array.size else ():
-        if not 0 <= extreme < limit:
-            raise InputError(f"{name} index {extreme} is out of range: it must be from 0 to {limit - 1}")
+        if not least <= extreme < limit:
+            raise InputError(f"{name} index {extreme} is out of range: it must be from {least} to {limit - 1}")
     return frozen(array, np.int32)
 
 
@@ -199,7 +203,7 @@ def _finite(values: ArrayLike) -> np.ndarray:
     return array
 
 
-def _checked(indptr: np.ndarray, indices: np.ndarray, data: np.ndarray, shape: tuple[int, int]) -> CSR:
+def checked(indptr: np.ndarray, indices: np.ndarray, data: np.ndarray, shape: tuple[int, int]) -> CSR:
     shape = _sides(shape)
     if (
         indptr.shape != (shape[0] + 1,)

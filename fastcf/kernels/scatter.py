@@ -11,7 +11,7 @@ import numpy as np
 
 from fastcf.kernels import blocks
 from fastcf.kernels import shortlist as short
-from fastcf.kernels.csr import CSR, Rows
+from fastcf.kernels.csr import CSR, Rows, identity
 from fastcf.kernels.finish import BATCH, COUNT, XX, XY, YY, Formula, X, Y, finish, tags_for
 from fastcf.kernels.jit import helper, inlined, kernel
 from fastcf.kernels.job import NO_DENSE, Batch, Consumer, Job, new_batch
@@ -23,6 +23,7 @@ _UNTOUCHED = -(2**63)
 _AHEAD = 6  # entries between asking for a column's cache lines and using them
 _STREAM_CELLS = 1 << 20
 NO_ROWS = CSR.trusted(np.zeros(1), np.empty(0), np.empty(0), (0, 0))
+NO_TERMS = NO_ROWS.data  # stands for a term of 1 in every row
 _NO_LISTS = short.empty_lists(0, 0)
 
 
@@ -132,6 +133,7 @@ def scatter_rows(
             count = _add_products(queries, row, columns, cells)
         else:
             count = _add_moments(queries, row, columns, cells)
+        term = query_terms[row] if len(query_terms) else 1.0
         found = cells.everyone if count < 0 else cells.touched[:count]
         if len(barred.indices):
             for other in barred.indices[barred.indptr[row] : barred.indptr[row + 1]]:
@@ -140,7 +142,7 @@ def scatter_rows(
         for base in range(0, len(found), BATCH):
             others = found[base : base + BATCH]
             _collect(formula, others, terms, cells.sums, batch)
-            finish(formula, batch.sums, query_terms[row], batch.terms[: len(others)], batch.scores)
+            finish(formula, batch.sums, term, batch.terms[: len(others)], batch.scores)
             if not listing:
                 for i, other in enumerate(others):
                     dense[place, other] = 0 if np.isnan(batch.scores[i]) else batch.scores[i]
@@ -189,9 +191,8 @@ class Scattered:
         self.cost = self.costs.sum() + (0 if matrix.has_transpose else 5.0 * matrix.nnz)
 
     def top(self, tags: np.ndarray, scores: np.ndarray, n_jobs: int, label: str) -> None:
-        size = self.job.queries.matrix.shape[0]
-        selves = CSR.trusted(np.arange(size + 1), np.arange(size), np.ones(size), (size, size))
-        score = self._scorer(selves if self.job.same else NO_ROWS, tags.shape[1], n_jobs)
+        selves = identity(self.job.queries.matrix.shape[0]) if self.job.same else NO_ROWS
+        score = self._scorer(selves, tags.shape[1], n_jobs)
         blocks.run_parts(
             lambda part: score(part, tags[part], scores[part], NO_DENSE), self.costs, n_jobs, label
         )

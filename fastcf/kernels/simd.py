@@ -51,6 +51,11 @@ def splat(builder: Any, value: Any, lanes: int) -> Any:
     return builder.shuffle_vector(first, empty, ir.VectorType(I32, lanes)(None))
 
 
+def multiply_add(builder: Any, a: Any, b: Any, total: Any) -> Any:
+    """a * b + total, fused where the machine can."""
+    return builder.fadd(builder.fmul(a, b, flags=["contract"]), total, flags=["contract"])
+
+
 @intrinsic
 def at_least(_: Any, scores: Any, start: Any, floor: Any) -> Any:
     """A mask of the CHUNK float32 scores from `start` that reach `floor`, one value or an array."""

@@ -56,8 +56,13 @@ def _prepared(
     return np.where(np.abs(x - centre) > 1e-14 * np.abs(x), x - centre, 0) * has
 
 
+def _weighted(x: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    return x if (weights == 1).all() else x * weights  # NumPy halves the work of x @ x.T if it sees x twice
+
+
 def _corated(x: np.ndarray, has: np.ndarray, weights: np.ndarray, n: np.ndarray, metric: str) -> np.ndarray:
-    xy, xx = (x * weights) @ x.T, (x * x * weights) @ has.T
+    weighted = _weighted(x, weights)
+    xy, xx = weighted @ x.T, (weighted * x) @ has.T
     if metric == "msd":
         return 1 / (1 + (xx + xx.T - 2 * xy) / n)
     if metric == "pearson":
@@ -75,7 +80,7 @@ def _whole_row(
             np.nan_to_num(x / x.sum(axis, keepdims=True)) ** s.get("alpha", 1) * (x > 0) for axis in (1, 0)
         )
         return (out * weights) @ back.T / x.sum(axis=1) ** s.get("beta", 0.5)
-    xy = (x * weights) @ x.T
+    xy = _weighted(x, weights) @ x.T
     if metric in ("cooccurrence", "dot", "bm25"):
         return xy
     own = np.diag(xy)[:, None]

@@ -1,0 +1,1 @@
+"""Splitting ratings, scoring a model on the held-out part, and comparing models."""

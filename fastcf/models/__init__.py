@@ -1,0 +1,1 @@
+"""The recommenders. All share one contract, which `base.Recommender` holds."""

@@ -1,0 +1,64 @@
+"""The models to beat: the most popular items, and a mean with biases."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+from fastcf.errors import number, whole
+from fastcf.kernels.biases import ITEM_PENALTY, SWEEPS, USER_PENALTY
+from fastcf.kernels.csr import CSR
+from fastcf.kernels.scoring import Lists, Request, SharedScorer
+from fastcf.models.base import MOST_ITERATIONS, Biases, Recommender
+from fastcf.models.reasons import Reasons
+
+
+@dataclass(eq=False, repr=False)
+class Popular(Recommender):
+    """Ranks items by how many users have them."""
+
+    feedbacks = ("implicit",)
+
+    def _rank(self, history: CSR, request: Request) -> Lists:
+        return self._popular.top(request)
+
+    def _reasons(self, history: CSR, row: int, items: np.ndarray) -> list[Reasons]:
+        return self._by_popularity(items)
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class Bias(Recommender):
+    """Predicts the mean rating, plus a bias for the user and one for the item."""
+
+    feedbacks = ("explicit",)
+    feedback: str = "explicit"
+    iterations: int = SWEEPS
+    user_regularization: float = USER_PENALTY
+    item_regularization: float = ITEM_PENALTY
+
+    def _resolved(self) -> Self:
+        whole("iterations", self.iterations, most=MOST_ITERATIONS)
+        number("user_regularization", self.user_regularization)
+        number("item_regularization", self.item_regularization)
+        return super()._resolved()
+
+    @cached_property
+    def _biases(self) -> Biases:
+        s = self.settings
+        return Biases.of(self.ratings, s.iterations, s.user_regularization, s.item_regularization)
+
+    @cached_property
+    def _scorer(self) -> SharedScorer:
+        return SharedScorer(self._biases.items[:-1])
+
+    def _predict(self, history: CSR, rows: np.ndarray, items: np.ndarray) -> np.ndarray:
+        return self._baseline(history, rows, items)
+
+    def _rank(self, history: CSR, request: Request) -> Lists:
+        indices, _ = self._scorer.top(request)
+        scores = self._baseline(history, request.rows[:, None], indices)
+        return indices, np.where(indices < 0, 0, scores).astype(np.float32)
+
+    def _reasons(self, history: CSR, row: int, items: np.ndarray) -> list[Reasons]:
+        return [Reasons(score) for score in self._baseline(history, np.array(row), items)]

@@ -1,0 +1,86 @@
+"""Alternating half-sweeps until both sides' factors fit."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from fastcf.errors import InputError
+from fastcf.kernels import blocks, memory
+from fastcf.kernels.als import HalfSweep
+from fastcf.kernels.csr import CSR
+from fastcf.kernels.products import widened
+
+PENALTY_POWERS = {"plain": 0.0, "sqrt": 0.5, "count": 1.0}
+_START = 0.3  # the range of the random starting factors
+_EXACT_UP_TO = 16  # factors; so few are solved outright about as fast as they are iterated
+
+
+class Problem(NamedTuple):
+    """What to factorise. A side's factors end with its biases, each with its own penalty, or HELD."""
+
+    targets: CSR
+    rank: int
+    regularization: float
+    power: float = 0.0  # a row's penalty grows with its count to this power
+    alpha: float | None = None  # None for explicit feedback
+    item_weights: np.ndarray | None = None
+    user_biases: Sequence[float] = ()
+    item_biases: Sequence[float] = ()
+    user_tail: np.ndarray = np.empty((1, 0))  # the biases' starting values: one row for all, or one each
+    item_tail: np.ndarray = np.empty((1, 0))
+
+    @property
+    def size(self) -> int:
+        return self.rank + len(self.user_biases)
+
+    def start(self, count: int, tail: np.ndarray) -> np.ndarray:
+        """`count` widened rows of zeros, with the biases at their starting values."""
+        factors = widened(np.broadcast_to(np.float32(0), (count, self.size)))
+        factors[:, self.rank : self.size] = tail
+        return factors
+
+    def usual_regularization(self) -> float:
+        """A measured rule: the fewer ratings a row has, the more of what a factor could fit is noise."""
+        counts = self.targets.row_counts, self.targets.column_counts
+        each = self.targets.nnz / sum(map(np.count_nonzero, counts))
+        at_root = min(1 + 4 / each, 4) ** 0.5
+        if self.alpha is None:
+            at_root *= 1.2
+        else:  # where a bias carries popularity, the factors can be held back harder
+            at_root *= (3.3 if self.item_biases else 1.5) * (1 + self.alpha) ** 0.6
+        return float(at_root * (2 * each) ** (0.5 - self.power))
+
+    def penalties(self, counts: np.ndarray) -> np.ndarray:
+        return self.regularization * np.maximum(counts, 1) ** self.power
+
+    def user_sweep(self, targets: CSR, cg_steps: int | None, n_jobs: int) -> HalfSweep:
+        penalties = self.penalties(targets.row_counts)
+        return HalfSweep(targets, self.size, penalties, self.alpha, self.item_weights, self.user_biases, cg_steps, n_jobs)
+
+    def item_sweep(self, cg_steps: int | None, n_jobs: int) -> HalfSweep:
+        targets = self.targets.transpose(n_jobs)
+        penalties = self.penalties(targets.row_counts)
+        if self.item_weights is not None:  # weighting a whole row is the same as dividing its penalty
+            penalties = penalties / self.item_weights
+        return HalfSweep(targets, self.size, penalties, self.alpha, None, self.item_biases, cg_steps, n_jobs)
+
+    def solve(
+        self, iterations: int, cg_steps: int | None, seed: int, n_jobs: int
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The (user, item) factors."""
+        (rows, columns), size = self.targets.shape, self.size
+        memory.require(12 * (rows + columns) * (size + 16), f"a model with {self.rank:,} factors", "lower factors")
+        users, items = self.start(rows, self.user_tail), self.start(columns, self.item_tail)
+        start = np.random.default_rng(seed).random((columns, self.rank), np.float32)
+        # With nothing else to explain the mean rating, the factors must start on its side of zero.
+        items[:, : self.rank] = start if self.alpha is None and not self.user_biases else (start - 0.5) * _START
+        steps = None if size <= _EXACT_UP_TO else cg_steps
+        update_users, update_items = self.user_sweep(self.targets, steps, n_jobs), self.item_sweep(steps, n_jobs)
+        for iteration in range(iterations):
+            update_users(items, users)
+            update_items(users, items)
+            blocks.report("Factorising", iteration + 1, iterations)
+        if not np.isfinite(items.sum()):
+            raise InputError("the factors overflowed; rescale the values, or lower alpha")
+        return np.ascontiguousarray(users[:, :size]), np.ascontiguousarray(items[:, :size])

@@ -1,0 +1,180 @@
+"""UserKNN and ItemKNN: one implementation, with the matrix turned one way or the other."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from fastcf.data.ratings import Ratings
+from fastcf.errors import choice
+from fastcf.kernels.csr import CSR
+from fastcf.kernels.engine import Comparison
+from fastcf.kernels.metrics import Measure, Side, metric_named
+from fastcf.kernels.prediction import Stream
+from fastcf.kernels.scoring import Lists, Request, SparseScorer
+from fastcf.models.archive import Archive
+from fastcf.models.averaging import Averaging
+from fastcf.models.reasons import Causes, Reasons
+from fastcf.neighbors import CORATED_SHRINKAGE, require_values
+
+
+@dataclass(eq=False, repr=False)
+class Neighbourhood(Averaging):
+    """Ranks by summed similarity over lists of neighbours. An argument left at None gets its tuned default."""
+
+    # Per feedback: what measured best. The shrinkage and discount belong to that metric alone.
+    tuned: ClassVar[dict[str, dict[str, Any]]]
+
+    metric: str | None = None
+    binary: bool | None = None
+    shrinkage: float | None = None
+    min_support: int = 1
+    discount: str | None = None
+    alpha: float | None = None  # these four are settings of some metrics
+    beta: float | None = None
+    k1: float | None = None
+    b: float | None = None
+
+    def _resolved(self) -> Self:
+        s = super()._resolved()
+        tuned = self.tuned[s.feedback]
+        s._fill(metric=tuned["metric"])
+        metric = metric_named(str(s.metric))
+        if s.metric != tuned["metric"]:
+            s._fill(shrinkage=CORATED_SHRINKAGE if metric.corated else 0.0, discount="none")
+        s._fill(**tuned, binary=s.feedback == "implicit" and not metric.needs_values)
+        s._fill(center="baseline", damping=0.0, discount="none")
+        s._check_averaging()
+        s._measure()
+        return s
+
+    def _measure(self) -> Measure:
+        names = ("binary", "shrinkage", "min_support", "discount", "alpha", "beta", "k1", "b")
+        given = {name: value for name in names if (value := getattr(self, name)) is not None}
+        return Measure(str(self.metric), rows_are_items=self.by_item, **given)
+
+    def _prepared(self) -> tuple[Callable[[CSR], Side], Side]:
+        matrix = self.ratings.transpose(self.n_jobs) if self.by_item else self.ratings
+        prepare = self.settings._measure().preparer(lambda function: function(matrix))
+        return prepare, prepare(matrix)
+
+    _sides = cached_property(_prepared)
+
+    def _comparison(self, history: CSR) -> Comparison:
+        prepare, known = self._sides
+        queries = known if self.by_item or history is self.ratings else prepare(history)
+        return Comparison.between(self.settings._measure(), queries, known)
+
+    def _stream(self, history: CSR) -> Stream:
+        comparison = self._comparison(history)
+        return lambda rows, consume, costs: comparison.stream(rows, consume, costs, self.n_jobs, "Predicting")
+
+    def _fit(self, data: Ratings) -> None:
+        measure = self.settings._measure()
+        require_values(measure, data.has_values)
+        side = self._prepared()[1] if self.settings.feedback == "implicit" else self._sides[1]
+        if self.settings.feedback == "implicit":
+            k = min(self._k, side.matrix.shape[0])
+            self.neighbors, self.similarities, _ = Comparison.between(measure, side, side).top(k, None, self.n_jobs)
+
+    def _learned(self) -> dict[str, Any]:
+        implicit = self.settings.feedback == "implicit"
+        return {"neighbors": self.neighbors, "similarities": self.similarities} if implicit else {}
+
+    def _restore(self, stored: Archive) -> None:
+        if self.settings.feedback == "implicit":
+            size = self.ratings.shape[self.by_item]
+            self.neighbors = stored.array("neighbors", np.int32, (size, min(self._k, size)), -1, size - 1)
+            self.similarities = stored.array("similarities", np.float32, self.neighbors.shape, 0, np.inf)
+
+    def _graph(self) -> CSR:
+        return _as_matrix(self.neighbors, self.similarities, len(self.neighbors))
+
+    @cached_property
+    def _seen(self) -> CSR:
+        return self.ratings.binary()
+
+    @cached_property
+    def _scorer(self) -> SparseScorer:
+        raise NotImplementedError
+
+    def _queries(self, history: CSR) -> CSR:
+        """The rows that `_scorer` multiplies."""
+        raise NotImplementedError
+
+    def _rank(self, history: CSR, request: Request) -> Lists:
+        if self.settings.feedback == "explicit":
+            return super()._rank(history, request)
+        return self._scorer.top(self._queries(history), request)
+
+    def _reasons(self, history: CSR, row: int, items: np.ndarray) -> list[Reasons]:
+        if self.settings.feedback == "explicit":
+            return super()._reasons(history, row, items)
+        (sources, weights), ids = self._queries(history).row(row), self.items if self.by_item else self.users
+        found, into = [], self._scorer.columns.transpose(self.n_jobs)
+        for item in items:
+            others, strengths = into.row(item)
+            shared, mine, theirs = np.intersect1d(sources, others, return_indices=True)
+            parts = weights[mine] * strengths[theirs]
+            found.append(Reasons(parts.sum(), [Causes(ids.noun, ids, shared, parts)]))
+        return found
+
+
+def _as_matrix(indices: np.ndarray, scores: np.ndarray, columns: int) -> CSR:
+    """Lists as sparse rows. They stay in best-first order, which the scorer and `transpose` both allow."""
+    listed = indices >= 0
+    indptr = np.append(0, np.cumsum(np.count_nonzero(listed, axis=1)))
+    return CSR.trusted(indptr, indices[listed], scores[listed], (len(indices), columns))
+
+
+@dataclass(eq=False, repr=False)
+class UserKNN(Neighbourhood):
+    """Scores an item by the similarities of the user's k nearest users who have it."""
+
+    tuned = {
+        "implicit": {"k": 100, "metric": "cosine", "shrinkage": 5.0, "discount": "sqrt"},
+        "explicit": {"k": 40, "metric": "pearson_baseline", "shrinkage": 100.0, "damping": 0.25},
+    }
+
+    @cached_property
+    def _scorer(self) -> SparseScorer:
+        return SparseScorer(self._seen)
+
+    _known_queries = cached_property(Neighbourhood._graph)
+
+    def _queries(self, history: CSR) -> CSR:
+        if history is self.ratings:
+            return self._known_queries
+        indices, scores, _ = self._comparison(history).top(self.neighbors.shape[1], None, self.n_jobs)
+        return _as_matrix(indices, scores, len(self.users))
+
+
+@dataclass(eq=False, repr=False)
+class ItemKNN(Neighbourhood):
+    """Scores an item by its similarities to the user's items.
+
+    With `scoring="gather"` an item of the user's counts if it is among the scored item's k nearest;
+    with `"scatter"`, if the scored item is among its k nearest.
+    """
+
+    by_item = True
+    tuned = {
+        "implicit": {"k": 100, "metric": "cosine", "shrinkage": 20.0, "discount": "sqrt"},
+        "explicit": {"k": 40, "metric": "pearson_baseline", "shrinkage": 100.0, "damping": 0.25},
+    }
+
+    scoring: str = "gather"
+
+    def _resolved(self) -> Self:
+        choice("scoring", self.scoring, ("gather", "scatter"))
+        return super()._resolved()
+
+    @cached_property
+    def _scorer(self) -> SparseScorer:
+        graph = self._graph()
+        return SparseScorer(graph.transpose(self.n_jobs) if self.settings.scoring == "gather" else graph)
+
+    def _queries(self, history: CSR) -> CSR:
+        return self._seen if history is self.ratings else history.binary()

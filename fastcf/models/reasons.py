@@ -1,0 +1,68 @@
+"""A score taken apart into its reasons."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from fastcf.data.ids import Ids
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_NAMED = 3  # reasons that a sentence names
+
+
+class Causes(NamedTuple):
+    """Users or items of one `kind`, and what each adds to a score."""
+
+    kind: str  # "item", "user" or "source item"
+    ids: Ids
+    positions: np.ndarray
+    parts: np.ndarray
+
+
+class Reasons(NamedTuple):
+    """What the causes leave of the score, such as means and biases, is its `rest`."""
+
+    score: float
+    causes: Sequence[Causes] = ()
+    rest: str = "baseline"
+    verb: str = "liked"
+
+    def _ranked(self, most: int | None = None) -> list[tuple[Causes, int, float]]:
+        found = [
+            (causes, int(causes.positions[at]), float(causes.parts[at]))
+            for causes in self.causes
+            for at in np.argsort(-causes.parts, kind="stable")[:most]
+            if causes.parts[at]
+        ]
+        return sorted(found, key=lambda reason: -reason[2])[:most]
+
+    def to_frame(self) -> pd.DataFrame:
+        """The columns kind, id, label and contribution. The rest, if any, is a last row with no id."""
+        import pandas as pd
+
+        rows = [
+            (causes.kind, causes.ids.values[at].as_py(), causes.ids.take_labels([at])[0], part)
+            for causes, at, part in self._ranked()
+        ]
+        rest = self.score - sum(row[-1] for row in rows)
+        if abs(rest) > 1e-6 * abs(self.score):
+            rows.append((self.rest, None, None, rest))
+        return pd.DataFrame(rows, columns=["kind", "id", "label", "contribution"], dtype=object).astype(
+            {"contribution": float}
+        )
+
+    def in_words(self) -> str:
+        """The main reasons, each with its part of the score."""
+        best = [reason for reason in self._ranked(_NAMED) if reason[2] > 0]
+        if not best:
+            return self.rest
+        names = [f"{causes.ids.name(at)} [{part:+.2g}]" for causes, at, part in best]
+        if (rest := self.score - sum(part for *_, part in best)) and abs(rest) > 1e-6 * abs(self.score):
+            names.append(f"the rest [{rest:+.2g}]")
+        lead = f"{self.verb} by similar users" if best[0][0].kind == "user" else f"because you {self.verb}"
+        return f"{lead} {'; '.join(names)}"

@@ -1,0 +1,111 @@
+"""The models' scores, straight from their definitions."""
+
+from typing import Any
+
+import numpy as np
+
+from .metrics import baseline, neighbors, similarity
+
+
+def _graph(ratings: np.ndarray, k: int, **measure: Any) -> np.ndarray:
+    """Each row's similarity to its k nearest, and 0 to the rest."""
+    indices, scores = neighbors(ratings, k=k, **measure)
+    graph = np.zeros((len(ratings), len(ratings) + 1))  # the padding index, -1, finds the spare column
+    np.put_along_axis(graph, indices, scores, axis=1)
+    return graph[:, :-1]
+
+
+def user_knn_scores(ratings: np.ndarray, k: int, **measure: Any) -> np.ndarray:
+    """Users x items: the summed similarity of each user's k nearest users who have the item."""
+    return _graph(ratings, k, **measure) @ ~np.isnan(ratings)
+
+
+def item_knn_scores(ratings: np.ndarray, k: int, scoring: str = "gather", **measure: Any) -> np.ndarray:
+    """Users x items: each item's summed similarity to the user's items."""
+    graph = _graph(ratings.T, k, rows_are_items=True, **measure)
+    return ~np.isnan(ratings) @ (graph.T if scoring == "gather" else graph)
+
+
+def knn_predictions(
+    ratings: np.ndarray, similarities: np.ndarray, k: int, center: str, damping: float, by_item: bool = False
+) -> np.ndarray:
+    """Users x items: every rating, from the k most similar rows that have it, clipped to the scale."""
+    mean, users, items = baseline(ratings)
+    estimates = mean + users[:, None] + items
+    if by_item:
+        ratings, estimates = ratings.T, estimates.T
+    means, spreads = np.nanmean(ratings, axis=1, keepdims=True), np.nanstd(ratings, axis=1, keepdims=True)
+    offsets = {"none": mean, "mean": means, "zscore": means, "baseline": estimates}[center] + np.zeros(ratings.shape)
+    units = np.where(spreads > 0, spreads, np.nanstd(ratings)) if center == "zscore" else np.ones_like(means)
+    deviations = (ratings - offsets) / units
+    predictions = np.array(estimates if center == "none" else offsets)
+    for row, column in np.ndindex(ratings.shape):
+        weights = np.where(np.isnan(ratings[:, column]), 0, similarities[row]).astype(np.float32)
+        weights[row] = 0
+        best = [other for other in np.argsort(-weights, kind="stable")[:k] if weights[other] > 1e-13]
+        if best:
+            average = weights[best] @ deviations[best, column] / (weights[best].sum() + damping)
+            predictions[row, column] = offsets[row, column] + units[row, 0] * average
+    return np.clip(predictions.T if by_item else predictions, np.nanmin(ratings), np.nanmax(ratings))
+
+
+def ust_similarities(target: np.ndarray, source: np.ndarray, alpha: float) -> np.ndarray:
+    """The blend of the two domains' Pearson. `source` is filled in or not; an absent user's row is all NaN."""
+    known = ~np.isnan(source).all(axis=1)
+    share = alpha * np.outer(known, known)
+    return share * similarity(source, "pearson") + (1 - share) * similarity(target, "pearson")
+
+
+def _weights_and_targets(ratings: np.ndarray, alpha: float | None, column_weights: Any) -> tuple[np.ndarray, ...]:
+    has, values = ~np.isnan(ratings), np.nan_to_num(ratings)
+    weights, targets = (has, values) if alpha is None else (1 + alpha * values, has)
+    return weights * column_weights, targets
+
+
+def als_update(
+    ratings: np.ndarray,
+    fixed: np.ndarray,
+    start: np.ndarray | None = None,
+    *,
+    regularization: Any = 1.0,
+    alpha: float | None = None,
+    column_weights: Any = 1.0,
+    bias_penalties: Any = (),
+    cg_steps: int | None = None,
+) -> np.ndarray:
+    """One half-sweep, with the arguments of `kernels.als_update`, for all rows at once."""
+    weights, targets = _weights_and_targets(ratings, alpha, column_weights)
+    x = np.zeros((len(ratings), fixed.shape[1])) if start is None else np.array(start, float)
+    penalties = np.reshape(regularization, (-1, 1)) + np.zeros(x.shape)
+    penalties[:, x.shape[1] - len(bias_penalties) :] = bias_penalties
+    free = np.isfinite(penalties).all(axis=0)
+    y, penalties = fixed[:, free], penalties[:, free]
+    right = (weights * (targets - x[:, ~free] @ fixed[:, ~free].T)) @ y
+    if cg_steps is None:
+        for row in range(len(x)):
+            x[row, free] = np.linalg.solve((y.T * weights[row]) @ y + np.diag(penalties[row]), right[row])
+        return x
+
+    def times(vectors: np.ndarray) -> np.ndarray:
+        return (weights * (vectors @ y.T)) @ y + penalties * vectors
+
+    def dots(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+        return np.maximum((a * b).sum(axis=1, keepdims=True), 1e-300)
+
+    direction = residual = right - times(x[:, free])
+    for _ in range(cg_steps):
+        image, norms = times(direction), dots(residual, residual)
+        lengths = norms / dots(direction, image)
+        x[:, free] += lengths * direction
+        residual = residual - lengths * image
+        direction = residual + dots(residual, residual) / norms * direction
+    return x
+
+
+def als_loss(
+    ratings: np.ndarray, users: np.ndarray, items: np.ndarray, regularization: float, alpha: float | None = None
+) -> float:
+    """The objective that alternating `als_update` lowers."""
+    weights, targets = _weights_and_targets(ratings, alpha, 1.0)
+    users, items = users.astype(float), items.astype(float)
+    return (weights * (targets - users @ items.T) ** 2).sum() + regularization * ((users**2).sum() + (items**2).sum())
