@@ -10,7 +10,7 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
-from hypothesis import given, settings
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 from scipy import sparse
 
@@ -87,6 +87,7 @@ def test_files_as_people_save_them(read, text):
         ("user,item,rating\n", "header and no rows"),
         ("user,item,rating\n,1,2\n", "no rows with ratings. Skipped 1 row with a blank user"),
         ("1\n2\n", "only one column"),
+        ("sep=\xa0\n1\n2\n", "only one column"),
         ("a,b,c\n" + BODY, "among a, b, c; name them with --user-col and --item-col"),
         ("user,order_id,wine_id\n" + BODY, "order_id, wine_id; choose with --item-col"),
         ("Title\n\n" + CLEAN + " \n3,10,abc\n", "line 8: the rating 'abc'"),
@@ -114,7 +115,7 @@ def test_refusals_name_their_cause(read, text, message):
 
 
 def test_limits_are_refused(read, monkeypatch):
-    for text in ("1,2," + "3" * 5_000_000, BODY * 9000 + "1,2," + "3" * 3_000_000 + "\n"):
+    for text in ("1,2," + "3" * 5_000_000, BODY * 9000 + "1,2," + "3" * 5_000_000 + "\n"):
         with pytest.raises(InputError, match="longer than 1 MB"):
             read(text)
     monkeypatch.setattr(memory, "available", lambda: 1 << 20)
@@ -141,6 +142,11 @@ def test_ids_stay_as_written(read):
     ratings = read("".join(f"{name}::{name}::1\n" for name in ids) + '"x::y"::7::1\n')
     assert list(ratings.items) == sorted(ids) and list(ratings.users) == sorted([*ids, "x::y"])
     assert triples(read("a:b::1::2\nc::1::3\n")) == [("a:b", 1, 2), ("c", 1, 3)]
+
+
+@pytest.mark.parametrize("quote", ["", '"'])
+def test_a_spaced_header_outweighs_a_semicolon_in_an_id(read, quote):
+    assert triples(read("user item rating\n'a' 'b;c' 1\n".replace("'", quote))) == [("a", "b;c", 1)]
 
 
 def test_the_summary_counts_all_that_is_left_out(read):
@@ -280,6 +286,7 @@ awkward_ids = st.text("ab7 ,;:|\t\"'\n#é", max_size=6).map("x{}1".format)
     st.sampled_from([csv.QUOTE_MINIMAL, csv.QUOTE_ALL]),
 )
 def test_whatever_a_csv_writer_wrote_reads_back(read, pairs, sep, quoting):
+    assume(sep != " " or "\\t" not in repr(pairs))  # between spaces, a tab is one more
     rows = sorted((*pair, value / 2) for pair, value in pairs.items())
     text = io.StringIO()
     csv.writer(text, delimiter=sep, quoting=quoting).writerows([("user", "item", "rating"), *rows])

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict
 from typing import TYPE_CHECKING
 
@@ -16,17 +15,9 @@ if TYPE_CHECKING:
 
 def load(data: str | None, reading: Reading) -> Ratings:
     """The ratings in DATA, or the demo if there is none, with their summary on standard error."""
-    from fastcf.kernels import pack
+    from fastcf.data.reader import read
 
-    with ThreadPoolExecutor(1) as pool:
-        # Numba sets itself up at the first kernel call, and Arrow reads mostly without the GIL.
-        pool.submit(pack, [0], [0])
-        if data is None:
-            ratings = _demo(reading)
-        else:
-            from fastcf.data.reader import read
-
-            ratings = read(data, **asdict(reading))
+    ratings = _demo(reading) if data is None else read(data, **asdict(reading))
     note(ratings.summary)
     return ratings
 

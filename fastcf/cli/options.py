@@ -80,7 +80,7 @@ class Running:
 def command(function: Callable[..., None]) -> Callable[..., None]:
     """Spread a function's dataclass parameters into options, and run it with notes and progress on."""
     declared = inspect.signature(function, eval_str=True).parameters.values()
-    groups = {
+    groups: dict[str, Any] = {
         parameter.name: parameter.annotation for parameter in declared if is_dataclass(parameter.annotation)
     }
     spread = [parameter for parameter in declared if parameter.name not in groups]

@@ -5,7 +5,7 @@ million ratings. These work on the buffers instead.
 """
 
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 from fastcf.errors import InputError
 
 TEXT = pa.large_string()  # 64-bit offsets, so a column may pass 2 GB
-Column = pa.Array | pa.ChunkedArray
+Column: TypeAlias = pa.Array | pa.ChunkedArray
 
 
 def _bits(flags: np.ndarray) -> pa.Buffer:

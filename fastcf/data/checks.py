@@ -129,7 +129,8 @@ def check(table: pa.Table, where: Where = row_number, header: Mapping[str, str] 
             time_problem = str(error)
     if "label" in table.column_names:
         columns["label"] = _kept(table["label"], keep, where)[0]
-    columns = {side.noun: side.column(slice(None) if keep.all() else keep) for side in (user, item)} | columns
+    kept = slice(None) if keep.all() else keep
+    columns = {"user": user.column(kept), "item": item.column(kept)} | columns
     skipped = +Counter({kind: int(np.count_nonzero(rows)) for kind, rows in left_out.items()})
     return Checked(
         pa.Table.from_arrays(list(columns.values()), list(columns)),

@@ -28,7 +28,7 @@ class Delimited:
     def __init__(self, data: bytes, sep: str | None, known: Collection[str]):
         if b"\r" in data:
             data = data.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
-        if hint := re.match(rb'(?i)"?sep=([^\n"])"?[^\w\n]*(?=\n)', data):  # Excel's first line
+        if hint := re.match(rb'(?i)"?sep=([\t !#-~])"?[,;\t ]*(?=\n)', data):  # Excel's first line
             sep, data = sep or hint[1].decode(), data[hint.end() :]
         if not (first := re.search(rb"\S", data)):
             raise InputError("the file is empty")

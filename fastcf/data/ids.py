@@ -121,7 +121,7 @@ class Ids:
     def _lookup(self) -> Any:
         if self.is_text:
             return {key: position for position, key in enumerate(self)}
-        return memoryview(to_numpy(self.values))  # bisecting this needs no table and no NumPy scalars
+        return to_numpy(self.values).data  # bisecting this needs no table and no NumPy scalars
 
     @cached_property
     def _search(self) -> LabelSearch:
@@ -234,7 +234,7 @@ def _listed(keys: Any) -> list | arrays.Column:
         raise InputError(f"expected one id or a flat list of ids, not an array of shape {keys.shape}")
     if isinstance(keys, np.ndarray) and keys.size <= _FEW:
         return keys.reshape(-1).tolist()
-    if isinstance(keys, arrays.Column) or (hasattr(keys, "dtype") and getattr(keys, "shape", ())):
+    if isinstance(keys, arrays.Column) or (hasattr(keys, "dtype") and np.shape(keys) != ()):
         return arrays.from_python(keys)
     return list(keys) if isinstance(keys, Iterable) and not isinstance(keys, str | bytes) else [keys]
 

@@ -10,7 +10,7 @@ from fastcf.data.columns import plain, role_of
 from fastcf.errors import InputError
 
 STAND_IN = b"\x1f"  # for a separator of several bytes: Arrow splits on one
-_CANDIDATES = ("::", "\t", ";", "|", ",")
+_CANDIDATES = ("::", "\t", ";", "|", ",", " ")
 _SPELLINGS = {"\\t": "\t", "tab": "\t", "space": " ", "\\s+": " "}
 _SAMPLE_ROWS = 100
 _QUOTED = rb'"(?:[^"]++|"")*+"'
@@ -32,7 +32,7 @@ def tidied(data: bytes, sep: str) -> bytes:
     """Text with one `delimiter` between fields and no space ahead of an opening quote."""
     if sep == " ":
         if data.startswith(b" ") or any(gap in data for gap in (b"  ", b"\t", b" \n", b"\n ")):
-            gaps = rb'(?m)((?<!\S)"[^"\n]*")|^[ \t]+|[ \t]+$|[ \t]{2,}|\t'
+            gaps = rb"(?m)((?<!\S)%b(?!\S))|^[ \t]+|[ \t]+$|[ \t]{2,}|\t" % _QUOTED
             return re.sub(gaps, lambda found: found[1] or (b"" if _at_edge(found) else b" "), data)
         return data.rstrip(b" ")
     mark = delimiter(sep)
@@ -51,7 +51,7 @@ def _at_edge(gap: re.Match) -> bool:
 def _field(sep: str) -> bytes:
     """A field's pattern. A quote that does not close at the end of a field is taken as plain text."""
     mark = re.escape(delimiter(sep))
-    return rb"(?:%b *(?![^\n%b])|[^\n%b]*+)" % (_QUOTED, mark, mark)
+    return rb"(?:%b%b(?![^\n%b])|[^\n%b]*+)" % (_QUOTED, b"" if sep == " " else b" *", mark, mark)
 
 
 def rows(data: bytes, sep: str, start: int = 0) -> Iterator[re.Match]:
@@ -93,13 +93,17 @@ def find_separator(head: bytes, given: str | None) -> str:
         if not sep or set(sep) & set('"\r\n\0') or not (sep.isprintable() or sep.isascii()):
             raise InputError(f"{given!r} cannot be a separator; give --sep such as , or ; or tab or space")
         return sep
-    scores = {}
+    scores: dict[str, tuple] = {}
     for sep in _CANDIDATES:
         records = sample(tidied(head, sep), sep) if sep.encode() in head else []
         width, count = _usual_width(records)
         split = sum(len(record.fields) > 1 for record in records)
-        titled = any(sum(map(bool, map(role_of, record.fields[:50]))) > 1 for record in records[:10])
-        if count and (titled or 2 * split >= len(records)):
+        titled = any(sum(map(bool, map(role_of, fields[:50]))) > 1 for _, _, fields in records[:10])
+        if sep == " ":  # a space may well be part of a name, so only a header lets it outbid the others
+            plausible = titled and len(records[0].fields) == width and not any(s[0] for s in scores.values())
+        else:
+            plausible = titled or 2 * split >= len(records)
+        if count and plausible:
             # Commas and bars also turn up within titles and lists of genres; tabs and :: hardly do.
             scores[sep] = (titled, count, sep in _CANDIDATES[:2], width)
     return max(scores, key=scores.__getitem__) if scores else " "

@@ -35,7 +35,7 @@ class _Spellings:
 
     def refuse(self, wrong: np.ndarray, why: str) -> None:
         """Raise at the first row whose value is marked in `wrong`."""
-        rows = np.flatnonzero(to_numpy(to_arrow(wrong).take(self.codes))) if wrong.any() else ()
+        rows = np.flatnonzero(to_numpy(to_arrow(wrong).take(self.codes))) if wrong.any() else np.empty(0)
         if len(rows):
             value = self.values[self.codes[int(rows[0])].as_py()].as_py()
             _refuse(self._where(int(rows[0])), self.noun, value, why)
