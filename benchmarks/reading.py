@@ -48,9 +48,7 @@ def measure(reader, path: Path, warm_up: Path) -> tuple[float, float, tuple[int,
         start = time.perf_counter()
         counts = reader(path)
         seconds.append(time.perf_counter() - start)
-        peaks.append(
-            resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-        )
+        peaks.append(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024))
     return min(seconds), (peaks[0] - before) / 1e6, counts
 
 
@@ -77,11 +75,7 @@ def main() -> None:
     parser.add_argument("ratings", nargs="?", type=Path)
     given = parser.parse_args().ratings
     with tempfile.TemporaryDirectory() as folder:
-        path, tenfold, warm_up = (
-            given or Path(folder, "1x.dat"),
-            Path(folder, "10x.dat"),
-            Path(folder, "few.dat"),
-        )
+        path, tenfold, warm_up = (given or Path(folder, "1x.dat"), Path(folder, "10x.dat"), Path(folder, "few.dat"))
         if not given:
             in_new_process(write_generated, path)  # a child starts out with its parent's peak memory
         write_tenfold(path, tenfold)
@@ -90,9 +84,7 @@ def main() -> None:
         print(f"{given or 'Generated ratings'}, best of {REPEATS}")
         print(f"{'rows':>12} {'fastcf s':>9} {'pandas s':>9} {'fastcf MB':>10} {'pandas MB':>10}")
         for file in (path, tenfold):
-            ours, theirs = (
-                in_new_process(measure, reader, file, warm_up) for reader in (with_fastcf, with_pandas)
-            )
+            ours, theirs = (in_new_process(measure, reader, file, warm_up) for reader in (with_fastcf, with_pandas))
             if ours[2] != theirs[2]:
                 sys.exit(f"the readers disagree on (ratings, users, items): {ours[2]} and {theirs[2]}")
             print(f"{ours[2][0]:>12,} {ours[0]:>9.3f} {theirs[0]:>9.3f} {ours[1]:>10.0f} {theirs[1]:>10.0f}")

@@ -8,23 +8,23 @@ __version__ = "0.1.0"
 if TYPE_CHECKING:
     from fastcf import kernels as kernels
     from fastcf import reference as reference
+    from fastcf.data.generator import demo as demo
+    from fastcf.data.generator import generate as generate
     from fastcf.data.ratings import Ratings as Ratings
     from fastcf.data.reader import read as read
     from fastcf.errors import InputError as InputError
-    from fastcf.models.als import ALS as ALS
-    from fastcf.models.baselines import Bias as Bias
-    from fastcf.models.cmf import CMF as CMF
-    from fastcf.models.knn import ItemKNN as ItemKNN
-    from fastcf.models.baselines import Popular as Popular
-    from fastcf.models.ust import UST as UST
-    from fastcf.models.knn import UserKNN as UserKNN
     from fastcf.evaluation.comparison import compare as compare
     from fastcf.evaluation.scores import evaluate as evaluate
     from fastcf.evaluation.splits import kfold as kfold
-    from fastcf.models.catalog import load as load
     from fastcf.evaluation.splits import split as split
-    from fastcf.data.generator import demo as demo
-    from fastcf.data.generator import generate as generate
+    from fastcf.models.als import ALS as ALS
+    from fastcf.models.baselines import Bias as Bias
+    from fastcf.models.baselines import Popular as Popular
+    from fastcf.models.catalog import load as load
+    from fastcf.models.cmf import CMF as CMF
+    from fastcf.models.knn import ItemKNN as ItemKNN
+    from fastcf.models.knn import UserKNN as UserKNN
+    from fastcf.models.ust import UST as UST
     from fastcf.neighbors import similarity as similarity
     from fastcf.ranking import Ranking as Ranking
 

@@ -73,6 +73,4 @@ def with_support(ranking: Ranking, ratings: Ratings, shown: int) -> Ranking:
         counting = Comparison.of(Measure("cooccurrence"), oriented(ratings, ranking.names[0] == "item"))
         counts = counting.at(np.repeat(rows, indices.shape[1]), indices.ravel())
         extras["support"] = counts.reshape(indices.shape).astype(np.int32)
-    return Ranking(
-        ranking.queries, ranking.candidates, rows, indices, ranking.scores[:shown], ranking.names, extras
-    )
+    return Ranking(ranking.queries, ranking.candidates, rows, indices, ranking.scores[:shown], ranking.names, extras)

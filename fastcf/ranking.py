@@ -61,9 +61,7 @@ class Ranking:
         span = slice(start, stop)
         rows = np.arange(*span.indices(len(self.indices))) if self.rows is None else self.rows[span]
         extras = {name: values[span] for name, values in self.extras.items()}
-        return Ranking(
-            self.queries, self.candidates, rows, self.indices[span], self.scores[span], self.names, extras
-        )
+        return Ranking(self.queries, self.candidates, rows, self.indices[span], self.scores[span], self.names, extras)
 
     def batches(self) -> Iterator[pa.RecordBatch]:
         """The pairs as Arrow batches of bounded size. There is always one, if only for its columns."""

@@ -3,7 +3,9 @@
 import numpy as np
 from hypothesis import HealthCheck, settings
 
+import fastcf
 from fastcf import kernels
+from fastcf.models.catalog import fitted
 
 VALUES = {
     "binary": lambda rng, n: np.ones(n),
@@ -20,11 +22,7 @@ VALUES = {
 
 def seeded(examples):
     return settings(
-        max_examples=examples,
-        derandomize=True,
-        deadline=None,
-        database=None,
-        suppress_health_check=list(HealthCheck),
+        max_examples=examples, derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
     )
 
 
@@ -47,3 +45,33 @@ def assert_best(indices, scores, truth, above=0.0, tolerance=1e-5):
         assert (np.lexsort((found, -given)) == np.arange(count)).all()
         bar = given[-1] if count == indices.shape[1] else above
         assert not (np.delete(row, found) > bar + slack).any()
+
+
+def rated_frame(users=60, items=40, seed=0, text=True):
+    """Generated stars as a table, with text ids unless told otherwise."""
+    frame = fastcf.generate(users, items, users * items // 5, seed=seed).to_frame()
+    return frame.assign(user="u" + frame.user.astype(str), item="i" + frame.item.astype(str)) if text else frame
+
+
+MODELS = {
+    "item-knn": lambda: fastcf.ItemKNN(k=8),
+    "item-knn-explicit": lambda: fastcf.ItemKNN(k=5, feedback="explicit"),
+    "user-knn": lambda: fastcf.UserKNN(k=8),
+    "user-knn-explicit": lambda: fastcf.UserKNN(k=5, feedback="explicit", metric="pearson", center="zscore"),
+    "als": lambda: fastcf.ALS(factors=18, regularization=1),
+    "als-explicit": lambda: fastcf.ALS(factors=3, feedback="explicit"),
+    "cmf": lambda: fastcf.CMF(factors=4, feedback="implicit", regularization=1),
+    "cmf-explicit": lambda: fastcf.CMF(factors=2, regularization=2),
+    "cmf-plain": lambda: fastcf.CMF(biases=False),
+    "ust": lambda: fastcf.UST(k=5),
+    "ust-unimputed": lambda: fastcf.UST(impute=False, center="mean"),
+    "popular": fastcf.Popular,
+    "bias": fastcf.Bias,
+}
+
+
+def fit_example(name, **params):
+    """One of MODELS, fitted to a small labelled table, and to a source if it takes one."""
+    frame = rated_frame()
+    ratings = fastcf.Ratings.from_frame(frame.assign(title="Film " + frame.item), labels="title")
+    return fitted(MODELS[name]().set_params(**params), ratings, rated_frame(50, 30, seed=1))

@@ -32,19 +32,8 @@ def read_only(matrix):
 
 @pytest.mark.parametrize(
     "convert",
-    [
-        unsorted,
-        wide_indices,
-        read_only,
-        sparse.csc_matrix,
-        sparse.coo_matrix,
-        sparse.csr_array,
-        sparse.lil_matrix,
-    ]
-    + [
-        lambda matrix, kind=kind: matrix.astype(kind)
-        for kind in (np.uint8, np.int64, np.float32, np.longdouble)
-    ],
+    [unsorted, wide_indices, read_only, sparse.csc_matrix, sparse.coo_matrix, sparse.csr_array, sparse.lil_matrix]
+    + [lambda matrix, kind=kind: matrix.astype(kind) for kind in (np.uint8, np.int64, np.float32, np.longdouble)],
 )
 def test_any_sparse_form_gives_the_same_result_and_is_left_alone(convert):
     matrix = convert(X.to_scipy())

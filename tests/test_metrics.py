@@ -1,7 +1,5 @@
 """Every metric, along each path through the engine, against the reference."""
 
-from unittest.mock import patch
-
 import numpy as np
 import pytest
 from hypothesis import given
@@ -9,22 +7,11 @@ from hypothesis import strategies as st
 from support import VALUES, assert_best, random_matrix, seeded
 
 from fastcf import kernels, reference
-from fastcf.kernels import blocks, engine
+from fastcf.kernels import engine
 
-WAYS = {"tiled": engine.Tiled, "scattered": lambda job, listing: engine.Scattered(job)}
 # Either side of the lane counts (8, 32, 64, 128), the tile widths and the float32 run.
 EDGES = [1, 2, 7, 9, 31, 32, 33, 63, 64, 65, 127, 129, 255, 256, 257, 300]
 U_AND_V = kernels.pack([0, 0, 0, 0, 1, 1, 1, 1], [0, 1, 2, 3, 0, 1, 2, 4], [5, 3, 4, 1, 4, 2, 5, 5])
-
-
-@pytest.fixture(params=WAYS)
-def way(request):
-    """Force one way, in blocks so small that even these matrices are shared between threads."""
-    with (
-        patch.object(engine, "cheaper_way", WAYS[request.param]),
-        patch.object(blocks, "SHORTEST_BLOCK", 500),
-    ):
-        yield
 
 
 @st.composite
@@ -33,14 +20,10 @@ def cases(draw, name):
     kinds = [kind for kind in VALUES if kind != "signed" or not metric.non_negative]
     shape = draw(st.sampled_from(EDGES[::-1])), draw(st.sampled_from([40, 1, 5, 300]))
     density, kind = draw(st.sampled_from([0.3, 0.03, 0.9])), draw(st.sampled_from(kinds))
-    settings = {
-        setting: draw(st.sampled_from([default, 0.3])) for setting, default in metric.settings.items()
-    }
+    settings = {setting: draw(st.sampled_from([default, 0.3])) for setting, default in metric.settings.items()}
     settings["min_support"] = draw(st.sampled_from([1, 1, 3]))
     settings["shrinkage"] = draw(st.sampled_from([0, 7.5])) * metric.shrinks
-    settings["discount"] = (
-        draw(st.sampled_from(["none", "none", "log", "sqrt"])) if metric.discounts else "none"
-    )
+    settings["discount"] = draw(st.sampled_from(["none", "none", "log", "sqrt"])) if metric.discounts else "none"
     settings["rows_are_items"] = draw(st.booleans())
     return random_matrix(*shape, density, kind, draw(st.integers(0, 99))), settings
 
@@ -58,9 +41,7 @@ def test_engine_matches_reference(way, metric, data, k, above):
     np.testing.assert_allclose(kernels.full(X, metric, rows=rows, **settings), full[rows], atol=slack)
 
     options = {"min_score": above, **settings}
-    assert_best(
-        *kernels.neighbors(X.to_scipy()[rows], metric, k, candidates=X, **options), truth[rows], above
-    )
+    assert_best(*kernels.neighbors(X.to_scipy()[rows], metric, k, candidates=X, **options), truth[rows], above)
     np.fill_diagonal(truth, np.nan)
     assert_best(*kernels.neighbors(X, metric, k, **options), truth, above)
     assert_best(*kernels.neighbors(X, metric, k, rows=rows, **options), truth[rows], above)
@@ -119,9 +100,7 @@ def test_equal_ratings_have_no_variance(way, metric, shared):
 @pytest.mark.parametrize("values", ["stars", "continuous"])
 def test_a_large_offset_changes_nothing(way, metric, values):
     X = random_matrix(50, 40, values=values)
-    np.testing.assert_allclose(
-        kernels.full(X.with_data(X.data + 1e6), metric), kernels.full(X, metric), atol=1e-6
-    )
+    np.testing.assert_allclose(kernels.full(X.with_data(X.data + 1e6), metric), kernels.full(X, metric), atol=1e-6)
 
 
 def test_stored_zeros_are_ratings(way):

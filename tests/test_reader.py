@@ -175,8 +175,7 @@ def test_duplicates(read, rule, by_order, by_time):
 
 
 @pytest.mark.parametrize(
-    "time",
-    ["2020-01-13", "2020-01-13T01:00:00+01:00", "13/01/2020", "1/13/20", "13 Jan 2020", '"1,578,873,600"'],
+    "time", ["2020-01-13", "2020-01-13T01:00:00+01:00", "13/01/2020", "1/13/20", "13 Jan 2020", '"1,578,873,600"']
 )
 def test_times(read, time):
     assert read(f"user,item,date\n1,1,{time}\n1,2,\n").times.tolist() == [1_578_873_600] * 2

@@ -65,12 +65,9 @@ def test_progress_ends_at_the_total():
 
 def test_a_second_process_compiles_nothing(tmp_path):
     script = (
-        "from fastcf import kernels\n"
-        "with kernels.jit.on_compile(lambda: print('compiling')): kernels.pack([0], [0])"
+        "from fastcf import kernels\nwith kernels.jit.on_compile(lambda: print('compiling')): kernels.pack([0], [0])"
     )
     environment = {**os.environ, "NUMBA_CACHE_DIR": str(tmp_path)}
-    runs = [
-        subprocess.check_output([sys.executable, "-c", script], env=environment, text=True) for _ in range(2)
-    ]
+    runs = [subprocess.check_output([sys.executable, "-c", script], env=environment, text=True) for _ in range(2)]
     assert runs == ["compiling\n", ""]
     assert list(tmp_path.rglob("*.nbc"))

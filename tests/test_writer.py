@@ -18,9 +18,7 @@ BATCH = pa.record_batch({"id": EXACT + FORMULAS, "score": [0.5] * 15})
 @pytest.mark.parametrize("name", ["o.csv", "o.tsv", "o.csv.gz"])
 def test_text_round_trips_and_formulas_are_guarded(tmp_path, name):
     assert write([BATCH[:3], BATCH[3:]], tmp_path / name) == len(FORMULAS)
-    with (gzip.open if name.endswith("gz") else open)(
-        tmp_path / name, "rt", encoding="utf-8", newline=""
-    ) as file:
+    with (gzip.open if name.endswith("gz") else open)(tmp_path / name, "rt", encoding="utf-8", newline="") as file:
         rows = list(csv.reader(file, delimiter="\t" if name == "o.tsv" else ","))
     assert [row[0] for row in rows] == ["id", *EXACT, *(f"'{formula}" for formula in FORMULAS)]
 

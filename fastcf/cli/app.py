@@ -6,16 +6,21 @@ from typing import Annotated, Any
 import typer
 
 from fastcf import __version__
+from fastcf.cli.bench import bench
+from fastcf.cli.evaluate import evaluate
+from fastcf.cli.fit import fit
 from fastcf.cli.messages import complain
 from fastcf.cli.options import command
+from fastcf.cli.predict import predict
+from fastcf.cli.recommend import recommend
 from fastcf.cli.sim import sim
 from fastcf.errors import InputError
 
-COMMANDS = (sim,)
+COMMANDS = {"sim": sim, "recommend": recommend, "predict": predict, "fit": fit, "eval": evaluate, "bench": bench}
 
 app = typer.Typer(add_completion=False, context_settings={"help_option_names": ["-h", "--help"]})
-for function in COMMANDS:
-    app.command()(command(function))
+for name, function in COMMANDS.items():
+    app.command(name)(command(function))
 
 # Typer exports no name for Click's base error, and its releases differ in where Click lives.
 _UsageError: Any = next(kind for kind in typer.BadParameter.__mro__ if kind.__name__ == "ClickException")
@@ -39,10 +44,7 @@ def _fastcf(
 def run(arguments: Sequence[str]) -> int:
     """Run one command line, and return its exit status."""
     try:
-        return (
-            typer.main.get_command(app).main(list(arguments) or ["--help"], "fastcf", standalone_mode=False)
-            or 0
-        )
+        return typer.main.get_command(app).main(list(arguments) or ["--help"], "fastcf", standalone_mode=False) or 0
     except KeyboardInterrupt:
         return 130
     except _UsageError as error:

@@ -6,7 +6,7 @@ A command takes a whole group by annotating a parameter with its dataclass: `def
 import inspect
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, fields, is_dataclass
+from dataclasses import dataclass, fields, is_dataclass, replace
 from functools import wraps
 from typing import Annotated, Any
 
@@ -24,13 +24,19 @@ Data = Annotated[
         "Left out, it is the built-in demo.",
     ),
 ]
-Output = Annotated[
+DataOrModel = Annotated[
     str | None,
-    Option("-o", "--output", metavar="OUT", help="Write to this .csv, .tsv, .csv.gz or .parquet file."),
+    Argument(
+        metavar="DATA|MODEL",
+        show_default=False,
+        help="Ratings, as for sim, or a model that fit saved. Left out, it is the built-in demo.",
+    ),
+]
+Output = Annotated[
+    str | None, Option("-o", "--output", metavar="OUT", help="Write to this .csv, .tsv, .csv.gz or .parquet file.")
 ]
 Settings = Annotated[
-    list[str] | None,
-    Option("--set", metavar="NAME=V", help="Any other argument, such as alpha=0.3; repeatable."),
+    list[str] | None, Option("--set", metavar="NAME=V", help="Any other argument, such as alpha=0.3; repeatable.")
 ]
 
 
@@ -42,36 +48,28 @@ def _reading(metavar: str, text: str) -> Any:
 class Reading:
     """The arguments of `fastcf.read`."""
 
-    user_col: Annotated[str | None, _reading("COL", "The users' column: its name, or its number from 1.")] = (
-        None
-    )
+    user_col: Annotated[str | None, _reading("COL", "The users' column: its name, or its number from 1.")] = None
     item_col: Annotated[str | None, _reading("COL", "The items' column.")] = None
     rating_col: Annotated[str | None, _reading("COL", "The ratings' column, or none.")] = None
     time_col: Annotated[str | None, _reading("COL", "The times' column, or none.")] = None
-    sep: Annotated[str | None, _reading("TEXT", "The separator, such as ; or tab, if it is not found.")] = (
-        None
-    )
+    sep: Annotated[str | None, _reading("TEXT", "The separator, such as ; or tab, if it is not found.")] = None
     encoding: Annotated[str | None, _reading("NAME", "The file's encoding, if not UTF-8.")] = None
-    duplicates: Annotated[
-        str, _reading("RULE", "For a repeated pair: last, first, sum, mean, max, min or error.")
-    ] = "last"
-    min_rating: Annotated[float | None, _reading("X", "Drop ratings below this.")] = None
-    labels: Annotated[
-        str | None, _reading("FILE|COL", "Names for the items: a file, or a column of DATA.")
-    ] = None
-    labels_encoding: Annotated[str | None, _reading("NAME", "The labels file's encoding, if not UTF-8.")] = (
-        None
+    duplicates: Annotated[str, _reading("RULE", "For a repeated pair: last, first, sum, mean, max, min or error.")] = (
+        "last"
     )
+    min_rating: Annotated[float | None, _reading("X", "Drop ratings below this.")] = None
+    labels: Annotated[str | None, _reading("FILE|COL", "Names for the items: a file, or a column of DATA.")] = None
+    labels_encoding: Annotated[str | None, _reading("NAME", "The labels file's encoding, if not UTF-8.")] = None
+
+    def unlabelled(self) -> "Reading":
+        """The options for a second file, such as test ratings."""
+        return replace(self, labels=None, labels_encoding=None)
 
 
 @dataclass(frozen=True)
 class Running:
-    jobs: Annotated[
-        int, Option(metavar="N", help="Threads; -1 is every core.", rich_help_panel="Running")
-    ] = -1
-    seed: Annotated[
-        int, Option(metavar="N", help="The seed of any random choice.", rich_help_panel="Running")
-    ] = 0
+    jobs: Annotated[int, Option(metavar="N", help="Threads; -1 is every core.", rich_help_panel="Running")] = -1
+    seed: Annotated[int, Option(metavar="N", help="The seed of any random choice.", rich_help_panel="Running")] = 0
     quiet: Annotated[
         bool, Option("--quiet", "-q", help="No summary, notes or progress.", rich_help_panel="Running")
     ] = False
@@ -108,11 +106,11 @@ def command(function: Callable[..., None]) -> Callable[..., None]:
 
 
 def parse_value(text: str) -> Any:
-    """A number, true, false or none as such; anything else as text."""
+    """A number, true or false as such; anything else as text."""
     for kind in (int, float):
         with suppress(ValueError):
             return kind(text)
-    return {"true": True, "false": False, "none": None}.get(text.lower(), text)
+    return {"true": True, "false": False}.get(text.lower(), text)
 
 
 def parse_settings(pairs: list[str] | None, parse: Callable[[str], Any] = parse_value) -> dict[str, Any]:

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import shutil
 import sys
-from collections.abc import Callable, Iterable, Iterator
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
 
 from fastcf.cli.messages import clear_progress, note
 from fastcf.data.summary import counted
@@ -32,9 +32,7 @@ def on_terminal(output: str | None) -> bool:
     return output in (None, "-") and sys.stdout.isatty()
 
 
-def show_ranking(
-    ranking: Ranking, output: str | None, detail: Callable[[int], Ranking] | None = None
-) -> None:
+def show_ranking(ranking: Ranking, output: str | None, detail: Callable[[int], Ranking] | None = None) -> None:
     """Send lists to `output`. For a terminal, `detail(n)` may give the first n lists with more columns."""
     if not on_terminal(output):
         return show_rows(ranking.batches(), len(ranking), output)
@@ -81,16 +79,19 @@ def show_rows(batches: Iterable[pa.RecordBatch], total: int, output: str | None)
     return None
 
 
+def show_columns(columns: Mapping[str, Sequence[Any]]) -> None:
+    """Print a small report, as a table whether or not anyone is watching."""
+    from fastcf.cli.tables import print_table
+
+    print_table(columns)
+
+
 def note_short_lists(ranking: Ranking, wanted: int, why: str) -> None:
     """Say how many lists hold fewer than `wanted`, and `why`; nothing if all are full."""
     lengths = ranking.lengths()
     if short := int((lengths < wanted).sum()):
         empty = int((lengths == 0).sum())
-        how = (
-            "empty"
-            if empty == short
-            else f"shorter than {wanted:,}" + (f" ({empty:,} empty)" if empty else "")
-        )
+        how = "empty" if empty == short else f"shorter than {wanted:,}" + (f" ({empty:,} empty)" if empty else "")
         which = "The list" if len(lengths) == 1 else f"{short:,} of {len(lengths):,} lists"
         note(f"{which} {'is' if short == 1 else 'are'} {how}: {why}.")
 

@@ -56,9 +56,7 @@ def sim(
     if taken := sorted(
         more.keys() & {*options, "ratings", "metric", "between", "k", "ids", "n_jobs", "rows_are_items"}
     ):
-        raise InputError(
-            f"--set is for a metric's own settings, and {taken[0]} is not one; see the options in --help"
-        )
+        raise InputError(f"--set is for a metric's own settings, and {taken[0]} is not one; see the options in --help")
     check_output(output, data, reading.labels)
 
     ratings = load(data, reading)

@@ -36,9 +36,7 @@ def print_table(columns: Mapping[str, Sequence[Any]], title: str = "") -> None:
             widths[widest] -= 1
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, gap - 1, 0, 0))
     for at, heading in enumerate(headings):
-        table.add_column(
-            Text(heading), justify="left" if at in texts else "right", width=widths[at], overflow="fold"
-        )
+        table.add_column(Text(heading), justify="left" if at in texts else "right", width=widths[at], overflow="fold")
     for row in zip(*cells, strict=True):
         table.add_row(*map(Text, row))
     if title:

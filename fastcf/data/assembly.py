@@ -50,12 +50,7 @@ def assemble(
     skipped = {}
     if not (known := (rows >= 0) & (cols >= 0)).all():
         skipped["row with an unknown id"] = int(np.count_nonzero(~known))
-        rows, cols, data, times = (
-            rows[known],
-            cols[known],
-            data[known],
-            None if times is None else times[known],
-        )
+        rows, cols, data, times = (rows[known], cols[known], data[known], None if times is None else times[known])
 
     shape = len(user_ids), len(item_ids)
     indptr, order = sort_entries(rows, cols, shape)
@@ -124,9 +119,7 @@ def at_least(ratings: Ratings, least: float, drop_users: bool = True, drop_items
     if not low.any():
         return ratings
     if low.all() and drop_users:
-        raise InputError(
-            f"every rating is below --min-rating {least:g}; the highest is {ratings.matrix.data.max():g}"
-        )
+        raise InputError(f"every rating is below --min-rating {least:g}; the highest is {ratings.matrix.data.max():g}")
     kept = ratings.select(~low)
     matrix = kept.matrix
     rows, cols = (matrix.row_counts > 0) | (not drop_users), (matrix.column_counts > 0) | (not drop_items)

@@ -83,9 +83,7 @@ class _Side:
             self.notes.append(f"A spreadsheet may have rounded {self.noun} ids such as {example[:40]}.")
         elif 0 < odd.sum() <= _FEW_ODD * len(distinct):
             example = str(distinct[int(odd.argmax())])
-            self.notes.append(
-                f"All {self.noun} ids but {odd.sum():,} are numbers; kept {example[:40]!r} as an id."
-            )
+            self.notes.append(f"All {self.noun} ids but {odd.sum():,} are numbers; kept {example[:40]!r} as an id.")
         return distinct
 
 
@@ -133,10 +131,7 @@ def check(table: pa.Table, where: Where = row_number, header: Mapping[str, str] 
     columns = {"user": user.column(kept), "item": item.column(kept)} | columns
     skipped = +Counter({kind: int(np.count_nonzero(rows)) for kind, rows in left_out.items()})
     return Checked(
-        pa.Table.from_arrays(list(columns.values()), list(columns)),
-        skipped,
-        time_problem,
-        user.notes + item.notes,
+        pa.Table.from_arrays(list(columns.values()), list(columns)), skipped, time_problem, user.notes + item.notes
     )
 
 

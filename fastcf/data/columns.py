@@ -23,11 +23,7 @@ _PATTERNS = {
         f"({_ITEMS})s?",
         f"((item|{_ITEMS})(name|title))|title",
     ),
-    "rating": (
-        "ratings?",
-        "(?!av|mean|num|total).*rating|rating(value|stars)|stars?",
-        "(review)?score|overall",
-    ),
+    "rating": ("ratings?", "(?!av|mean|num|total).*rating|rating(value|stars)|stars?", "(review)?score|overall"),
     "time": (
         "timestamp|ts",
         "(date)?time|date",
@@ -63,9 +59,7 @@ def named(names: Sequence[str], wanted: object) -> list[int]:
     return exact or [at for at, name in enumerate(names) if plain(name) == plain(wanted) != ""]
 
 
-def find_columns(
-    names: Sequence[str], chosen: Mapping[str, ColumnChoice], has_header: bool = True
-) -> dict[str, int]:
+def find_columns(names: Sequence[str], chosen: Mapping[str, ColumnChoice], has_header: bool = True) -> dict[str, int]:
     """The position of each role's column. User and item are always found; rating and time may not be.
 
     `chosen` maps a role to a column's name, its number counted from 1, "none", or None to find it.

@@ -164,15 +164,11 @@ def _after_lines(data: bytes, lines: int) -> int:
     return start
 
 
-def _read_csv(
-    data: bytes, start: int, names: list[str], types: dict[str, pa.DataType], **parsing: Any
-) -> pa.Table:
+def _read_csv(data: bytes, start: int, names: list[str], types: dict[str, pa.DataType], **parsing: Any) -> pa.Table:
     threads = not parsing.get("invalid_row_handler")  # only a single thread knows an uneven row's number
     return csv.read_csv(
         pa.py_buffer(data).slice(start),
         csv.ReadOptions(use_threads=threads, block_size=MAX_LINE, column_names=names),
         csv.ParseOptions(ignore_empty_lines=False, **parsing),  # so that rows count lines
-        csv.ConvertOptions(
-            include_columns=list(types), column_types=types, null_values=[""], check_utf8=False
-        ),
+        csv.ConvertOptions(include_columns=list(types), column_types=types, null_values=[""], check_utf8=False),
     )

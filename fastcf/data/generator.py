@@ -27,38 +27,20 @@ VALUES: dict[str, Callable[[np.ndarray], np.ndarray]] = {
 }
 
 _GENRES = {
-    "sci-fi": (
-        "Orbital Quantum Android Martian Stellar Cryo Warp Lunar",
-        "Colony Signal Paradox Fleet Protocol",
-    ),
-    "horror": (
-        "Haunted Cursed Shrieking Buried Ghastly Undead Creeping Hollow",
-        "Cellar Doll Asylum Crypt Ritual",
-    ),
+    "sci-fi": ("Orbital Quantum Android Martian Stellar Cryo Warp Lunar", "Colony Signal Paradox Fleet Protocol"),
+    "horror": ("Haunted Cursed Shrieking Buried Ghastly Undead Creeping Hollow", "Cellar Doll Asylum Crypt Ritual"),
     "romance": (
         "Tender Moonlit Parisian Secret Summer Blushing Devoted Lovelorn",
         "Kiss Letters Wedding Waltz Promise",
     ),
-    "western": (
-        "Dusty Outlaw Prairie Lawless Rawhide Sundown Frontier Maverick",
-        "Saloon Sheriff Canyon Ranch Posse",
-    ),
-    "comedy": (
-        "Clumsy Bonkers Awkward Goofy Accidental Hapless Wacky Muddled",
-        "Uncle Holiday Roommates Picnic Prank",
-    ),
+    "western": ("Dusty Outlaw Prairie Lawless Rawhide Sundown Frontier Maverick", "Saloon Sheriff Canyon Ranch Posse"),
+    "comedy": ("Clumsy Bonkers Awkward Goofy Accidental Hapless Wacky Muddled", "Uncle Holiday Roommates Picnic Prank"),
     "crime": (
         "Crooked Undercover Stolen Ruthless Framed Silent Dirty Midnight",
         "Heist Alibi Witness Ransom Detective",
     ),
-    "fantasy": (
-        "Enchanted Elven Runic Mythic Fabled Crystal Arcane Goblin",
-        "Dragon Throne Wizard Quest Amulet",
-    ),
-    "nature": (
-        "Arctic Coral Wild Migrating Tropical Tidal Alpine Untamed",
-        "Giants Shores Herds Forests Seasons",
-    ),
+    "fantasy": ("Enchanted Elven Runic Mythic Fabled Crystal Arcane Goblin", "Dragon Throne Wizard Quest Amulet"),
+    "nature": ("Arctic Coral Wild Migrating Tropical Tidal Alpine Untamed", "Giants Shores Herds Forests Seasons"),
 }
 _BLOCK = 1 << 20  # ratings made at a time
 _HEAVY = 0.125  # for a user with this share of the items, ranking them all beats drawing and redrawing
@@ -161,9 +143,7 @@ def _ratings(world: _World, counts: np.ndarray, values: str) -> tuple[CSR, np.nd
         data.append(VALUES[values](world.liking(rows, ranks[cols])))
         blocks.report("Generating ratings", done, len(spans))
     indptr = np.cumsum(np.concatenate([[0], *sizes]))
-    return CSR.trusted(
-        indptr, np.concatenate(indices), np.concatenate(data), (len(counts), world.items)
-    ), ranks
+    return CSR.trusted(indptr, np.concatenate(indices), np.concatenate(data), (len(counts), world.items)), ranks
 
 
 def _numbered(matrix: CSR) -> tuple[Ids, Ids]:
@@ -199,11 +179,8 @@ def demo() -> Ratings:
     matrix, ranks = _ratings(world, 12 + _activity(1000, len(by_rank) // 2, 28_000, rng), "stars")
     users, items = _numbered(matrix)
     fans = [
-        f"{genres[first]} and {genres[second]} fan"
-        for first, second in zip(world.first, world.second, strict=True)
+        f"{genres[first]} and {genres[second]} fan" for first, second in zip(world.first, world.second, strict=True)
     ]
     times = rng.integers(1_577_836_800, 1_704_067_200, matrix.nnz)  # 2020 to 2023
     summary = Summary(0, 0, 0, "the built-in demo (generated)")
-    return Ratings(
-        users.with_labels(fans), items.with_labels(by_rank[ranks].tolist()), matrix, times, True, summary
-    )
+    return Ratings(users.with_labels(fans), items.with_labels(by_rank[ranks].tolist()), matrix, times, True, summary)

@@ -73,9 +73,7 @@ class Ids:
     def union(cls, *vocabularies: Ids) -> Ids:
         """Every id of several vocabularies. An id keeps the first label that any of them gives it."""
         kind = TEXT if any(ids.is_text for ids in vocabularies) else pa.int64()
-        merged = cls.of(
-            pa.concat_arrays([ids.values.cast(kind) for ids in vocabularies]), vocabularies[0].noun
-        )
+        merged = cls.of(pa.concat_arrays([ids.values.cast(kind) for ids in vocabularies]), vocabularies[0].noun)
         labels = [
             ids.labels.take(to_arrow(found := ids.find(merged), found >= 0))
             for ids in vocabularies
@@ -93,9 +91,7 @@ class Ids:
     def select(self, keep: np.ndarray) -> Ids:
         """The ids where the boolean array `keep` is true."""
         mask = to_arrow(keep)
-        return Ids(
-            self.values.filter(mask), None if self.labels is None else self.labels.filter(mask), self.noun
-        )
+        return Ids(self.values.filter(mask), None if self.labels is None else self.labels.filter(mask), self.noun)
 
     def __len__(self) -> int:
         return len(self.values)
@@ -129,9 +125,7 @@ class Ids:
 
     def _position(self, key: Any) -> int:
         if self.is_text:
-            return (
-                -1 if key is None else self._lookup.get(key if type(key) is str else arrays.spelled(key), -1)
-            )
+            return -1 if key is None else self._lookup.get(key if type(key) is str else arrays.spelled(key), -1)
         if type(key) is not int:
             if not _PLAIN_INTEGER.fullmatch(key := arrays.spelled(key)):
                 return -1
@@ -182,11 +176,7 @@ class Ids:
 
     def take(self, positions: ArrayLike) -> np.ndarray:
         """The ids at `positions`: int64, or Python strings."""
-        return (
-            _taken(self.values, positions)
-            if self.is_text
-            else to_numpy(self.values)[np.asarray(positions, int)]
-        )
+        return _taken(self.values, positions) if self.is_text else to_numpy(self.values)[np.asarray(positions, int)]
 
     def take_labels(self, positions: ArrayLike) -> np.ndarray:
         """The labels at `positions`: Python strings, and None for an id that has none."""

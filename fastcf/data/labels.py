@@ -71,9 +71,7 @@ def _label_column(source: Source, key: int) -> int:
         for at in others:
             if re.fullmatch(pattern, plain(source.names[at])):
                 return at
-    return next(
-        (at for at in others if source.names[at] and not plain(source.names[at]).endswith("id")), others[0]
-    )
+    return next((at for at in others if source.names[at] and not plain(source.names[at]).endswith("id")), others[0])
 
 
 def _labelled(ratings: Ratings, side: str, keys: Column, names: Column) -> Ratings:

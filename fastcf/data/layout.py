@@ -68,10 +68,7 @@ def raw_fields(row: bytes, sep: str) -> list[bytes]:
 
 def sample(data: bytes, sep: str) -> list[Record]:
     """The first rows of `tidied` text that hold anything."""
-    records = (
-        Record(*row.span(), [_unquoted(field) for field in raw_fields(row[0], sep)])
-        for row in rows(data, sep)
-    )
+    records = (Record(*row.span(), [_unquoted(field) for field in raw_fields(row[0], sep)]) for row in rows(data, sep))
     return list(islice((record for record in records if any(record.fields)), _SAMPLE_ROWS))
 
 
@@ -120,9 +117,7 @@ def find_table(records: list[Record], known: Collection[str]) -> tuple[int, bool
     for at, (_, _, fields) in enumerate(records):
         filled = [field for field in fields if field]
         numbers = sum(map(_is_number, filled))
-        names = sum(
-            bool(role_of(field)) or plain(field) in known for field in filled if not _is_number(field)
-        )
+        names = sum(bool(role_of(field)) or plain(field) in known for field in filled if not _is_number(field))
         # One known name will do in a full row of words; a title such as "Customer,ACME" is shorter.
         all_words = not numbers and len(filled) >= max(width - 1, 2)
         if names > (0 if all_words else 1) and not _is_comment(fields, width):

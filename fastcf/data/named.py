@@ -26,11 +26,7 @@ class DataSet(NamedTuple):
 
 DATA_SETS = {
     "ml-100k": DataSet(
-        "50d2a982c66986937beb9ffb3aa76efe955bf3d5c6b761f4e3a7cd717c6a3229",
-        "ml-100k",
-        "u.data",
-        "u.item",
-        "latin-1",
+        "50d2a982c66986937beb9ffb3aa76efe955bf3d5c6b761f4e3a7cd717c6a3229", "ml-100k", "u.data", "u.item", "latin-1"
     ),
     "ml-1m": DataSet(
         "a6898adb50b9ca05aa231689da44c217cb524e7ebd39d264c56e2832f2c54e20",
@@ -42,9 +38,7 @@ DATA_SETS = {
     "ml-10m": DataSet("md5:ce571fd55effeba0271552578f2648bd", "ml-10M100K", "ratings.dat", "movies.dat"),
     "ml-20m": DataSet("96f243c338a8665f6bcc89c53edf6ee39162a846940de6b7c8c48aeada765ff3", "ml-20m"),
     "ml-25m": DataSet("8b21cfb7eb1706b4ec0aac894368d90acf26ebdfb6aced3ebd4ad5bd1eb9c6aa", "ml-25m"),
-    "ml-latest-small": DataSet(
-        "696d65a3dfceac7c45750ad32df2c259311949efec81f0f144fdfb91ebc9e436", "ml-latest-small"
-    ),
+    "ml-latest-small": DataSet("696d65a3dfceac7c45750ad32df2c259311949efec81f0f144fdfb91ebc9e436", "ml-latest-small"),
 }
 
 
@@ -61,17 +55,13 @@ def fetch(name: str) -> tuple[zipfile.Path, zipfile.Path, str]:
     folder = Path(os.environ.get("FASTCF_DOWNLOADS") or platformdirs.user_cache_path("fastcf") / "downloads")
     target = folder / f"{name}.zip"
     pooch.get_logger().setLevel(logging.WARNING)
-    downloader = pooch.HTTPDownloader(
-        progressbar=_Progress(f"Downloading {name}"), chunk_size=1 << 18, timeout=20
-    )
+    downloader = pooch.HTTPDownloader(progressbar=_Progress(f"Downloading {name}"), chunk_size=1 << 18, timeout=20)
     try:
         archive = pooch.retrieve(url, entry.hash, target.name, folder, downloader=downloader)
     except (OSError, ValueError) as error:  # Pooch raises ValueError at a wrong hash
         cause = type(error).__name__ if isinstance(error, OSError) else "what arrived has the wrong hash"
         stale = ", in place of the file there, which has the wrong hash" if target.exists() else ""
-        raise InputError(
-            f"the download failed ({cause}); fetch {url} by hand and save it as {target}{stale}"
-        ) from None
+        raise InputError(f"the download failed ({cause}); fetch {url} by hand and save it as {target}{stale}") from None
     inside = zipfile.Path(archive) / entry.folder
     return inside / entry.ratings, inside / entry.titles, entry.titles_encoding
 

@@ -44,13 +44,7 @@ class Ratings:
 
     @classmethod
     def from_frame(
-        cls,
-        frame: Any,
-        user: Any = None,
-        item: Any = None,
-        rating: Any = None,
-        time: Any = None,
-        **options: Any,
+        cls, frame: Any, user: Any = None, item: Any = None, rating: Any = None, time: Any = None, **options: Any
     ) -> Ratings:
         """Ratings from a pandas, Polars or Arrow table, under the rules and `options` of `fastcf.read`."""
         from fastcf.data.reader import read

@@ -109,18 +109,14 @@ def _checked(
         if hits := columns_named(source.names, labels):
             positions["label"] = hits[0]
         elif not os.path.exists(labels):
-            raise InputError(
-                f"--labels {labels!r} is neither a file nor one of the columns {listed(source.names)}"
-            )
+            raise InputError(f"--labels {labels!r} is neither a file nor one of the columns {listed(source.names)}")
     columns = {role: source.names[at] for role, at in positions.items()}
     likely = {at: _LIKELY_TYPES[role] for role, at in positions.items() if role in _LIKELY_TYPES}
     table = pa.Table.from_arrays(source.load(list(positions.values()), likely), list(positions))
     checked = check(table, source.where, columns if source.has_header else None)
     skipped = source.skipped + checked.skipped
     if not checked.table.num_rows:
-        raise InputError(
-            f"there are no rows with ratings. {describe_skipped(skipped) if skipped else ''}".strip()
-        )
+        raise InputError(f"there are no rows with ratings. {describe_skipped(skipped) if skipped else ''}".strip())
     guessed = not source.has_header and "rating" in columns and chosen["rating"] is None
     if guessed and pc.min(checked.table["rating"]).as_py() > _YEAR_1973:
         raise InputError(

@@ -127,9 +127,7 @@ def _opened(source: Any) -> Any:
         with zipfile.ZipFile(source) as archive:
             files = [name for name in archive.namelist() if not name.endswith("/") and name[:2] != "__"]
             if len(files) != 1:
-                raise InputError(
-                    f"the zip holds {len(files)} files ({listed(files)}); unpack it and name one"
-                )
+                raise InputError(f"the zip holds {len(files)} files ({listed(files)}); unpack it and name one")
             try:
                 return archive.open(files[0])
             except RuntimeError as error:  # a password, or an unknown method
@@ -155,9 +153,7 @@ def _read_all(stream: Any, expected: int) -> bytes:
 
 
 def _utf8(data: bytes, encoding: str | None, flag: str) -> bytes:
-    mend = (
-        f"name its encoding with {flag} (such as cp1252, latin-1 or utf-16), or unpack it if it is compressed"
-    )
+    mend = f"name its encoding with {flag} (such as cp1252, latin-1 or utf-16), or unpack it if it is compressed"
     try:
         if encoding or not data.isascii():  # ASCII is UTF-8 already
             data = data.decode(encoding or "utf-8").removeprefix("\ufeff").encode()

@@ -24,16 +24,12 @@ class Summary:
     notes: tuple[str, ...] = ()
 
     def __str__(self) -> str:
-        size = (
-            f"{counted(self.ratings, 'rating')}, {counted(self.users, 'user')}, {counted(self.items, 'item')}"
-        )
+        size = f"{counted(self.ratings, 'rating')}, {counted(self.users, 'user')}, {counted(self.items, 'item')}"
         columns = ", ".join(f"{role} = {name}" for role, name in self.columns.items())
         head = (f"{self.source}: " if self.source else "") + size + (f" ({columns})" if columns else "")
         facts = [describe_skipped(self.skipped)] if self.skipped else []
         if self.merged:
-            facts.append(
-                f"Merged {counted(self.merged, 'repeat of a pair')} (--duplicates {self.duplicates})."
-            )
+            facts.append(f"Merged {counted(self.merged, 'repeat of a pair')} (--duplicates {self.duplicates}).")
         return f"{head}\n{' '.join([*facts, *self.notes])}".rstrip()
 
 

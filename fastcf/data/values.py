@@ -74,13 +74,9 @@ def _spelled_numbers(column: _Spellings) -> np.ndarray:
         fit &= matches(bare, _NUMBER)
         readings.append(to_numpy(pc.if_else(to_arrow(fit), bare, text(None)).cast(pa.float64()), np.nan))
         fits.append(fit | ~column.filled)
-    column.refuse(
-        ~fits[0] & ~fits[1], f"is not a number; mend it, or choose another column with --{column.noun}-col"
-    )
+    column.refuse(~fits[0] & ~fits[1], f"is not a number; mend it, or choose another column with --{column.noun}-col")
     if fits[0].all() and fits[1].all() and matches(values, ",").any():
-        column.refuse(
-            matches(values, ","), "could have a decimal comma or a thousands comma; write it without one"
-        )
+        column.refuse(matches(values, ","), "could have a decimal comma or a thousands comma; write it without one")
     best = int(fits[1].sum() > fits[0].sum())
     column.refuse(~fits[best], f"does not use the decimal {('point', 'comma')[best]} of the other rows")
     return to_numpy(to_arrow(readings[best]).take(column.codes), np.nan)
@@ -127,7 +123,5 @@ def _spelled_dates(column: _Spellings) -> pa.Array:
     best, other = sorted(readings, key=lambda dates: -dates.count())[:2]
     column.refuse(best.isna().to_numpy() & column.filled, "is not a number or a date like the others")
     if other.count() == best.count():
-        column.refuse(
-            (best != other).to_numpy() & column.filled, "could be day or month first; write it as YYYY-MM-DD"
-        )
+        column.refuse((best != other).to_numpy() & column.filled, "could be day or month first; write it as YYYY-MM-DD")
     return pa.array(best)

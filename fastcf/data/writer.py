@@ -43,9 +43,7 @@ def check_destination(path: str | os.PathLike, inputs: Iterable[str | os.PathLik
         raise InputError(f"cannot write {path}: it is a folder; name a file")
     if not target.parent.is_dir():
         raise InputError(f"cannot write {path}: the folder {target.parent} does not exist")
-    if not os.access(target.parent, os.W_OK | os.X_OK) or (
-        target.exists() and not os.access(target, os.W_OK)
-    ):
+    if not os.access(target.parent, os.W_OK | os.X_OK) or (target.exists() and not os.access(target, os.W_OK)):
         raise InputError(f"cannot write {path}: permission denied")
     # Some folders grant access and still take no files.
     with _draft(target, path):
@@ -139,9 +137,7 @@ def _cells(column: pa.Array, separator: str) -> tuple[pa.Array, int]:
     codes, values = arrays.encoded(column)
     formulas = pc.match_substring_regex(values, f"(?s){_FORMULA}")
     values = pc.if_else(formulas, pc.binary_join_element_wise(text("'"), values, text("")), values)
-    quoted = pc.binary_join_element_wise(
-        text(""), pc.replace_substring(values, '"', '""'), text(""), text('"')
-    )
+    quoted = pc.binary_join_element_wise(text(""), pc.replace_substring(values, '"', '""'), text(""), text('"'))
     values = pc.if_else(pc.match_substring_regex(values, f'["\r\n{separator}]'), quoted, values)
     return values.take(codes), formulas.take(codes).true_count
 

@@ -77,7 +77,9 @@ class HalfSweep:
         solve = solvers.conjugate_gradient if self.cg_steps else solvers.exact
 
         def task(part: slice) -> None:
-            solve(self.system, fixed, panels, factors, part.start, part.stop, self.cg_steps or self.size, self.scratch())
+            solve(
+                self.system, fixed, panels, factors, part.start, part.stop, self.cg_steps or self.size, self.scratch()
+            )
 
         blocks.run(task, self.blocks, self.n_jobs)
 

@@ -69,9 +69,7 @@ def fit_baseline(
     item_penalty: float = ITEM_PENALTY,
 ) -> Baseline:
     """Fit the biases. Each sweep updates the items, then the users, whichever the rows are."""
-    row_penalty, column_penalty = (
-        (item_penalty, user_penalty) if rows_are_items else (user_penalty, item_penalty)
-    )
+    row_penalty, column_penalty = (item_penalty, user_penalty) if rows_are_items else (user_penalty, item_penalty)
     counts = total(lambda part: part.column_counts)
     mean, damped_counts = global_mean(total), np.maximum(counts + column_penalty, 1)
     columns = previous = np.zeros(len(counts))

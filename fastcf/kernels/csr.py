@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
-from functools import cached_property
+from functools import cached_property, reduce
+from operator import or_
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from fastcf.errors import InputError, whole
-from fastcf.kernels import memory
+from fastcf.kernels import blocks, memory
+from fastcf.kernels.jit import kernel
 from fastcf.kernels.sorting import count_keys, sort_entries, transpose
+from fastcf.kernels.survey import Survey, survey
 
 MAX_SIDE = 2**31 - 1  # indices are 32-bit; offsets are 64-bit, so entries have no such limit
 
@@ -38,9 +41,7 @@ class CSR:
         vars(self).update(vars(checked(np.array(indptr), np.array(indices), np.array(data), shape)))
 
     @classmethod
-    def trusted(
-        cls, indptr: np.ndarray, indices: np.ndarray, data: np.ndarray, shape: tuple[int, int]
-    ) -> CSR:
+    def trusted(cls, indptr: np.ndarray, indices: np.ndarray, data: np.ndarray, shape: tuple[int, int]) -> CSR:
         """Wrap arrays that fastcf itself made, without checking or copying them."""
         matrix = cls.__new__(cls)
         vars(matrix).update(
@@ -60,6 +61,9 @@ class CSR:
     def __repr__(self) -> str:
         return f"<CSR {self.shape[0]:,} x {self.shape[1]:,}, {self.nnz:,} entries>"
 
+    def __sizeof__(self) -> int:
+        return self.indptr.nbytes + self.indices.nbytes + self.data.nbytes
+
     @property
     def nnz(self) -> int:
         return len(self.data)
@@ -71,6 +75,10 @@ class CSR:
     @cached_property
     def row_counts(self) -> np.ndarray:
         return frozen(np.diff(self.indptr), np.int64)
+
+    @cached_property
+    def survey(self) -> Survey:
+        return survey(self.data)
 
     @property
     def has_transpose(self) -> bool:
@@ -88,6 +96,8 @@ class CSR:
             other = CSR.trusted(*transpose(self.arrays, self.shape[1], n_jobs), self.shape[::-1])
             vars(other)["_transposed"] = self.with_data(self.data)  # a twin, so no reference cycle forms
             vars(self)["_transposed"] = other
+            if "survey" in vars(self):
+                vars(other)["survey"] = self.survey
         return vars(self)["_transposed"]
 
     def entry_rows(self) -> np.ndarray:
@@ -109,14 +119,12 @@ class CSR:
 
     def binary(self) -> CSR:
         """The same entries, all 1."""
-        return self.with_data(np.ones(self.nnz))
+        return self if self.survey.all_ones else self.with_data(np.ones(self.nnz))
 
     def select(self, keep: np.ndarray) -> CSR:
         """The entries where the boolean array `keep` is true, in the same shape."""
         kept = np.flatnonzero(keep)
-        return CSR.trusted(
-            np.searchsorted(kept, self.indptr), self.indices[kept], self.data[kept], self.shape
-        )
+        return CSR.trusted(np.searchsorted(kept, self.indptr), self.indices[kept], self.data[kept], self.shape)
 
     def to_scipy(self) -> Any:
         """A copy, as a `scipy.sparse.csr_matrix`."""
@@ -137,7 +145,7 @@ def pack(
 ) -> CSR:
     """Pack (row, column, value) triples, in any order, into a CSR. Without `values`, all are 1."""
     rows, cols = positions("row", rows, MAX_SIDE), positions("column", cols, MAX_SIDE)
-    data = np.ones(len(rows)) if values is None else _finite(values)
+    data = np.ones(len(rows)) if values is None else _real(values)
     if not len(rows) == len(cols) == len(data):
         raise InputError(f"rows, cols and values differ in length: {len(rows)}, {len(cols)} and {len(data)}")
     if shape is None:
@@ -145,7 +153,9 @@ def pack(
     shape = _sides(shape)
     indptr, order = sort_entries(positions("row", rows, shape[0]), positions("column", cols, shape[1]), shape)
     matrix = CSR.trusted(indptr, cols[order], data[order], shape)
-    if not _strictly_sorted(matrix):
+    if not np.isfinite(matrix.survey.largest):
+        raise InputError("the values hold NaN or inf; every entry must be finite")
+    if not _in_order(matrix.arrays, 0, *shape):
         rows, cols = rows[order], matrix.indices
         at = np.flatnonzero((rows[1:] == rows[:-1]) & (cols[1:] == cols[:-1]))[0]
         raise InputError(f"repeated entry at row {rows[at]}, column {cols[at]}; merge the duplicates first")
@@ -166,9 +176,9 @@ def as_csr(matrix: Any, n_jobs: int = -1) -> CSR:
             "use kernels.pack or scipy.sparse.csr_matrix"
         )
     if matrix.format == "csr":
-        return checked(matrix.indptr, matrix.indices, matrix.data, matrix.shape)
+        return checked(matrix.indptr, matrix.indices, matrix.data, matrix.shape, n_jobs)
     if matrix.format == "csc":
-        return checked(matrix.indptr, matrix.indices, matrix.data, matrix.shape[::-1]).transpose(n_jobs)
+        return checked(matrix.indptr, matrix.indices, matrix.data, matrix.shape[::-1], n_jobs).transpose(n_jobs)
     entries = matrix.tocoo()
     return pack(entries.row, entries.col, entries.data, matrix.shape)
 
@@ -185,25 +195,21 @@ def positions(name: str, values: ArrayLike, limit: int, least: int = 0) -> np.nd
 
 
 def _sides(shape: tuple[int, int]) -> tuple[int, int]:
-    if (
-        len(shape) != 2
-        or max(sides := [whole("each side of the shape", side, 0) for side in shape]) > MAX_SIDE
-    ):
+    if len(shape) != 2 or max(sides := [whole("each side of the shape", side, 0) for side in shape]) > MAX_SIDE:
         raise InputError(f"a matrix has two sides of at most {MAX_SIDE:,} each, not the shape {shape}")
     memory.require(32 * sum(sides), f"a matrix of shape {shape}", "number its rows and columns without gaps")
     return sides[0], sides[1]
 
 
-def _finite(values: ArrayLike) -> np.ndarray:
+def _real(values: ArrayLike) -> np.ndarray:
     array = np.asarray(values)
     if array.ndim != 1 or array.dtype.kind not in "biuf":
         raise InputError(f"values must be a flat array of real numbers, not {array.ndim}-D {array.dtype}")
-    if array.size and not np.isfinite([array.min(), array.max()]).all():
-        raise InputError("the values hold NaN or inf; every entry must be finite")
     return array
 
 
-def checked(indptr: np.ndarray, indices: np.ndarray, data: np.ndarray, shape: tuple[int, int]) -> CSR:
+def checked(indptr: np.ndarray, indices: np.ndarray, data: np.ndarray, shape: tuple[int, int], n_jobs: int = -1) -> CSR:
+    """A CSR of these arrays, sharing them where their types allow, once they have passed every check."""
     shape = _sides(shape)
     if (
         indptr.shape != (shape[0] + 1,)
@@ -216,14 +222,31 @@ def checked(indptr: np.ndarray, indices: np.ndarray, data: np.ndarray, shape: tu
             f"broken indptr: it must be {shape[0] + 1} integers that rise from 0 to the number of entries "
             f"({indices.size} indices, {data.size} values)"
         )
-    matrix = CSR.trusted(indptr, positions("column", indices, shape[1]), _finite(data), shape)
-    return (
-        matrix if _strictly_sorted(matrix) else pack(matrix.entry_rows(), matrix.indices, matrix.data, shape)
-    )
+    if indices.dtype != np.int32 or indices.ndim != 1:
+        indices = positions("column", indices, shape[1])
+    values = _real(data) if data.dtype == np.float64 and data.flags.c_contiguous else np.empty(len(_real(data)))
+    matrix, found = CSR.trusted(indptr, indices, values, shape), []
+
+    def check(rows: slice) -> None:
+        span = slice(matrix.indptr[rows.start], matrix.indptr[rows.stop])
+        if values is not data:
+            values[span] = data[span]
+        found.append((_in_order(matrix.arrays, rows.start, rows.stop, shape[1]), survey(matrix.data[span])))
+
+    blocks.run(check, blocks.cut(matrix.row_counts + 5, n_jobs) or [(slice(0, 0),)], n_jobs)
+    vars(matrix)["survey"] = reduce(or_, (part for _, part in found))
+    if all(ordered for ordered, _ in found) and np.isfinite(matrix.survey.largest):
+        return matrix
+    return pack(matrix.entry_rows(), matrix.indices, matrix.data, shape)  # sorts it, or names the fault
 
 
-def _strictly_sorted(matrix: CSR) -> bool:
-    falls = np.zeros(matrix.nnz + 1, bool)
-    np.less_equal(matrix.indices[1:], matrix.indices[:-1], out=falls[1:-1])
-    falls[matrix.indptr] = False
-    return not falls.any()
+@kernel
+def _in_order(matrix: Rows, start: int, stop: int, columns: int) -> bool:
+    """Whether the indices of these rows rise strictly, and lie within the columns."""
+    faults = 0
+    for row in range(start, stop):
+        indices = matrix.indices[matrix.indptr[row] : matrix.indptr[row + 1]]
+        for i in range(len(indices) - 1):
+            faults += indices[i] >= indices[i + 1]
+        faults += len(indices) > 0 and indices[len(indices) - 1] >= columns
+    return faults == 0

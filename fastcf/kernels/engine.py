@@ -14,7 +14,7 @@ from fastcf.kernels.csr import as_csr, frozen, positions
 from fastcf.kernels.finish import Formula
 from fastcf.kernels.job import Consumer, Job
 from fastcf.kernels.metrics import Measure, Side
-from fastcf.kernels.scatter import Scattered
+from fastcf.kernels.scatter import Scattered, least_cost
 from fastcf.kernels.shortlist import empty_lists, shortlist_length
 from fastcf.kernels.sorting import Groups
 from fastcf.kernels.tiles import Tiled
@@ -24,7 +24,23 @@ _LABEL = "Comparing"
 
 def cheaper_way(job: Job, listing: bool) -> Tiled | Scattered:
     """The choice rests on the data alone, so the thread count never changes a result."""
-    return min(Tiled(job, listing), Scattered(job), key=lambda way: way.cost)
+    tiled, times = Tiled(job, listing), 2 if job.both_ways else 1
+    if job.all_pairs and tiled.cost < least_cost(job):
+        return tiled
+    scattered = Scattered(job)
+    return tiled if tiled.cost < times * scattered.cost else scattered
+
+
+def _listed(way: Tiled | Scattered, rows: int, k: int, details: bool, n_jobs: int) -> tuple[np.ndarray, np.ndarray]:
+    """Run a way for `rows` lists of k, if they fit in memory."""
+    job = way.job
+    kept = max(min(k, max(job.candidates.matrix.shape[0], len(job.rows) * job.both_ways)), 1)
+    per_row = (32 if details else 8) * k + (8 * shortlist_length(kept) if isinstance(way, Tiled) else 0)
+    memory.require(rows * per_row, f"keeping {k:,} neighbours for each of {rows:,} rows", "lower k")
+    tags, scores = empty_lists(rows, kept)
+    way.top(tags, scores, n_jobs, _LABEL)
+    more = ((0, 0), (0, k - kept))
+    return (np.pad(tags, more, constant_values=-1), np.pad(scores, more)) if kept < k else (tags, scores)
 
 
 class Lists(NamedTuple):
@@ -43,7 +59,7 @@ class Comparison:
 
     @classmethod
     def between(cls, measure: Measure, queries: Side, candidates: Side) -> Comparison:
-        return cls(measure.formula(queries.survey | candidates.survey), queries, candidates)
+        return cls(measure.formula(queries.matrix.survey | candidates.matrix.survey), queries, candidates)
 
     @classmethod
     def of(cls, measure: Measure, matrix: Any, candidates: Any = None, n_jobs: int = -1) -> Comparison:
@@ -52,9 +68,7 @@ class Comparison:
         queries = as_csr(matrix, n_jobs)
         corpus = queries if candidates is None else as_csr(candidates, n_jobs)
         if corpus.shape[1] != queries.shape[1]:
-            raise InputError(
-                f"the candidates have {corpus.shape[1]} columns and the queries {queries.shape[1]}"
-            )
+            raise InputError(f"the candidates have {corpus.shape[1]} columns and the queries {queries.shape[1]}")
         prepare = measure.preparer(lambda function: function(corpus))
         side = prepare(queries)
         return cls.between(measure, side, side if candidates is None else prepare(corpus))
@@ -67,19 +81,29 @@ class Comparison:
 
     def top(self, k: int, rows: ArrayLike | None = None, n_jobs: int = -1, details: bool = False) -> Lists:
         """The k best candidates of each row. For a co-rated metric, `details` adds `raw` and `support`."""
-        size = self.candidates.matrix.shape[0]
-        bits = 31 - size.bit_length() if details else 0
-        job, kept = self._job(rows, self.formula._replace(support_bits=bits)), max(min(k, size), 1)
-        way = cheaper_way(job, listing=True)
-        per_row = (32 if details else 8) * k + (8 * shortlist_length(kept) if isinstance(way, Tiled) else 0)
-        memory.require(len(job.rows) * per_row, f"{len(job.rows):,} lists of {k:,}", "lower k")
-        tags, scores = empty_lists(len(job.rows), kept)
-        way.top(tags, scores, n_jobs, _LABEL)
-        if kept < k:
-            more = ((0, 0), (0, k - kept))
-            tags, scores = np.pad(tags, more, constant_values=-1), np.pad(scores, more)
+        job = self._job(rows, self._tagging(details))
+        tags, scores = _listed(cheaper_way(job, listing=True), len(job.rows), k, details, n_jobs)
+        return self._detailed(job, tags, scores, n_jobs) if details else Lists(tags, scores, {})
+
+    def top_both_ways(self, k: int, n_jobs: int = -1, details: bool = False) -> tuple[Lists, Lists]:
+        """The queries' lists of candidates, and the candidates' lists of queries. Tiles make both from one sum."""
+        back = Comparison(self.formula, self.candidates, self.queries)
+        job = self._job(None, self._tagging(details))._replace(both_ways=True)
+        if not isinstance(way := cheaper_way(job, listing=True), Tiled):
+            return self.top(k, None, n_jobs, details), back.top(k, None, n_jobs, details)
+        size = len(job.rows)
+        tags, scores = _listed(way, size + self.candidates.matrix.shape[0], k, details, n_jobs)
         if not details:
-            return Lists(tags, scores, {})
+            return Lists(tags[:size], scores[:size], {}), Lists(tags[size:], scores[size:], {})
+        there = self._detailed(job, tags[:size], scores[:size], n_jobs)
+        return there, back._detailed(back._job(None, job.formula), tags[size:], scores[size:], n_jobs)
+
+    def _tagging(self, details: bool) -> Formula:
+        rows = max(self.queries.matrix.shape[0], self.candidates.matrix.shape[0])
+        return self.formula._replace(support_bits=31 - rows.bit_length() if details else 0)
+
+    def _detailed(self, job: Job, tags: np.ndarray, scores: np.ndarray, n_jobs: int) -> Lists:
+        bits = job.formula.support_bits
         most = (1 << bits) - 1
         support = np.where(tags < 0, 0, tags & most)
         indices = np.right_shift(tags, bits, out=tags)
@@ -113,9 +137,7 @@ class Comparison:
             cheaper_way(job, listing=False).dense(out, n_jobs, _LABEL if rows is None else "")
         return out
 
-    def stream(
-        self, rows: np.ndarray, consume: Consumer, costs: np.ndarray, n_jobs: int = -1, label: str = ""
-    ) -> None:
+    def stream(self, rows: np.ndarray, consume: Consumer, costs: np.ndarray, n_jobs: int = -1, label: str = "") -> None:
         """Hand the dense scores of `rows` to `consume`, a few rows at a time, on several threads.
 
         `costs` is the consumer's own estimated time for each row.

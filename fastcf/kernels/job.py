@@ -9,7 +9,6 @@ from fastcf.kernels.finish import BATCH, Formula
 from fastcf.kernels.metrics import Side
 from fastcf.kernels.simd import aligned, padded
 
-
 # Takes a slice of a job's rows and their dense scores, which it may read only during the call.
 Consumer = Callable[[slice, np.ndarray], None]
 
@@ -22,6 +21,7 @@ class Job(NamedTuple):
     rows: np.ndarray  # uint32
     formula: Formula
     all_pairs: bool  # every row of one matrix against itself, so each pair need be summed only once
+    both_ways: bool = False  # the candidates get lists of the queries too, after the queries' own
 
     @property
     def same(self) -> bool:

@@ -16,7 +16,7 @@ from numba.extending import intrinsic
 from fastcf.kernels.csr import Rows
 from fastcf.kernels.finish import BATCH
 from fastcf.kernels.jit import helper, inlined
-from fastcf.kernels.simd import F32, F64, I8, I16, I32, I64, address, load, splat, store
+from fastcf.kernels.simd import F32, F64, I8, I16, I32, I64, address, load, splat, store, vector_bytes
 from fastcf.kernels.survey import Survey
 
 LINE = 256
@@ -66,93 +66,94 @@ def _terms(builder: Any, x: Any, stored: Any, sums: int) -> list[Any]:
     return [times(x, y), has, times(times(x, x), has), times(y, y), times(x, has), y]
 
 
-def _adder(stored: Any, summed: Any, width: int, sums: int) -> Any:
-    """Build the loop for `width` lanes, which are `stored` in the panel and `summed` in registers."""
-    whole, vector, wide = summed == I16, ir.VectorType(summed, width), ir.VectorType(F64, width)
-    lane_bytes = {I8: 1, F32: 4, F64: 8}[stored]
+def _add_lanes(builder: Any, at: Any, stored: Any, summed: Any, sums: int, lane: Any, scalars: Any) -> None:
+    """Sum one vector of lanes over the entries, then move the totals to the float64 sums."""
+    (start, stop, step, fresh), width, whole = scalars, summed.count, summed.element == I16
+    lane_bytes, wide = {I8: 1, F32: 4, F64: 8}[stored.element], ir.VectorType(F64, width)
+    totals = [cgutils.alloca_once_value(builder, summed(None)) for _ in range(sums)]
+    per_step, offset = builder.fdiv(F64(1), step), builder.mul(lane, I64(lane_bytes))
+    add = builder.add if whole else lambda a, b: builder.fadd(a, b, flags=["contract"])
+    with cgutils.for_range_slice(builder, start, stop, I64(1)) as (entry, _):
+        column, x = builder.zext(builder.load(at(0, entry)), I64), builder.load(at(1, entry))
+        line = builder.mul(builder.zext(builder.load(at(2, column)), I64), I64(LINE))
+        y = load(builder, at(3, builder.add(line, offset), width * lane_bytes), stored)
+        if whole:
+            x = builder.trunc(builder.fptosi(builder.fmul(x, per_step), I32), I16)
+        elif summed.element == F32:
+            x = builder.fptrunc(x, F32)
+        for total, term in zip(totals, _terms(builder, splat(builder, x, width), y, sums), strict=True):
+            builder.store(add(builder.load(total), term), total)
+
+    square = builder.fmul(step, step)
+    for row, (total, unit) in enumerate(zip(totals, (square, F64(1), square, square, step, step), strict=False)):
+        part, target = builder.load(total), at(4, builder.add(lane, I64(row * BATCH)), width)
+        if whole:
+            part = builder.fmul(builder.uitofp(part, wide), splat(builder, unit, width))
+        elif summed.element == F32:
+            part = builder.fpext(part, wide)
+        with builder.if_else(fresh) as (replace, extend):
+            with replace:
+                store(builder, part, target)
+            with extend:
+                store(builder, builder.fadd(load(builder, target, wide), part), target)
+
+
+def _adder(stored: Any, summed: Any, sums: int) -> Any:
+    """Build the loop for lanes that are `stored` in the panel and `summed` in registers."""
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        start, stop, lane, step, fresh = args[5:]
-
         def at(position: int, index: Any, count: int = 1) -> Any:
             return address(context, builder, signature.args[position], args[position], index, count)
 
-        totals = [cgutils.alloca_once(builder, vector) for _ in range(sums)]
-        for total in totals:
-            builder.store(vector(None), total)
-        per_step, offset = builder.fdiv(F64(1), step), builder.mul(lane, I64(lane_bytes))
-        with cgutils.for_range_slice(builder, start, stop, I64(1)) as (entry, _):
-            column = builder.zext(builder.load(at(0, entry)), I64)
-            line = builder.mul(builder.zext(builder.load(at(2, column)), I64), I64(LINE))
-            y = load(
-                builder, at(3, builder.add(line, offset), width * lane_bytes), ir.VectorType(stored, width)
-            )
-            x = builder.load(at(1, entry))
-            if whole:
-                x = builder.trunc(builder.fptosi(builder.fmul(x, per_step), I32), I16)
-            elif summed == F32:
-                x = builder.fptrunc(x, F32)
-            for total, term in zip(totals, _terms(builder, splat(builder, x, width), y, sums), strict=True):
-                old = builder.load(total)
-                builder.store(
-                    builder.add(old, term) if whole else builder.fadd(old, term, flags=["contract"]), total
-                )
-
-        square = builder.fmul(step, step)
-        for row, (total, unit) in enumerate(
-            zip(totals, (square, F64(1), square, square, step, step), strict=False)
-        ):
-            part = builder.load(total)
-            if whole:
-                part = builder.fmul(builder.uitofp(part, wide), splat(builder, unit, width))
-            elif summed == F32:
-                part = builder.fpext(part, wide)
-            target = at(4, builder.add(lane, I64(row * BATCH)), width)
-            with builder.if_else(fresh) as (replace, add):
-                with replace:
-                    store(builder, part, target)
-                with add:
-                    store(builder, builder.fadd(load(builder, target, wide), part), target)
+        # As many lanes at once as leave every sum in registers.
+        size = {I16: 2, F32: 4, F64: 8}[summed]
+        width = min((8 if sums == 1 else 2) * vector_bytes(context) // size, LINE // (1 if stored == I8 else size))
+        kinds = ir.VectorType(stored, width), ir.VectorType(summed, width)
+        with cgutils.for_range_slice(builder, I64(0), args[9], I64(width)) as (lane, _):
+            _add_lanes(builder, at, *kinds, sums, lane, args[5:9])
 
     @intrinsic
-    def add(_, indices, data, lines, panel, out, start, stop, lane, step, fresh):  # type: ignore[no-untyped-def]
-        scalars = (types.int64, types.int64, types.int64, types.float64, types.boolean)
+    def add(_, indices, data, lines, panel, out, start, stop, step, fresh, width):  # type: ignore[no-untyped-def]
+        scalars = (types.int64, types.int64, types.float64, types.boolean, types.int64)
         return types.void(indices, data, lines, panel, out, *scalars), build
 
     return add
 
 
-# The widths fit the sums into the sixteen registers of AVX2; LLVM splits them for any other machine.
-_byte_products = _adder(I8, I16, 128, sums=1)
-_byte_moments = _adder(I8, I16, 32, sums=6)
-_float_products = _adder(F32, F32, 64, sums=1)
-_double_products = _adder(F64, F64, 32, sums=1)
-_double_moments = _adder(F64, F64, 8, sums=6)
+_byte_products = _adder(I8, I16, sums=1)
+_byte_moments = _adder(I8, I16, sums=6)
+_float_products = _adder(F32, F32, sums=1)
+_double_products = _adder(F64, F64, sums=1)
+_double_moments = _adder(F64, F64, sums=6)
 
 
 @helper
 def accumulate(
-    lanes: Lanes, matrix: Rows, row: int, lines: np.ndarray, panel: np.ndarray, width: int, sums: np.ndarray
+    lanes: Lanes,
+    matrix: Rows,
+    start: int,
+    last: int,
+    lines: np.ndarray,
+    panel: np.ndarray,
+    width: int,
+    sums: np.ndarray,
+    fresh: bool,
 ) -> None:
-    """Set sums[:, :width] for `row` against the panel. `lines` maps a column to its line; line 0 is empty."""
-    first, last = np.int64(matrix.indptr[row]), np.int64(matrix.indptr[row + 1])
-    start = first
-    while True:
+    """Add entries start..last against the panel to sums[:, :width], which begin at 0 if `fresh`.
+
+    `lines` maps a column to its line in the panel; line 0 is empty.
+    """
+    while fresh or start < last:
         stop = min(start + lanes.run, last)
-        where = (matrix.indices, matrix.data, lines, panel, sums, start, stop)
+        where = (matrix.indices, matrix.data, lines, panel, sums, start, stop, lanes.step, fresh)
         if lanes.size == 1 and lanes.sums == 1:
-            for lane in range(0, width, 128):
-                _byte_products(*where, lane, lanes.step, start == first)
+            _byte_products(*where, width)
         elif lanes.size == 1:
-            for lane in range(0, width, 32):
-                _byte_moments(*where, lane, lanes.step, start == first)
+            _byte_moments(*where, width)
         elif lanes.size == 4:
-            _float_products(*where, 0, 1.0, start == first)
+            _float_products(*where, width)
         elif lanes.sums == 1:
-            _double_products(*where, 0, 1.0, start == first)
+            _double_products(*where, width)
         else:
-            for lane in range(0, width, 8):
-                _double_moments(*where, lane, 1.0, start == first)
-        if stop == last:
-            return
-        start = stop
+            _double_moments(*where, width)
+        start, fresh = stop, False

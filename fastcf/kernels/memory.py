@@ -25,6 +25,4 @@ def available() -> int:
 def require(size: float, what: str, mend: str) -> None:
     """Raise unless `size` more bytes fit in memory."""
     if size > _ALWAYS_FITS and size > (room := available()):
-        raise TooLargeError(
-            f"{what} needs {size / 1e9:,.2f} GB of memory and {room / 1e9:,.2f} GB is free; {mend}"
-        )
+        raise TooLargeError(f"{what} needs {size / 1e9:,.2f} GB of memory and {room / 1e9:,.2f} GB is free; {mend}")

@@ -11,7 +11,8 @@ from fastcf.kernels import weighting
 from fastcf.kernels.biases import Total
 from fastcf.kernels.csr import CSR, frozen
 from fastcf.kernels.finish import CORATED_COSINE, MSD, OVER_PRODUCT, OVER_SUM, PEARSON, Formula
-from fastcf.kernels.survey import Survey, row_sums, survey
+from fastcf.kernels.sums import row_sums
+from fastcf.kernels.survey import Survey
 
 # Each row's term in the denominator: as the query, and as the candidate.
 Terms = tuple[np.ndarray, np.ndarray]
@@ -75,11 +76,7 @@ METRICS = {
     "tversky": Metric(OVER_SUM, terms=_sizes, on_sets=True, settings={"alpha": 1.0, "beta": 1.0}),
     "tfidf": Metric(values=weighting.tfidf, terms=_norms, non_negative=True),
     "bm25": Metric(
-        values=weighting.bm25,
-        settings={"k1": 1.2, "b": 0.75},
-        non_negative=True,
-        shrinks=False,
-        bounded=False,
+        values=weighting.bm25, settings={"k1": 1.2, "b": 0.75}, non_negative=True, shrinks=False, bounded=False
     ),
     "rp3beta": Metric(
         values=weighting.random_walk,
@@ -96,12 +93,7 @@ METRICS = {
     "pearson_baseline": Metric(CORATED_COSINE, weighting.less_baseline, centred=True, least_support=2),
     "msd": Metric(MSD, weighting.all_near_zero),
 }
-_UPPER_BOUNDS = {
-    ("asymmetric_cosine", "alpha"): 1,
-    ("bm25", "b"): 1,
-    ("rp3beta", "alpha"): 4,
-    ("rp3beta", "beta"): 4,
-}
+_UPPER_BOUNDS = {("asymmetric_cosine", "alpha"): 1, ("bm25", "b"): 1, ("rp3beta", "alpha"): 4, ("rp3beta", "beta"): 4}
 
 
 def metric_named(name: str) -> Metric:
@@ -114,7 +106,6 @@ class Side(NamedTuple):
     matrix: CSR
     as_query: np.ndarray
     as_candidate: np.ndarray
-    survey: Survey
 
 
 class Measure:
@@ -167,16 +158,14 @@ class Measure:
             for step in steps:
                 prepared = step(prepared)
             terms = self.metric.terms(prepared, given=given, **self.settings)
-            return Side(
-                prepared, frozen(terms[0], np.float64), frozen(terms[1], np.float64), survey(prepared)
-            )
+            return Side(prepared, frozen(terms[0], np.float64), frozen(terms[1], np.float64))
 
         return prepare
 
     def _given(self, matrix: CSR) -> CSR:
-        values = survey(matrix)
         if self.binary:
-            return matrix if values.all_ones else matrix.binary()
+            return matrix.binary()
+        values = matrix.survey
         if values.signed and self.metric.non_negative:
             raise InputError(f"{self.name} cannot take negative values; drop them, or use binary or cosine")
         if values.largest > _EXTREME or 0 < values.largest < 1 / _EXTREME:

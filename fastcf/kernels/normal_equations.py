@@ -7,14 +7,9 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from fastcf.kernels.simd import F32, I32, I64, address, load, multiply_add, splat, store
+from fastcf.kernels.simd import F32, I32, I64, address, load, multiply_add, splat, store, vector_bytes
 
 GROUP = 8
-
-
-def _lanes(context: Any) -> int:
-    """Eight running sums must fit in registers, so this loop alone follows the machine's width."""
-    return 16 if "+avx512f" in context.codegen().magic_tuple()[2] else 8
 
 
 def _pick(builder: Any, first: Any, second: Any, lanes: Any) -> Any:
@@ -40,7 +35,7 @@ def add_group(
     """out += (weight * (y . vector) - pull * target) * y, for the fixed rows y of GROUP entries from `first`."""
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        lanes = _lanes(context)
+        lanes = vector_bytes(context) // 4
         kind = ir.VectorType(F32, lanes)
         width = context.make_array(vector)(context, builder, args[4]).nitems
 

@@ -66,7 +66,9 @@ def neighbour_sums(
 
     def consume(part: slice, similarities: np.ndarray) -> None:
         starts = groups.starts[part.start : part.stop + 1]
-        _average(similarities, selves[part], starts, ordered, raters.arrays, k, new_batch(), short.new_shortlist(k), sums)
+        _average(
+            similarities, selves[part], starts, ordered, raters.arrays, k, new_batch(), short.new_shortlist(k), sums
+        )
 
     stream(groups.keys, consume, np.add.reduceat(200.0 + 2 * raters.row_counts[ordered], groups.starts[:-1]))
     result = np.empty_like(sums)

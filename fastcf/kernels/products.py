@@ -119,7 +119,12 @@ def _pair_products(sides: tuple[tuple[np.ndarray, np.ndarray, np.ndarray], ...],
 
 
 def pair_products(
-    left: np.ndarray, rows: np.ndarray, right: np.ndarray, columns: np.ndarray, no_row: np.ndarray, no_column: np.ndarray
+    left: np.ndarray,
+    rows: np.ndarray,
+    right: np.ndarray,
+    columns: np.ndarray,
+    no_row: np.ndarray,
+    no_column: np.ndarray,
 ) -> np.ndarray:
     """left[rows[i]] . right[columns[i]] for each i. The last two vectors stand in for position -1."""
     sides = tuple(

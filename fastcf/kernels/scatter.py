@@ -21,6 +21,7 @@ from fastcf.kernels.simd import aligned, bits_of, prefetch
 # cancels to 0.0 is not mistaken for one.
 _UNTOUCHED = -(2**63)
 _AHEAD = 6  # entries between asking for a column's cache lines and using them
+_COSTS = {1: (0.9, 2.0), 6: (2.5, 6.0)}  # by the number of sums: nanoseconds to add to a cell, and to read one
 _STREAM_CELLS = 1 << 20
 NO_ROWS = CSR.trusted(np.zeros(1), np.empty(0), np.empty(0), (0, 0))
 NO_TERMS = NO_ROWS.data  # stands for a term of 1 in every row
@@ -176,8 +177,13 @@ def row_costs(queries: CSR, rows: np.ndarray, lengths: np.ndarray, candidates: i
     """Estimated nanoseconds for each of `rows`, where column j reaches lengths[j] candidates."""
     work = np.empty(len(rows))
     _overlaps(queries.arrays, rows, lengths, work)
-    adding, reading = (0.7, 1.5) if sums == 1 else (2.5, 6.0)
+    adding, reading = _COSTS[sums]
     return adding * work + reading * np.minimum(work, candidates) + 5.0 * queries.row_counts[rows] + 200
+
+
+def least_cost(job: Job) -> float:
+    """A bound on the cost of all pairs, which needs no pass over the rows."""
+    return _COSTS[job.formula.sums][0] * np.square(job.candidates.matrix.column_counts, dtype=float).sum()
 
 
 class Scattered:
@@ -185,17 +191,13 @@ class Scattered:
 
     def __init__(self, job: Job):
         self.job, matrix = job, job.candidates.matrix
-        self.costs = row_costs(
-            job.queries.matrix, job.rows, matrix.column_counts, matrix.shape[0], job.formula.sums
-        )
+        self.costs = row_costs(job.queries.matrix, job.rows, matrix.column_counts, matrix.shape[0], job.formula.sums)
         self.cost = self.costs.sum() + (0 if matrix.has_transpose else 5.0 * matrix.nnz)
 
     def top(self, tags: np.ndarray, scores: np.ndarray, n_jobs: int, label: str) -> None:
         selves = identity(self.job.queries.matrix.shape[0]) if self.job.same else NO_ROWS
         score = self._scorer(selves, tags.shape[1], n_jobs)
-        blocks.run_parts(
-            lambda part: score(part, tags[part], scores[part], NO_DENSE), self.costs, n_jobs, label
-        )
+        blocks.run_parts(lambda part: score(part, tags[part], scores[part], NO_DENSE), self.costs, n_jobs, label)
 
     def dense(self, out: np.ndarray, n_jobs: int, label: str) -> None:
         score = self._scorer(NO_ROWS, 0, n_jobs)
@@ -221,16 +223,10 @@ class Scattered:
 
     def _scorer(self, barred: CSR, k: int, n_jobs: int) -> Callable[..., None]:
         """A function that fills (tags, scores, dense) for a slice of the job's rows."""
-        queries, candidates, rows, formula, _ = self.job
+        queries, candidates, rows, formula, *_ = self.job
         columns = candidates.matrix.transpose(n_jobs)
         scratch = blocks.per_thread(
             lambda: (new_cells(columns.shape[1], formula.sums), new_batch(), short.new_shortlist(k))
         )
-        inputs = (
-            queries.matrix.arrays,
-            queries.as_query,
-            columns.arrays,
-            candidates.as_candidate,
-            barred.arrays,
-        )
+        inputs = (queries.matrix.arrays, queries.as_query, columns.arrays, candidates.as_candidate, barred.arrays)
         return lambda part, *outputs: scatter_rows(formula, rows[part], *inputs, *scratch(), *outputs)

@@ -8,11 +8,12 @@ from fastcf.kernels import blocks
 from fastcf.kernels import shortlist as short
 from fastcf.kernels.csr import CSR, Rows
 from fastcf.kernels.finish import Formula
-from fastcf.kernels.jit import inlined, kernel
+from fastcf.kernels.jit import kernel
 from fastcf.kernels.job import NO_DENSE, new_batch
 from fastcf.kernels.products import PANEL, multiply, transposed_panels
 from fastcf.kernels.scatter import NO_TERMS, new_cells, row_costs, scatter_rows
 from fastcf.kernels.simd import aligned, padded
+from fastcf.kernels.sorting import first_from
 
 _LABEL = "Recommending"
 _USERS, _ITEMS = 48, 1024  # a tile of scores whose inputs and outputs stay in cache
@@ -84,29 +85,18 @@ def _best_products(
                     line[i] = line[i] if allowed[i] == 1 else np.float32(np.nan)
                 if len(barred.indices):
                     seen = barred.indices[barred.indptr[row] : barred.indptr[row + 1]]
-                    for item in seen[_first_from(seen, base) : _first_from(seen, base + _ITEMS)]:
+                    for item in seen[first_from(seen, base) : first_from(seen, base + _ITEMS)]:
                         line[np.uint32(item - base)] = np.nan
                 short.offer(lists[place], line, items[base:], len(allowed))
         for place in range(count):
             short.drain(lists[place], tags[first + place], scores[first + place])
 
 
-@inlined
-def _first_from(items: np.ndarray, least: int) -> int:
-    """Where the first item of at least `least` lies in a sorted array."""
-    low, size = 0, len(items)
-    while size:
-        half = size >> 1
-        below = items[np.uint32(low + half)] < least
-        low, size = (low + half + 1, size - half - 1) if below else (low, half)
-    return low
-
-
 class FactorScorer:
     """Scores that are dot products of user and item factors."""
 
     def __init__(self, item_factors: np.ndarray):
-        self._panels, self._items = transposed_panels(item_factors), np.arange(len(item_factors), dtype=np.uint32)
+        self._panels, self._items = (transposed_panels(item_factors), np.arange(len(item_factors), dtype=np.uint32))
         self._tile = blocks.per_thread(lambda: aligned(_USERS * padded(_ITEMS), np.float32).reshape(_USERS, -1))
 
     def top(self, user_factors: np.ndarray, request: Request) -> Lists:

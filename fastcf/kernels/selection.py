@@ -35,9 +35,7 @@ def top_k(scores: ArrayLike, k: int, *, n_jobs: int = -1) -> tuple[np.ndarray, n
     """
     given, k = np.asarray(scores), whole("k", k)
     if given.ndim not in (1, 2) or given.dtype.kind not in "biuf":
-        raise InputError(
-            f"scores must be a 1-D or 2-D array of real numbers, not {given.ndim}-D {given.dtype}"
-        )
+        raise InputError(f"scores must be a 1-D or 2-D array of real numbers, not {given.ndim}-D {given.dtype}")
     dense = np.atleast_2d(given)
     rows, width = dense.shape
     memory.require(24 * rows * k + 16 * k, f"{rows:,} lists of {k:,}", "lower k")

@@ -27,6 +27,11 @@ def aligned(count: int, dtype: type, zeroed: bool = True) -> np.ndarray:
     return raw[start : start + size].view(dtype)
 
 
+def vector_bytes(context: Any) -> int:
+    """The width to plan registers for. LLVM splits a vector further on a machine narrower than AVX2."""
+    return 64 if "+avx512bw" in context.codegen().magic_tuple()[2] else 32
+
+
 def address(context: Any, builder: Any, kind: Any, array: Any, index: Any, count: int = 1) -> Any:
     """A pointer to flat element `index`. Under NUMBA_BOUNDSCHECK, `count` elements must lie there."""
     fields = context.make_array(kind)(context, builder, array)
@@ -103,17 +108,23 @@ def float_of(_: Any, bits: Any) -> Any:
     return types.float32(types.int32), build
 
 
-@intrinsic
-def prefetch(_: Any, array: Any, index: Any) -> Any:
-    """Start fetching flat element `index` into the cache. An index out of range is harmless."""
+def _prefetcher(writing: bool) -> Any:
+    @intrinsic
+    def hint(_: Any, array: Any, index: Any) -> Any:
+        """Start fetching flat element `index` into the cache. An index out of range is harmless."""
 
-    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        pointer = builder.bitcast(address(context, builder, array, args[0], args[1], 0), I8.as_pointer())
-        shape = ir.FunctionType(ir.VoidType(), [pointer.type, I32, I32, I32])
-        hint = cgutils.get_or_insert_function(builder.module, shape, "llvm.prefetch.p0")
-        builder.call(hint, [pointer, I32(0), I32(3), I32(1)])
+        def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            pointer = builder.bitcast(address(context, builder, array, args[0], args[1], 0), I8.as_pointer())
+            shape = ir.FunctionType(ir.VoidType(), [pointer.type, I32, I32, I32])
+            function = cgutils.get_or_insert_function(builder.module, shape, "llvm.prefetch.p0")
+            builder.call(function, [pointer, I32(int(writing)), I32(3), I32(1)])
 
-    return types.void(array, types.int64), build
+        return types.void(array, types.int64), build
+
+    return hint
+
+
+prefetch, prefetch_to_write = _prefetcher(writing=False), _prefetcher(writing=True)
 
 
 @intrinsic

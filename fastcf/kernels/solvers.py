@@ -55,11 +55,15 @@ def new_scratch(longest_row: int, width: int) -> Scratch:
 
 @helper
 def _take_entries(system: System, row: int, place: int, scratch: Scratch) -> None:
-    span, at, line = slice(system.matrix.indptr[row], system.matrix.indptr[row + 1]), scratch.bounds[place], system.line
+    span, at, line = (
+        slice(system.matrix.indptr[row], system.matrix.indptr[row + 1]),
+        scratch.bounds[place],
+        system.line,
+    )
     indices, values = system.matrix.indices[span], system.matrix.data[span]
     columns, weights, targets = scratch.columns[at:], scratch.weights[at:], scratch.targets[at:]
     for i in range(len(indices)):
-        columns[i], weights[i], targets[i] = indices[i], line[0] + line[1] * values[i], line[2] + line[3] * values[i]
+        columns[i], weights[i], targets[i] = (indices[i], line[0] + line[1] * values[i], line[2] + line[3] * values[i])
     for i in range(len(indices) if len(system.column_weights) else 0):
         weights[i] *= system.column_weights[indices[i]]
         targets[i] *= system.column_weights[indices[i]]
@@ -121,7 +125,14 @@ def _step(x: np.ndarray, residual: np.ndarray, direction: np.ndarray, image: np.
 
 @kernel
 def conjugate_gradient(
-    system: System, fixed: np.ndarray, gram: np.ndarray, factors: np.ndarray, start: int, stop: int, steps: int, scratch: Scratch
+    system: System,
+    fixed: np.ndarray,
+    gram: np.ndarray,
+    factors: np.ndarray,
+    start: int,
+    stop: int,
+    steps: int,
+    scratch: Scratch,
 ) -> None:
     """Improve factors[start:stop] in place. `gram` is in panels, or empty."""
     width, indptr = fixed.shape[1], system.matrix.indptr
@@ -131,7 +142,11 @@ def conjugate_gradient(
             _take_entries(system, start + count, count, scratch)
             count += 1
         x = factors[start : start + count]
-        residuals, directions, images = scratch.vectors[0, :count], scratch.vectors[1, :count], scratch.vectors[2, :count]
+        residuals, directions, images = (
+            scratch.vectors[0, :count],
+            scratch.vectors[1, :count],
+            scratch.vectors[2, :count],
+        )
         _apply(system, fixed, gram, start, x, images, np.float32(1), scratch)
         for place in range(count):
             for factor in range(width):
@@ -171,7 +186,14 @@ def _cholesky_solve(square: np.ndarray, size: int) -> None:
 
 @kernel
 def exact(
-    system: System, fixed: np.ndarray, gram: np.ndarray, factors: np.ndarray, start: int, stop: int, size: int, scratch: Scratch
+    system: System,
+    fixed: np.ndarray,
+    gram: np.ndarray,
+    factors: np.ndarray,
+    start: int,
+    stop: int,
+    size: int,
+    scratch: Scratch,
 ) -> None:
     """Solve the first `size` columns of factors[start:stop], in float64. `gram` is in panels, or empty."""
     square, right, free = scratch.square, scratch.square[fixed.shape[1]], system.free

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from fastcf.kernels import blocks
-from fastcf.kernels.jit import kernel
+from fastcf.kernels.jit import inlined, kernel
 from fastcf.kernels.simd import prefetch
 
 if TYPE_CHECKING:
@@ -32,9 +32,7 @@ def _place(keys: np.ndarray, entries: np.ndarray, cursors: np.ndarray, order: np
 
 
 @kernel
-def _place_rows(
-    matrix: Rows, start: int, stop: int, cursors: np.ndarray, rows: np.ndarray, data: np.ndarray
-) -> None:
+def _place_rows(matrix: Rows, start: int, stop: int, cursors: np.ndarray, rows: np.ndarray, data: np.ndarray) -> None:
     indptr, indices, values = matrix
     for row in range(start, stop):
         for entry in range(indptr[row], indptr[row + 1]):
@@ -44,6 +42,17 @@ def _place_rows(
             at = np.uint64(cursors[indices[entry]])
             cursors[indices[entry]] += 1
             rows[at], data[at] = row, values[entry]
+
+
+@inlined
+def first_from(items: np.ndarray, least: int) -> int:
+    """Where the first item of at least `least` lies in a sorted array."""
+    low, size = 0, len(items)
+    while size:
+        half = size >> 1
+        below = items[np.uint32(low + half)] < least
+        low, size = (low + half + 1, size - half - 1) if below else (low, half)
+    return low
 
 
 def count_keys(keys: np.ndarray, size: int) -> np.ndarray:

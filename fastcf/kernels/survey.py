@@ -1,11 +1,10 @@
-"""Single passes over a matrix's values: their range and grain, and sums by row and column."""
+"""One pass over a matrix's values, for their range and grain."""
 
 from typing import NamedTuple
 
 import numpy as np
 
-from fastcf.kernels.csr import CSR, Rows
-from fastcf.kernels.jit import kernel, reduction
+from fastcf.kernels.jit import kernel
 from fastcf.kernels.simd import bits_of
 
 _MAGNITUDE = 2**63 - 1
@@ -23,7 +22,7 @@ class Survey(NamedTuple):
     def __or__(self, other: "Survey") -> "Survey":
         return Survey(
             min(self.smallest, other.smallest),
-            max(self.largest, other.largest),
+            float(np.maximum(self.largest, other.largest)),
             self.has_zero or other.has_zero,
             self.signed or other.signed,
             min(self.step, other.step),
@@ -58,39 +57,8 @@ def _survey(values: np.ndarray) -> tuple[int, int, int, int, int, int]:
     return smallest, largest, zeros, negatives, fractions, finer
 
 
-def survey(matrix: CSR) -> Survey:
-    *bounds, zeros, negatives, fractions, finer = _survey(matrix.data)
+def survey(values: np.ndarray) -> Survey:
+    """Survey read-only float64 values. A NaN or an infinity among them shows as the largest."""
+    *bounds, zeros, negatives, fractions, finer = _survey(values)
     smallest, largest = np.array(bounds, np.int64).view(np.float64).tolist()
     return Survey(smallest, largest, zeros > 0, negatives > 0, 0.0 if finer else 0.5 if fractions else 1.0)
-
-
-@reduction
-def _total(values: np.ndarray, squared: bool) -> float:
-    total = 0.0
-    for i in range(len(values)):
-        total += values[i] * (values[i] if squared else 1.0)
-    return total
-
-
-@kernel
-def _row_sums(matrix: Rows, squared: bool, sums: np.ndarray) -> None:
-    for row in range(len(sums)):
-        sums[row] = _total(matrix.data[matrix.indptr[row] : matrix.indptr[row + 1]], squared)
-
-
-def row_sums(matrix: CSR, squared: bool = False) -> np.ndarray:
-    """Each row's sum of values, or of their squares."""
-    sums = np.empty(matrix.shape[0])
-    _row_sums(matrix.arrays, squared, sums)
-    return sums
-
-
-def column_sums(matrix: CSR) -> np.ndarray:
-    return np.bincount(matrix.indices, matrix.data, matrix.shape[1])
-
-
-def row_means(matrix: CSR) -> np.ndarray:
-    """Each row's mean, 0 if it is empty. A second pass removes the first one's rounding."""
-    counts = np.maximum(matrix.row_counts, 1)
-    rough = row_sums(matrix) / counts
-    return rough + row_sums(matrix.with_data(matrix.data - matrix.spread(rough))) / counts

@@ -12,7 +12,7 @@ import numpy as np
 from fastcf.kernels.biases import Total, fit_baseline, global_mean
 from fastcf.kernels.csr import CSR
 from fastcf.kernels.lanes import BYTE_STEPS
-from fastcf.kernels.survey import column_sums, row_means, row_sums, survey
+from fastcf.kernels.sums import column_sums, row_means, row_sums
 
 Prepare = Callable[[CSR], CSR]
 
@@ -89,7 +89,7 @@ def rows_near_zero(total: Total, **_: Any) -> Prepare:
     """Shift each row by a typical value of its own. Pearson ignores that, and its sums keep their digits."""
 
     def prepare(matrix: CSR) -> CSR:
-        if survey(matrix).fits(BYTE_STEPS):
+        if matrix.survey.fits(BYTE_STEPS):
             return matrix
         first, last = matrix.indptr[:-1], matrix.indptr[1:] - 1
         samples = matrix.data.take([first, (first + last) // 2, last], mode="clip")

@@ -76,7 +76,9 @@ class Archive:
     ) -> np.ndarray:
         """An array of that type and shape (None: any length), with every value from `low` to `high`."""
         array = self._raw(name)
-        fits = array.ndim == len(shape) and all(want in (None, got) for want, got in zip(shape, array.shape, strict=True))
+        fits = array.ndim == len(shape) and all(
+            want in (None, got) for want, got in zip(shape, array.shape, strict=True)
+        )
         if not fits or array.dtype != dtype or (array.size and not low <= array.min() <= array.max() <= high):
             raise InputError(f"its part {name!r} does not agree with the rest")
         return np.require(array, requirements="C")
@@ -87,4 +89,6 @@ class Archive:
 
     def ids(self, name: str) -> Ids:
         prefix = f"{name}."
-        return Ids.from_arrays({key.removeprefix(prefix): a for key, a in self._arrays.items() if key.startswith(prefix)})
+        return Ids.from_arrays(
+            {key.removeprefix(prefix): a for key, a in self._arrays.items() if key.startswith(prefix)}
+        )

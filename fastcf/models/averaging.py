@@ -12,7 +12,7 @@ from fastcf.kernels.csr import CSR
 from fastcf.kernels.prediction import Stream, neighbour_sums
 from fastcf.kernels.scoring import Lists, Request
 from fastcf.kernels.shortlist import empty_lists
-from fastcf.kernels.survey import row_means, row_sums
+from fastcf.kernels.sums import row_means, row_sums
 from fastcf.models.base import Recommender
 from fastcf.models.reasons import Causes, Reasons
 
@@ -91,7 +91,9 @@ class Averaging(Recommender):
         pairs = (items[known], rows[known]) if self.by_item else (rows[known], items[known])
         among = self.by_item or history is self.ratings
         weighted, weights = np.zeros((2, len(rows)))
-        weighted[known], weights[known] = neighbour_sums(self._stream(history), *pairs, self._raters(history), self._k, among)
+        weighted[known], weights[known] = neighbour_sums(
+            self._stream(history), *pairs, self._raters(history), self._k, among
+        )
         return self._average(history, rows, items, weighted, weights)
 
     def _average(
@@ -117,7 +119,11 @@ class Averaging(Recommender):
         return indices, scores
 
     def _reasons(self, history: CSR, row: int, items: np.ndarray) -> list[Reasons]:
-        ids, raters, rows = self.items if self.by_item else self.users, self._raters(history), np.full(len(items), row)
+        ids, raters, rows = (
+            self.items if self.by_item else self.users,
+            self._raters(history),
+            np.full(len(items), row),
+        )
         queries = items if self.by_item else rows[:1]
         similarities = np.empty((len(queries), len(ids)), np.float32)
         self._stream(history)(queries, similarities.__setitem__, np.zeros(len(queries)))

@@ -130,7 +130,7 @@ class Recommender:
         """As `predict`, for positions in `users` and `items`; -1 is an unknown id."""
         if self.settings.feedback != "explicit":
             raise InputError('this model ranks items and cannot predict ratings; fit one with feedback="explicit"')
-        rows, cols = positions("user", rows, len(self.users), -1), positions("item", cols, len(self.items), -1)
+        rows, cols = (positions("user", rows, len(self.users), -1), positions("item", cols, len(self.items), -1))
         return np.clip(self._predict(self.ratings, rows, cols), *self.scale)
 
     def explain(self, user: Any, item: Any) -> pd.DataFrame:
@@ -145,7 +145,9 @@ class Recommender:
         """This model's `ranking`, with a `reason` column in words. A visitor's needs their items again."""
         history = self.ratings if visitor is None else self._visitor(visitor)
         words = np.full(ranking.indices.shape, "", object)
-        for place, (row, length) in enumerate(zip(_FIRST_ROW if ranking.rows is None else ranking.rows, ranking.lengths(), strict=True)):
+        for place, (row, length) in enumerate(
+            zip(_FIRST_ROW if ranking.rows is None else ranking.rows, ranking.lengths(), strict=True)
+        ):
             found = self.reasons(history, int(row), ranking.indices[place, :length]) if length else []
             words[place, :length] = [reasons.in_words() for reasons in found]
             blocks.report("Explaining", place + 1, len(words))

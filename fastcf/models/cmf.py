@@ -96,7 +96,9 @@ class CMF(FactorModel):
         def error(penalty: float) -> float:
             trial = problem._replace(targets=train, user_biases=(_SHARED_PENALTY, penalty, penalty, HELD))
             users, items = self._solve(trial)
-            return np.square(pair_products(users, rows, items, columns, users[0], items[0]) - joint.data[held_out]).sum()
+            return np.square(
+                pair_products(users, rows, items, columns, users[0], items[0]) - joint.data[held_out]
+            ).sum()
 
         return min(_OFFSET_PENALTIES, key=error)
 

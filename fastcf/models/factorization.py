@@ -56,7 +56,9 @@ class Problem(NamedTuple):
 
     def user_sweep(self, targets: CSR, cg_steps: int | None, n_jobs: int) -> HalfSweep:
         penalties = self.penalties(targets.row_counts)
-        return HalfSweep(targets, self.size, penalties, self.alpha, self.item_weights, self.user_biases, cg_steps, n_jobs)
+        return HalfSweep(
+            targets, self.size, penalties, self.alpha, self.item_weights, self.user_biases, cg_steps, n_jobs
+        )
 
     def item_sweep(self, cg_steps: int | None, n_jobs: int) -> HalfSweep:
         targets = self.targets.transpose(n_jobs)
@@ -65,9 +67,7 @@ class Problem(NamedTuple):
             penalties = penalties / self.item_weights
         return HalfSweep(targets, self.size, penalties, self.alpha, None, self.item_biases, cg_steps, n_jobs)
 
-    def solve(
-        self, iterations: int, cg_steps: int | None, seed: int, n_jobs: int
-    ) -> tuple[np.ndarray, np.ndarray]:
+    def solve(self, iterations: int, cg_steps: int | None, seed: int, n_jobs: int) -> tuple[np.ndarray, np.ndarray]:
         """The (user, item) factors."""
         (rows, columns), size = self.targets.shape, self.size
         memory.require(12 * (rows + columns) * (size + 16), f"a model with {self.rank:,} factors", "lower factors")
@@ -76,7 +76,7 @@ class Problem(NamedTuple):
         # With nothing else to explain the mean rating, the factors must start on its side of zero.
         items[:, : self.rank] = start if self.alpha is None and not self.user_biases else (start - 0.5) * _START
         steps = None if size <= _EXACT_UP_TO else cg_steps
-        update_users, update_items = self.user_sweep(self.targets, steps, n_jobs), self.item_sweep(steps, n_jobs)
+        update_users, update_items = (self.user_sweep(self.targets, steps, n_jobs), self.item_sweep(steps, n_jobs))
         for iteration in range(iterations):
             update_users(items, users)
             update_items(users, items)

@@ -13,7 +13,7 @@ from fastcf.kernels.als import HELD, gram_matrix
 from fastcf.kernels.csr import CSR, frozen, identity
 from fastcf.kernels.products import pair_products, widened
 from fastcf.kernels.scoring import FactorScorer, Lists, Request
-from fastcf.kernels.survey import row_means
+from fastcf.kernels.sums import row_means
 from fastcf.models.archive import Archive
 from fastcf.models.base import MOST_ITERATIONS, Recommender
 from fastcf.models.factorization import PENALTY_POWERS, Problem
@@ -22,7 +22,12 @@ from fastcf.ranking import Ranking
 
 MOST_FACTORS = 4096
 # Under implicit feedback only items have a bias, which learns their popularity. Users end with a 1.
-_POPULARITY = {"user_biases": (HELD,), "item_biases": (1.0,), "user_tail": np.ones((1, 1)), "item_tail": np.zeros((1, 1))}
+_POPULARITY = {
+    "user_biases": (HELD,),
+    "item_biases": (1.0,),
+    "user_tail": np.ones((1, 1)),
+    "item_tail": np.zeros((1, 1)),
+}
 
 
 @dataclass(eq=False, repr=False)
@@ -152,7 +157,9 @@ class FactorModel(Recommender):
     def _reasons(self, history: CSR, row: int, items: np.ndarray) -> list[Reasons]:
         """A user's factors solve a linear system whose right side has a term for each of their items."""
         problem, user = self._problem, self._factors(history)[row]
-        columns, values = (problem.targets if history is self.ratings else self._targets(history, self._standard)).row(row)
+        columns, values = (problem.targets if history is self.ratings else self._targets(history, self._standard)).row(
+            row
+        )
         penalties = np.append(np.full(problem.rank, problem.penalties(np.array(len(columns)))), problem.user_biases)
         free = penalties < HELD
         theirs = self.item_factors[columns].astype(float)
@@ -166,8 +173,10 @@ class FactorModel(Recommender):
         system = gram + (theirs.T * weights) @ theirs + np.diag(penalties[free] + 1e-9)
         parts = self._standard[1] * np.linalg.solve(system, self.item_factors[items][:, free].T).T @ theirs.T * pulls
         scores = self._predict(history, np.full(len(items), row), items)
-        rest, verb = "baseline" if self.settings.biases else "rest", "rated" if problem.alpha is None else "liked"
-        return [Reasons(score, self._causes(columns, part), rest, verb) for score, part in zip(scores, parts, strict=True)]
+        rest, verb = ("baseline" if self.settings.biases else "rest", "rated" if problem.alpha is None else "liked")
+        return [
+            Reasons(score, self._causes(columns, part), rest, verb) for score, part in zip(scores, parts, strict=True)
+        ]
 
     def _causes(self, columns: np.ndarray, parts: np.ndarray) -> list[Causes]:
         return [Causes("item", self.items, columns, parts)]

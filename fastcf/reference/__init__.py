@@ -6,4 +6,19 @@ Ratings are a dense float array with NaN where there is no rating.
 from .metrics import baseline, cooccurrence, cosine, dense, neighbors, pearson, similarity, top_k
 from .models import als_loss, als_update, item_knn_scores, knn_predictions, user_knn_scores, ust_similarities
 
-__all__ = ['als_loss', 'als_update', 'baseline', 'cooccurrence', 'cosine', 'dense', 'item_knn_scores', 'knn_predictions', 'neighbors', 'pearson', 'similarity', 'top_k', 'user_knn_scores', 'ust_similarities']
+__all__ = [
+    "als_loss",
+    "als_update",
+    "baseline",
+    "cooccurrence",
+    "cosine",
+    "dense",
+    "item_knn_scores",
+    "knn_predictions",
+    "neighbors",
+    "pearson",
+    "similarity",
+    "top_k",
+    "user_knn_scores",
+    "ust_similarities",
+]

@@ -31,9 +31,7 @@ def baseline(
     return mean, users, items
 
 
-def _prepared(
-    x: np.ndarray, has: np.ndarray, metric: str, rows_are_items: bool, s: dict[str, float]
-) -> np.ndarray:
+def _prepared(x: np.ndarray, has: np.ndarray, metric: str, rows_are_items: bool, s: dict[str, float]) -> np.ndarray:
     """The values that a metric multiplies."""
     if metric in ("tfidf", "bm25"):
         idf = np.log(len(x)) - np.log1p(has.sum(axis=0))
@@ -72,13 +70,9 @@ def _corated(x: np.ndarray, has: np.ndarray, weights: np.ndarray, n: np.ndarray,
     return xy / np.sqrt(xx * xx.T)
 
 
-def _whole_row(
-    x: np.ndarray, weights: np.ndarray, metric: str, shrinkage: float, s: dict[str, float]
-) -> np.ndarray:
+def _whole_row(x: np.ndarray, weights: np.ndarray, metric: str, shrinkage: float, s: dict[str, float]) -> np.ndarray:
     if metric == "rp3beta":
-        out, back = (
-            np.nan_to_num(x / x.sum(axis, keepdims=True)) ** s.get("alpha", 1) * (x > 0) for axis in (1, 0)
-        )
+        out, back = (np.nan_to_num(x / x.sum(axis, keepdims=True)) ** s.get("alpha", 1) * (x > 0) for axis in (1, 0))
         return (out * weights) @ back.T / x.sum(axis=1) ** s.get("beta", 0.5)
     xy = _weighted(x, weights) @ x.T
     if metric in ("cooccurrence", "dot", "bm25"):

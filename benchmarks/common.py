@@ -1,0 +1,42 @@
+"""What the benchmark scripts share: real data, timing and tables."""
+
+import os
+import sys
+from collections.abc import Iterable
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import fastcf
+
+DOCS = Path(__file__).parent.parent / "docs"
+FILES = {
+    "ML-1M": "ml-1m/ratings.dat",
+    "ML-100K": "ml-100k/u.data",
+    "ML latest-small": "ml-latest-small/ratings.csv",
+    "MovieTweetings": "movietweetings/ratings.dat",
+    "Douban book": "douban/book.tsv",
+    "Douban music": "douban/music.tsv",
+    "Online Retail": "online-retail/online_retail.csv.gz",
+}
+
+
+def data_file(name: str) -> Path:
+    path = Path(os.environ.get("FASTCF_DATA", "data"), FILES.get(name, name))
+    if not path.exists():
+        sys.exit(f"{path} is missing; set FASTCF_DATA to the folder of real sets that data/README.md describes")
+    return path
+
+
+@cache
+def real(name: str) -> fastcf.Ratings:
+    return fastcf.read(data_file(name))
+
+
+def line(cells: Iterable[Any]) -> str:
+    """One row of a Markdown table."""
+    return "| " + " | ".join(map(str, cells)) + " |"
+
+
+def heading(*names: str) -> str:
+    return f"\n{line(names)}\n{'|---' * len(names)}|"

@@ -1,0 +1,61 @@
+"""The benchmarks' inputs, as users x items SciPy matrices. All but MovieLens are generated."""
+
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from common import real
+from scipy import sparse
+
+import fastcf
+
+_FOLDER = Path(tempfile.gettempdir(), "fastcf-benchmarks")
+
+
+def _generated(*size: int, values: str = "stars") -> Callable[[], Any]:
+    return lambda: fastcf.generate(*size, values=values).to_sparse()
+
+
+def _continuous() -> Any:
+    ratings = matrix("ML-1M").astype(float)
+    ratings.data += np.random.default_rng(0).uniform(-0.5, 0.5, ratings.nnz)
+    return ratings
+
+
+def _with_full(axis: int) -> Any:
+    ratings = fastcf.generate(30_000, 30_000, 300_000).to_sparse()
+    full = sparse.csr_matrix(np.full((1, 30_000), 4.0))
+    return sparse.hstack([ratings, full.T]) if axis else sparse.vstack([ratings, full])
+
+
+SHAPES: dict[str, Callable[[], Any]] = {
+    "ML-1M": lambda: real("ML-1M").to_sparse(),
+    "ML-1M, continuous": _continuous,
+    "ML-1M, train": lambda: fastcf.split(real("ML-1M"))[0].to_sparse(),
+    "ML-1M, test": lambda: fastcf.split(real("ML-1M"))[1].to_sparse(),
+    "1M, 7k x 11k": _generated(7_000, 11_000, 1_000_000),
+    "10M, 70k x 11k": _generated(70_000, 11_000, 10_000_000),
+    "100M, 700k x 11k": _generated(700_000, 11_000, 100_000_000),
+    "10M, 1M x 300k": _generated(1_000_000, 300_000, 10_000_000),
+    "tiny, 30 x 20": _generated(30, 20, 150),
+    "small, 900 x 1,700": _generated(900, 1700, 100_000),
+    "tall, 70k x 100, half full": _generated(70_000, 100, 3_500_000),
+    "very sparse, 500k x 500k": _generated(500_000, 500_000, 1_000_000),
+    "one item for everyone": lambda: _with_full(1),
+    "one user with everything": lambda: _with_full(0),
+    **{
+        f"{values} values": _generated(9_000, 5_000, 1_200_000, values=values)
+        for values in ("stars", "binary", "half-stars", "counts", "signed", "continuous")
+    },
+}
+
+
+def matrix(name: str) -> Any:
+    """A float32 CSR matrix. It is made once and kept on disk, so making it counts in nobody's memory."""
+    path = _FOLDER / f"{name}.npz"
+    if not path.exists():
+        _FOLDER.mkdir(exist_ok=True)
+        sparse.save_npz(path, SHAPES[name]().tocsr().astype(np.float32), compressed=False)
+    return sparse.load_npz(path)

@@ -1,0 +1,1 @@
+"""The workloads and baselines of `fastcf bench`."""

@@ -1,0 +1,71 @@
+"""A whole UserCF job beside a C++ program of the published baseline's design."""
+
+import os
+import shutil
+import subprocess
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+
+from fastcf.bench.timing import Timing, timed
+from fastcf.data.ratings import Ratings
+from fastcf.data.reader import read
+from fastcf.errors import InputError
+from fastcf.kernels import memory
+from fastcf.kernels.csr import CSR
+from fastcf.models.knn import UserKNN
+from fastcf.ranking import Ranking
+
+PUBLISHED = Timing("UserCF job, all of MovieLens 1M", None, "C++, as published on other hardware", 258.97)
+_SOURCE = Path(__file__).with_name("baseline.cpp")
+_TRAIN_SHARE, _K, _N, _USER = 0.7, 10, 10, 23
+_SAMPLE_UPDATES = 1.5e7  # of ordered maps: a few seconds
+_BYTES_PER_PAIR = 170
+
+
+def job(path: Path, user: int, n_jobs: int) -> tuple[UserKNN, Ranking]:
+    """Read the file, keep every user's nearest by binary cosine, and recommend for one of them."""
+    model = UserKNN(_K, metric="cosine", shrinkage=0, discount="none", n_jobs=n_jobs).fit(read(path))
+    return model, model.recommend(user, _N)
+
+
+def timing(ratings: Ratings, full: bool, seed: int, n_jobs: int, note: Callable[[str], None]) -> Timing:
+    matrix = ratings.matrix
+    train = matrix.select(np.random.default_rng(seed).permutation(matrix.nnz) < _TRAIN_SHARE * matrix.nnz)
+    if not full and _updates(train) > _SAMPLE_UPDATES:
+        train = train.select(train.entry_rows() < matrix.shape[0] * (_SAMPLE_UPDATES / _updates(train)) ** 0.5)
+        note("The C++ program gets a sample of the users; --full gives it all of them.")
+    users = np.flatnonzero(train.row_counts) + 1
+    memory.require(_BYTES_PER_PAIR * min(len(users) ** 2, _updates(train)), "the C++ baseline", "leave out --full")
+    user, work = int(users[:_USER][-1]), f"UserCF job, {len(users):,} users"
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "train.tsv")
+        np.savetxt(path, np.column_stack([train.entry_rows(), train.indices]) + 1, "%d", "\t")
+        seconds, (model, top) = timed(lambda: job(path, user, n_jobs), warm=True)
+        if not (program := _built(Path(folder, "baseline"), note)):
+            return Timing(work, seconds, "C++ (not run: no compiler)", None)
+        command = [str(part) for part in (program, path, user, _K, _N)]
+        their_seconds, run = timed(lambda: subprocess.run(command, capture_output=True, text=True), 0)
+    if run.returncode:
+        raise InputError(f"the C++ baseline ended with status {run.returncode}; it may have run out of memory")
+    ours = [model.users.take(row[row >= 0]).tolist() for row in model.neighbors]
+    ours.append(model.items.take(top.indices[top.indices >= 0]).tolist())
+    theirs = [[int(word) for word in line.split()] for line in run.stdout.splitlines()]
+    return Timing(work, seconds, "C++", their_seconds, ours == theirs)
+
+
+def _updates(train: CSR) -> float:
+    return float(np.square(train.column_counts, dtype=float).sum())
+
+
+def _built(program: Path, note: Callable[[str], None]) -> Path | None:
+    compilers = (shutil.which(name) for name in (os.environ.get("CXX", "c++"), "g++", "clang++"))
+    if not (compiler := next(filter(None, compilers), None)):
+        note("No C++ compiler was found (c++, g++, clang++ or $CXX), so the C++ baseline is not run.")
+        return None
+    run = subprocess.run([compiler, "-O2", "-std=c++17", "-o", program, _SOURCE], capture_output=True, text=True)
+    if run.returncode:
+        note(f"{compiler} could not build the C++ baseline, so it is not run: {run.stderr[:300]}")
+    return None if run.returncode else program

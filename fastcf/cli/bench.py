@@ -1,0 +1,53 @@
+"""`fastcf bench`: fastcf beside plain NumPy and a C++ baseline, on this machine."""
+
+import json
+from typing import Annotated
+
+from typer import Argument, Exit, Option
+
+from fastcf.cli.loading import load
+from fastcf.cli.messages import complain, note
+from fastcf.cli.options import Reading, Running
+from fastcf.cli.output import show_columns
+
+
+def bench(
+    reading: Reading,
+    running: Running,
+    data: Annotated[
+        str | None, Argument(metavar="DATA", help="Ratings. Left out, generated ones of MovieLens 1M's shape.")
+    ] = None,
+    full: Annotated[bool, Option("--full", help="Give the C++ baseline every user: minutes, and gigabytes.")] = False,
+    as_json: Annotated[bool, Option("--json", help="Print JSON.")] = False,
+) -> None:
+    """Time the kernels against NumPy and a whole job against C++, checking that the answers agree."""
+    from fastcf.bench import baseline, workloads
+    from fastcf.bench.timing import duration
+    from fastcf.data.generator import generate
+    from fastcf.kernels.blocks import thread_count
+
+    threads = thread_count(running.jobs)
+    if data is None:
+        ratings = generate(6040, 3706, 1_000_209, seed=running.seed)
+        note(f"No DATA given, so using {len(ratings):,} generated ratings of MovieLens 1M's shape.")
+    else:
+        ratings = load(data, reading)
+    rows = [*workloads.timings(ratings, threads, note), baseline.timing(ratings, full, running.seed, threads, note)]
+    rows.append(baseline.PUBLISHED)
+    if as_json:
+        results = [{**row._asdict(), "speedup": row.speedup} for row in rows]
+        print(json.dumps({"generated": data is None, "threads": threads, "results": results}, indent=2))
+    else:
+        show_columns(
+            {
+                "work": [row.work for row in rows],
+                "fastcf": [duration(row.seconds) for row in rows],
+                "against": [row.against for row in rows],
+                "its time": [duration(row.their_seconds) for row in rows],
+                "speed-up": [f"{row.speedup:,.1f}x" if row.speedup else "" for row in rows],
+                "agree": [{True: "yes", False: "NO", None: ""}[row.agree] for row in rows],
+            }
+        )
+    if any(row.agree is False for row in rows):
+        complain("some results disagree; please report this")
+        raise Exit(1)

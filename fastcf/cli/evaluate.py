@@ -1,0 +1,107 @@
+"""`fastcf eval`: models side by side on held-out ratings."""
+
+from __future__ import annotations
+
+import json
+import sys
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Option
+
+from fastcf.cli.loading import load
+from fastcf.cli.messages import note
+from fastcf.cli.modelling import MODEL_NAMES, Modelling, load_source, note_alpha, saved_model, variants
+from fastcf.cli.options import DataOrModel, Reading, Running, parse_value
+from fastcf.cli.output import show_columns
+from fastcf.errors import InputError, choice, whole
+
+if TYPE_CHECKING:
+    from fastcf.data.ratings import Ratings
+    from fastcf.evaluation.comparison import Result
+    from fastcf.evaluation.splits import Split
+
+
+def evaluate(
+    modelling: Modelling,
+    reading: Reading,
+    running: Running,
+    data: DataOrModel = None,
+    names: Annotated[
+        list[str] | None, Option("--model", metavar="NAME", help=f"Repeatable: {MODEL_NAMES}", rich_help_panel="Model")
+    ] = None,
+    split: Annotated[
+        str, Option(metavar="HOW", help="Hold out at random; by kfold; each user's last; or after a time.")
+    ] = "random",
+    test_size: Annotated[str, Option(metavar="X", help="The share, or the number, of ratings to hold out.")] = "0.2",
+    folds: Annotated[int, Option(metavar="N", help="Folds, for --split kfold.")] = 5,
+    test: Annotated[str | None, Option(metavar="FILE", help="Train on all of DATA and test on this file.")] = None,
+    n: Annotated[int, Option("-n", metavar="N", help="Items in each list.")] = 10,
+    as_json: Annotated[bool, Option("--json", help="Print JSON.")] = False,
+    picture: Annotated[str | None, Option("--plot", metavar="PNG", help="Also draw the results.")] = None,
+) -> None:
+    """Score models beside their baseline; by default item-knn, user-knn and als. A list (-k 5,10,20) sweeps."""
+    from fastcf.data.ratings import Ratings
+    from fastcf.data.writer import check_destination
+    from fastcf.evaluation.comparison import compare
+    from fastcf.evaluation.plot import check_plot, plot
+    from fastcf.models.catalog import name_of
+
+    whole("-n", n)
+    choice("--split", split, ("random", "kfold", "last", "time"))
+    if test and (split, test_size) != ("random", "0.2"):
+        raise InputError("--test gives the test ratings, so leave out --split and --test-size")
+    if picture:
+        check_plot(picture)
+        check_destination(picture, [data, test, reading.labels, modelling.source])
+    if model := saved_model(data, running, names, modelling):
+        if not test:
+            raise InputError("a saved model has seen all its ratings; give others with --test FILE")
+        train, models, swept = Ratings(model.users, model.items, model.ratings), [model], [{}]  # type: ignore[var-annotated]
+    else:
+        chosen = variants(
+            names or (["cmf"] if modelling.source else ["item-knn", "user-knn", "als"]), modelling, running
+        )
+        train, models, swept = (load(data, reading), [each.model for each in chosen], [each.swept for each in chosen])
+    splits = (
+        [(train, load(test, reading.unlabelled()))] if test else _splits(train, split, test_size, folds, running.seed)
+    )
+    results = compare(models, splits, n, load_source(modelling, reading), refit=model is None)
+    labels = [(name_of(result.model), varied) for result, varied in zip(results, [*swept, {}], strict=False)]
+    _report(results, labels, as_json)
+    if picture:
+        plot(results, labels, picture)
+        note(f"Drew {picture}.")
+
+
+def _splits(ratings: Ratings, method: str, test_size: str, folds: int, seed: int) -> Iterable[Split]:
+    from fastcf.evaluation.splits import kfold, split
+
+    if method == "kfold":
+        return kfold(ratings, folds, seed)
+    return [split(ratings, parse_value(test_size), seed, method=method)]
+
+
+def _report(results: list[Result], labels: list[tuple[str, dict[str, Any]]], as_json: bool) -> None:
+    from fastcf.evaluation.comparison import DECIDING
+    from fastcf.evaluation.plot import describe
+
+    names = [describe(*label) for label in labels]
+    if as_json:
+        rows = [
+            {"model": name, **result.scores, "seconds": result.seconds, "baseline": result.is_baseline}
+            | {"loses_to_baseline": result.loses, "settings": result.model.settings.get_params()}
+            for result, (name, _) in zip(results, labels, strict=True)
+        ]
+        print(json.dumps(rows, indent=2))
+    else:
+        shown = [score for score in results[0].scores if score != "unknown_rows"]
+        show_columns({"model": names, **{score: [result.scores[score] for result in results] for score in shown}})
+    sys.stdout.flush()
+    baseline = next(name for name, result in zip(names, results, strict=True) if result.is_baseline)
+    deciding = DECIDING[results[0].model.feedback][0]
+    losers = [name for name, result in zip(names, results, strict=True) if result.loses]
+    note(f"The baseline is {baseline}. Losing to it on {deciding}: {', '.join(losers) or 'none'}.")
+    if unknown := max(result.scores["unknown_rows"] for result in results):
+        note(f"Test rows whose user or item has no training rating, scored like the rest: {unknown:,.0f}.")
+    note_alpha(results[0].model)

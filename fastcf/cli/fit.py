@@ -1,0 +1,26 @@
+"""`fastcf fit`: learn a model and save it."""
+
+from typing import Annotated
+
+from typer import Option
+
+from fastcf.cli.messages import note
+from fastcf.cli.modelling import Modelling, ModelName, fit_model
+from fastcf.cli.options import Data, Reading, Running
+
+
+def fit(
+    modelling: Modelling,
+    reading: Reading,
+    running: Running,
+    output: Annotated[str, Option("-o", "--output", metavar="MODEL", help="The file to write, such as m.npz.")],
+    data: Data = None,
+    name: ModelName = None,
+) -> None:
+    """Fit a model and save it for recommend, predict and eval. The default model is item-knn."""
+    from fastcf.data.writer import check_destination
+
+    check_destination(output, [data, reading.labels, modelling.source])
+    model = fit_model(data, name or ("cmf" if modelling.source else "item-knn"), reading, modelling, running)
+    model.save(output)
+    note(f"Saved {model} to {output}.")

@@ -1,0 +1,45 @@
+"""`fastcf predict`: the ratings of given pairs."""
+
+from typing import Annotated
+
+from typer import Option
+
+from fastcf.cli.messages import note
+from fastcf.cli.modelling import Modelling, ModelName, fit_model, saved_model
+from fastcf.cli.options import DataOrModel, Output, Reading, Running
+from fastcf.cli.output import check_output, show_rows
+from fastcf.data.summary import counted, describe_skipped
+
+
+def predict(
+    modelling: Modelling,
+    reading: Reading,
+    running: Running,
+    pairs: Annotated[str, Option(metavar="FILE", help="The users and items, in any form that ratings take.")],
+    data: DataOrModel = None,
+    name: ModelName = None,
+    output: Output = None,
+) -> None:
+    """Predict a rating for each pair in a file, in its order. The default model is explicit als."""
+    import pyarrow as pa
+
+    from fastcf.data.arrays import to_arrow
+    from fastcf.data.ids import label_columns
+    from fastcf.data.reader import read_pairs
+
+    check_output(output, data, pairs, reading.labels, modelling.source)
+    columns = {option: getattr(reading, option) for option in ("user_col", "item_col", "sep", "encoding")}
+    users, items, skipped = read_pairs(pairs, **columns)
+    if skipped:
+        note(f"{pairs}: {describe_skipped(skipped)}")
+    for_ratings = Reading(**{option: value for option, value in vars(reading).items() if option not in columns})
+    model = saved_model(data, running, name, modelling, for_ratings) or fit_model(
+        data, name or ("cmf" if modelling.source else "als"), reading, modelling, running, "explicit"
+    )
+    rows, cols = model.users.find(users), model.items.find(items)
+    table = {"user": users, "item": items, "score": to_arrow(model.predict_at(rows, cols).astype("float32"))}
+    table |= label_columns(model.users, "user", to_arrow(rows, rows >= 0))
+    table |= label_columns(model.items, "item", to_arrow(cols, cols >= 0))
+    show_rows(pa.Table.from_arrays(list(table.values()), list(table)).to_batches(1 << 18), len(rows), output)
+    if unknown := int(((rows < 0) | (cols < 0)).sum()):
+        note(f"For {counted(unknown, 'pair')} the user or item is unknown, so the score rests on means and biases.")

@@ -1,0 +1,46 @@
+"""`fastcf recommend`: the best items for known users, or for a new visitor."""
+
+from typing import Annotated, Any
+
+from typer import Option
+
+from fastcf.cli.modelling import Modelling, ModelName, fit_model, saved_model
+from fastcf.cli.options import DataOrModel, Output, Reading, Running
+from fastcf.cli.output import check_output, note_short_lists, on_terminal, show_ranking
+from fastcf.errors import InputError, whole
+
+
+def _ids(flag: str, metavar: str, text: str) -> Any:
+    return Option(flag, metavar=metavar, help=f"{text}; repeatable.")
+
+
+def recommend(
+    modelling: Modelling,
+    reading: Reading,
+    running: Running,
+    data: DataOrModel = None,
+    name: ModelName = None,
+    users: Annotated[list[str] | None, _ids("--user", "ID", "Only for this user")] = None,
+    liked: Annotated[list[str] | None, _ids("--liked", "ITEM", "For a new visitor who liked this id or label")] = None,
+    n: Annotated[int, Option("-n", metavar="N", help="Items in each list.")] = 10,
+    explain: Annotated[bool, Option("--explain", help="Add the main reasons for each item.")] = False,
+    only: Annotated[list[str] | None, _ids("--only", "ITEM", "Choose among these items")] = None,
+    exclude: Annotated[list[str] | None, _ids("--exclude", "ITEM", "Never list this item")] = None,
+    include_seen: Annotated[bool, Option("--include-seen", help="Also list items the user has.")] = False,
+    output: Output = None,
+) -> None:
+    """List the best items for every user, some users, or a new visitor. The default model is item-knn."""
+    whole("-n", n)
+    if users and liked:
+        raise InputError("--user is for known users and --liked for a new visitor; give one or the other")
+    check_output(output, data, reading.labels, modelling.source)
+    model = saved_model(data, running, name, modelling, reading) or fit_model(
+        data, name or ("cmf" if modelling.source else "item-knn"), reading, modelling, running
+    )
+    filters: dict[str, Any] = {"exclude_seen": not include_seen, "only": only or None, "exclude": exclude or None}
+    top = model.recommend_new(liked, n, **filters) if liked else model.recommend(users or None, n, **filters)
+    if explain and on_terminal(output):  # only the lists that fit the screen need their reasons
+        show_ranking(top, output, lambda shown: model.with_reasons(top.lists(0, shown), liked or None))
+    else:
+        show_ranking(model.with_reasons(top, liked or None) if explain else top, output)
+    note_short_lists(top, n, "the model has a score for no other item that may be listed")

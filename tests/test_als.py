@@ -1,0 +1,146 @@
+"""The ALS half-sweep, the factor models, and transfer between domains."""
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from support import assert_best, random_matrix, rated_frame, seeded
+
+import fastcf
+from fastcf import ALS, CMF, UST, kernels, reference
+from fastcf.models.factorization import Problem
+
+pytestmark = pytest.mark.usefixtures("small_blocks")
+X = fastcf.generate(70, 45, 900).matrix
+
+
+@seeded(80)
+@given(
+    shape=st.sampled_from([(20, 30), (7, 1500), (1, 3), (13, 300)]),
+    size=st.sampled_from([3, 15, 16, 17, 40, 65]),
+    alpha=st.sampled_from([None, 0.5]),
+    cg_steps=st.sampled_from([None, 1, 3]),
+    bias_penalties=st.sampled_from([(), (2.0, np.inf), (np.inf, 3.0)]),
+    weighted=st.booleans(),
+)
+def test_half_sweep_matches_the_reference(shape, size, alpha, cg_steps, bias_penalties, weighted):
+    rng, matrix = np.random.default_rng(size), random_matrix(*shape, 0.5, "half-stars", seed=size)
+    start, fixed = (rng.normal(0, 0.3, (count, size)) for count in shape)
+    options = {"alpha": alpha, "cg_steps": cg_steps, "bias_penalties": bias_penalties}
+    if weighted:
+        options |= {"regularization": rng.uniform(1, 9, shape[0]), "column_weights": rng.uniform(0.1, 2, shape[1])}
+    ours = kernels.als_update(matrix, fixed, start, **options)
+    expected = reference.als_update(reference.dense(matrix), fixed, start, **options)
+    rated = matrix.row_counts > 0  # an empty row is solved outright, in any mode
+    np.testing.assert_allclose(ours[rated], expected[rated], atol=1e-3)
+
+
+@pytest.mark.parametrize("alpha", [None, 2.0])
+@pytest.mark.parametrize("cg_steps", [None, 1, 3])
+def test_the_loss_never_rises(alpha, cg_steps):
+    factors = [np.random.default_rng(0).normal(0, 0.3, (count, 20)) for count in X.shape]
+    losses = [reference.als_loss(reference.dense(X), *factors, 1.0, alpha)]
+    for side in [0, 1] * 8:
+        matrix = X.transpose() if side else X
+        factors[side] = kernels.als_update(matrix, factors[1 - side], factors[side], alpha=alpha, cg_steps=cg_steps)
+        losses.append(reference.als_loss(reference.dense(X), *factors, 1.0, alpha))
+    assert (np.diff(losses) <= 0).all() and losses[-1] < losses[0] / 2
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"fixed_factors": np.ones((44, 2))}, "fixed_factors"),
+        ({"fixed_factors": np.full((45, 2), np.nan)}, "finite"),
+        ({"start": np.ones((70, 3))}, "start"),
+        ({"regularization": -1}, "regularization"),
+        ({"column_weights": [1]}, "column_weights"),
+        ({"bias_penalties": [1, 1, 1]}, "factors"),
+        ({"cg_steps": 0}, "cg_steps"),
+    ],
+)
+def test_bad_half_sweep_arguments_are_named(arguments, message):
+    with pytest.raises(ValueError, match=message):
+        kernels.als_update(X, **{"fixed_factors": np.ones((45, 2)), **arguments})
+
+
+@pytest.mark.parametrize("feedback", ["implicit", "explicit"])
+@pytest.mark.parametrize("regularization", [None, 0])
+@pytest.mark.parametrize("factors", [4, 15, 20])
+def test_more_factors_than_data_stay_finite(feedback, regularization, factors):
+    identity = kernels.pack(range(10), range(10))
+    model = ALS(factors, 100, regularization, feedback=feedback).fit(identity)
+    assert np.isfinite(model.user_factors).all() and np.isfinite(model.item_factors).all()
+
+
+@pytest.mark.parametrize("shape", [(100, 1100), (7, 17)])
+def test_lists_are_the_best_products(shape):
+    matrix = random_matrix(*shape, 0.2)
+    model, rated = ALS(20, 2, 0.5).fit(matrix), matrix.row_counts > 0
+    allowed = np.isnan(reference.dense(matrix)) & (matrix.column_counts > 0)
+    top, truth = model.recommend(n=12), np.where(allowed, model.user_factors @ model.item_factors.T, np.nan)
+    assert_best(top.indices[rated], top.scores[rated], truth[rated], -np.inf)
+
+
+def test_similar_items_are_nearest_by_cosine():
+    model = ALS(6, feedback="explicit", regularization=0.3).fit(X)
+    for top, factors in (
+        (model.similar_items(k=4), model.item_factors),
+        (model.similar_users(k=4), model.user_factors),
+    ):
+        truth = reference.cosine(factors[:, :6])
+        np.fill_diagonal(truth, np.nan)
+        assert_best(top.indices, top.scores, truth, -np.inf)
+
+
+@pytest.mark.parametrize("options", [{}, {"biases": True}, {"binary": False}, {"feedback": "explicit"}])
+def test_folding_a_user_in_gives_that_users_scores_and_reasons(options):
+    model = ALS(4, 300, 0.7, **options).fit(X)
+    visitor, known = model.recommend_new(dict(zip(*X.row(3), strict=True))), model.recommend(3)
+    np.testing.assert_allclose(visitor.scores, known.scores, atol=2e-3)
+    if not model.settings.biases:
+        reasons = model.explain(3, known.indices[0, 0])
+        assert reasons.contribution[reasons.kind == "item"].sum() == pytest.approx(known.scores[0, 0], abs=2e-3)
+
+
+@pytest.mark.parametrize("impute", [True, False])
+def test_ust_matches_the_filled_matrix_it_never_builds(way, impute):
+    source = fastcf.generate(70, 30, 700, seed=2).matrix
+    source = source.select(source.entry_rows() >= 20)
+    model = UST(5, "mean", 0, alpha=0.7, impute=impute).fit(X, source=source)
+    other = reference.dense(source)
+    if impute:
+        users, items = Problem(source, 4, 1.0).solve(15, None, 0, 1)
+        other = np.where(source.row_counts[:, None] > 0, users.astype(float) @ items.T, np.nan)
+    similarities = reference.ust_similarities(reference.dense(X), other, 0.7)
+    truth = reference.knn_predictions(reference.dense(X), similarities, 5, "mean", 0)
+    np.testing.assert_allclose(model.predict(*np.indices(X.shape).reshape(2, -1)), truth.ravel(), atol=1e-4)
+
+
+def test_ust_measures_how_far_the_domains_differ():
+    assert UST().fit(X, source=X).alpha_ < 1e-3
+    assert UST().fit(X, source=fastcf.generate(70, 30, 700, seed=2).matrix).alpha_ > 0.9
+
+
+@pytest.mark.parametrize("kind", [CMF, UST])
+def test_domains_are_matched_by_user_id_only(kind):
+    target, source = rated_frame(text=False), rated_frame(seed=1, text=False)
+    source = source.assign(user=source.user + 30, rating=source.rating - 1)
+    renamed = source.assign(user=source.user.astype(str), item=source.item + 1000)
+    one, other = (kind().fit(target, source=frame).recommend().to_arrow() for frame in (source, renamed))
+    assert one.equals(other) and set(one["item"].to_pylist()) <= set(target.item)
+    with pytest.raises(ValueError, match="share no user"):
+        kind().fit(target, source=source.assign(user=source.user + 1000))
+    with pytest.raises(ValueError, match="source"):
+        kind().fit(target)
+
+
+def test_a_source_helps_where_the_target_is_thin():
+    frame = fastcf.demo().to_frame()[["user", "item", "rating"]]
+    source, target = frame[frame.item % 2 == 0], frame[frame.item % 2 == 1]
+    split = [fastcf.split(target, 0.85)]
+    for model in (CMF(), CMF(feedback="implicit")):
+        assert not fastcf.compare([model], split, source=source.assign(rating=10 * source.rating - 10))[0].loses
+    stranger = CMF(feedback="implicit").fit(target[target.user != 1], source=source)
+    best = stranger.recommend(1).to_frame()["item"][0]
+    assert stranger.explain(1, best).kind[0] == "source item"

@@ -1,0 +1,143 @@
+"""What every model promises."""
+
+import pickle
+
+import numpy as np
+import pandas as pd
+import pytest
+from support import MODELS, fit_example, rated_frame
+
+import fastcf
+from fastcf.models.catalog import fitted
+
+FRAME = rated_frame()
+SEEN = set(zip(FRAME.user, FRAME.item, strict=True))
+
+
+@pytest.fixture(scope="module", params=MODELS)
+def name(request):
+    return request.param
+
+
+@pytest.fixture(scope="module")
+def model(name):
+    return fit_example(name)
+
+
+def listed(ranking):
+    return ranking.to_frame()["item"].tolist()
+
+
+def test_lists_are_best_first_unseen_and_distinct(model):
+    frame = model.recommend(n=7).to_frame()
+    pairs = list(zip(frame.user, frame.item, strict=True))
+    assert list(frame.columns[:3]) == ["user", "item", "score"]
+    assert set(frame.user) == set(FRAME.user) and frame.groupby("user").size().max() == 7
+    assert len(set(pairs)) == len(pairs) and not SEEN & set(pairs)
+    assert (frame.groupby("user").score.diff().dropna() <= 0).all()
+
+
+def test_one_some_and_all_users_agree(model):
+    everyone = model.recommend().to_frame().set_index("user")
+    for users in ("u7", ["u9", "u2"]):
+        expected = everyone.loc[np.atleast_1d(users)].reset_index()
+        pd.testing.assert_frame_equal(model.recommend(users).to_frame(), expected)
+
+
+def test_filters_apply_before_the_cut(model):
+    order = listed(model.recommend("u7", n=10**9))
+    assert listed(model.recommend("u7", n=2, exclude=order[:3])) == order[3:5]
+    assert listed(model.recommend("u7", n=2, only=order[-3:], exclude=order[-3])) == order[-2:]
+    assert listed(model.recommend("u7", only=[])) == []
+    with_seen = listed(model.recommend("u7", n=99, exclude_seen=False))
+    assert [item for item in with_seen if ("u7", item) not in SEEN] == order != with_seen
+
+
+@pytest.mark.parametrize("items", [["i1", "Film i2", "i3", "i5", "i1"], {"i1": 5, "i2": 1, "i3": 4, "i5": 2}])
+def test_a_visitor_gets_other_items_and_reasons(model, items):
+    frame = model.recommend_new(items, n=3).to_frame()
+    assert len(frame) == 3 and not {"i1", "i2", "i3", "i5"} & set(frame.item)
+    assert model.explain_new(items, frame.item[0]).contribution.sum() == pytest.approx(frame.score[0], abs=1e-4)
+
+
+def test_reasons_add_up_to_the_score(model):
+    ranking = model.recommend(["u3", "u8"], n=4)
+    for row in ranking.to_frame().itertuples():
+        assert model.explain(row.user, row.item).contribution.sum() == pytest.approx(row.score, abs=1e-4)
+    assert model.with_reasons(ranking).to_frame().reason.str.len().min() > 0
+
+
+def test_unknown_ids_are_named(model):
+    for call in (
+        lambda: model.recommend(["u1", "nobody"]),
+        lambda: model.recommend("u1", only=["nobody"]),
+        lambda: model.recommend_new(["nobody"]),
+        lambda: model.explain("u1", "nobody"),
+    ):
+        with pytest.raises(KeyError, match="nobody"):
+            call()
+
+
+def test_predictions_are_the_scores_and_fall_back(model):
+    if model.feedback == "implicit":
+        with pytest.raises(ValueError, match="feedback"):
+            model.predict(["u1"], ["i1"])
+        return
+    frame = model.recommend(n=3).to_frame()
+    np.testing.assert_allclose(model.predict(frame.user, frame.item), frame.score, atol=1e-5)
+    guesses = model.predict(["u1", "nobody", "nobody"], ["nothing", "i1", "nothing"])
+    assert ((guesses >= 1) & (guesses <= 5)).all() and guesses[2] == pytest.approx(FRAME.rating.mean())
+    assert model.predict([], []).shape == (0,)
+    with pytest.raises(ValueError, match="aligned"):
+        model.predict(["u1", "u2"], ["i1", "i2", "i3"])
+
+
+def test_saved_and_pickled_models_give_the_same_answers(model, tmp_path):
+    model.save(tmp_path / "model.npz")
+    for twin in (fastcf.load(tmp_path / "model.npz"), pickle.loads(pickle.dumps(model))):
+        assert twin.get_params() == model.get_params()
+        assert twin.recommend().to_arrow().equals(model.recommend().to_arrow())
+        assert twin.recommend_new("Film i4").to_arrow().equals(model.recommend_new("i4").to_arrow())
+        pd.testing.assert_frame_equal(twin.explain("u1", "i4"), model.explain("u1", "i4"))
+
+
+def test_the_thread_count_changes_nothing(name, small_blocks):
+    one, many = (fit_example(name, n_jobs=n_jobs).recommend().to_arrow() for n_jobs in (1, 8))
+    assert one.equals(many)
+
+
+def test_arguments_follow_scikit_learn(name):
+    model = MODELS[name]()
+    assert type(model)(**model.get_params()).get_params() == model.get_params()
+    with pytest.raises(ValueError, match="not fitted"):
+        model.recommend()
+    with pytest.raises(TypeError, match="colour"):
+        type(model)(colour=1)
+    with pytest.raises(ValueError, match="colour"):
+        model.set_params(colour=1)
+    before = model.get_params()
+    assert fitted(model, FRAME, FRAME) is model and model.get_params() == before
+
+
+@pytest.mark.parametrize("value", [-7.5, np.nan, "nonsense", [], ""])
+def test_nonsense_arguments_are_refused(name, value):
+    for argument in MODELS[name]().get_params():
+        with pytest.raises(fastcf.InputError, match=argument):
+            MODELS[name]().set_params(**{argument: value}).check()
+
+
+def test_a_refit_forgets_and_a_failed_one_does_not(name):
+    model, other = fit_example(name), rated_frame(30, 20, seed=5)
+    before = model.recommend().to_arrow()
+    with pytest.raises(ValueError, match="no r|empty"):
+        fitted(model, FRAME[:0], FRAME)
+    assert model.recommend().to_arrow().equals(before)
+    fresh = fitted(MODELS[name](), other, FRAME)
+    assert fitted(model, other, FRAME).recommend().to_arrow().equals(fresh.recommend().to_arrow())
+
+
+def test_a_single_rating_is_enough(name):
+    one = pd.DataFrame({"user": [1], "item": [2], "rating": [3]})
+    model = fitted(MODELS[name](), one, one)
+    assert len(model.recommend()) == 0
+    assert model.feedback == "implicit" or model.predict([1, 9], [2, 9]).tolist() == [3, 3]

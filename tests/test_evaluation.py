@@ -1,0 +1,80 @@
+"""Splits, scores and comparisons."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import fastcf
+
+DEMO = fastcf.demo()
+
+
+def table(pairs):
+    return pd.DataFrame(pairs, columns=["user", "item", "rating"][: len(pairs[0])])
+
+
+@pytest.mark.parametrize("method", ["random", "last", "time"])
+def test_a_split_is_a_seeded_partition(method):
+    train, test = fastcf.split(DEMO, 0.25, 3, method=method)
+    assert (train.to_sparse() + test.to_sparse() != DEMO.to_sparse()).nnz == 0
+    assert len(train) + len(test) == len(DEMO) and len(test) == pytest.approx(len(DEMO) / 4, rel=0.05)
+    assert test.to_arrow().equals(fastcf.split(DEMO, 0.25, 3, method=method)[1].to_arrow())
+
+
+def test_timed_splits_never_train_on_the_future():
+    train, test = fastcf.split(DEMO, method="time")
+    assert train.times.max() < test.times.min()
+    train, test = (part.to_frame().groupby("user").time for part in fastcf.split(DEMO, 2, method="last"))
+    assert (train.max() <= test.min()).all() and set(test.size()) == {2}
+    assert set(fastcf.split(DEMO, 10**9, method="last")[0].matrix.row_counts) == {1}
+
+
+def test_folds_test_each_rating_once():
+    assert (sum(test.to_sparse() for _, test in fastcf.kfold(DEMO, 3)) != DEMO.to_sparse()).nnz == 0
+
+
+@pytest.mark.parametrize("size", [0, -1, 0.0, 1.0, 1.5, np.nan, 10**9])
+def test_a_split_with_an_empty_side_is_refused(size):
+    with pytest.raises(ValueError, match="test_size"):
+        fastcf.split(DEMO, size)
+
+
+def test_a_timed_split_needs_times():
+    with pytest.raises(ValueError, match="time-col"):
+        fastcf.split(table([(1, 1), (1, 2)]), method="last")
+
+
+def test_list_scores_by_hand():
+    # Popularity is a, b, c, d. User 4 is offered a, b, c and user 3 is offered b, c, d.
+    model = fastcf.Popular().fit(table([(1, "a"), (2, "a"), (3, "a"), (1, "b"), (2, "b"), (1, "c"), (4, "d")]))
+    assert fastcf.evaluate(model, table([(4, "a")]), n=10)["precision"] == 0.1
+    scores = fastcf.evaluate(model, table([(4, "a"), (4, "c"), (4, "new"), (3, "a"), (9, "a")]), n=3)
+    assert scores == pytest.approx(
+        {
+            "precision": 2 / 9,
+            "recall": 2 / 5,
+            "coverage": 1,
+            "popularity": np.log([4, 3, 2, 3, 2, 2]).mean(),
+            "ndcg": 1.5 / (1.5 + 1 / np.log2(3)) / 3,
+            "map": (1 + 2 / 3) / 3 / 3,
+            "hit_rate": 1 / 3,
+            "unknown_rows": 2,
+        }
+    )
+
+
+def test_rating_errors_by_hand():
+    model = fastcf.Bias().fit(table([(1, 1, 3), (2, 2, 3)]))
+    scores = fastcf.evaluate(model, table([(1, 2, 4), (7, 1, 0)]))
+    assert scores == pytest.approx({"rmse": 5**0.5, "mae": 2, "unknown_rows": 1})
+
+
+@pytest.mark.parametrize("feedback", ["implicit", "explicit"])
+def test_defaults_beat_the_baseline_and_a_loser_is_marked(feedback):
+    models = [kind(feedback=feedback) for kind in (fastcf.ItemKNN, fastcf.UserKNN, fastcf.ALS)]
+    overfitted = fastcf.ALS(200, regularization=0.001, feedback=feedback)
+    results = fastcf.compare([*models, overfitted], [fastcf.split(DEMO)])
+    assert [(result.loses, result.is_baseline) for result in results] == [(False, False)] * 3 + [
+        (True, False),
+        (False, True),
+    ]
