@@ -16,7 +16,7 @@ from fastcf.kernels import memory
 if TYPE_CHECKING:
     import pandas as pd
 
-_BATCH_PLACES = 1 << 18
+_BATCH_PLACES = 1 << 16
 _REPR_LINES = 10
 
 

@@ -14,6 +14,8 @@ from fastcf.data.ids import as_ids
 from fastcf.data.sources import row_number
 from fastcf.data.values import Where
 from fastcf.errors import InputError
+from fastcf.kernels.csr import frozen
+from fastcf.kernels.sorting import count_keys
 
 _SIDES = ("user", "item")
 _FEW_ODD = 0.1
@@ -63,8 +65,7 @@ class _Side:
     def column(self, keep: np.ndarray | slice) -> pa.Array:
         """The kept rows. Only their values decide whether the ids are integers."""
         codes = self.codes[keep]
-        used = np.zeros(len(self.values), bool)
-        used[codes] = True
+        used = count_keys(frozen(codes, np.int32).view(np.uint32), len(self.values)) > 0
         if not used.all():
             codes = (np.cumsum(used, dtype=np.int32) - 1)[codes]
         distinct = as_ids(self.values.filter(to_arrow(used)), self.noun)

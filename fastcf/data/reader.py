@@ -6,10 +6,10 @@ from dataclasses import replace
 from typing import Any
 
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from fastcf.data import labels as labelling
 from fastcf.data import named
+from fastcf.data.arrays import to_numpy
 from fastcf.data.assembly import assemble, check_options
 from fastcf.data.checks import Checked, check
 from fastcf.data.columns import NO_COLUMN, ColumnChoice, find_columns, listed
@@ -21,6 +21,7 @@ from fastcf.errors import InputError
 
 _ID_TYPE = pa.dictionary(pa.int32(), pa.string())  # text, so that 007 is not 7
 _LIKELY_TYPES = {"user": _ID_TYPE, "item": _ID_TYPE, "rating": pa.float64(), "time": pa.int64()}
+_LARGE = 2_000_000  # ratings
 _YEAR_1973 = 1e8  # in seconds; no scale of ratings starts up there
 
 
@@ -79,7 +80,8 @@ def read(
     if labels is not None and "label" not in columns:
         ratings = labelling.from_source(ratings, labels, labels_encoding)
     del table
-    pa.default_memory_pool().release_unused()  # or Arrow keeps the parser's memory for itself
+    if len(ratings) > _LARGE:  # Arrow would keep the parser's memory for itself
+        pa.default_memory_pool().release_unused()
     return ratings
 
 
@@ -118,7 +120,7 @@ def _checked(
     if not checked.table.num_rows:
         raise InputError(f"there are no rows with ratings. {describe_skipped(skipped) if skipped else ''}".strip())
     guessed = not source.has_header and "rating" in columns and chosen["rating"] is None
-    if guessed and pc.min(checked.table["rating"]).as_py() > _YEAR_1973:
+    if guessed and to_numpy(checked.table["rating"]).min() > _YEAR_1973:
         raise InputError(
             f"{columns['rating']} looks like times and not like ratings; say which it is, with "
             "--rating-col none --time-col 3, or with --rating-col 3"

@@ -5,6 +5,7 @@ import shutil
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
+from functools import partial
 from itertools import chain
 from pathlib import Path
 from typing import BinaryIO
@@ -15,6 +16,7 @@ import pyarrow.compute as pc
 from fastcf.data import arrays
 from fastcf.data.arrays import TEXT, text
 from fastcf.errors import InputError
+from fastcf.kernels import blocks
 
 PARQUET_SUFFIXES = (".parquet", ".pq")
 _SEPARATORS = {"": ",", ".csv": ",", ".txt": ",", ".tsv": "\t"}
@@ -122,12 +124,16 @@ def write(batches: Iterable[pa.RecordBatch], path: str | os.PathLike | None = No
         guarded = 0
         with pa.CompressedOutputStream(file, "gzip") if gzipped else nullcontext(file) as sink:
             sink.write(f"{separator.join(first.schema.names)}\n".encode())
-            for batch in chain([first], rest):
-                cells = [_cells(column, separator) for column in batch.columns]
-                guarded += sum(count for _, count in cells)
-                sink.write(_lines([column for column, _ in cells], separator))
+            for lines, count in blocks.in_order(partial(_formatted, separator=separator), chain([first], rest)):
+                guarded += count
+                sink.write(lines)
             sink.flush()
         return guarded
+
+
+def _formatted(batch: pa.RecordBatch, separator: str) -> tuple[memoryview, int]:
+    cells = [_cells(column, separator) for column in batch.columns]
+    return _lines([column for column, _ in cells], separator), sum(count for _, count in cells)
 
 
 def _cells(column: pa.Array, separator: str) -> tuple[pa.Array, int]:

@@ -7,8 +7,8 @@ skewed rows, and returns to Python between blocks for progress and Ctrl-C.
 import os
 import threading
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import FIRST_EXCEPTION, Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import wraps
@@ -123,3 +123,15 @@ def run(task: Callable[..., Any], blocks: Sequence[tuple], n_jobs: int, label: s
 def run_parts(task: Callable[[slice], Any], costs: np.ndarray, n_jobs: int, label: str = "") -> None:
     """Call `task` on slices that together cover rows with the given costs."""
     run(task, cut(costs, n_jobs), n_jobs, label)
+
+
+def in_order(task: Callable[[Any], T], items: Iterable[Any], n_jobs: int = -1) -> Iterator[T]:
+    """Yield `task(item)` for each item, working only a few items ahead so that memory stays bounded."""
+    threads = min(thread_count(n_jobs), 8)
+    with ThreadPoolExecutor(threads) as pool:
+        ahead: deque[Future[T]] = deque()
+        for item in items:
+            ahead.append(pool.submit(task, item))
+            if len(ahead) > threads:
+                yield ahead.popleft().result()
+        yield from (future.result() for future in ahead)

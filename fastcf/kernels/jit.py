@@ -9,6 +9,7 @@ from typing import Any
 import numba
 import platformdirs
 from numba.core import config, event
+from numba.core.caching import FunctionCache
 
 Compiled = Callable[..., Any]
 
@@ -34,12 +35,23 @@ def _cache_folder() -> str:
 _CACHE_FOLDER = _cache_folder()
 
 
+class _QuickCache(FunctionCache):
+    """Before it loads machine code, Numba imports its whole compiler. That is 0.2 s which only compiling needs."""
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        context.refresh = lambda: None  # Numba's compiler lock is held, so no one else sees this
+        try:
+            return super().load_overload(signature, context)
+        finally:
+            del context.refresh
+
+
 def kernel(function: Compiled) -> Compiled:
     """Compile an entry point on its first call, and keep it on disk."""
     compiled = numba.njit(**_FLAGS)(function)
     callers_folder, config.CACHE_DIR = config.CACHE_DIR, _CACHE_FOLDER
     with suppress(RuntimeError):  # no folder is writable: every process compiles for itself
-        compiled.enable_caching()
+        compiled._cache = _QuickCache(function)
     config.CACHE_DIR = callers_folder
     return compiled
 

@@ -15,12 +15,10 @@ from fastcf.kernels.csr import CSR, Rows, identity
 from fastcf.kernels.finish import BATCH, COUNT, XX, XY, YY, Formula, X, Y, finish, tags_for
 from fastcf.kernels.jit import helper, inlined, kernel
 from fastcf.kernels.job import NO_DENSE, Batch, Consumer, Job, new_batch
-from fastcf.kernels.simd import aligned, bits_of, prefetch
+from fastcf.kernels.simd import aligned, prefetch
 
-# No sum of products is ever -0.0, so that value marks a cell as untouched, and a sum that
-# cancels to 0.0 is not mistaken for one.
-_UNTOUCHED = -(2**63)
 _AHEAD = 6  # entries between asking for a column's cache lines and using them
+_FETCHED = 64  # entries of such a column to ask for; the hardware follows a longer one by itself
 _COSTS = {1: (0.9, 2.0), 6: (2.5, 6.0)}  # by the number of sums: nanoseconds to add to a cell, and to read one
 _STREAM_CELLS = 1 << 20
 NO_ROWS = CSR.trusted(np.zeros(1), np.empty(0), np.empty(0), (0, 0))
@@ -32,81 +30,76 @@ class Cells(NamedTuple):
     """One thread's running sums: one per candidate, or a cache line of eight for the six sums."""
 
     sums: np.ndarray
-    touched: np.ndarray
+    touched: np.ndarray  # past its length, it is cheaper to read back everyone
     everyone: np.ndarray
 
 
 def new_cells(candidates: int, sums: int) -> Cells:
-    cells = aligned(candidates * (1 if sums == 1 else 8), np.float64, zeroed=False)
-    cells.fill(-0.0)
-    return Cells(cells, np.empty(candidates + 1, np.uint32), np.arange(candidates, dtype=np.uint32))
+    cells = aligned(candidates * (1 if sums == 1 else 8), np.float64)
+    return Cells(cells, np.empty(candidates // 2, np.uint32), np.arange(candidates, dtype=np.uint32))
 
 
 @inlined
 def _fetch_ahead(queries: Rows, entry: int, columns: Rows) -> None:
     last = len(queries.indices) - 1
     prefetch(columns.indptr, queries.indices[np.uint64(min(np.int64(entry) + 2 * _AHEAD, last))])
-    soon = columns.indptr[queries.indices[np.uint64(min(np.int64(entry) + _AHEAD, last))]]
-    prefetch(columns.indices, soon)
-    prefetch(columns.data, soon)
-    prefetch(columns.data, np.int64(soon) + 8)
+    soon = np.int64(columns.indptr[queries.indices[np.uint64(min(np.int64(entry) + _AHEAD, last))]])
+    for offset in range(0, _FETCHED, 16):
+        prefetch(columns.indices, soon + offset)
+        prefetch(columns.data, soon + offset)
+        prefetch(columns.data, soon + offset + 8)
 
 
 @helper
-def _add_products(queries: Rows, row: int, columns: Rows, cells: Cells) -> int:
-    """Add up XY. Return how many candidates were touched, or -1 if that was not tracked."""
-    sums, touched, count = cells.sums, cells.touched, 0
+def _add(six: bool, queries: Rows, row: int, columns: Rows, cells: Cells) -> int:
+    """Add a row's products into the cells, and return how many there were.
+
+    Each is noted in `touched`, repeats and all. Testing for a repeat would make every step wait
+    for the last one's cache miss, and a repeat does no harm: it reads back as no overlap.
+    """
+    sums, touched, count = cells.sums, cells.touched, np.uint64(0)
     indptr, indices, values = columns
     for entry in range(queries.indptr[row], queries.indptr[row + 1]):
         _fetch_ahead(queries, entry, columns)
         column, x = queries.indices[entry], queries.data[entry]
-        if 4 * count > len(sums):  # so many are touched that reading them all is cheaper than keeping track
-            for at in range(indptr[column], indptr[column + 1]):
+        start, stop = indptr[column], indptr[column + 1]
+        if six:
+            for at in range(start, stop):
+                cell, y = 8 * np.int64(indices[at]), values[at]
+                sums[cell + XY] += x * y
+                sums[cell + COUNT] += 1
+                sums[cell + XX] += x * x
+                sums[cell + YY] += y * y
+                sums[cell + X] += x
+                sums[cell + Y] += y
+        else:
+            for at in range(start, stop):
                 sums[indices[at]] += x * values[at]
-            continue
-        for at in range(indptr[column], indptr[column + 1]):
-            other = indices[at]
-            before = sums[other]
-            touched[np.uint32(count)] = other
-            count += bits_of(before) == _UNTOUCHED
-            sums[other] = before + (x * values[at] + 0.0)
-    return -1 if 4 * count > len(sums) else count
+        if count + stop - start <= len(touched):
+            for i in range(stop - start):
+                touched[count + i] = indices[start + i]
+        count += stop - start
+    return int(count)
 
 
 @helper
-def _add_moments(queries: Rows, row: int, columns: Rows, cells: Cells) -> int:
-    """Add up all six sums, and return how many candidates were touched."""
-    sums, count = cells.sums, 0
-    for entry in range(queries.indptr[row], queries.indptr[row + 1]):
-        _fetch_ahead(queries, entry, columns)
-        column, x = queries.indices[entry], queries.data[entry]
-        for at in range(columns.indptr[column], columns.indptr[column + 1]):
-            other, y = columns.indices[at], columns.data[at]
-            cell = 8 * np.int64(other)
-            cells.touched[np.uint32(count)] = other
-            count += sums[cell + COUNT] == 0
-            sums[cell + XY] += x * y + 0.0
-            sums[cell + COUNT] += 1
-            sums[cell + XX] += x * x
-            sums[cell + YY] += y * y
-            sums[cell + X] += x
-            sums[cell + Y] += y
-    return count
-
-
-@helper
-def _collect(formula: Formula, others: np.ndarray, terms: np.ndarray, sums: np.ndarray, batch: Batch) -> None:
-    """Move the cells of `others` into the batch, leaving them untouched for the next row."""
-    if formula.sums == 1:
+def _collect(formula: Formula, others: np.ndarray, in_a_row: bool, terms: np.ndarray, sums: np.ndarray, batch: Batch) -> None:
+    """Move the cells of `others` into the batch, leaving them at 0 for the next row."""
+    if formula.sums == 1 and in_a_row:  # the same as below, in a form that vectorises
+        cells, their_terms = sums[others[0] :], terms[others[0] :]
+        for i in range(len(others)):
+            batch.sums[XY, i], batch.terms[i] = cells[i], their_terms[i]
+            cells[i] = 0
+    elif formula.sums == 1:
         for i, other in enumerate(others):
             batch.sums[XY, i], batch.terms[i] = sums[other], terms[other]
-            sums[other] = -0.0
+            sums[other] = 0
     else:
         for i, other in enumerate(others):
             batch.terms[i] = terms[other]
             for which in range(6):
                 batch.sums[which, i] = sums[8 * np.int64(other) + which]
-                sums[8 * np.int64(other) + which] = -0.0
+                sums[8 * np.int64(other) + which] = 0
 
 
 @kernel
@@ -130,27 +123,26 @@ def scatter_rows(
     if listing:
         short.start(shortlist, tags.shape[1], formula.above)
     for place, row in enumerate(rows):
-        if formula.sums == 1:
-            count = _add_products(queries, row, columns, cells)
-        else:
-            count = _add_moments(queries, row, columns, cells)
+        count = _add(formula.sums > 1, queries, row, columns, cells)
+        everyone = count > len(cells.touched)
+        found = cells.everyone if everyone else cells.touched[:count]
         term = query_terms[row] if len(query_terms) else 1.0
-        found = cells.everyone if count < 0 else cells.touched[:count]
-        if len(barred.indices):
-            for other in barred.indices[barred.indptr[row] : barred.indptr[row + 1]]:
-                if bits_of(cells.sums[stride * other]) != _UNTOUCHED:
-                    cells.sums[stride * other] = np.nan
+        shut = barred.indices[barred.indptr[row] : barred.indptr[row + 1]] if len(barred.indices) else barred.indices
+        for other in shut:
+            cells.sums[stride * other] = np.nan
         for base in range(0, len(found), BATCH):
             others = found[base : base + BATCH]
-            _collect(formula, others, terms, cells.sums, batch)
+            _collect(formula, others, everyone, terms, cells.sums, batch)
             finish(formula, batch.sums, term, batch.terms[: len(others)], batch.scores)
             if not listing:
                 for i, other in enumerate(others):
-                    dense[place, other] = 0 if np.isnan(batch.scores[i]) else batch.scores[i]
+                    dense[place, other] += 0 if np.isnan(batch.scores[i]) else batch.scores[i]
                 continue
             if formula.support_bits:
                 tags_for(formula, batch.sums, others, batch.tags)
             short.offer(shortlist, batch.scores, batch.tags if formula.support_bits else others, len(others))
+        for other in shut:
+            cells.sums[stride * other] = 0
         if listing:
             short.drain(shortlist, tags[place], scores[place])
 

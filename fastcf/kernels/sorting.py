@@ -25,7 +25,8 @@ def _count(keys: np.ndarray, counts: np.ndarray) -> None:
 
 @kernel
 def _place(keys: np.ndarray, entries: np.ndarray, cursors: np.ndarray, order: np.ndarray) -> None:
-    for entry in entries:
+    for i, entry in enumerate(entries):
+        prefetch(keys, entries[min(i + 2 * _AHEAD, len(entries) - 1)])
         key = keys[np.uint64(entry)]
         order[np.uint64(cursors[key])] = entry
         cursors[key] += 1

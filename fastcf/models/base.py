@@ -224,7 +224,7 @@ class Recommender:
                     allowed[self.items.locate(keys)] = verdict
             gate = frozen(np.where(allowed, gate, np.nan), np.float64)
         n = min(whole("n", n), len(gate))
-        memory.require(8 * n * len(rows), "these lists", "lower n, or ask for fewer users at a time")
+        memory.require(8 * n * len(rows), "listing so many items", "lower n, or ask for fewer users at a time")
         request = Request(rows, n, history if exclude_seen else NO_ROWS, gate, self.n_jobs)
         indices, scores = self._rank(history, request)
         if history is self.ratings and self._blank is not None and (blank := self._blank[rows]).any():
