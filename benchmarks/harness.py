@@ -45,7 +45,7 @@ class Run(NamedTuple):
     digest: Any
 
 
-def _megabytes() -> float:
+def megabytes() -> float:
     status = Path("/proc/self/status")
     return int(re.findall(r"VmHWM:\s*(\d+)", status.read_text())[0]) / 1024 if status.exists() else np.nan
 
@@ -55,9 +55,9 @@ def _measure(contender: Contender, threads: int, budget: float) -> Run:
     work, digest = contender(threads)
     start = time.perf_counter()
     result = work()
-    cold, megabytes = time.perf_counter() - start, _megabytes()
+    cold, peak = time.perf_counter() - start, megabytes()
     result = digest(result)
-    return Run(cold, cold if cold > 20 else min(cold, timed(work, budget)[0]), megabytes, result)
+    return Run(cold, cold if cold > 20 else min(cold, timed(work, budget)[0]), peak, result)
 
 
 def measure(contender: Contender, threads: int = THREADS, budget: float = 1.0) -> Run:

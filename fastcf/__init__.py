@@ -8,6 +8,7 @@ __version__ = "0.1.0"
 if TYPE_CHECKING:
     from fastcf import kernels as kernels
     from fastcf import reference as reference
+    from fastcf.cluster.parts import Parts as Parts
     from fastcf.data.generator import demo as demo
     from fastcf.data.generator import generate as generate
     from fastcf.data.ratings import Ratings as Ratings
@@ -26,10 +27,13 @@ if TYPE_CHECKING:
     from fastcf.models.knn import UserKNN as UserKNN
     from fastcf.models.ust import UST as UST
     from fastcf.neighbors import similarity as similarity
+    from fastcf.neighbors import write_similarity as write_similarity
     from fastcf.ranking import Ranking as Ranking
 
 # Names load on first use, so that `fastcf --help` pays for neither Numba nor pandas.
 _HOMES = {
+    "Parts": "cluster.parts",
+    "write_similarity": "neighbors",
     "ALS": "models.als",
     "Bias": "models.baselines",
     "CMF": "models.cmf",

@@ -1,15 +1,23 @@
 """Similar users or items, by id."""
 
-from typing import Any
+from __future__ import annotations
+
+from os import PathLike
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from fastcf.data.ids import Ids
 from fastcf.data.ratings import Ratings, as_ratings
+from fastcf.data.writer import check_folder
 from fastcf.errors import InputError, choice, whole
 from fastcf.kernels.csr import CSR
 from fastcf.kernels.engine import Comparison
 from fastcf.kernels.metrics import Measure, metric_named
 from fastcf.ranking import Ranking
+
+if TYPE_CHECKING:
+    from fastcf.cluster.results import Pending
 
 # Without these, most places in a co-rated list go to pairs that agree on two ratings by chance.
 CORATED_SUPPORT, CORATED_SHRINKAGE = 3, 50.0
@@ -25,6 +33,7 @@ def similarity(
     min_support: int | None = None,
     shrinkage: float | None = None,
     n_jobs: int = -1,
+    client: Any = None,
     **settings: Any,
 ) -> Ranking:
     """The k nearest neighbours of every user or item, or only of `ids`.
@@ -32,23 +41,67 @@ def similarity(
     `ratings` is `Ratings`, a DataFrame or a SciPy matrix. Co-rated metrics, such as `pearson`,
     default to `min_support=3` and `shrinkage=50`, and report each pair's `raw` score and its
     `support`. `settings` are `min_score`, `binary`, `discount`, and the metric's own.
+
+    With a Dask `client` the work runs on its cluster, and `ratings` may also be a folder of Parquet
+    parts, a Dask DataFrame, or `fastcf.Parts`, which no one process then holds.
     """
+    measure, k = checked_measure(metric, between, min_support, shrinkage, **settings), whole("k", k)
+    if client is not None:
+        return _on_cluster(ratings, measure, k, ids, client).gather()
+    data = as_ratings(ratings)
+    require_values(measure, data.has_values)
+    vocabulary = data.items if measure.rows_are_items else data.users
+    rows, k, names = _asked(vocabulary, ids, k, measure)
+    comparison = Comparison.of(measure, oriented(data, measure.rows_are_items, n_jobs), n_jobs=n_jobs)
+    lists = comparison.top(k, rows, n_jobs, details=measure.metric.corated)
+    return Ranking(vocabulary, vocabulary, rows, lists.indices, lists.scores, names, lists.details)
+
+
+def write_similarity(
+    ratings: Any, folder: str | PathLike, *, client: Any, k: int = 10, ids: Any = None, **options: Any
+) -> int:
+    """As `similarity` on a cluster, but the workers write the result as Parquet parts. Returns the rows written."""
+    check_folder(folder)
+    return _on_cluster(ratings, checked_measure(**options), whole("k", k), ids, client).write(folder)
+
+
+def checked_measure(
+    metric: str = "cosine",
+    between: str = "users",
+    min_support: int | None = None,
+    shrinkage: float | None = None,
+    **settings: Any,
+) -> Measure:
+    """The measure that these arguments of `similarity` ask for."""
     corated = metric_named(metric).corated
-    measure = Measure(
+    return Measure(
         metric,
         min_support=(CORATED_SUPPORT if corated else 1) if min_support is None else min_support,
         shrinkage=(CORATED_SHRINKAGE if corated else 0.0) if shrinkage is None else shrinkage,
         rows_are_items=choice("between", between, ("users", "items")) == "items",
         **settings,
     )
-    k, data = whole("k", k), as_ratings(ratings)
-    require_values(measure, data.has_values)
-    vocabulary = data.items if measure.rows_are_items else data.users
-    rows = None if ids is None else np.asarray(vocabulary.locate(ids))
-    comparison = Comparison.of(measure, oriented(data, measure.rows_are_items, n_jobs), n_jobs=n_jobs)
-    lists = comparison.top(max(min(k, len(vocabulary) - 1), 1), rows, n_jobs, details=corated)
-    names = (between.removesuffix("s"), "neighbor")
-    return Ranking(vocabulary, vocabulary, rows, lists.indices, lists.scores, names, lists.details)
+
+
+def _asked(vocabulary: Ids, ids: Any, k: int, measure: Measure) -> tuple[np.ndarray | None, int, tuple[str, str]]:
+    """The rows wanted, the longest that a list can be, and the names of the result's columns."""
+    names = "item" if measure.rows_are_items else "user", "neighbor"
+    return None if ids is None else vocabulary.locate(ids), max(min(k, len(vocabulary) - 1), 1), names
+
+
+def _on_cluster(ratings: Any, measure: Measure, k: int, ids: Any, client: Any) -> Pending:
+    from fastcf.cluster import pairs, parts, results, session, shards
+
+    cluster, by_item = session.Session(client), measure.rows_are_items
+    if parts.is_in_parts(ratings):
+        described = ratings if isinstance(ratings, parts.Parts) else parts.Parts(ratings)
+        sharded = parts.from_parts(described, by_item, k, cluster)
+    else:
+        sharded = shards.from_ratings(as_ratings(ratings), by_item, k, cluster)
+    require_values(measure, sharded.has_values)
+    rows, k, names = _asked(sharded.ids, ids, k, measure)
+    blocks = pairs.compare_shards(cluster, measure, sharded.shards, k, rows)
+    return results.Pending(cluster, sharded.ids, sharded.ids, rows, k, names, blocks)
 
 
 def oriented(ratings: Ratings, items: bool, n_jobs: int = -1) -> CSR:

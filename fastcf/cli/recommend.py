@@ -6,7 +6,8 @@ from typer import Option
 
 from fastcf.cli.modelling import Modelling, ModelName, fit_model, saved_model
 from fastcf.cli.options import DataOrModel, Output, Reading, Running
-from fastcf.cli.output import check_output, note_short_lists, on_terminal, show_ranking
+from fastcf.cli.output import note_short_lists, on_terminal, show_ranking
+from fastcf.cli.scheduler import Scheduler, client_of, note_parts, output_folder
 from fastcf.errors import InputError, whole
 
 
@@ -28,19 +29,26 @@ def recommend(
     exclude: Annotated[list[str] | None, _ids("--exclude", "ITEM", "Never list this item")] = None,
     include_seen: Annotated[bool, Option("--include-seen", help="Also list items the user has.")] = False,
     output: Output = None,
+    scheduler: Scheduler = None,
 ) -> None:
     """List the best items for every user, some users, or a new visitor. The default model is item-knn."""
     whole("-n", n)
     if users and liked:
         raise InputError("--user is for known users and --liked for a new visitor; give one or the other")
-    check_output(output, data, reading.labels, modelling.source)
-    model = saved_model(data, running, name, modelling, reading) or fit_model(
-        data, name or ("cmf" if modelling.source else "item-knn"), reading, modelling, running
-    )
+    folder = output_folder(scheduler, output, data, reading.labels, modelling.source)
+    if scheduler and (liked or explain):
+        raise InputError("--scheduler is for batches of known users; leave it out with --liked or --explain")
     filters: dict[str, Any] = {"exclude_seen": not include_seen, "only": only or None, "exclude": exclude or None}
-    top = model.recommend_new(liked, n, **filters) if liked else model.recommend(users or None, n, **filters)
+    with client_of(scheduler, running.jobs) as client:
+        model = saved_model(data, running, name, modelling, reading) or fit_model(
+            data, name or ("cmf" if modelling.source else "item-knn"), reading, modelling, running
+        )
+        batch: dict[str, Any] = {"users": users or None, "n": n, "client": client, **filters}
+        if folder:
+            return note_parts(model.write_recommendations(folder, **batch), folder)
+        top = model.recommend_new(liked, n, **filters) if liked else model.recommend(**batch)
     if explain and on_terminal(output):  # only the lists that fit the screen need their reasons
         show_ranking(top, output, lambda shown: model.with_reasons(top.lists(0, shown), liked or None))
     else:
         show_ranking(model.with_reasons(top, liked or None) if explain else top, output)
-    note_short_lists(top, n, "the model has a score for no other item that may be listed")
+    return note_short_lists(top, n, "the model has a score for no other item that may be listed")

@@ -4,11 +4,11 @@ from typing import Annotated, Any
 
 from typer import Option
 
-from fastcf.cli.loading import load
 from fastcf.cli.options import Data, Output, Reading, Running, Settings, parse_settings
-from fastcf.cli.output import check_output, note_short_lists, show_ranking
+from fastcf.cli.output import note_short_lists, show_ranking
+from fastcf.cli.scheduler import Scheduler, client_of, note_parts, output_folder, ratings_for
 from fastcf.data.summary import counted
-from fastcf.errors import InputError, choice, whole
+from fastcf.errors import InputError, whole
 
 _METRICS = (
     "cosine, cooccurrence, dot, asymmetric_cosine, jaccard, dice, tversky, tfidf, bm25, rp3beta, "
@@ -37,34 +37,30 @@ def sim(
     binary: Annotated[bool, Option("--binary", help="Count every rating as 1.")] = False,
     settings: Settings = None,
     output: Output = None,
+    scheduler: Scheduler = None,
 ) -> None:
     """List the most similar users, or items, for each one."""
     from fastcf import neighbors
-    from fastcf.kernels.metrics import metric_named
+    from fastcf.kernels.blocks import thread_count
 
     # Mistakes in the options are found before a long read, not after it.
-    corated = metric_named(metric).corated
-    choice("--between", between, ("users", "items"))
     whole("-k", k)
-    options: dict[str, Any] = {
-        "min_support": min_support,
-        "shrinkage": shrinkage,
-        "min_score": min_score,
-        "binary": binary,
-    }
+    thread_count(running.jobs)
+    options: dict[str, Any] = {"metric": metric, "between": between, "min_support": min_support}
+    options |= {"shrinkage": shrinkage, "min_score": min_score, "binary": binary}
     more = parse_settings(settings)
-    if taken := sorted(
-        more.keys() & {*options, "ratings", "metric", "between", "k", "ids", "n_jobs", "rows_are_items"}
-    ):
+    if taken := sorted(more.keys() & {*options, "rows_are_items", "self"}):
         raise InputError(f"--set is for a metric's own settings, and {taken[0]} is not one; see the options in --help")
-    check_output(output, data, reading.labels)
+    measure = neighbors.checked_measure(**options, **more)
+    folder = output_folder(scheduler, output, data, reading.labels)
 
-    ratings = load(data, reading)
-    top = neighbors.similarity(ratings, metric, between, k, ids=ids, n_jobs=running.jobs, **options, **more)
-    show_ranking(top, output, lambda shown: neighbors.with_support(top, ratings, shown))
-    if min_support is None:
-        min_support = neighbors.CORATED_SUPPORT if corated else 1
-    note_short_lists(top, k, _why_short(between, len(top.candidates), k, min_support, min_score, metric))
+    with client_of(scheduler, running.jobs) as client, ratings_for(client, data, reading) as ratings:
+        options |= {"k": k, "ids": ids, "client": client, **more}
+        if folder:
+            return note_parts(neighbors.write_similarity(ratings, folder, **options), folder)
+        top = neighbors.similarity(ratings, n_jobs=running.jobs, **options)
+    show_ranking(top, output, None if scheduler else lambda shown: neighbors.with_support(top, ratings, shown))
+    return note_short_lists(top, k, _why_short(between, len(top.candidates), k, measure.min_support, min_score, metric))
 
 
 def _why_short(between: str, size: int, k: int, min_support: int, min_score: float, metric: str) -> str:

@@ -42,8 +42,8 @@ def assemble(
     """
     check_options(duplicates, min_rating)
     memory.require(_MEMORY_PER_ROW * table.num_rows, f"sorting {table.num_rows:,} ratings", TOO_LARGE)
-    user_ids, rows = _coded(table["user"], users, "user")
-    item_ids, cols = _coded(table["item"], items, "item")
+    user_ids, rows = coded(table["user"], users, "user")
+    item_ids, cols = coded(table["item"], items, "item")
     has_values = "rating" in table.column_names
     data = to_numpy(table["rating"]) if has_values else np.ones(table.num_rows)
     times, notes = _times(table)
@@ -74,7 +74,8 @@ def assemble(
     return ratings if min_rating is None else at_least(ratings, min_rating, users is None, items is None)
 
 
-def _coded(column: arrays.Column, ids: Ids | None, noun: str) -> tuple[Ids, np.ndarray]:
+def coded(column: arrays.Column, ids: Ids | None, noun: str) -> tuple[Ids, np.ndarray]:
+    """A column's vocabulary, unless one is given, and each row's position in it."""
     codes, distinct = arrays.encoded(column)
     ids = Ids.of(distinct, noun) if ids is None else ids
     return ids, to_numpy(arrays.to_arrow(ids.find(distinct).astype(np.int32)).take(codes))

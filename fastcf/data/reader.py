@@ -16,7 +16,7 @@ from fastcf.data.columns import NO_COLUMN, ColumnChoice, find_columns, listed
 from fastcf.data.columns import named as columns_named
 from fastcf.data.ratings import Ratings
 from fastcf.data.sources import blamed_on, name_of, open_source
-from fastcf.data.summary import describe_skipped
+from fastcf.data.summary import Summary, describe_skipped
 from fastcf.errors import InputError
 
 _ID_TYPE = pa.dictionary(pa.int32(), pa.string())  # text, so that 007 is not 7
@@ -56,25 +56,10 @@ def read(
             if labels is None:
                 labels, labels_encoding = titles, titles_encoding
         chosen = {"user": user_col, "item": item_col, "rating": rating_col, "time": time_col}
-        (table, skipped, time_problem, notes), columns = _checked(source, chosen, sep, encoding, labels)
+        (table, skipped, time_problem, notes), columns = checked_rows(source, chosen, sep, encoding, labels)
         ratings = assemble(table, duplicates, min_rating)
-        summary = ratings.summary
-        if time_problem:
-            decides = summary.merged and ratings.has_values and duplicates in ("first", "last")
-            if time_col is not None or decides:
-                raise InputError(f"{time_problem}; or give --time-col none to go by the order of the rows")
-            notes.append(f"Times are not used ({time_problem}).")
-            del columns["time"]
-        if "rating" not in columns:
-            value = "each pair counts its rows" if ratings.has_values else "the data is binary"
-            notes.append(f"No rating column, so {value}; --rating-col names one.")
-        ratings.summary = replace(
-            summary,
-            source=name,
-            columns=columns,
-            skipped=dict(skipped) | summary.skipped,
-            notes=(*summary.notes, *notes),
-        )
+        found = skipped, time_problem, notes
+        ratings.summary = described(ratings.summary, ratings.has_values, name, columns, time_col, *found)
         if "label" in columns:
             ratings = labelling.from_column(ratings, table, columns["label"])
     if labels is not None and "label" not in columns:
@@ -83,6 +68,30 @@ def read(
     if len(ratings) > _LARGE:  # Arrow would keep the parser's memory for itself
         pa.default_memory_pool().release_unused()
     return ratings
+
+
+def described(
+    summary: Summary,
+    has_values: bool,
+    name: str,
+    columns: dict[str, str],
+    time_col: ColumnChoice,
+    skipped: Mapping[str, int],
+    time_problem: str | None,
+    notes: list[str],
+) -> Summary:
+    """The summary of assembling, with what checking found. Unreadable times are an error only if they matter."""
+    if time_problem:
+        decides = summary.merged and has_values and summary.duplicates in ("first", "last")
+        if time_col is not None or decides:
+            raise InputError(f"{time_problem}; or give --time-col none to go by the order of the rows")
+        notes = [*notes, f"Times are not used ({time_problem})."]
+        columns = {role: column for role, column in columns.items() if role != "time"}
+    if "rating" not in columns:
+        value = "each pair counts its rows" if has_values else "the data is binary"
+        notes = [*notes, f"No rating column, so {value}; --rating-col names one."]
+    skipped = dict(skipped) | summary.skipped
+    return replace(summary, source=name, columns=columns, skipped=skipped, notes=(*summary.notes, *notes))
 
 
 def read_pairs(
@@ -96,13 +105,18 @@ def read_pairs(
     """A file's (users, items, counts of skipped rows), in the file's order and with repeats kept."""
     chosen = {"user": user_col, "item": item_col, "rating": NO_COLUMN, "time": NO_COLUMN}
     with blamed_on(name_of(source)):
-        checked, _ = _checked(source, chosen, sep, encoding)
+        checked, _ = checked_rows(source, chosen, sep, encoding)
     users, items = (checked.table[side].chunk(0).dictionary_decode() for side in ("user", "item"))
     return users, items, dict(checked.skipped)
 
 
-def _checked(
-    given: Any, chosen: Mapping[str, ColumnChoice], sep: str | None, encoding: str | None, labels: Any = None
+def checked_rows(
+    given: Any,
+    chosen: Mapping[str, ColumnChoice],
+    sep: str | None,
+    encoding: str | None,
+    labels: Any = None,
+    may_be_empty: bool = False,
 ) -> tuple[Checked, dict[str, str]]:
     """A source's checked rows, and the name of the column in each role."""
     source = open_source(given, sep, encoding, [name for name in chosen.values() if isinstance(name, str)])
@@ -117,9 +131,9 @@ def _checked(
     table = pa.Table.from_arrays(source.load(list(positions.values()), likely), list(positions))
     checked = check(table, source.where, columns if source.has_header else None)
     skipped = source.skipped + checked.skipped
-    if not checked.table.num_rows:
+    if not (checked.table.num_rows or may_be_empty):
         raise InputError(f"there are no rows with ratings. {describe_skipped(skipped) if skipped else ''}".strip())
-    guessed = not source.has_header and "rating" in columns and chosen["rating"] is None
+    guessed = not (source.has_header or may_be_empty) and "rating" in columns and chosen["rating"] is None
     if guessed and to_numpy(checked.table["rating"]).min() > _YEAR_1973:
         raise InputError(
             f"{columns['rating']} looks like times and not like ratings; say which it is, with "

@@ -52,6 +52,15 @@ def check_destination(path: str | os.PathLike, inputs: Iterable[str | os.PathLik
         pass
 
 
+def check_folder(path: str | os.PathLike, inputs: Iterable[str | os.PathLike | None] = ()) -> Path:
+    """The place for a new folder of parts. One that holds anything is never replaced."""
+    target = Path(os.path.realpath(path))
+    if target.exists() and (not target.is_dir() or any(target.iterdir())):
+        raise InputError(f"cannot write {path}: it exists and is not an empty folder; choose another name")
+    check_destination(target.with_name(f"{target.name}.parts"), inputs)
+    return target
+
+
 @contextmanager
 def _draft(target: Path, shown: str | os.PathLike) -> Iterator[Path]:
     """A new, empty file beside `target`, which is gone when the block ends."""

@@ -126,6 +126,12 @@ class CSR:
         kept = np.flatnonzero(keep)
         return CSR.trusted(np.searchsorted(kept, self.indptr), self.indices[kept], self.data[kept], self.shape)
 
+    def take(self, rows: np.ndarray) -> CSR:
+        """A matrix of these rows."""
+        indptr = np.append(0, np.cumsum(counts := self.row_counts[rows]))
+        entries = np.arange(indptr[-1]) + np.repeat(self.indptr[rows] - indptr[:-1], counts)
+        return CSR.trusted(indptr, self.indices[entries], self.data[entries], (len(rows), self.shape[1]))
+
     def to_scipy(self) -> Any:
         """A copy, as a `scipy.sparse.csr_matrix`."""
         from scipy.sparse import csr_matrix

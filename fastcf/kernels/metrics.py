@@ -107,6 +107,11 @@ class Side(NamedTuple):
     as_query: np.ndarray
     as_candidate: np.ndarray
 
+    def borrowed(self) -> "Side":
+        """The same arrays, read-only as kernels expect, under a matrix whose transpose goes when it does."""
+        terms = frozen(self.as_query, np.float64), frozen(self.as_candidate, np.float64)
+        return Side(self.matrix.with_data(self.matrix.data), *terms)
+
 
 class Measure:
     """A metric with its settings, checked."""

@@ -83,7 +83,9 @@ def _add(six: bool, queries: Rows, row: int, columns: Rows, cells: Cells) -> int
 
 
 @helper
-def _collect(formula: Formula, others: np.ndarray, in_a_row: bool, terms: np.ndarray, sums: np.ndarray, batch: Batch) -> None:
+def _collect(
+    formula: Formula, others: np.ndarray, in_a_row: bool, terms: np.ndarray, sums: np.ndarray, batch: Batch
+) -> None:
     """Move the cells of `others` into the batch, leaving them at 0 for the next row."""
     if formula.sums == 1 and in_a_row:  # the same as below, in a form that vectorises
         cells, their_terms = sums[others[0] :], terms[others[0] :]

@@ -64,3 +64,27 @@ def _settle_rounded_ties(dense: np.ndarray, tags: np.ndarray, rounded: np.ndarra
         valid = np.flatnonzero(dense[row] > -np.inf)[::-1]
         order = valid[np.argsort(dense[row, valid], kind="stable")[::-1][: tags.shape[1]]]
         tags[row, : len(order)] = order
+
+
+@kernel
+def _merge(indices: tuple[np.ndarray, ...], scores: tuple[np.ndarray, ...], order: np.ndarray) -> None:
+    k = order.shape[1]
+    for row in range(len(order)):
+        a = b = 0
+        for rank in range(k):
+            first = short.key_of(scores[0][row, a], np.uint32(indices[0][row, a]))
+            second = short.key_of(scores[1][row, b], np.uint32(indices[1][row, b]))
+            takes_first = (indices[1][row, b] < 0) | ((indices[0][row, a] >= 0) & (first < second))
+            order[row, rank] = 2 * k * row + (a if takes_first else k + b)
+            a, b = a + takes_first, b + (not takes_first)
+
+
+def merge_order(indices: np.ndarray, scores: np.ndarray, others: np.ndarray, their_scores: np.ndarray) -> np.ndarray:
+    """Where each row's k best lie, as flat positions, once two sets of lists of k are put side by side."""
+    order = np.empty(indices.shape, np.int64)
+    both = (
+        (frozen(indices, np.int32), frozen(others, np.int32)),
+        (frozen(scores, np.float32), frozen(their_scores, np.float32)),
+    )
+    _merge(*both, order)
+    return order

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
+from copy import copy
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from os import PathLike
@@ -25,7 +26,10 @@ from fastcf.ranking import Ranking
 if TYPE_CHECKING:
     import pandas as pd
 
+    from fastcf.cluster.results import Pending
+
 MOST_ITERATIONS = 10_000
+_COLUMNS = ("user", "item")
 _FIRST_ROW = frozen(np.zeros(1), np.uint32)
 
 
@@ -105,19 +109,59 @@ class Recommender:
             return object.__getattribute__(self, name)
 
     def recommend(
-        self, users: Any = None, n: int = 10, *, exclude_seen: bool = True, only: Any = None, exclude: Any = None
+        self,
+        users: Any = None,
+        n: int = 10,
+        *,
+        exclude_seen: bool = True,
+        only: Any = None,
+        exclude: Any = None,
+        client: Any = None,
     ) -> Ranking:
-        """The n best items for one user, several, or all. `only` and `exclude` list items, and apply before the cut."""
+        """The n best items for one user, several, or all; on a cluster, if a Dask `client` is given.
+
+        `only` and `exclude` list items, and apply before the cut.
+        """
+        if client is not None:
+            return self._on_cluster(client, users, n, exclude_seen, only, exclude).gather()
         rows = frozen(np.arange(len(self.users)) if users is None else self.users.locate(users), np.uint32)
         lists = self._top(self.ratings, rows, n, exclude_seen, only, exclude)
-        return Ranking(self.users, self.items, rows, *lists, ("user", "item"))
+        return Ranking(self.users, self.items, rows, *lists, _COLUMNS)
+
+    def write_recommendations(self, folder: str | PathLike, *, client: Any, **options: Any) -> int:
+        """As `recommend` on a cluster, but the workers write Parquet parts. Returns the rows written."""
+        return self._on_cluster(client, **options).write(folder)
+
+    def _on_cluster(
+        self,
+        client: Any,
+        users: Any = None,
+        n: int = 10,
+        exclude_seen: bool = True,
+        only: Any = None,
+        exclude: Any = None,
+    ) -> Pending:
+        from fastcf.cluster import results, session
+
+        rows = np.arange(len(self.users)) if users is None else self.users.locate(users)
+        model, cluster, n = (
+            copy(self).set_params(n_jobs=1),
+            session.Session(client),
+            min(whole("n", n), len(self.items)),
+        )
+
+        def lists_of(some: np.ndarray) -> Lists:
+            return model._top(model.ratings, frozen(some, np.uint32), n, exclude_seen, only, exclude)
+
+        pending = results.in_blocks(cluster, lists_of, rows, n)
+        return results.Pending(cluster, self.users, self.items, rows, n, _COLUMNS, pending)
 
     def recommend_new(
         self, items: Any, n: int = 10, *, exclude_seen: bool = True, only: Any = None, exclude: Any = None
     ) -> Ranking:
         """The n best items for a visitor, from the items they liked or `{item: rating}`, with no refit."""
         lists = self._top(self._visitor(items), _FIRST_ROW, n, exclude_seen, only, exclude)
-        return Ranking(None, self.items, None, *lists, ("user", "item"))
+        return Ranking(None, self.items, None, *lists, _COLUMNS)
 
     def predict(self, users: Any, items: Any) -> np.ndarray:
         """The rating of each (users[i], items[i]) pair. An unknown id falls back on means and biases."""

@@ -1,0 +1,81 @@
+"""All-pairs similarity, shard against shard."""
+
+from collections.abc import Callable
+from functools import reduce
+from operator import add, itemgetter
+from typing import Any
+
+import numpy as np
+
+from fastcf.cluster.results import Block
+from fastcf.cluster.session import Session
+from fastcf.kernels.csr import CSR
+from fastcf.kernels.engine import Comparison, Lists
+from fastcf.kernels.metrics import Measure, Side
+from fastcf.kernels.selection import merge_order
+
+Shard = tuple[np.ndarray, Side]
+
+
+def _applied(function: Callable[[CSR], Any], shard: tuple[np.ndarray, CSR]) -> Any:
+    return function(shard[1])
+
+
+def _prepared(prepare: Callable[[CSR], Side], shard: tuple[np.ndarray, CSR]) -> Shard:
+    return shard[0], prepare(shard[1])
+
+
+def _block(rows: np.ndarray, lists: Lists, candidates: np.ndarray) -> Block:
+    """Lists within a shard, as positions in the whole."""
+    return rows, lists._replace(indices=np.append(candidates, -1).astype(np.int32)[lists.indices])
+
+
+def _compared(measure: Measure, k: int, wanted: np.ndarray | None, first: Shard, second: Shard | None) -> list[Block]:
+    """The first shard's lists of the second's rows, or of its own; unless `wanted`, the reverse too."""
+    (rows, side), details = first, measure.metric.corated
+    side = side.borrowed()
+    others, other = (rows, side) if second is None else (second[0], second[1].borrowed())
+    if second is None or wanted is not None:
+        picks = None if wanted is None else np.flatnonzero(np.isin(rows, wanted))
+        lists = Comparison.between(measure, side, other).top(k, picks, 1, details)
+        return [_block(rows if picks is None else rows[picks], lists, others)]
+    back, there = Comparison.between(measure, other, side).top_both_ways(k, 1, details)  # the shorter rows walk
+    return [_block(rows, there, others), _block(others, back, rows)]
+
+
+def _merged(one: Block, other: Block) -> Block:
+    (rows, a), (_, b) = one, other
+    order = merge_order(a.indices, a.scores, b.indices, b.scores)
+
+    def best(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+        return np.hstack([first, second]).take(order)
+
+    details = {name: best(values, b.details[name]) for name, values in a.details.items()}
+    return rows, Lists(best(a.indices, b.indices), best(a.scores, b.scores), details)
+
+
+def compare_shards(
+    session: Session, measure: Measure, shards: list[Any], k: int, wanted: np.ndarray | None
+) -> list[Any]:
+    """Futures of each shard's finished lists: of all its rows, or of those in `wanted`. It empties `shards`."""
+
+    def total(function: Callable[[CSR], Any]) -> Any:
+        held = session.hold(function)
+        return reduce(add, session.results([session.submit(_applied, held, shard) for shard in shards], ""))
+
+    prepare = session.hold(measure.preparer(total))
+    sides = [session.submit(_prepared, prepare, shard) for shard in shards]
+    shards.clear()  # so that the cluster can drop the unprepared ones
+    best: dict[int, Any] = {}
+    ticks = []
+    for first in range(len(sides)):
+        for second in range(first if wanted is None else 0, len(sides)):
+            pair = session.submit(
+                _compared, measure, k, wanted, sides[first], None if first == second else sides[second]
+            )
+            ticks.append(session.submit(len, pair, priority=1))  # progress, without keeping the pair's lists
+            for place, shard in enumerate([first] if first == second or wanted is not None else [first, second]):
+                block = session.submit(itemgetter(place), pair, priority=1)
+                best[shard] = session.submit(_merged, best[shard], block, priority=1) if shard in best else block
+    session.wait(ticks, "Comparing")
+    return list(best.values())

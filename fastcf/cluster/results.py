@@ -1,0 +1,89 @@
+"""Lists that lie on the workers: gathering them, or having the workers write them."""
+
+import os
+import shutil
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastcf.cluster.session import Session
+from fastcf.data.ids import Ids
+from fastcf.data.writer import check_folder, write
+from fastcf.errors import InputError
+from fastcf.kernels import blocks, memory
+from fastcf.kernels.engine import Lists
+from fastcf.ranking import Ranking
+
+Block = tuple[np.ndarray, Lists]  # positions among the queries, and their lists
+_PLACES_PER_TASK = 1 << 22
+
+
+class Pending(NamedTuple):
+    """Futures of blocks that together hold the lists of `rows`, or of every query."""
+
+    session: Session
+    queries: Ids
+    candidates: Ids
+    rows: np.ndarray | None
+    k: int
+    names: tuple[str, str]
+    blocks: list[Any]
+
+    def gather(self) -> Ranking:
+        wanted = np.arange(len(self.queries)) if self.rows is None else np.unique(self.rows)
+        shape = len(wanted), self.k
+        memory.require(16 * shape[0] * shape[1], "gathering this result", "have the workers write it to a folder")
+        indices, scores = np.full(shape, -1, np.int32), np.zeros(shape, np.float32)
+        extras: dict[str, np.ndarray] = {}
+        for rows, lists in self.session.results(self.blocks, "Gathering"):
+            places = np.searchsorted(wanted, rows)
+            indices[places], scores[places] = lists.indices, lists.scores
+            for name, values in lists.details.items():
+                extras.setdefault(name, np.zeros(shape, values.dtype))[places] = values
+        asked = slice(None) if self.rows is None else np.searchsorted(wanted, self.rows)
+        extras = {name: values[asked] for name, values in extras.items()}
+        return Ranking(self.queries, self.candidates, self.rows, indices[asked], scores[asked], self.names, extras)
+
+    def write(self, folder: str | os.PathLike) -> int:
+        """Write a Parquet part per block, and return the rows written. The folder appears only once complete."""
+        target = check_folder(folder)
+        draft = Path(tempfile.mkdtemp(".part", ".fastcf-", target.parent), target.name)
+        try:
+            draft.mkdir()
+            ids = self.session.hold((self.queries, self.candidates))
+            paths = [draft / f"part-{number:05}.parquet" for number in range(len(self.blocks))]
+            tasks = [
+                self.session.submit(_write, *each, ids, self.names) for each in zip(self.blocks, paths, strict=True)
+            ]
+            count = sum(self.session.results(tasks, "Writing"))
+            for leftover in set(draft.iterdir()) - set(paths):  # from a worker that died while writing
+                leftover.unlink()
+            draft.rename(target)
+            return count
+        finally:
+            shutil.rmtree(draft.parent, ignore_errors=True)
+
+
+def _write(block: Block, path: Path, ids: tuple[Ids, Ids], names: tuple[str, str]) -> int:
+    if not path.parent.is_dir():
+        raise InputError("a worker cannot see the output folder; choose one on a file system that all of them share")
+    rows, lists = block
+    ranking = Ranking(*ids, rows, lists.indices, lists.scores, names, lists.details)
+    write(ranking.batches(), path)
+    return len(ranking)
+
+
+def in_blocks(session: Session, lists_of: Callable[[np.ndarray], tuple], rows: np.ndarray, k: int) -> list[Any]:
+    """Futures of the blocks that `lists_of(some rows)` makes. The function goes to each worker once."""
+    held, rows = session.hold(lists_of), np.unique(rows)
+    step = min(len(rows) / (4 * session.threads) + 1, _PLACES_PER_TASK / k + 1)
+    spans = blocks.cut_every(np.arange(1, len(rows) + 1), step) if len(rows) else [(0, 0)]
+    return [session.submit(_listed, held, rows[start:stop]) for start, stop in spans]
+
+
+def _listed(lists_of: Callable[[np.ndarray], tuple], rows: np.ndarray) -> Block:
+    indices, scores = lists_of(rows)
+    return rows, Lists(indices, scores, {})

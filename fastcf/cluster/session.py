@@ -1,0 +1,108 @@
+"""Reaching a cluster, checking that it can run fastcf, and waiting for its work."""
+
+import logging
+import time
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from typing import Any
+
+from fastcf import __version__
+from fastcf.errors import InputError, import_extra
+from fastcf.kernels import blocks
+
+CONNECT_SECONDS = 5
+_NO_WORKERS_SECONDS = 60  # long enough for a killed worker to be restarted
+
+
+@contextmanager
+def connect(address: str, n_jobs: int = -1) -> Iterator[Any]:
+    """A client of the scheduler at `address`. "local" starts `n_jobs` one-thread workers on loopback."""
+    distributed = import_extra("distributed", "dask")
+    with ExitStack() as stack:
+        target: Any = address
+        if address == "local":
+            options = {"host": "127.0.0.1", "dashboard_address": None, "silence_logs": logging.CRITICAL}
+            target = stack.enter_context(distributed.LocalCluster(None, blocks.thread_count(n_jobs), 1, **options))
+        try:
+            client = distributed.Client(target, timeout=CONNECT_SECONDS, set_as_default=False)
+        except (OSError, ValueError) as error:
+            raise InputError(f"no Dask scheduler answers at {address}; start one, or use local ({error})") from None
+        yield stack.enter_context(client)
+
+
+class Session:
+    """A client whose scheduler and workers all have this version of fastcf."""
+
+    def __init__(self, client: Any):
+        self._dask = import_extra("distributed", "dask")
+        if not isinstance(client, self._dask.Client):
+            raise InputError(f"client must be a distributed.Client, not {type(client).__name__}")
+        self.client = client
+        try:
+            client.wait_for_workers(1, timeout=CONNECT_SECONDS)
+        except TimeoutError:
+            raise InputError("the cluster has no workers; start some with `dask worker ADDRESS`") from None
+
+        def probe(dask_worker: Any = None) -> tuple[str | None, float]:
+            """Nested, so that it travels as code and runs even where fastcf is missing."""
+            manager = getattr(dask_worker, "memory_manager", None)  # a scheduler has none
+            memory = (manager.memory_limit or 8e9) / dask_worker.state.nthreads if manager else 0
+            try:
+                return __import__("fastcf").__version__, memory
+            except ImportError:
+                return None, memory
+
+        workers = {f"the worker {address}": found for address, found in client.run(probe).items()}
+        for name, (version, _) in {"the scheduler": client.run_on_scheduler(probe), **workers}.items():
+            if version != __version__:
+                has = f"fastcf {version}" if version else "no fastcf"
+                raise InputError(f"{name} has {has}; install fastcf {__version__} there, with its dask extra")
+        self.threads = sum(client.nthreads().values())
+        self.memory_per_thread = min(memory for _, memory in workers.values())
+
+    def submit(self, function: Any, *arguments: Any, **options: Any) -> Any:
+        return self.client.submit(function, *arguments, pure=False, **options)
+
+    def hold(self, value: Any) -> Any:
+        """A future of `value`. Unlike scattered data, the scheduler can send it again if a worker dies."""
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Sending large graph")
+            return self.submit(_Held(value))
+
+    def wait(self, futures: Sequence[Any], label: str) -> None:
+        """Wait for all, with progress. The first error ends the wait."""
+        left, staffed = set(futures), time.monotonic()
+        while left:
+            with suppress(TimeoutError), self.client.as_current():
+                self._dask.wait(left, timeout=0.25)
+            for future in [future for future in left if future.done()]:
+                left.remove(future)
+                if future.status != "finished":
+                    self._fail(future)
+            if not left or self.client.nthreads():
+                staffed = time.monotonic()
+            elif time.monotonic() - staffed > _NO_WORKERS_SECONDS:
+                raise InputError("every worker has left the cluster; see the workers' logs")
+            blocks.report(label, len(futures) - len(left), len(futures))
+
+    def _fail(self, future: Any) -> None:
+        try:
+            future.result()
+        except self._dask.KilledWorker:
+            raise InputError("workers keep dying on one task; give each more memory, or fewer threads") from None
+
+    def results(self, futures: Sequence[Any], label: str) -> Iterator[Any]:
+        """The results in order, fetched one at a time."""
+        self.wait(futures, label)
+        return (future.result() for future in futures)
+
+
+class _Held:
+    """A value as a task. Given as an argument, Dask would search it for futures and rebuild its tuples."""
+
+    def __init__(self, value: Any):
+        self.value = value
+
+    def __call__(self) -> Any:
+        return self.value
