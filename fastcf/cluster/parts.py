@@ -118,7 +118,9 @@ def _split(part: Any, chosen: dict[str, Any], routes: _Routes) -> list[dict[str,
     groups = Groups.of(routes.shard_of[columns[_SIDES[routes.by_item]]], routes.shards)
     picks = dict(zip(groups.keys.tolist(), np.split(groups.order, groups.starts[1:-1]), strict=False))
     nothing = groups.order[:0]
-    return [{name: column[picks.get(at, nothing)] for name, column in columns.items()} for at in range(routes.shards)]
+    return [
+        {name: column.take(picks.get(at, nothing)) for name, column in columns.items()} for at in range(routes.shards)
+    ]
 
 
 def _assembled(at: int, routes: _Routes, duplicates: str, least: float | None, *pieces: dict) -> tuple:
@@ -133,7 +135,8 @@ def _assembled(at: int, routes: _Routes, duplicates: str, least: float | None, *
     matrix: CSR = ratings.matrix.transpose(1) if routes.by_item else ratings.matrix
     left = np.flatnonzero(matrix.row_counts)  # min_rating may have emptied some rows
     facts = ratings.summary, ratings.has_values, len(left), np.packbits(matrix.column_counts > 0)
-    return (np.flatnonzero(own)[left], matrix.take(left)), facts
+    matrix = matrix.take(left) if len(left) < matrix.shape[0] else matrix.with_data(matrix.data)  # less its transpose
+    return (np.flatnonzero(own)[left], matrix), facts
 
 
 def _inputs(source: Any, session: Session) -> list[Any]:

@@ -61,7 +61,7 @@ class HalfSweep:
         )
         counts = matrix.row_counts
         if cg_steps is None:
-            costs = (counts + size / 3) * (10 + 0.2 * size * size)
+            costs = (counts + size / 3) * (5 + 0.05 * size * width)
         else:
             costs = (cg_steps + 1) * width * (0.03 * counts + 0.5 + 0.01 * width * self.implicit)
         self.blocks = blocks.cut(costs, n_jobs)

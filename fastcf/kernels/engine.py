@@ -9,12 +9,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastcf.errors import InputError
-from fastcf.kernels import blocks, memory
+from fastcf.kernels import blocks, memory, scatter, tiles
 from fastcf.kernels.csr import as_csr, frozen, positions
 from fastcf.kernels.finish import Formula
 from fastcf.kernels.job import Consumer, Job
 from fastcf.kernels.metrics import Measure, Side
-from fastcf.kernels.scatter import Scattered, least_cost
+from fastcf.kernels.scatter import Scattered
 from fastcf.kernels.shortlist import empty_lists, shortlist_length
 from fastcf.kernels.sorting import Groups
 from fastcf.kernels.tiles import Tiled
@@ -24,11 +24,16 @@ _LABEL = "Comparing"
 
 def cheaper_way(job: Job, listing: bool) -> Tiled | Scattered:
     """The choice rests on the data alone, so the thread count never changes a result."""
-    tiled, times = Tiled(job, listing), 2 if job.both_ways else 1
-    if job.all_pairs and tiled.cost < least_cost(job):
+    # Planning a way takes a pass over the rows, so it is skipped where a bound shows that it must lose.
+    if job.all_pairs and scatter.least_cost(job) < tiles.least_cost(job):
+        scattered = Scattered(job)
+        if scattered.cost < tiles.least_cost(job):
+            return scattered
+    tiled = Tiled(job, listing)
+    if job.all_pairs and tiled.cost < scatter.least_cost(job):
         return tiled
     scattered = Scattered(job)
-    return tiled if tiled.cost < times * scattered.cost else scattered
+    return tiled if tiled.cost < (1 + job.both_ways) * scattered.cost else scattered
 
 
 def _listed(way: Tiled | Scattered, rows: int, k: int, details: bool, n_jobs: int) -> tuple[np.ndarray, np.ndarray]:

@@ -35,9 +35,9 @@ class Lanes(NamedTuple):
 def narrowest(values: Survey, sums: int) -> Lanes:
     if values.fits(BYTE_STEPS):
         return Lanes(1, sums, 0xFFFF // max(int(values.largest / values.step), 1) ** 2, values.step)
-    # float32 only where nothing cancels, overflows or underflows, and whole numbers stay whole.
+    # float32 only where whole numbers stay whole, or else where nothing cancels, overflows or underflows.
     tame = not values.signed and values.smallest > 1e-15 and values.largest < 1e15
-    if sums == 1 and tame and (not values.step or values.fits(_FLOAT_STEPS)):
+    if sums == 1 and (values.largest <= _FLOAT_STEPS * values.step if values.step else tame):
         return Lanes(4, sums, _FLOAT_RUN)
     return Lanes(8, sums, 1 << 62)
 

@@ -26,7 +26,8 @@ def _ones(prepared: CSR, **_: Any) -> Terms:
 
 def _norms(prepared: CSR, alpha: float = 0.5, **_: Any) -> Terms:
     squares = row_sums(prepared, squared=True)
-    return squares**alpha, squares ** (1 - alpha)
+    own = squares**alpha
+    return own, own if alpha == 0.5 else squares ** (1 - alpha)
 
 
 def _sizes(prepared: CSR, alpha: float, beta: float, **_: Any) -> Terms:

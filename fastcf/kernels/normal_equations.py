@@ -1,4 +1,4 @@
-"""The innermost loop of ALS: eight of a row's entries applied to a vector, in registers."""
+"""The innermost loops of the two ALS solvers, in vector registers."""
 
 from typing import Any
 
@@ -7,7 +7,8 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from fastcf.kernels.simd import F32, I32, I64, address, load, multiply_add, splat, store, vector_bytes
+from fastcf.kernels.products import PANEL
+from fastcf.kernels.simd import F32, F64, I32, I64, address, load, multiply_add, splat, store, vector_bytes
 
 GROUP = 8
 
@@ -66,3 +67,16 @@ def add_group(
             store(builder, builder.fadd(*halves), at(5, offset, lanes))
 
     return types.void(fixed, columns, weights, targets, vector, out, types.int64, types.float32), build
+
+
+@intrinsic
+def add_panel(_: Any, line: Any, weight: Any, y: Any, first: Any) -> Any:
+    """line += weight * y over one panel from `first`, where `line` is float64 and `y` float32."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        target, source = (address(context, builder, signature.args[i], args[i], args[3], PANEL) for i in (0, 2))
+        wide = ir.VectorType(F64, PANEL)
+        part = builder.fpext(load(builder, source, ir.VectorType(F32, PANEL)), wide)
+        store(builder, multiply_add(builder, splat(builder, args[1], PANEL), part, load(builder, target, wide)), target)
+
+    return types.void(line, types.float64, y, types.int64), build

@@ -23,6 +23,7 @@ class Panel(NamedTuple):
     columns: np.ndarray  # the column in each line; element 0 counts them
     lists: np.ndarray  # a shortlist per member, private to the thread until the block ends
     floors: np.ndarray  # the score that each of them demands
+    floor_tags: np.ndarray  # and the tag, of a score that only equals it
     as_candidate: np.ndarray  # the members' terms
     as_query: np.ndarray
     sums: np.ndarray  # of one walker, or of each in the block while they go band by band
@@ -104,6 +105,12 @@ def _fetch_ahead(walkers: Walkers, i: int, last: int, lists: np.ndarray) -> None
         prefetch_to_write(shortlist, HEADER + shortlist[SIZE] + 8)
 
 
+@inlined
+def _note_bar(panel: Panel, lane: int) -> None:
+    bar = panel.lists[lane, BAR]
+    panel.floors[lane], panel.floor_tags[lane] = short.score_of(bar), short.tag_of(bar)
+
+
 @helper
 def _offer_to_members(
     formula: Formula, row: int, scores: np.ndarray, sums: np.ndarray, width: int, panel: Panel
@@ -111,12 +118,15 @@ def _offer_to_members(
     """Offer the walker `row` to every member of the tile."""
     for base in range(0, width, CHUNK):
         mask = at_least(scores, base, panel.floors) & short.first_bits(width - base)
+        if mask:
+            ties = at_least(panel.floors, base, scores)
+            mask &= ~ties | at_least(panel.floor_tags, base, row << formula.support_bits)
         while mask:
             lane = np.uint32(base + lowest_bit(mask))
             mask &= mask - 1
             tag = tag_for(row, sums[COUNT, lane], formula) if formula.support_bits else np.uint32(row)
             short.push(panel.lists[lane], short.key_of(scores[lane], tag))
-            panel.floors[lane] = short.score_of(panel.lists[lane, BAR])
+            _note_bar(panel, lane)
 
 
 @helper
@@ -146,7 +156,7 @@ def walk(
     for lane in range(width if mirrored else 0):
         private, shared = panel.lists[lane], member_lists[members[lane]]
         private[SIZE], private[BAR], private[KEEP] = 0, shared[BAR], shared[KEEP]
-        panel.floors[lane] = short.score_of(private[BAR])
+        _note_bar(panel, lane)
     for i in range(step.start, step.stop):
         row, place = walkers.rows[i], walkers.places[i]
         _fetch_ahead(walkers, i, step.stop - 1, lists)

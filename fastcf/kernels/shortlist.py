@@ -111,6 +111,14 @@ def first_bits(count: int) -> int:
     return (1 << count) - 1 if count < CHUNK else -1
 
 
+@inlined
+def _lowest(tags: np.ndarray) -> np.uint32:
+    lowest = tags[0]
+    for i in range(len(tags)):
+        lowest = tags[i] if tags[i] < lowest else lowest
+    return lowest
+
+
 @helper
 def offer(shortlist: np.ndarray, scores: np.ndarray, tags: np.ndarray, count: int) -> None:
     """Offer the first `count` scores, with their uint32 tags. NaN is never kept.
@@ -118,7 +126,12 @@ def offer(shortlist: np.ndarray, scores: np.ndarray, tags: np.ndarray, count: in
     `scores` is float32, with a length from `simd.padded`.
     """
     for base in range(0, count, CHUNK):
-        mask = at_least(scores, base, score_of(shortlist[BAR])) & first_bits(count - base)
+        bar = shortlist[BAR]
+        mask = at_least(scores, base, score_of(bar)) & first_bits(count - base)
+        if mask:  # scores that tie with the bar can be most of them; drop those together if their tags all lose
+            better = mask & at_least(scores, base, score_of(bar - (1 << 32)))
+            if better != mask and _lowest(tags[base : min(base + CHUNK, count)]) > tag_of(bar):
+                mask = better
         while mask:
             i = np.uint32(base + lowest_bit(mask))
             mask &= mask - 1
@@ -167,6 +180,7 @@ def drain(shortlist: np.ndarray, tags: np.ndarray, scores: np.ndarray) -> None:
         ordered, spare, run = spare, ordered, 2 * run
     for i in range(size):
         tags[i], scores[i] = tag_of(ordered[i]), score_of(ordered[i])
-    for i in range(size, len(tags)):
-        tags[np.uint32(i)], scores[np.uint32(i)] = -1, 0
+    no_tags, no_scores = tags[size:], scores[size:]
+    for i in range(len(no_tags)):
+        no_tags[i], no_scores[i] = -1, 0
     shortlist[SIZE], shortlist[BAR] = 0, shortlist[OPEN_BAR]

@@ -62,19 +62,19 @@ def multiply_add(builder: Any, a: Any, b: Any, total: Any) -> Any:
 
 
 @intrinsic
-def at_least(_: Any, scores: Any, start: Any, floor: Any) -> Any:
-    """A mask of the CHUNK float32 scores from `start` that reach `floor`, one value or an array."""
-    many = isinstance(floor, types.Array)
+def at_least(_: Any, values: Any, start: Any, floor: Any) -> Any:
+    """A mask of the CHUNK float32 or uint32 values from `start` that reach `floor`, one value or an array."""
+    many, floats = isinstance(floor, types.Array), values.dtype == types.float32
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         def chunk(position: int) -> Any:
             pointer = address(context, builder, signature.args[position], args[position], args[1], CHUNK)
-            return load(builder, pointer, ir.VectorType(F32, CHUNK))
+            return load(builder, pointer, ir.VectorType(F32 if floats else I32, CHUNK))
 
-        floors = chunk(2) if many else splat(builder, args[2], CHUNK)
-        return builder.bitcast(builder.fcmp_ordered(">=", chunk(0), floors), I64)
+        compare = builder.fcmp_ordered if floats else builder.icmp_unsigned
+        return builder.bitcast(compare(">=", chunk(0), chunk(2) if many else splat(builder, args[2], CHUNK)), I64)
 
-    return types.int64(scores, types.int64, floor if many else types.float32), build
+    return types.int64(values, types.int64, floor if many else values.dtype), build
 
 
 @intrinsic

@@ -12,7 +12,7 @@ import numpy as np
 
 from fastcf.kernels.csr import Rows
 from fastcf.kernels.jit import helper, inlined, kernel
-from fastcf.kernels.normal_equations import GROUP, add_group
+from fastcf.kernels.normal_equations import GROUP, add_group, add_panel
 from fastcf.kernels.products import PANEL, TILE_ROWS, dot, multiply
 from fastcf.kernels.simd import aligned, prefetch
 
@@ -49,7 +49,7 @@ def new_scratch(longest_row: int, width: int) -> Scratch:
         np.zeros(TILE_ROWS + 1, np.int64),
         aligned(3 * TILE_ROWS * width, np.float32).reshape(3, TILE_ROWS, width),
         np.empty(TILE_ROWS, np.float32),
-        np.empty((width + 1, width)),
+        aligned((width + 1) * width, np.float64).reshape(-1, width),
     )
 
 
@@ -164,6 +164,13 @@ def conjugate_gradient(
         start += count
 
 
+@inlined
+def _add_multiple(line: np.ndarray, weight: float, y: np.ndarray, count: int) -> None:
+    """Add to the first `count` cells, and to the rest of their last panel, which makes whole vectors."""
+    for panel in range((count + PANEL - 1) // PANEL):
+        add_panel(line, np.float64(weight), y, panel * PANEL)
+
+
 @helper
 def _cholesky_solve(square: np.ndarray, size: int) -> None:
     """Solve in place from the lower triangle; the last row is the right side, and becomes the solution.
@@ -200,18 +207,16 @@ def exact(
     for row in range(start, stop):
         _take_entries(system, row, np.int64(0), scratch)
         x = factors[row]
+        square[:size], right[:] = 0, 0
         for i in range(size):
-            for j in range(i + 1):
-                square[i, j] = gram[j // PANEL, i, j % PANEL] if len(gram) else 0.0
+            for j in range(i + 1 if len(gram) else 0):
+                square[i, j] = gram[j // PANEL, i, j % PANEL]
             square[i, i] += _penalty(system, row, i)
-            right[i] = 0
         for entry in range(system.matrix.indptr[row + 1] - system.matrix.indptr[row]):
             y = fixed[scratch.columns[entry]]
+            _add_multiple(right, scratch.targets[entry], y, size)
             for i in range(size):
-                right[i] += np.float64(scratch.targets[entry]) * y[i]
-                weighted = np.float64(scratch.weights[entry]) * y[i]
-                for j in range(i + 1):
-                    square[i, j] += weighted * y[j]
+                _add_multiple(square[i], np.float64(scratch.weights[entry]) * y[i], y, i + 1)
         for held in range(size):  # a held factor is known, so it moves to the right side
             for i in range(0 if free[held] else size):
                 right[i] -= square[max(i, held), min(i, held)] * x[held]

@@ -23,8 +23,14 @@ from fastcf.kernels.simd import aligned, padded
 
 BAND_LINES = 32_000  # a panel of up to 8 MB, which the last-level cache holds for several cores
 _BANDED_SUMS = 4096  # rows of sums that wait between bands
+_PAIR_COSTS = {1: 0.5, 6: 1.3}  # by the number of sums: nanoseconds to finish and offer a pair
 _STREAM_CELLS = 1 << 23
 _NO_LISTS = np.empty((0, HEADER), np.int64)
+
+
+def least_cost(job: Job) -> float:
+    """A bound on the cost of all pairs, which needs no plan."""
+    return _PAIR_COSTS[job.formula.sums] * np.count_nonzero(job.queries.matrix.row_counts) ** 2 / 2
 
 
 class Tiled:
@@ -48,7 +54,7 @@ class Tiled:
         self.bands = np.minimum(self.entries, self.columns) // BAND_LINES + 1
 
         per_entry = {(1, 1): 3.0, (1, 6): 9.0, (8, 6): 4.5}.get(self.lanes[:2], 2.2)
-        per_row = 40 + self.width * (0.35 if self.lanes.sums == 1 else 1.2)
+        per_row = 40 + self.width * _PAIR_COSTS[self.lanes.sums]
         self.ends = np.cumsum(np.append(0, job.queries.matrix.row_counts[self.rows] * per_entry + per_row))
         between_bands = (self.bands - 1) @ (len(self.rows) - self.starts) * per_row
         self.cost = (self.ends[-1] - self.ends[self.starts]).sum() + between_bands + 3.0 * self.entries.sum()
@@ -84,9 +90,13 @@ class Tiled:
     def _blocks(self, n_jobs: int) -> list[tuple[int, int, int]]:
         """(tile, start, stop). A tile is shared out only when refilling its panel is worth it."""
         found, usual = [], 4 * blocks.block_cost(self.cost, n_jobs)
+        share = max(
+            1.01 * self.ends[-1] * len(self.starts) / blocks.thread_count(n_jobs), usual
+        )  # work for every thread
         for tile, (start, entries) in enumerate(zip(self.starts.tolist(), self.entries.tolist(), strict=True)):
             edges, banded = {start, len(self.rows)}, self.bands[tile] > 1
             step = max(usual, 10.0 * entries) if banded else min(max(usual, 6.0 * entries), 3 * blocks.LONGEST_BLOCK)
+            step = min(step, share)
             if self.ends[-1] - self.ends[start] > step:
                 edges |= {start + low for low, _ in blocks.cut_every(self.ends[start + 1 :] - self.ends[start], step)}
             for low, high in pairwise(sorted(edges)):
@@ -112,6 +122,7 @@ class Tiled:
             np.zeros(lines, np.uint32),
             np.empty((self.width, list_length), np.int64),
             aligned(padded(BATCH), np.float32),
+            aligned(padded(BATCH), np.uint32),
             aligned(self.width, np.float64),
             aligned(self.width, np.float64),
             aligned((6 + _BANDED_SUMS * (self.bands.max() > 1)) * BATCH, np.float64, zeroed=False).reshape(-1, BATCH),

@@ -19,7 +19,7 @@ from fastcf.models.reasons import Causes
 
 _ITEM_PENALTY, _SHARED_PENALTY = 3.0, 5.0
 _OFFSET_PENALTIES = (5.0, 20.0, 200.0)
-_VALIDATION = 0.2
+_VALIDATION, _TRIAL_SWEEPS = 0.2, 5
 
 
 @dataclass(eq=False, repr=False)
@@ -95,7 +95,7 @@ class CMF(FactorModel):
 
         def error(penalty: float) -> float:
             trial = problem._replace(targets=train, user_biases=(_SHARED_PENALTY, penalty, penalty, HELD))
-            users, items = self._solve(trial)
+            users, items = trial.solve(_TRIAL_SWEEPS, None, self.settings.random_state, self.n_jobs)
             return np.square(
                 pair_products(users, rows, items, columns, users[0], items[0]) - joint.data[held_out]
             ).sum()

@@ -95,16 +95,12 @@ class FactorModel(Recommender):
     def _problem(self) -> Problem:
         return self._pose()
 
-    def _solve(self, problem: Problem) -> tuple[np.ndarray, np.ndarray]:
-        s = self.settings
-        return problem.solve(s.iterations or 0, s.cg_steps, s.random_state, self.n_jobs)
-
     def _fit(self, data: Ratings) -> None:
-        problem = self._pose()
-        if self.settings.regularization is None:
+        problem, s = self._pose(), self.settings
+        if s.regularization is None:
             problem = problem._replace(regularization=problem.usual_regularization())
-            self.settings.regularization = problem.regularization
-        self.user_factors, self.item_factors = self._solve(problem)
+            s.regularization = problem.regularization
+        self.user_factors, self.item_factors = problem.solve(s.iterations or 0, s.cg_steps, s.random_state, self.n_jobs)
 
     def _learned(self) -> dict[str, Any]:
         return {"user_factors": self.user_factors, "item_factors": self.item_factors}
