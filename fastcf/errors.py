@@ -26,7 +26,7 @@ def whole(name: str, value: Any, least: int = 1, most: float = math.inf) -> int:
     """Return `value` as an int, if it is a whole number within the bounds."""
     if (type(value) is not int and (isinstance(value, bool) or not isinstance(value, Integral))) or value < least:
         raise InputError(f"{name} must be a whole number of at least {least}, not {value!r}")
-    if value > most:
+    if int(value) > most:
         raise InputError(f"{name} is {value:,}, past the limit of {most:,}")
     return int(value)
 

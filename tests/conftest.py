@@ -1,7 +1,12 @@
 import os
+import re
+import sys
 from pathlib import Path
 
 import pytest
+
+from fastcf.cli.app import run
+from fastcf.kernels import engine
 
 
 @pytest.fixture(scope="session")
@@ -21,7 +26,26 @@ def small_blocks(monkeypatch):
 @pytest.fixture(params=["tiled", "scattered"])
 def way(request, monkeypatch, small_blocks):
     """Force the engine along one of its two ways."""
-    from fastcf.kernels import engine
-
     forced = engine.Tiled if request.param == "tiled" else lambda job, listing: engine.Scattered(job)
     monkeypatch.setattr(engine, "cheaper_way", forced)
+
+
+@pytest.fixture
+def cli(capsys):
+    def cli(*arguments):
+        return run([str(argument) for argument in arguments]), *capsys.readouterr()
+
+    return cli
+
+
+@pytest.fixture
+def terminal(capsys, monkeypatch):
+    def terminal(*arguments, width=80):
+        monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
+        monkeypatch.setenv("COLUMNS", str(width))
+        monkeypatch.setenv("LINES", "30")
+        monkeypatch.setenv("TERM", "xterm")
+        assert run([str(argument) for argument in arguments]) == 0
+        return re.sub(r"\x1b\[[01]m", "", capsys.readouterr().out)
+
+    return terminal

@@ -10,32 +10,10 @@ from pathlib import Path
 import pytest
 
 from fastcf.cli import messages
-from fastcf.cli.app import run
 from fastcf.kernels import METRICS, blocks
 
 SAMPLE = str(Path(__file__).parents[1] / "data/sample.csv")
 FASTCF = [sys.executable, "-m", "fastcf"]
-
-
-@pytest.fixture
-def cli(capsys):
-    def cli(*arguments):
-        return run([str(argument) for argument in arguments]), *capsys.readouterr()
-
-    return cli
-
-
-@pytest.fixture
-def terminal(capsys, monkeypatch):
-    def terminal(*arguments, width=80):
-        monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
-        monkeypatch.setenv("COLUMNS", str(width))
-        monkeypatch.setenv("LINES", "30")
-        monkeypatch.setenv("TERM", "xterm")
-        assert run([str(argument) for argument in arguments]) == 0
-        return re.sub(r"\x1b\[[01]m", "", capsys.readouterr().out)
-
-    return terminal
 
 
 def test_a_pipe_gets_the_whole_csv_and_the_summary_stays_out_of_it(cli, tmp_path):
@@ -73,7 +51,7 @@ def test_help_names_every_metric(cli):
         (["--metric", "person"], "pearson"),
         (["-k", "many"], "-k"),
         (["--set", "alpha"], "NAME=VALUE"),
-        (["--set", "k=3"], "k is not one"),
+        (["--set", "k=3"], "unknown argument 'k'"),
         (["--labels", "x"], "no DATA"),
         (["--wrong"], "--wrong"),
     ],

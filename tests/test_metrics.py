@@ -141,3 +141,19 @@ def test_details_survive_a_support_too_large_for_the_tag(way):
     assert lists.details["support"].max() > 2**11
     np.testing.assert_array_equal(lists.details["support"], reference.cooccurrence(X)[pairs])
     np.testing.assert_allclose(lists.details["raw"], reference.pearson(X)[pairs], atol=1e-6)
+
+
+@pytest.mark.parametrize("values", ["stars", "continuous", "large-counts"])
+@pytest.mark.parametrize("metric", ["asymmetric_cosine", "pearson"])
+def test_bands_of_columns_and_lists_both_ways(way, monkeypatch, values, metric):
+    monkeypatch.setattr("fastcf.kernels.tiles.BAND_LINES", 70)
+    monkeypatch.setattr("fastcf.kernels.tiles._BANDED_SUMS", 100)
+    X, settings = random_matrix(600, 250, values=values), dict.fromkeys(kernels.METRICS[metric].settings, 0.2)
+    truth = reference.similarity(X, metric, **settings)
+    np.testing.assert_allclose(kernels.full(X, metric, **settings), truth, atol=1e-5)
+    np.fill_diagonal(truth, np.nan)
+    assert_best(*kernels.neighbors(X, metric, **settings), truth)
+    halves = X.take(np.arange(270)), X.take(np.arange(270, 600))
+    there, back = engine.Comparison.of(engine.Measure(metric, **settings), *halves).top_both_ways(10)
+    assert_best(there.indices, there.scores, truth[:270, 270:])
+    assert_best(back.indices, back.scores, truth[270:, :270])

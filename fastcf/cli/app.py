@@ -1,6 +1,6 @@
 """The commands, and the one place where an exception becomes a line of text and an exit status."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Annotated, Any
 
 import typer
@@ -16,7 +16,14 @@ from fastcf.cli.recommend import recommend
 from fastcf.cli.sim import sim
 from fastcf.errors import InputError
 
-COMMANDS = {"sim": sim, "recommend": recommend, "predict": predict, "fit": fit, "eval": evaluate, "bench": bench}
+COMMANDS: dict[str, Callable[..., None]] = {
+    "sim": sim,
+    "recommend": recommend,
+    "predict": predict,
+    "fit": fit,
+    "eval": evaluate,
+    "bench": bench,
+}
 
 app = typer.Typer(add_completion=False, context_settings={"help_option_names": ["-h", "--help"]})
 for name, function in COMMANDS.items():

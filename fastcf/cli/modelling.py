@@ -67,7 +67,7 @@ def variants(names: list[str], modelling: Modelling, running: Running, feedback:
     for name, kind in kinds.items():
         if kind.transfers and not modelling.source:
             raise InputError(f"{name} learns from a second domain; give its ratings with --source FILE")
-        usual = {"feedback": feedback, "n_jobs": running.jobs, "random_state": running.seed}
+        usual: dict[str, Any] = {"feedback": feedback, "n_jobs": running.jobs, "random_state": running.seed}
         own = [setting for setting in lists if setting in taken[name]]
         for values in product(*(lists[setting] for setting in own)):
             chosen = dict(zip(own, values, strict=True))

@@ -178,8 +178,8 @@ def from_parts(parts: Parts, by_item: bool, k: int, session: Session) -> Sharded
     shards, facts = ([session.submit(itemgetter(at), both, priority=1) for both in built] for at in (0, 1))
     del inputs, split, pieces, built  # or the cluster would keep them all
 
-    summaries, has_values, rows, columns = zip(*session.results(facts, "Sharding"), strict=True)
-    sizes = [sum(rows), int(np.bitwise_count(np.bitwise_or.reduce(columns)).sum())][:: -1 if by_item else 1]
+    summaries, has_values, kept, columns = zip(*session.results(facts, "Sharding"), strict=True)
+    sizes = [sum(kept), int(np.bitwise_count(np.bitwise_or.reduce(columns)).sum())][:: -1 if by_item else 1]
     if not sizes[0]:
         raise InputError(f"every rating is below --min-rating {parts.min_rating:g}")
     summary = replace(

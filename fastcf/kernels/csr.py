@@ -141,7 +141,7 @@ class CSR:
 
 def frozen(array: np.ndarray, dtype: type) -> np.ndarray:
     """A read-only view. Numba compiles anew for each kind of array, so kernels see only this kind."""
-    view = np.ascontiguousarray(array, dtype).view()
+    view: np.ndarray = np.ascontiguousarray(array, dtype).view()
     view.setflags(write=False)
     return view
 

@@ -11,7 +11,7 @@ from fastcf.kernels.jit import helper, inlined, kernel
 from fastcf.kernels.job import Batch
 from fastcf.kernels.lanes import LINE, Lanes, accumulate, put
 from fastcf.kernels.shortlist import BAR, HEADER, KEEP, SIZE
-from fastcf.kernels.simd import CHUNK, at_least, lowest_bit, prefetch, prefetch_to_write
+from fastcf.kernels.simd import CHUNK, at_least, lowest_bit, prefetch, prefetch_to_write, signed
 from fastcf.kernels.sorting import first_from
 
 
@@ -63,7 +63,7 @@ class Results(NamedTuple):
 @inlined
 def _band(matrix: Rows, row: int, step: Pass, cursors: np.ndarray, at: int) -> tuple[int, int]:
     """The (start, stop) of a row's entries in this pass's columns. Its cursor remembers the stop."""
-    start, end = (np.int64(matrix.indptr[row]) if step.low == 0 else cursors[at], np.int64(matrix.indptr[row + 1]))
+    start, end = (signed(matrix.indptr[row]) if step.low == 0 else cursors[at], signed(matrix.indptr[row + 1]))
     if step.final:
         return start, end
     stop = start
@@ -101,8 +101,10 @@ def _fetch_ahead(walkers: Walkers, i: int, last: int, lists: np.ndarray) -> None
     if len(lists):
         prefetch_to_write(lists[walkers.places[min(i + 3, last)]], SIZE)
         shortlist = lists[walkers.places[min(i + 1, last)]]
-        prefetch_to_write(shortlist, HEADER + shortlist[SIZE])
-        prefetch_to_write(shortlist, HEADER + shortlist[SIZE] + 8)
+        end = HEADER + shortlist[SIZE]
+        first = max(end - 256, HEADER) if end + 24 > len(shortlist) else end  # one about to be trimmed is read whole
+        for at in range(first, end + 24, 8):
+            prefetch_to_write(shortlist, at)
 
 
 @inlined

@@ -104,7 +104,7 @@ def product(left: np.ndarray, panels: np.ndarray) -> np.ndarray:
 
 
 @reduction
-def dot(a: np.ndarray, b: np.ndarray) -> float:
+def dot(a: np.ndarray, b: np.ndarray) -> Any:
     total = a.dtype.type(0)
     for i in range(len(a)):
         total += a[i] * b[i]

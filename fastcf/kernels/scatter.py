@@ -15,7 +15,7 @@ from fastcf.kernels.csr import CSR, Rows, identity
 from fastcf.kernels.finish import BATCH, COUNT, XX, XY, YY, Formula, X, Y, finish, tags_for
 from fastcf.kernels.jit import helper, inlined, kernel
 from fastcf.kernels.job import NO_DENSE, Batch, Consumer, Job, new_batch
-from fastcf.kernels.simd import aligned, prefetch
+from fastcf.kernels.simd import aligned, prefetch, signed
 
 _AHEAD = 6  # entries between asking for a column's cache lines and using them
 _FETCHED = 64  # entries of such a column to ask for; the hardware follows a longer one by itself
@@ -42,8 +42,8 @@ def new_cells(candidates: int, sums: int) -> Cells:
 @inlined
 def _fetch_ahead(queries: Rows, entry: int, columns: Rows) -> None:
     last = len(queries.indices) - 1
-    prefetch(columns.indptr, queries.indices[np.uint64(min(np.int64(entry) + 2 * _AHEAD, last))])
-    soon = np.int64(columns.indptr[queries.indices[np.uint64(min(np.int64(entry) + _AHEAD, last))]])
+    prefetch(columns.indptr, queries.indices[np.uint64(min(signed(entry) + 2 * _AHEAD, last))])
+    soon = np.int64(columns.indptr[queries.indices[np.uint64(min(signed(entry) + _AHEAD, last))]])
     for offset in range(0, _FETCHED, 16):
         prefetch(columns.indices, soon + offset)
         prefetch(columns.data, soon + offset)
@@ -79,7 +79,7 @@ def _add(six: bool, queries: Rows, row: int, columns: Rows, cells: Cells) -> int
             for i in range(stop - start):
                 touched[count + i] = indices[start + i]
         count += stop - start
-    return int(count)
+    return signed(count)
 
 
 @helper

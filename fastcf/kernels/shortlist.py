@@ -11,7 +11,7 @@ passes without the unpredictable branches of a heap.
 import numpy as np
 
 from fastcf.kernels.jit import helper, inlined
-from fastcf.kernels.simd import CHUNK, at_least, bits_of, exchange, float_of, lowest_bit
+from fastcf.kernels.simd import CHUNK, at_least, bits_of, exchange, float_of, lowest_bit, release
 
 SIZE, BAR, KEEP, LOCK, OPEN_BAR = range(5)
 HEADER = 8  # one cache line
@@ -147,7 +147,7 @@ def lock(shortlist: np.ndarray) -> None:
 
 @inlined
 def unlock(shortlist: np.ndarray) -> None:
-    exchange(shortlist, LOCK, 0)
+    release(shortlist, LOCK)
 
 
 @inlined

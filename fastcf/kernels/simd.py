@@ -11,6 +11,8 @@ from numba.extending import intrinsic
 I1, I8, I16, I32, I64 = (ir.IntType(bits) for bits in (1, 8, 16, 32, 64))
 F32, F64 = ir.FloatType(), ir.DoubleType()
 
+signed: Any = np.int64  # in a kernel, uint64 with a signed integer gives a float; cast it first
+
 CHUNK = 64  # scores compared at once, one bit of a mask each
 
 
@@ -136,3 +138,13 @@ def exchange(_: Any, array: Any, index: Any, value: Any) -> Any:
         return builder.atomic_rmw("xchg", pointer, args[2], "acq_rel")
 
     return types.int64(array, types.int64, types.int64), build
+
+
+@intrinsic
+def release(_: Any, array: Any, index: Any) -> Any:
+    """Store 0 in an int64 array, after all earlier writes but without waiting for them."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        builder.store_atomic(I64(0), address(context, builder, array, args[0], args[1]), "release", 8)
+
+    return types.void(array, types.int64), build

@@ -108,7 +108,9 @@ def _apply(
 
 
 @helper
-def _step(x: np.ndarray, residual: np.ndarray, direction: np.ndarray, image: np.ndarray, norm: np.float32) -> float:
+def _step(
+    x: np.ndarray, residual: np.ndarray, direction: np.ndarray, image: np.ndarray, norm: np.float32
+) -> np.float32:
     """One step of conjugate gradient. Returns the residual's new squared norm."""
     curvature = dot(direction, image)
     if not (norm > 1e-30 and curvature > 1e-30):

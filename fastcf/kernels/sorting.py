@@ -8,7 +8,7 @@ import numpy as np
 
 from fastcf.kernels import blocks
 from fastcf.kernels.jit import inlined, kernel
-from fastcf.kernels.simd import prefetch
+from fastcf.kernels.simd import prefetch, signed
 
 if TYPE_CHECKING:
     from fastcf.kernels.csr import Rows
@@ -37,7 +37,7 @@ def _place_rows(matrix: Rows, start: int, stop: int, cursors: np.ndarray, rows: 
     indptr, indices, values = matrix
     for row in range(start, stop):
         for entry in range(indptr[row], indptr[row + 1]):
-            soon = cursors[indices[np.uint64(min(np.int64(entry) + _AHEAD, len(indices) - 1))]]
+            soon = cursors[indices[np.uint64(min(signed(entry) + _AHEAD, len(indices) - 1))]]
             prefetch(rows, soon)
             prefetch(data, soon)
             at = np.uint64(cursors[indices[entry]])

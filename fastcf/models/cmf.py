@@ -87,15 +87,15 @@ class CMF(FactorModel):
 
     def _best_offset_penalty(self) -> float:
         """An unrelated source does harm unless each domain's offsets are free to undo the shared bias."""
-        problem = self._pose()
+        problem, seed = self._pose(), self.settings.random_state
         joint = problem.targets
-        draws = np.random.default_rng(self.settings.random_state).random(joint.nnz)
+        draws = np.random.default_rng(seed).random(joint.nnz)
         held_out = (draws < _VALIDATION) & (joint.indices < len(self.items))
         train, rows, columns = joint.select(~held_out), joint.entry_rows()[held_out], joint.indices[held_out]
 
         def error(penalty: float) -> float:
             trial = problem._replace(targets=train, user_biases=(_SHARED_PENALTY, penalty, penalty, HELD))
-            users, items = trial.solve(_TRIAL_SWEEPS, None, self.settings.random_state, self.n_jobs)
+            users, items = trial.solve(_TRIAL_SWEEPS, None, seed, self.n_jobs)
             return np.square(
                 pair_products(users, rows, items, columns, users[0], items[0]) - joint.data[held_out]
             ).sum()

@@ -161,7 +161,7 @@ class FactorModel(Recommender):
         theirs = self.item_factors[columns].astype(float)
         scale = np.ones(len(columns)) if problem.item_weights is None else problem.item_weights[columns]
         if problem.alpha is None:
-            gram, weights, pulls = 0.0, scale, scale * values
+            gram, weights, pulls = np.zeros(()), scale, scale * values
         else:
             gram = self._fixed[1][: problem.rank, : problem.rank]
             weights, pulls = scale * problem.alpha * values, scale * (1 + problem.alpha * values)

@@ -80,7 +80,7 @@ class UST(Averaging):
         # Pearson between rows of users @ items.T is the cosine between rows of users @ R.T, where
         # Q R is the centred item matrix. So the filled matrix is never built.
         items = items[self.source.column_counts > 0]
-        tastes = users @ np.linalg.qr(items - items.mean(axis=0), mode="r").T
+        tastes = users @ np.linalg.qr(items - items.mean(axis=0)).R.T
         norms = np.linalg.norm(tastes, axis=1, keepdims=True)
         self.tastes = (tastes / np.where(norms > 0, norms, 1)).astype(np.float32)
 

@@ -1,0 +1,57 @@
+"""The manual's examples run."""
+
+import re
+import shlex
+import shutil
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+from fastcf.kernels import METRICS
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", ROOT / "data/README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+def blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
+
+
+@pytest.fixture
+def files(tmp_path, monkeypatch):
+    """The files that the examples name, made from the sample."""
+    monkeypatch.chdir(tmp_path)
+    shutil.copytree(ROOT / "data", "data", ignore=lambda _, names: set(names) - {"sample.csv"})
+    frame = pd.read_csv("data/sample.csv")
+    tables = {"ratings": frame, "pairs": frame[["user", "item"]], "test": frame[::7]}
+    for name, table in (tables | {"music": frame[frame.item % 2 == 1], "books": frame[frame.item % 2 == 0]}).items():
+        table.to_csv(f"{name}.csv", index=False)
+    Path("parts").mkdir()
+    frame.to_parquet("parts/0.parquet")
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")], ids=lambda page: page.name)
+def test_python_examples(page, files):
+    names = {"__name__": "__main__"}
+    for block in blocks(page, "python"):
+        exec(compile(block, page.name, "exec"), names)
+    assert "fastcf" in names or "kernels" in names
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_commands(page, files, cli, request):
+    for line in "".join(blocks(page, "sh")).splitlines():
+        if line.startswith("fastcf ") and not re.search(r"bench|tcp://", line):
+            arguments = shlex.split(line, comments=True)[1:]
+            if "ml-1m" in arguments:  # tests download nothing
+                arguments[arguments.index("ml-1m")] = request.getfixturevalue("real_data") / "ml-1m/ratings.dat"
+            status, _, err = cli(*arguments)
+            assert status == 0, f"{line}\n{err}"
+
+
+def test_links_lead_somewhere_and_every_metric_has_its_formula():
+    for page in PAGES:
+        for target in re.findall(r"\]\((?!http)([^)#]+)", page.read_text()):
+            assert (page.parent / target).exists(), f"{page.name}: {target}"
+    assert all(f"| `{name}` |" in (ROOT / "docs/metrics.md").read_text() for name in METRICS)
