@@ -57,7 +57,7 @@ def five_folds(ours: bool, threads: int) -> Work:
     """User Pearson, k = 40, centred on means: fit and test five times."""
     ratings = real("ML-1M")
     if ours:
-        model = fastcf.UserKNN(40, "mean", 0, "pearson", shrinkage=0, feedback="explicit", n_jobs=threads)
+        model = fastcf.UserKNN(40, "pearson", center="mean", shrinkage=0, feedback="explicit", n_jobs=threads)
         return lambda: fastcf.compare([model], fastcf.kfold(ratings)), lambda results: results[0].scores["rmse"]
     import surprise
 

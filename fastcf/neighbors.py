@@ -73,6 +73,8 @@ def checked_measure(
     **settings: Any,
 ) -> Measure:
     """The measure that these arguments of `similarity` ask for."""
+    if "rows_are_items" in settings:
+        raise InputError("rows_are_items is for the kernels; use between")
     corated = metric_named(metric).corated
     return Measure(
         metric,

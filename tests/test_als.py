@@ -107,7 +107,7 @@ def test_folding_a_user_in_gives_that_users_scores_and_reasons(options):
 def test_ust_matches_the_filled_matrix_it_never_builds(way, impute):
     source = fastcf.generate(70, 30, 700, seed=2).matrix
     source = source.select(source.entry_rows() >= 20)
-    model = UST(5, "mean", 0, alpha=0.7, impute=impute).fit(X, source=source)
+    model = UST(5, center="mean", alpha=0.7, impute=impute).fit(X, source=source)
     other = reference.dense(source)
     if impute:
         users, items = Problem(source, 4, 1.0).solve(15, None, 0, 1)

@@ -88,8 +88,12 @@ def test_batch_recommendations(client, name, tmp_path):
 
 
 def test_a_failed_run_leaves_nothing(client, tmp_path):
-    with pytest.raises(KeyError, match="nothing"):  # raised on a worker, once writing has begun
-        fit_example("popular").write_recommendations(tmp_path / "out", client=client, only="nothing")
+    def fail_late(label, *_):
+        if label == "Writing" and list(tmp_path.rglob("part-*")):
+            raise OSError("disk full")
+
+    with pytest.raises(OSError, match="disk full"), blocks.watch(fail_late):
+        fit_example("popular").write_recommendations(tmp_path / "out", client=client)
     assert os.listdir(tmp_path) == []
 
 

@@ -141,3 +141,24 @@ def test_a_single_rating_is_enough(name):
     model = fitted(MODELS[name](), one, one)
     assert len(model.recommend()) == 0
     assert model.feedback == "implicit" or model.predict([1, 9], [2, 9]).tolist() == [3, 3]
+
+
+def test_a_series_that_could_be_ratings_is_refused(model):
+    with pytest.raises(ValueError, match="to_dict"):
+        model.recommend_new(pd.Series({"i1": 5, "i2": 3}))
+    liked = FRAME.item[FRAME.user == "u7"]
+    assert listed(model.recommend_new(liked)) == listed(model.recommend_new(liked.tolist()))
+
+
+def test_numpy_scalars_are_arguments_like_any_other(name, model):
+    narrow = {int: np.int8, bool: np.bool_, float: np.float64}
+    params = {key: narrow[type(value)](value) for key, value in model.get_params().items() if type(value) in narrow}
+    assert fit_example(name, **params).recommend().to_arrow().equals(model.recommend().to_arrow())
+
+
+def test_a_user_with_no_ratings_gets_scores_that_agree_with_the_reasons(name):
+    matrix = fastcf.read(FRAME).matrix
+    thinned = matrix.select(matrix.entry_rows() != 5)
+    model = fitted(MODELS[name](), thinned, thinned)
+    for row in model.recommend(5, 3).to_frame().itertuples():
+        assert model.explain(5, row.item).contribution.sum() == pytest.approx(row.score, abs=1e-4)

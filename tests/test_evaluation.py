@@ -45,19 +45,19 @@ def test_a_timed_split_needs_times():
 
 
 def test_list_scores_by_hand():
-    # Popularity is a, b, c, d. User 4 is offered a, b, c and user 3 is offered b, c, d.
+    # Popularity is a, b, c, d. User 4 and the unknown user 9 are offered a, b, c, and user 3 is offered b, c, d.
     model = fastcf.Popular().fit(table([(1, "a"), (2, "a"), (3, "a"), (1, "b"), (2, "b"), (1, "c"), (4, "d")]))
     assert fastcf.evaluate(model, table([(4, "a")]), n=10)["precision"] == 0.1
     scores = fastcf.evaluate(model, table([(4, "a"), (4, "c"), (4, "new"), (3, "a"), (9, "a")]), n=3)
     assert scores == pytest.approx(
         {
-            "precision": 2 / 9,
-            "recall": 2 / 5,
+            "precision": 3 / 9,
+            "recall": 3 / 5,
             "coverage": 1,
-            "popularity": np.log([4, 3, 2, 3, 2, 2]).mean(),
-            "ndcg": 1.5 / (1.5 + 1 / np.log2(3)) / 3,
-            "map": (1 + 2 / 3) / 3 / 3,
-            "hit_rate": 1 / 3,
+            "popularity": np.log([4, 3, 2, 3, 2, 2, 4, 3, 2]).mean(),
+            "ndcg": (1.5 / (1.5 + 1 / np.log2(3)) + 1) / 3,
+            "map": ((1 + 2 / 3) / 3 + 1) / 3,
+            "hit_rate": 2 / 3,
             "unknown_rows": 2,
         }
     )
@@ -78,3 +78,13 @@ def test_defaults_beat_the_baseline_and_a_loser_is_marked(feedback):
         (True, False),
         (False, True),
     ]
+
+
+def test_users_without_training_rows_score_the_same_however_the_rows_arrive():
+    frame = DEMO.to_frame()
+    parts = fastcf.split(frame.assign(time=frame.time + 10**6 * frame.user), method="time")
+    kept, dropped = (
+        fastcf.evaluate(fastcf.ItemKNN().fit(train), test)
+        for train, test in (parts, [part.to_frame() for part in parts])
+    )
+    assert kept["unknown_rows"] > 1000 and kept == pytest.approx(dropped)

@@ -35,7 +35,7 @@ def test_ranking_matches_the_reference(metric, scoring):
     [("pearson", "mean", 0), ("msd", "none", 0), ("cosine", "zscore", 0.5), ("pearson_baseline", "baseline", 0.25)],
 )
 def test_predictions_match_the_reference(way, kind, metric, center, damping):
-    model = kind(4, center, damping, metric, shrinkage=10, feedback="explicit").fit(X)
+    model = kind(4, metric, center=center, damping=damping, shrinkage=10, feedback="explicit").fit(X)
     rows = RATINGS.T if kind.by_item else RATINGS
     similarities = reference.similarity(rows, metric, shrinkage=10, rows_are_items=kind.by_item)
     truth = reference.knn_predictions(RATINGS, similarities, 4, center, damping, kind.by_item)
@@ -69,7 +69,7 @@ def test_seen_items_never_come_back():
 
 def test_the_nearest_who_has_the_rating_predicts():
     X = kernels.pack([0, 0, 1, 1, 2, 2, 2, 3, 3], [0, 1, 0, 1, 0, 1, 2, 0, 2], [5, 1, 5, 1, 4, 1, 2, 1, 5])
-    model = UserKNN(1, "none", 0, "msd", shrinkage=0, feedback="explicit").fit(X)
+    model = UserKNN(1, "msd", center="none", feedback="explicit").fit(X)
     assert model.predict([0], [2]) == pytest.approx([2])
     assert model.explain(0, 2)["id"][0] == 2
 
@@ -93,3 +93,8 @@ def test_data_without_ratings_is_refused_where_it_needs_them():
         ItemKNN(metric="pearson").fit(clicks)
     with pytest.raises(ValueError, match="rating-col"):
         ItemKNN(feedback="explicit").fit(clicks)
+
+
+def test_a_large_offset_changes_no_list():
+    lists = (ItemKNN(feedback="explicit").fit(X.with_data(X.data + offset)).recommend() for offset in (0, 1e6))
+    np.testing.assert_array_equal(*(top.indices for top in lists))

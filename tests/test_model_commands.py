@@ -75,6 +75,12 @@ def test_eval_sweeps_beside_the_baseline(cli, folder):
     assert "rmse" in out and "Losing to it on rmse: als" in err
 
 
+def test_set_goes_to_the_models_that_take_it(cli):
+    rows = json.loads(cli("eval", SAMPLE, "--set", "k=7", "--set", "alpha=1,4", "--json")[1])
+    found = [(row["settings"].get("k"), row["settings"].get("alpha")) for row in rows]
+    assert found == [(7, None), (7, None), (None, 1), (None, 4), (None, None)]
+
+
 @pytest.mark.parametrize("split", ["random", "kfold", "last", "time"])
 def test_eval_takes_every_split(cli, split):
     rows = json.loads(cli("eval", SAMPLE, "--model", "popular", "--split", split, "--json")[1])
@@ -121,6 +127,9 @@ def test_eval_of_a_saved_model_equals_eval_of_its_ratings(cli, folder):
         ("eval --test test.csv --split last", "leave out --split"),
         ("eval --model popular --model bias", "feedback"),
         ("eval --plot a.bmp", "plot format"),
+        ("eval --folds 3", "--folds is for"),
+        ("eval --split kfold --test-size 7", "--folds is for"),
+        ("eval -k 5 --set k=6", "twice"),
         ("eval m.npz", "--test"),
     ],
 )

@@ -11,13 +11,12 @@ from typer import Option
 
 from fastcf.cli.loading import load
 from fastcf.cli.messages import note
-from fastcf.cli.modelling import MODEL_NAMES, Modelling, load_source, note_alpha, saved_model, variants
+from fastcf.cli.modelling import MODEL_NAMES, Modelling, chosen, load_source, note_alpha, saved_model
 from fastcf.cli.options import DataOrModel, Reading, Running, parse_value
 from fastcf.cli.output import show_columns
 from fastcf.errors import InputError, choice, whole
 
 if TYPE_CHECKING:
-    from fastcf.data.ratings import Ratings
     from fastcf.evaluation.comparison import Result
     from fastcf.evaluation.splits import Split
 
@@ -30,11 +29,13 @@ def evaluate(
     names: Annotated[
         list[str] | None, Option("--model", metavar="NAME", help=f"Repeatable: {MODEL_NAMES}", rich_help_panel="Model")
     ] = None,
-    split: Annotated[
-        str, Option(metavar="HOW", help="Hold out at random; by kfold; each user's last; or after a time.")
-    ] = "random",
-    test_size: Annotated[str, Option(metavar="X", help="The share, or the number, of ratings to hold out.")] = "0.2",
-    folds: Annotated[int, Option(metavar="N", help="Folds, for --split kfold.")] = 5,
+    method: Annotated[
+        str | None, Option("--split", metavar="HOW", help="random (default), kfold, last (of each user) or time.")
+    ] = None,
+    test_size: Annotated[
+        str | None, Option(metavar="X", help="The share, or the number, of ratings to hold out; 0.2 by default.")
+    ] = None,
+    folds: Annotated[int | None, Option(metavar="N", help="Folds for --split kfold; 5 by default.")] = None,
     test: Annotated[str | None, Option(metavar="FILE", help="Train on all of DATA and test on this file.")] = None,
     n: Annotated[int, Option("-n", metavar="N", help="Items in each list.")] = 10,
     as_json: Annotated[bool, Option("--json", help="Print JSON.")] = False,
@@ -45,41 +46,39 @@ def evaluate(
     from fastcf.data.writer import check_destination
     from fastcf.evaluation.comparison import compare
     from fastcf.evaluation.plot import check_plot, plot
+    from fastcf.evaluation.splits import kfold, split
     from fastcf.models.catalog import name_of
+    from fastcf.models.variants import Variant
 
     whole("-n", n)
-    choice("--split", split, ("random", "kfold", "last", "time"))
-    if test and (split, test_size) != ("random", "0.2"):
+    choice("--split", method or "random", ("random", "kfold", "last", "time"))
+    if test and (method or test_size):
         raise InputError("--test gives the test ratings, so leave out --split and --test-size")
+    if (test_size if method == "kfold" else folds) is not None:
+        raise InputError("--folds is for --split kfold, and --test-size for the other splits")
     if picture:
         check_plot(picture)
         check_destination(picture, [data, test, reading.labels, modelling.source])
     if model := saved_model(data, running, names, modelling):
         if not test:
             raise InputError("a saved model has seen all its ratings; give others with --test FILE")
-        train, models, swept = Ratings(model.users, model.items, model.ratings), [model], [{}]  # type: ignore[var-annotated]
+        asked, train = [Variant(model, {})], Ratings(model.users, model.items, model.ratings)
     else:
-        chosen = variants(
-            names or (["cmf"] if modelling.source else ["item-knn", "user-knn", "als"]), modelling, running
-        )
-        train, models, swept = (load(data, reading), [each.model for each in chosen], [each.swept for each in chosen])
-    splits = (
-        [(train, load(test, reading.unlabelled()))] if test else _splits(train, split, test_size, folds, running.seed)
-    )
-    results = compare(models, splits, n, load_source(modelling, reading), refit=model is None)
-    labels = [(name_of(result.model), varied) for result, varied in zip(results, [*swept, {}], strict=False)]
+        asked = chosen(names or modelling.default("item-knn", "user-knn", "als"), modelling, running)
+        train = load(data, reading)
+    if test:
+        splits: Iterable[Split] = [(train, load(test, reading.unlabelled()))]
+    elif method == "kfold":
+        splits = kfold(train, 5 if folds is None else folds, running.seed)
+    else:
+        splits = [split(train, parse_value(test_size or "0.2"), running.seed, method=method or "random")]
+    results = compare([each.model for each in asked], splits, n, load_source(modelling, reading), refit=model is None)
+    swept = [*(each.swept for each in asked), {}]  # the baseline comes last, if it was added
+    labels = [(name_of(result.model), varied) for result, varied in zip(results, swept, strict=False)]
     _report(results, labels, as_json)
     if picture:
         plot(results, labels, picture)
         note(f"Drew {picture}.")
-
-
-def _splits(ratings: Ratings, method: str, test_size: str, folds: int, seed: int) -> Iterable[Split]:
-    from fastcf.evaluation.splits import kfold, split
-
-    if method == "kfold":
-        return kfold(ratings, folds, seed)
-    return [split(ratings, parse_value(test_size), seed, method=method)]
 
 
 def _report(results: list[Result], labels: list[tuple[str, dict[str, Any]]], as_json: bool) -> None:
@@ -103,5 +102,5 @@ def _report(results: list[Result], labels: list[tuple[str, dict[str, Any]]], as_
     losers = [name for name, result in zip(names, results, strict=True) if result.loses]
     note(f"The baseline is {baseline}. Losing to it on {deciding}: {', '.join(losers) or 'none'}.")
     if unknown := max(result.scores["unknown_rows"] for result in results):
-        note(f"Test rows whose user or item has no training rating, scored like the rest: {unknown:,.0f}.")
+        note(f"Test rows whose user or item has no training rating, scored by a fallback: {unknown:,.0f}.")
     note_alpha(results[0].model)

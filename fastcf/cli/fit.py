@@ -21,6 +21,6 @@ def fit(
     from fastcf.data.writer import check_destination
 
     check_destination(output, [data, reading.labels, modelling.source])
-    model = fit_model(data, name or ("cmf" if modelling.source else "item-knn"), reading, modelling, running)
+    model = fit_model(data, name, reading, modelling, running)
     model.save(output)
     note(f"Saved {model} to {output}.")

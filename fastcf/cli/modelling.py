@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
-from itertools import product
-from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
@@ -16,6 +16,7 @@ from fastcf.errors import InputError, choice
 if TYPE_CHECKING:
     from fastcf.data.ratings import Ratings
     from fastcf.models.base import Recommender
+    from fastcf.models.variants import Variant
 
 MODEL_NAMES = "item-knn, user-knn, als, popular, bias; or, with --source, cmf or ust."
 ModelName = Annotated[str | None, Option("--model", metavar="NAME", help=MODEL_NAMES, rich_help_panel="Model")]
@@ -37,44 +38,29 @@ class Modelling:
     ] = None
     settings: Settings = None
 
-
-class Variant(NamedTuple):
-    """A model to fit, with the swept settings that tell it from others of its name."""
-
-    name: str
-    swept: dict[str, Any]
-    model: Recommender
+    def default(self, *names: str) -> list[str]:
+        """The models to use when none is named."""
+        return ["cmf"] if self.source else list(names)
 
 
-def variants(names: list[str], modelling: Modelling, running: Running, feedback: str = "implicit") -> list[Variant]:
-    """Each named model, at every combination of the listed values that it takes."""
+def chosen(names: Sequence[str], modelling: Modelling, running: Running, feedback: str | None = None) -> list[Variant]:
+    """The models that the options ask for. A command may set the `feedback` that it needs."""
     from fastcf.models.catalog import MODELS
+    from fastcf.models.variants import variants
 
-    kinds = {name: MODELS[choice("model", name, MODELS)] for name in names}
-    if modelling.source and not any(kind.transfers for kind in kinds.values()):
+    kinds = [MODELS[choice("model", name, MODELS)] for name in names]
+    transfers = next((name for name, kind in zip(names, kinds, strict=True) if kind.transfers), None)
+    if modelling.source and not transfers:
         raise InputError(f"{names[0]} cannot learn from --source; use --model cmf or ust")
-    given = parse_settings(modelling.settings, str) | {"k": modelling.k, "metric": modelling.metric}
-    lists = {
-        name: [_value(name, text) for text in texts.split(",")] for name, texts in given.items() if texts is not None
-    }
-    taken = {name: kind().get_params() for name, kind in kinds.items()}
-    for setting in lists:
-        choice(f"{' or '.join(kinds)} argument", setting, {name: None for params in taken.values() for name in params})
+    if transfers and not modelling.source:
+        raise InputError(f"{transfers} learns from a second domain; give its ratings with --source FILE")
+    flags = [f"{name}={text}" for name in ("k", "metric") if (text := getattr(modelling, name)) is not None]
+    given = parse_settings([*flags, *(modelling.settings or ())], str)
+    lists = {name: [_value(name, text) for text in texts.split(",")] for name, texts in given.items()}
     # A model that does only one of the two jobs decides it for all.
-    only = [kind.feedbacks[0] for kind in kinds.values() if len(kind.feedbacks) == 1]
-    feedback = modelling.feedback or (only[0] if only and feedback == "implicit" else feedback)
-    found = []
-    for name, kind in kinds.items():
-        if kind.transfers and not modelling.source:
-            raise InputError(f"{name} learns from a second domain; give its ratings with --source FILE")
-        usual: dict[str, Any] = {"feedback": feedback, "n_jobs": running.jobs, "random_state": running.seed}
-        own = [setting for setting in lists if setting in taken[name]]
-        for values in product(*(lists[setting] for setting in own)):
-            chosen = dict(zip(own, values, strict=True))
-            model = kind(**{key: value for key, value in (usual | chosen).items() if key in taken[name]})
-            model.check()
-            found.append(Variant(name, {key: value for key, value in chosen.items() if len(lists[key]) > 1}, model))
-    return found
+    only = next((kind.feedbacks[0] for kind in kinds if len(kind.feedbacks) == 1), "implicit")
+    feedback = modelling.feedback or feedback or only
+    return variants(names, lists, feedback=feedback, n_jobs=running.jobs, random_state=running.seed)
 
 
 def _value(name: str, text: str) -> Any:
@@ -106,11 +92,17 @@ def saved_model(data: str | None, running: Running, *unusable: Any) -> Recommend
 
 
 def fit_model(
-    data: str | None, name: str, reading: Reading, modelling: Modelling, running: Running, feedback: str = "implicit"
+    data: str | None,
+    name: str | None,
+    reading: Reading,
+    modelling: Modelling,
+    running: Running,
+    feedback: str | None = None,
 ) -> Recommender:
     from fastcf.models.catalog import fitted
 
-    first, *others = variants([name], modelling, running, feedback)
+    names = [name] if name else modelling.default("als" if feedback == "explicit" else "item-knn")
+    first, *others = chosen(names, modelling, running, feedback)
     if others:
         raise InputError(f"give one value for {next(iter(first.swept))}; only `fastcf eval` takes a list")
     model = fitted(first.model, load(data, reading), load_source(modelling, reading))

@@ -120,5 +120,7 @@ def parse_settings(pairs: list[str] | None, parse: Callable[[str], Any] = parse_
         name, _, value = (part.strip() for part in pair.partition("="))
         if not name or not value:
             raise InputError(f"--set takes NAME=VALUE, such as alpha=0.3, not {pair!r}")
-        settings[name.replace("-", "_")] = parse(value)
+        if (name := name.replace("-", "_")) in settings:
+            raise InputError(f"{name} is given twice")
+        settings[name] = parse(value)
     return settings

@@ -34,7 +34,7 @@ def predict(
         note(f"{pairs}: {describe_skipped(skipped)}")
     for_ratings = Reading(**{option: value for option, value in vars(reading).items() if option not in columns})
     model = saved_model(data, running, name, modelling, for_ratings) or fit_model(
-        data, name or ("cmf" if modelling.source else "als"), reading, modelling, running, "explicit"
+        data, name, reading, modelling, running, "explicit"
     )
     rows, cols = model.users.find(users), model.items.find(items)
     table = {"user": users, "item": items, "score": to_arrow(model.predict_at(rows, cols).astype("float32"))}

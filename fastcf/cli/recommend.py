@@ -41,7 +41,7 @@ def recommend(
     filters: dict[str, Any] = {"exclude_seen": not include_seen, "only": only or None, "exclude": exclude or None}
     with client_of(scheduler, running.jobs) as client:
         model = saved_model(data, running, name, modelling, reading) or fit_model(
-            data, name or ("cmf" if modelling.source else "item-knn"), reading, modelling, running
+            data, name, reading, modelling, running
         )
         batch: dict[str, Any] = {"users": users or None, "n": n, "client": client, **filters}
         if folder:

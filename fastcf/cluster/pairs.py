@@ -10,7 +10,7 @@ import numpy as np
 from fastcf.cluster.results import Block
 from fastcf.cluster.session import Session
 from fastcf.kernels.csr import CSR
-from fastcf.kernels.engine import Comparison, Lists
+from fastcf.kernels.engine import Comparison, Found
 from fastcf.kernels.metrics import Measure, Side
 from fastcf.kernels.selection import merge_order
 
@@ -25,7 +25,7 @@ def _prepared(prepare: Callable[[CSR], Side], shard: tuple[np.ndarray, CSR]) -> 
     return shard[0], prepare(shard[1])
 
 
-def _block(rows: np.ndarray, lists: Lists, candidates: np.ndarray) -> Block:
+def _block(rows: np.ndarray, lists: Found, candidates: np.ndarray) -> Block:
     """Lists within a shard, as positions in the whole."""
     return rows, lists._replace(indices=np.append(candidates, -1).astype(np.int32)[lists.indices])
 
@@ -51,7 +51,7 @@ def _merged(one: Block, other: Block) -> Block:
         return np.hstack([first, second]).take(order)
 
     details = {name: best(values, b.details[name]) for name, values in a.details.items()}
-    return rows, Lists(best(a.indices, b.indices), best(a.scores, b.scores), details)
+    return rows, Found(best(a.indices, b.indices), best(a.scores, b.scores), details)
 
 
 def compare_shards(

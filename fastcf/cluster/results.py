@@ -14,10 +14,10 @@ from fastcf.data.ids import Ids
 from fastcf.data.writer import check_folder, write
 from fastcf.errors import InputError
 from fastcf.kernels import blocks, memory
-from fastcf.kernels.engine import Lists
+from fastcf.kernels.engine import Found
 from fastcf.ranking import Ranking
 
-Block = tuple[np.ndarray, Lists]  # positions among the queries, and their lists
+Block = tuple[np.ndarray, Found]  # positions among the queries, and their lists
 _PLACES_PER_TASK = 1 << 22
 
 
@@ -86,4 +86,4 @@ def in_blocks(session: Session, lists_of: Callable[[np.ndarray], tuple], rows: n
 
 def _listed(lists_of: Callable[[np.ndarray], tuple], rows: np.ndarray) -> Block:
     indices, scores = lists_of(rows)
-    return rows, Lists(indices, scores, {})
+    return rows, Found(indices, scores, {})

@@ -25,6 +25,8 @@ class Sharded(NamedTuple):
 
 def plan(counts: np.ndarray, k: int, session: Session) -> list[np.ndarray]:
     """Each shard's rows. Shards go from the longest rows to the shortest, as tiles do on one machine."""
+    if not len(counts):
+        return [counts]
     memory.require(8 * min(k, len(counts)) ** 2, f"keeping {k:,} neighbours", "lower k")
     order = np.argsort(-counts, kind="stable")
     ends = np.cumsum(counts[order] + 0.5 * counts.mean() + 1)  # many short rows are work too

@@ -14,7 +14,8 @@ def evaluate(model: Recommender, test: Any, n: int = 10) -> dict[str, float]:
 
     Lists get `precision`, `recall`, `coverage`, `popularity`, `ndcg`, `map` and `hit_rate`, over the
     users with test rows, every one of which counts as relevant. `unknown_rows` counts test rows whose
-    user or item had no training rating; they are scored like the rest, not dropped.
+    user or item had no training rating; they are scored, not dropped, and such a user gets the
+    most popular items.
     """
     held_out, n = as_ratings(test), whole("n", n)
     if not len(held_out):
@@ -38,23 +39,23 @@ def _errors(model: Recommender, test: Ratings, rows: np.ndarray, items: np.ndarr
 
 def _list_scores(model: Recommender, test: Ratings, users: np.ndarray, items: np.ndarray, n: int) -> dict[str, Any]:
     relevant, counts = test.matrix.row_counts, model.ratings.column_counts
-    tested, served = np.count_nonzero(relevant), np.flatnonzero((relevant > 0) & (users >= 0))
-    lists = model.recommend(model.users.take(users[served]), n).indices
+    tested = np.flatnonzero(relevant)
+    lists = model.recommend_at(users[tested], n)
     # A pair is one number. Item -1, padding or unknown, is shifted to a place of its own on each side.
     width = len(counts) + 2
     wanted = np.sort(test.matrix.entry_rows().astype(np.int64) * width + np.where(items < 0, width - 1, items + 1))
-    offered = served[:, None] * width + lists + 1
+    offered = tested[:, None] * width + lists + 1
     hits = wanted.take(np.searchsorted(wanted, offered), mode="clip") == offered
 
-    ranks, possible = np.arange(1, lists.shape[1] + 1), np.minimum(relevant[served], min(n, len(test)))
+    ranks, possible = np.arange(1, lists.shape[1] + 1), np.minimum(relevant[tested], min(n, len(test)))
     ideal = np.cumsum(1 / np.log2(np.arange(possible.max(initial=1)) + 2))[possible - 1]
     listed = lists[lists >= 0]
     return {
-        "precision": int(hits.sum()) / (n * int(tested)),
+        "precision": int(hits.sum()) / (n * len(tested)),
         "recall": hits.sum() / len(test),
         "coverage": np.count_nonzero(np.bincount(listed)) / np.count_nonzero(counts),
         "popularity": np.log1p(counts)[listed].sum() / max(len(listed), 1),
-        "ndcg": ((hits / np.log2(ranks + 1)).sum(axis=1) / ideal).sum() / tested,
-        "map": ((hits * hits.cumsum(axis=1) / ranks).sum(axis=1) / possible).sum() / tested,
-        "hit_rate": hits.any(axis=1).sum() / tested,
+        "ndcg": ((hits / np.log2(ranks + 1)).sum(axis=1) / ideal).mean(),
+        "map": ((hits * hits.cumsum(axis=1) / ranks).sum(axis=1) / possible).mean(),
+        "hit_rate": hits.any(axis=1).mean(),
     }

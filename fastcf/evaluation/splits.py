@@ -12,7 +12,7 @@ from fastcf.errors import InputError, choice, number, whole
 Split = tuple[Ratings, Ratings]
 
 
-def split(ratings: Any, test_size: float = 0.2, random_state: int = 0, *, method: str = "random") -> Split:
+def split(ratings: Any, test_size: float = 0.2, random_state: int | None = 0, *, method: str = "random") -> Split:
     """Return (train, test). `test_size` is a share of the ratings, or a whole number of them.
 
     `method` is "random"; "last", for each user's latest ratings, of which `test_size` is then the
@@ -36,15 +36,15 @@ def split(ratings: Any, test_size: float = 0.2, random_state: int = 0, *, method
     return _parts(data, held_out)
 
 
-def kfold(ratings: Any, folds: int = 5, random_state: int = 0) -> Iterator[Split]:
+def kfold(ratings: Any, folds: int = 5, random_state: int | None = 0) -> Iterator[Split]:
     """Yield (train, test) `folds` times, so that each rating is tested once."""
     data = as_ratings(ratings)
     fold_of = _generator(random_state).permutation(len(data)) % whole("folds", folds, 2, len(data))
     return (_parts(data, fold_of == fold) for fold in range(folds))
 
 
-def _generator(seed: int) -> np.random.Generator:
-    return np.random.default_rng(whole("random_state", seed, 0))
+def _generator(seed: int | None) -> np.random.Generator:
+    return np.random.default_rng(None if seed is None else whole("random_state", seed, 0))
 
 
 def _parts(data: Ratings, held_out: np.ndarray) -> Split:

@@ -48,8 +48,9 @@ def report(label: str, done: int, total: int) -> None:
         observer(label, done, total)
 
 
-def thread_count(n_jobs: int) -> int:
-    """The threads to use: -1 is every core this process may run on, -2 all but one, and so on."""
+def thread_count(n_jobs: int | None) -> int:
+    """The threads to use: -1 or None is every core this process may run on, -2 all but one, and so on."""
+    n_jobs = -1 if n_jobs is None else n_jobs
     if not isinstance(n_jobs, Integral) or n_jobs == 0:
         raise InputError(f"n_jobs (--jobs) must be a number of threads, or -1 for all cores, not {n_jobs!r}")
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

@@ -48,7 +48,7 @@ def _listed(way: Tiled | Scattered, rows: int, k: int, details: bool, n_jobs: in
     return (np.pad(tags, more, constant_values=-1), np.pad(scores, more)) if kept < k else (tags, scores)
 
 
-class Lists(NamedTuple):
+class Found(NamedTuple):
     """Each row's best candidates, padded with index -1."""
 
     indices: np.ndarray
@@ -84,13 +84,13 @@ class Comparison:
         all_pairs = rows is None and self.queries is self.candidates
         return Job(self.queries, self.candidates, frozen(chosen, np.uint32), formula, all_pairs)
 
-    def top(self, k: int, rows: ArrayLike | None = None, n_jobs: int = -1, details: bool = False) -> Lists:
+    def top(self, k: int, rows: ArrayLike | None = None, n_jobs: int = -1, details: bool = False) -> Found:
         """The k best candidates of each row. For a co-rated metric, `details` adds `raw` and `support`."""
         job = self._job(rows, self._tagging(details))
         tags, scores = _listed(cheaper_way(job, listing=True), len(job.rows), k, details, n_jobs)
-        return self._detailed(job, tags, scores, n_jobs) if details else Lists(tags, scores, {})
+        return self._detailed(job, tags, scores, n_jobs) if details else Found(tags, scores, {})
 
-    def top_both_ways(self, k: int, n_jobs: int = -1, details: bool = False) -> tuple[Lists, Lists]:
+    def top_both_ways(self, k: int, n_jobs: int = -1, details: bool = False) -> tuple[Found, Found]:
         """The queries' lists of candidates, and the candidates' lists of queries. Tiles make both from one sum."""
         back = Comparison(self.formula, self.candidates, self.queries)
         job = self._job(None, self._tagging(details))._replace(both_ways=True)
@@ -99,7 +99,7 @@ class Comparison:
         size = len(job.rows)
         tags, scores = _listed(way, size + self.candidates.matrix.shape[0], k, details, n_jobs)
         if not details:
-            return Lists(tags[:size], scores[:size], {}), Lists(tags[size:], scores[size:], {})
+            return Found(tags[:size], scores[:size], {}), Found(tags[size:], scores[size:], {})
         there = self._detailed(job, tags[:size], scores[:size], n_jobs)
         return there, back._detailed(back._job(None, job.formula), tags[size:], scores[size:], n_jobs)
 
@@ -107,7 +107,7 @@ class Comparison:
         rows = max(self.queries.matrix.shape[0], self.candidates.matrix.shape[0])
         return self.formula._replace(support_bits=31 - rows.bit_length() if details else 0)
 
-    def _detailed(self, job: Job, tags: np.ndarray, scores: np.ndarray, n_jobs: int) -> Lists:
+    def _detailed(self, job: Job, tags: np.ndarray, scores: np.ndarray, n_jobs: int) -> Found:
         bits = job.formula.support_bits
         most = (1 << bits) - 1
         support = np.where(tags < 0, 0, tags & most)
@@ -123,7 +123,7 @@ class Comparison:
         if shrinkage := self.formula.shrinkage:
             np.clip(scores * (1 + shrinkage / np.maximum(support - 1, 1)), -1, 1, out=raw)
             recompute(raw, support == 1, self._unshrunk)  # shrunk to 0, which cannot be undone
-        return Lists(indices, scores, {"raw": raw, "support": support})
+        return Found(indices, scores, {"raw": raw, "support": support})
 
     def _counting(self) -> Comparison:
         return Comparison.of(Measure("cooccurrence"), self.queries.matrix, self.candidates.matrix)

@@ -66,7 +66,7 @@ def random_walk(total: Total, alpha: float, **_: Any) -> Prepare:
     """Each row takes half of the step through a column, which keeps their product symmetric."""
     sums = total(column_sums)
     share = np.where(sums > 0, sums, 1) ** (-alpha / 2)
-    return lambda matrix: matrix.with_data(matrix.data**alpha * share[matrix.indices])
+    return lambda matrix: matrix.with_data(matrix.data**alpha * (matrix.data > 0) * share[matrix.indices])
 
 
 def less_row_means(total: Total, **_: Any) -> Prepare:

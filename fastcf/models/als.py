@@ -21,9 +21,15 @@ class ALS(FactorModel):
     its tuned default; that of `regularization` comes from the data.
     """
 
+    # Declared again so that they may be given by position.
+    iterations: int | None = None
+    regularization: float | None = None
+    alpha: float | None = None
+
     def _resolved(self) -> Self:
         s = super()._resolved()
-        s._fill(factors=128 if s.feedback == "implicit" else 32, iterations=10, penalty="sqrt")
+        s._fill(factors=128 if s.feedback == "implicit" else 32, iterations=10)
+        s._fill(penalty="plain" if (s.feedback, s.biases) == ("explicit", False) else "sqrt")
         return s._checked()
 
     def _pose(self) -> Problem:

@@ -1,6 +1,6 @@
 """Predicting a rating as a similarity-weighted average of the neighbours that have it."""
 
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from functools import cached_property
 from typing import Any, ClassVar
 
@@ -30,6 +30,7 @@ class Averaging(Recommender):
     by_item: ClassVar[bool] = False
 
     k: int | None = None
+    _: KW_ONLY
     center: str | None = None
     damping: float | None = None
 
@@ -64,7 +65,8 @@ class Averaging(Recommender):
         if center == "baseline":
             return self._baseline(history, rows, items), 1.0
         if center == "none":
-            return np.full(len(rows), self._biases.mean), 1.0
+            unknown = (rows < 0) | (items < 0)
+            return np.where(unknown, self._baseline(history, rows, items), self._biases.mean), 1.0
         means, spreads = self._known_moments if self.by_item or history is self.ratings else self._moments(history)
         own = items if self.by_item else rows
         offsets = means[own]
@@ -100,8 +102,6 @@ class Averaging(Recommender):
         self, history: CSR, rows: np.ndarray, items: np.ndarray, weighted: np.ndarray, weights: np.ndarray
     ) -> np.ndarray:
         offsets, units = self._offsets(history, rows, items)
-        if self.settings.center == "none":  # with no neighbour, the biases say more than the mean
-            offsets = np.where(weights > 0, offsets, self._baseline(history, rows, items))
         return offsets + units * weighted / np.where(weights > 0, weights + self.settings.damping, 1)
 
     def _rank(self, history: CSR, request: Request) -> Lists:
@@ -110,7 +110,7 @@ class Averaging(Recommender):
         step = _PAIRS // len(request.gate) + 1
         for start in range(0, len(indices), step):
             rows = request.rows[start : start + step].astype(np.int64)
-            dense = np.full((len(rows), len(request.gate)), np.nan, np.float32)
+            dense = np.full((len(rows), len(request.gate)), np.nan)
             ratings = self._predict(history, np.repeat(rows, len(allowed)), np.tile(allowed, len(rows)))
             dense[:, allowed] = ratings.reshape(len(rows), len(allowed))
             for line, row in zip(dense, rows, strict=True) if request.barred.nnz else ():

@@ -1,25 +1,24 @@
-"""What every model shares: arguments, ids, filters, ranking, reasons and saving."""
+"""What every model shares: ids, filters, ranking, predicting and reasons."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from copy import copy
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass
 from functools import cached_property
 from os import PathLike
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from fastcf.data.ids import Ids
-from fastcf.data.ratings import Ratings, as_ratings
-from fastcf.errors import InputError, choice, whole
+from fastcf.errors import InputError, whole
 from fastcf.kernels import blocks, memory
 from fastcf.kernels.biases import fit_baseline
 from fastcf.kernels.csr import CSR, frozen, pack, positions
 from fastcf.kernels.scatter import NO_ROWS
 from fastcf.kernels.scoring import Lists, Request, SharedScorer
-from fastcf.models import archive
+from fastcf.models.estimator import Estimator
 from fastcf.models.reasons import Reasons
 from fastcf.ranking import Ranking
 
@@ -48,65 +47,11 @@ class Biases(NamedTuple):
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
-class Recommender:
+class Recommender(Estimator):
     """A model of ratings. `feedback="implicit"` ranks items; `"explicit"` predicts ratings and ranks by them.
 
     Subclasses score a `history`: `self.ratings`, or a one-row matrix of a new visitor's items.
     """
-
-    feedbacks: ClassVar[tuple[str, ...]] = ("implicit", "explicit")
-    transfers: ClassVar[bool] = False  # whether `fit` takes a source domain
-    feedback: str = "implicit"
-    n_jobs: int = -1
-
-    def get_params(self, deep: bool = True) -> dict[str, Any]:
-        return {field.name: getattr(self, field.name) for field in fields(self)}
-
-    def set_params(self, **params: Any) -> Self:
-        """Change arguments. They take effect at the next `fit`, but for `n_jobs`, which does at once."""
-        for name in params:
-            choice(f"{type(self).__name__} argument", name, self.get_params())
-        vars(self).update(params)
-        return self
-
-    def __repr__(self) -> str:
-        changed = (field.name for field in fields(self) if getattr(self, field.name) != field.default)
-        return f"{type(self).__name__}({', '.join(f'{name}={getattr(self, name)!r}' for name in changed)})"
-
-    def check(self) -> None:
-        """Raise now if `fit` would refuse an argument."""
-        self._resolved()
-
-    def fit(self, ratings: Any) -> Self:
-        """Learn from `Ratings`, a DataFrame or a SciPy matrix, and return the model."""
-        return self._learn(as_ratings(ratings))
-
-    def _learn(self, data: Ratings, **parts: Any) -> Self:
-        if not len(data):
-            raise InputError("there are no ratings to fit")
-        # A copy does the learning, so a fit that fails or is interrupted leaves this model as it was.
-        model = replace(self)
-        vars(model).update(parts, users=data.users, items=data.items, ratings=data.matrix)
-        model.settings = model._resolved()
-        if model.settings.feedback == "explicit" and not data.has_values:
-            raise InputError('feedback="explicit" predicts ratings and this data has none; use --rating-col')
-        model._fit(data)
-        self.__dict__ = vars(model)
-        return self
-
-    if TYPE_CHECKING:  # set by fitting
-
-        def __post_init__(self) -> None:
-            self.users: Ids
-            self.items: Ids
-            self.ratings: CSR
-            self.settings: Self  # the arguments as fitted, with every default filled in
-    else:
-
-        def __getattr__(self, name: str) -> Any:
-            if name in ("users", "items", "ratings", "settings"):
-                raise NotFittedError(f"this {type(self).__name__} is not fitted; call fit first")
-            return object.__getattribute__(self, name)
 
     def recommend(
         self,
@@ -124,9 +69,16 @@ class Recommender:
         """
         if client is not None:
             return self._on_cluster(client, users, n, exclude_seen, only, exclude).gather()
-        rows = frozen(np.arange(len(self.users)) if users is None else self.users.locate(users), np.uint32)
-        lists = self._top(self.ratings, rows, n, exclude_seen, only, exclude)
-        return Ranking(self.users, self.items, rows, *lists, _COLUMNS)
+        request = self._request(self.ratings, self._rows(users), n, exclude_seen, only, exclude)
+        return Ranking(self.users, self.items, request.rows, *self._top(self.ratings, request), _COLUMNS)
+
+    def recommend_at(self, rows: np.ndarray, n: int) -> np.ndarray:
+        """The positions of the n best items, for positions in `users`. An unknown user, -1, gets the most popular."""
+        known = positions("user", rows, len(self.users), -1) >= 0
+        request = self._request(self.ratings, frozen(rows[known], np.uint32), n, True, None, None)
+        lists = np.repeat(self._popular.top(request._replace(rows=_FIRST_ROW, barred=NO_ROWS))[0], len(rows), axis=0)
+        lists[known] = self._top(self.ratings, request)[0]
+        return lists
 
     def write_recommendations(self, folder: str | PathLike, *, client: Any, **options: Any) -> int:
         """As `recommend` on a cluster, but the workers write Parquet parts. Returns the rows written."""
@@ -143,16 +95,14 @@ class Recommender:
     ) -> Pending:
         from fastcf.cluster import results, session
 
-        rows = np.arange(len(self.users)) if users is None else self.users.locate(users)
-        model, cluster, n = (
-            copy(self).set_params(n_jobs=1),
-            session.Session(client),
-            min(whole("n", n), len(self.items)),
-        )
+        request = self._request(self.ratings, self._rows(users), n, exclude_seen, only, exclude)
+        model, cluster, n, gate = copy(self), session.Session(client), request.n, request.gate
 
         def lists_of(some: np.ndarray) -> Lists:
-            return model._top(model.ratings, frozen(some, np.uint32), n, exclude_seen, only, exclude)
+            barred = model.ratings if exclude_seen else NO_ROWS
+            return model._top(model.ratings, Request(frozen(some, np.uint32), n, barred, frozen(gate, np.float64), 1))
 
+        model.n_jobs, rows = 1, request.rows
         pending = results.in_blocks(cluster, lists_of, rows, n)
         return results.Pending(cluster, self.users, self.items, rows, n, _COLUMNS, pending)
 
@@ -160,7 +110,8 @@ class Recommender:
         self, items: Any, n: int = 10, *, exclude_seen: bool = True, only: Any = None, exclude: Any = None
     ) -> Ranking:
         """The n best items for a visitor, from the items they liked or `{item: rating}`, with no refit."""
-        lists = self._top(self._visitor(items), _FIRST_ROW, n, exclude_seen, only, exclude)
+        history = self._visitor(items)
+        lists = self._top(history, self._request(history, _FIRST_ROW, n, exclude_seen, only, exclude))
         return Ranking(None, self.items, None, *lists, _COLUMNS)
 
     def predict(self, users: Any, items: Any) -> np.ndarray:
@@ -189,9 +140,8 @@ class Recommender:
         """This model's `ranking`, with a `reason` column in words. A visitor's needs their items again."""
         history = self.ratings if visitor is None else self._visitor(visitor)
         words = np.full(ranking.indices.shape, "", object)
-        for place, (row, length) in enumerate(
-            zip(_FIRST_ROW if ranking.rows is None else ranking.rows, ranking.lengths(), strict=True)
-        ):
+        rows = _FIRST_ROW if ranking.rows is None else ranking.rows
+        for place, (row, length) in enumerate(zip(rows, ranking.lengths(), strict=True)):
             found = self.reasons(history, int(row), ranking.indices[place, :length]) if length else []
             words[place, :length] = [reasons.in_words() for reasons in found]
             blocks.report("Explaining", place + 1, len(words))
@@ -208,22 +158,6 @@ class Recommender:
             return found
         return [reasons._replace(score=float(np.clip(reasons.score, *self.scale))) for reasons in found]
 
-    def save(self, path: str | PathLike) -> None:
-        """Write the model as one .npz file, which `fastcf.load` opens. It appears whole or not at all."""
-        archive.write(path, self._header(), self._parts())
-
-    def _header(self) -> dict[str, Any]:
-        arguments = {"params": self.get_params(), "settings": self.settings.get_params()}
-        return {"model": type(self).__name__, **arguments}
-
-    def _parts(self) -> dict[str, Any]:
-        return {"users": self.users, "items": self.items, "ratings": self.ratings, **self._learned()}
-
-    def __getstate__(self) -> dict[str, Any]:
-        """Pickle what was learned, and leave out the scratch memory and all else that is derived."""
-        fitted = {"settings": self.settings, **self._parts()} if "settings" in vars(self) else {}
-        return {**self.get_params(), **fitted}
-
     @cached_property
     def scale(self) -> tuple[float, float]:
         """The lowest and highest rating."""
@@ -237,6 +171,15 @@ class Recommender:
         biases = self._biases
         users = biases.users if history is self.ratings else biases.of_visitor(history)
         return biases.mean + users[rows] + biases.items[items]
+
+    @cached_property
+    def _best_rated(self) -> SharedScorer:
+        return SharedScorer(self._biases.items[:-1])
+
+    def _rank_by_baseline(self, history: CSR, request: Request) -> Lists:
+        indices, _ = self._best_rated.top(request)
+        scores = self._baseline(history, request.rows[:, None], indices)
+        return indices, np.where(indices < 0, 0, scores).astype(np.float32)
 
     @cached_property
     def _popular(self) -> SharedScorer:
@@ -259,7 +202,10 @@ class Recommender:
         """Nothing is known of an item that nobody has, so it is never listed."""
         return frozen(np.where(self.ratings.column_counts > 0, 1, np.nan), np.float64)
 
-    def _top(self, history: CSR, rows: np.ndarray, n: int, exclude_seen: bool, only: Any, exclude: Any) -> Lists:
+    def _rows(self, users: Any) -> np.ndarray:
+        return frozen(np.arange(len(self.users)) if users is None else self.users.locate(users), np.uint32)
+
+    def _request(self, history: CSR, rows: np.ndarray, n: int, exclude_seen: bool, only: Any, exclude: Any) -> Request:
         gate = self._gate
         if only is not None or exclude is not None:
             allowed = np.full(len(gate), only is None)
@@ -267,9 +213,11 @@ class Recommender:
                 if keys is not None:
                     allowed[self.items.locate(keys)] = verdict
             gate = frozen(np.where(allowed, gate, np.nan), np.float64)
-        n = min(whole("n", n), len(gate))
-        memory.require(8 * n * len(rows), "listing so many items", "lower n, or ask for fewer users at a time")
-        request = Request(rows, n, history if exclude_seen else NO_ROWS, gate, self.n_jobs)
+        return Request(rows, min(whole("n", n), len(gate)), history if exclude_seen else NO_ROWS, gate, self.n_jobs)
+
+    def _top(self, history: CSR, request: Request) -> Lists:
+        rows = request.rows
+        memory.require(8 * request.n * len(rows), "listing so many items", "lower n, or ask for fewer users at a time")
         indices, scores = self._rank(history, request)
         if history is self.ratings and self._blank is not None and (blank := self._blank[rows]).any():
             indices[blank], scores[blank] = self._popular.top(request._replace(rows=frozen(rows[blank], np.uint32)))
@@ -279,32 +227,15 @@ class Recommender:
 
     def _visitor(self, items: Any) -> CSR:
         """A one-row history. An item given without a rating has the highest."""
-        rated = isinstance(items, Mapping)
+        rated, series = isinstance(items, Mapping), hasattr(items, "iloc") and items.ndim == 1
+        if series and (items.index.name is not None or (items.name is None and not hasattr(items.index, "step"))):
+            raise InputError("a Series could hold items or their ratings; pass .tolist() or .to_dict()")
         found = self.items.locate(list(items.keys()) if rated else items)
         if not len(found):
             raise InputError("a new visitor needs at least one item")
         values = np.array([value for _, value in items.items()]) if rated else np.full(len(found), self.scale[1])
         found, last = np.unique(found[::-1], return_index=True)
         return pack(np.zeros_like(found), found, values[::-1][last], (1, len(self.items)))
-
-    def _resolved(self) -> Self:
-        """A copy of the arguments, checked, with the defaults filled in."""
-        choice(f"{type(self).__name__} feedback", self.feedback, self.feedbacks)
-        blocks.thread_count(self.n_jobs)
-        return replace(self)
-
-    def _fill(self, **defaults: Any) -> None:
-        vars(self).update({name: value for name, value in defaults.items() if getattr(self, name) is None})
-
-    def _fit(self, data: Ratings) -> None:
-        """Learn what cannot be derived on first use."""
-
-    def _learned(self) -> dict[str, Any]:
-        """The attributes that `_fit` set."""
-        return {}
-
-    def _restore(self, stored: archive.Archive) -> None:
-        """Set those attributes from a saved model, checking each."""
 
     def _rank(self, history: CSR, request: Request) -> Lists:
         raise NotImplementedError
@@ -315,10 +246,6 @@ class Recommender:
 
     def _reasons(self, history: CSR, row: int, items: np.ndarray) -> list[Reasons]:
         raise NotImplementedError
-
-
-class NotFittedError(InputError, AttributeError):
-    """A model was used before `fit`."""
 
 
 def _one(ids: Ids, key: Any) -> int:

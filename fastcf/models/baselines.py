@@ -9,7 +9,7 @@ import numpy as np
 from fastcf.errors import number, whole
 from fastcf.kernels.biases import ITEM_PENALTY, SWEEPS, USER_PENALTY
 from fastcf.kernels.csr import CSR
-from fastcf.kernels.scoring import Lists, Request, SharedScorer
+from fastcf.kernels.scoring import Lists, Request
 from fastcf.models.base import MOST_ITERATIONS, Biases, Recommender
 from fastcf.models.reasons import Reasons
 
@@ -48,17 +48,11 @@ class Bias(Recommender):
         s = self.settings
         return Biases.of(self.ratings, s.iterations, s.user_regularization, s.item_regularization)
 
-    @cached_property
-    def _scorer(self) -> SharedScorer:
-        return SharedScorer(self._biases.items[:-1])
-
     def _predict(self, history: CSR, rows: np.ndarray, items: np.ndarray) -> np.ndarray:
         return self._baseline(history, rows, items)
 
     def _rank(self, history: CSR, request: Request) -> Lists:
-        indices, _ = self._scorer.top(request)
-        scores = self._baseline(history, request.rows[:, None], indices)
-        return indices, np.where(indices < 0, 0, scores).astype(np.float32)
+        return self._rank_by_baseline(history, request)
 
     def _reasons(self, history: CSR, row: int, items: np.ndarray) -> list[Reasons]:
         return [Reasons(score) for score in self._baseline(history, np.array(row), items)]

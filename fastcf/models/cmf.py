@@ -1,6 +1,6 @@
 """Collective matrix factorisation: one set of user factors for two domains."""
 
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -33,8 +33,10 @@ class CMF(FactorModel):
     """
 
     transfers = True
-    feedback: str = field(default="explicit", kw_only=True)
+    regularization: float | None = None
     source_weight: float = 0.5
+    _: KW_ONLY
+    feedback: str = "explicit"
     offset_regularization: float | None = None
 
     def fit(self, ratings: Any, source: Any = None) -> Self:
@@ -47,7 +49,7 @@ class CMF(FactorModel):
         if s.feedback == "implicit":
             s._fill(factors=63, iterations=10, penalty="sqrt", alpha=8.0, biases=True)
         else:
-            factors, regularization = (4, 1.0) if s.biases is False else (10, 12.0)
+            factors, regularization = (10, 12.0) if s.biases in (None, True) else (4, 1.0)
             s._fill(factors=factors, iterations=15, regularization=regularization, penalty="plain")
         number("source_weight", s.source_weight, 0.001, 0.999)
         if s.offset_regularization is not None:

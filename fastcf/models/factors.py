@@ -1,6 +1,6 @@
 """What ALS and CMF share: scores that are products of user and item factors."""
 
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from functools import cached_property
 from typing import Any, Self
 
@@ -35,6 +35,7 @@ class FactorModel(Recommender):
     """A score is mean + spread * (user_factors[u] . item_factors[i]). Biases are the last columns of those."""
 
     factors: int | None = None
+    _: KW_ONLY
     iterations: int | None = None
     regularization: float | None = None
     alpha: float | None = None
@@ -131,10 +132,14 @@ class FactorModel(Recommender):
         return FactorScorer(self.item_factors[: len(self.items)])
 
     def _rank(self, history: CSR, request: Request) -> Lists:
-        indices, scores = self._scorer.top(self._factors(history), request)
+        factors = self._factors(history)
+        indices, scores = self._scorer.top(factors, request)
         if self.settings.feedback == "explicit":
             mean, spread = self._standard
             scores = np.where(indices < 0, 0, mean + spread * scores)
+            if not self.settings.biases and (blank := ~factors[request.rows].any(axis=1)).any():
+                rows = frozen(request.rows[blank], np.uint32)
+                indices[blank], scores[blank] = self._rank_by_baseline(history, request._replace(rows=rows))
         return indices, scores
 
     def _predict(self, history: CSR, rows: np.ndarray, items: np.ndarray) -> np.ndarray:

@@ -1,7 +1,7 @@
 """UserKNN and ItemKNN: one implementation, with the matrix turned one way or the other."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass, field
 from functools import cached_property
 from typing import Any, ClassVar, Self
 
@@ -28,6 +28,7 @@ class Neighbourhood(Averaging):
     tuned: ClassVar[dict[str, dict[str, Any]]]
 
     metric: str | None = None
+    _: KW_ONLY
     binary: bool | None = None
     shrinkage: float | None = None
     min_support: int = 1
@@ -44,6 +45,8 @@ class Neighbourhood(Averaging):
         metric = metric_named(str(s.metric))
         if s.metric != tuned["metric"]:
             s._fill(shrinkage=CORATED_SHRINKAGE if metric.corated else 0.0, discount="none")
+        if s.center not in (None, "baseline"):
+            s._fill(damping=0.0)
         s._fill(**tuned, binary=s.feedback == "implicit" and not metric.needs_values)
         s._fill(center="baseline", damping=0.0, discount="none")
         s._check_averaging()
@@ -74,6 +77,7 @@ class Neighbourhood(Averaging):
     def _fit(self, data: Ratings) -> None:
         measure = self.settings._measure()
         require_values(measure, data.has_values)
+        # Predicting needs the prepared rows from now on. Ranking does not, so it lets their memory go.
         side = self._prepared()[1] if self.settings.feedback == "implicit" else self._sides[1]
         if self.settings.feedback == "implicit":
             k = min(self._k, side.matrix.shape[0])
@@ -165,7 +169,7 @@ class ItemKNN(Neighbourhood):
         "explicit": {"k": 40, "metric": "pearson_baseline", "shrinkage": 100.0, "damping": 0.25},
     }
 
-    scoring: str = "gather"
+    scoring: str = field(default="gather", kw_only=True)
 
     def _resolved(self) -> Self:
         choice("scoring", self.scoring, ("gather", "scatter"))

@@ -42,7 +42,7 @@ class UST(Averaging):
     regularization: float = 1.0
     alpha: float | None = None
     impute: bool = True
-    random_state: int = 0
+    random_state: int = field(default=0, kw_only=True)
 
     def fit(self, ratings: Any, source: Any = None) -> Self:
         """Learn from the target's `ratings` and the same users' ratings in `source`."""

@@ -38,7 +38,7 @@ def knn_predictions(
     offsets = {"none": mean, "mean": means, "zscore": means, "baseline": estimates}[center] + np.zeros(ratings.shape)
     units = np.where(spreads > 0, spreads, np.nanstd(ratings)) if center == "zscore" else np.ones_like(means)
     deviations = (ratings - offsets) / units
-    predictions = np.array(estimates if center == "none" else offsets)
+    predictions = offsets.copy()
     for row, column in np.ndindex(ratings.shape):
         weights = np.where(np.isnan(ratings[:, column]), 0, similarities[row]).astype(np.float32)
         weights[row] = 0

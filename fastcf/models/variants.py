@@ -1,0 +1,46 @@
+"""Making models from names and lists of settings, as the command line gives them."""
+
+from collections.abc import Mapping, Sequence
+from itertools import product
+from typing import Any, NamedTuple
+
+from fastcf.errors import choice
+from fastcf.kernels.metrics import METRICS
+from fastcf.models.base import Recommender
+from fastcf.models.catalog import MODELS
+
+_OF_METRICS = {setting for metric in METRICS.values() for setting in metric.settings}
+
+
+class Variant(NamedTuple):
+    """A model to fit, with the swept settings that tell it from others of its kind."""
+
+    model: Recommender
+    swept: dict[str, Any]
+
+
+def variants(names: Sequence[str], lists: Mapping[str, Sequence[Any]], **usual: Any) -> list[Variant]:
+    """Each named model, checked, at every combination of the listed values that it takes.
+
+    A listed setting must suit at least one of the models. A `usual` one goes to those that take it.
+    """
+    kinds = {name: MODELS[choice("model", name, MODELS)] for name in names}
+    taken = {kind: _arguments(kind, lists.get("metric", ())) for kind in kinds.values()}
+    for setting in lists:
+        choice(f"{' or '.join(kinds)} argument", setting, dict.fromkeys(sum(taken.values(), [])))
+    found = []
+    for kind, arguments in taken.items():
+        own = [setting for setting in lists if setting in arguments]
+        for values in product(*(lists[setting] for setting in own)):
+            chosen = dict(zip(own, values, strict=True))
+            model = kind(**{name: value for name, value in (usual | chosen).items() if name in arguments})
+            model.check()
+            found.append(Variant(model, {name: value for name, value in chosen.items() if len(lists[name]) > 1}))
+    return found
+
+
+def _arguments(kind: type[Recommender], metrics: Sequence[Any]) -> list[str]:
+    """A kNN model takes a setting such as `alpha` only for a metric that has it."""
+    names = kind().get_params()
+    wanted = {setting for metric in metrics if metric in METRICS for setting in METRICS[metric].settings}
+    return [name for name in names if "metric" not in names or name not in _OF_METRICS - wanted]
