@@ -10,7 +10,7 @@ import numpy as np
 from fastcf.data.ids import Ids
 from fastcf.data.ratings import Ratings, as_ratings
 from fastcf.data.writer import check_folder
-from fastcf.errors import InputError, choice, whole
+from fastcf.errors import InputError, UnknownIdError, choice, whole
 from fastcf.kernels.csr import CSR
 from fastcf.kernels.engine import Comparison
 from fastcf.kernels.metrics import Measure, metric_named
@@ -88,7 +88,11 @@ def checked_measure(
 def _asked(vocabulary: Ids, ids: Any, k: int, measure: Measure) -> tuple[np.ndarray | None, int, tuple[str, str]]:
     """The rows wanted, the longest that a list can be, and the names of the result's columns."""
     names = "item" if measure.rows_are_items else "user", "neighbor"
-    return None if ids is None else vocabulary.locate(ids), max(min(k, len(vocabulary) - 1), 1), names
+    try:
+        rows = None if ids is None else vocabulary.locate(ids)
+    except UnknownIdError as error:
+        raise error if measure.rows_are_items else UnknownIdError(f"{error}; an item needs --between items") from None
+    return rows, max(min(k, len(vocabulary) - 1), 1), names
 
 
 def _on_cluster(ratings: Any, measure: Measure, k: int, ids: Any, client: Any) -> Pending:

@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from fastcf.data.arrays import to_arrow
 from fastcf.data.ids import Ids, label_columns
+from fastcf.data.summary import counted
 from fastcf.kernels import memory
 
 if TYPE_CHECKING:
@@ -119,5 +120,5 @@ class Ranking:
         ]
         padded = [[cell.rjust(max(map(len, column))) for cell in column] for column in columns]
         lines = ["  ".join(cells) for cells in zip(*padded, strict=True)]
-        title = f"Ranking: {len(self):,} pairs in {len(self.indices):,} lists"
+        title = f"Ranking: {counted(len(self), 'pair')} in {counted(len(self.indices), 'list')}"
         return "\n".join([title, *lines, *(["..."] if len(self) > batch.num_rows else [])])

@@ -2,6 +2,7 @@
 
 import io
 import json
+import re
 import sys
 from pathlib import Path
 
@@ -59,6 +60,25 @@ def test_a_source_picks_cmf_for_the_job(cli, folder):
     assert "alpha = " in cli("eval", *both, "--model", "ust")[2]
 
 
+def test_predict_takes_whole_labels(cli, folder):
+    Path("pairs.csv").write_text("user,item\n2,15\n2,enchanted quest (fantasy)\n2,Quest\n2,9999\n")
+    scores = table(cli("predict", SAMPLE, "--labels", "title", "--pairs", "pairs.csv")).score
+    assert scores[0] == scores[1] != scores[2] == scores[3]
+
+
+def test_reasons_and_notes_do_not_mislead(cli, folder):
+    assert "because you rated" in cli("recommend", SAMPLE, "--user", 1, "--explain")[1]
+    _, out, err = cli("recommend", SAMPLE, "--labels", "title", "--liked", 15, "--explain")
+    assert "because you liked" in out and "Enchanted Quest" in err
+    assert "source item" in cli("recommend", "target.csv", "--source", "source.csv", "--explain")[1]
+    assert "also trained on: 809" in cli("eval", SAMPLE, "--model", "popular", "--test", "test.csv")[2]
+
+
+def test_a_narrow_terminal_keeps_every_number_whole(terminal):
+    out = terminal("eval", SAMPLE, "--model", "item-knn", width=40)
+    assert len(re.findall(r"\d\.\d{4}", out)) == 14 and max(map(len, out.splitlines())) <= 40
+
+
 def test_eval_sweeps_beside_the_baseline(cli, folder):
     models = ["--model", "user-knn", "--model", "als", "-k", "1,20", "--set", "discount=none"]
     status, out, err = cli("eval", SAMPLE, *models, "--json", "--plot", "sweep.png")
@@ -72,7 +92,7 @@ def test_eval_sweeps_beside_the_baseline(cli, folder):
     assert rows[0]["settings"]["discount"] == "none" and rows[0]["ndcg"] < rows[1]["ndcg"]
     assert status == 0 and Path("sweep.png").read_bytes().startswith(b"\x89PNG")
     status, out, err = cli("eval", SAMPLE, "--feedback", "explicit", "--set", "regularization=0.001", "--plot", "a.svg")
-    assert "rmse" in out and "Losing to it on rmse: als" in err
+    assert "rmse" in out and "Losing to the baseline, bias: als" in err
 
 
 def test_set_goes_to_the_models_that_take_it(cli):
@@ -98,6 +118,8 @@ def test_eval_of_a_saved_model_equals_eval_of_its_ratings(cli, folder):
     [
         ("recommend --user 0", "unknown user '0'"),
         ("recommend --liked Nonesuch", "unknown item 'Nonesuch'"),
+        ("recommend --liked Enchanted_Qest_(fantasy)", "did you mean"),
+        ("recommend train.csv --liked Alien", "--labels"),
         ("recommend --user 1 --liked 1", "one or the other"),
         ("recommend -n 0", "-n must"),
         ("recommend -k 0", "k must"),
@@ -149,7 +171,7 @@ def test_a_missing_extra_gives_its_command(cli, monkeypatch):
 
 
 def test_a_terminal_shows_reasons(terminal):
-    assert "because you liked" in terminal("recommend", SAMPLE, "--labels", "title", "--explain", width=140)
+    assert "because you rated" in terminal("recommend", SAMPLE, "--labels", "title", "--explain", width=140)
 
 
 def test_bench_agrees_with_numpy_and_cpp(cli):

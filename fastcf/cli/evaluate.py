@@ -46,6 +46,7 @@ def evaluate(
     from fastcf.data.writer import check_destination
     from fastcf.evaluation.comparison import compare
     from fastcf.evaluation.plot import check_plot, plot
+    from fastcf.evaluation.scores import count_repeats
     from fastcf.evaluation.splits import kfold, split
     from fastcf.models.catalog import name_of
     from fastcf.models.variants import Variant
@@ -64,10 +65,14 @@ def evaluate(
             raise InputError("a saved model has seen all its ratings; give others with --test FILE")
         asked, train = [Variant(model, {})], Ratings(model.users, model.items, model.ratings)
     else:
-        asked = chosen(names or modelling.default("item-knn", "user-knn", "als"), modelling, running)
+        asked = chosen(names or [*modelling.default("item-knn", "user-knn"), "als"], modelling, running)
         train = load(data, reading)
     if test:
-        splits: Iterable[Split] = [(train, load(test, reading.unlabelled()))]
+        splits: Iterable[Split] = [(train, held_out := load(test, reading.unlabelled()))]
+        if repeats := count_repeats(train, held_out):
+            note(
+                f"Test pairs that the models also trained on: {repeats:,}. Lists skip them; predictions have seen them."
+            )
     elif method == "kfold":
         splits = kfold(train, 5 if folds is None else folds, running.seed)
     else:
@@ -75,13 +80,13 @@ def evaluate(
     results = compare([each.model for each in asked], splits, n, load_source(modelling, reading), refit=model is None)
     swept = [*(each.swept for each in asked), {}]  # the baseline comes last, if it was added
     labels = [(name_of(result.model), varied) for result, varied in zip(results, swept, strict=False)]
-    _report(results, labels, as_json)
+    _report(results, labels, n, as_json)
     if picture:
         plot(results, labels, picture)
         note(f"Drew {picture}.")
 
 
-def _report(results: list[Result], labels: list[tuple[str, dict[str, Any]]], as_json: bool) -> None:
+def _report(results: list[Result], labels: list[tuple[str, dict[str, Any]]], n: int, as_json: bool) -> None:
     from fastcf.evaluation.comparison import DECIDING
     from fastcf.evaluation.plot import describe
 
@@ -98,9 +103,11 @@ def _report(results: list[Result], labels: list[tuple[str, dict[str, Any]]], as_
         show_columns({"model": names, **{score: [result.scores[score] for result in results] for score in shown}})
     sys.stdout.flush()
     baseline = next(name for name, result in zip(names, results, strict=True) if result.is_baseline)
-    deciding = DECIDING[results[0].model.feedback][0]
+    deciding, sign = DECIDING[results[0].model.feedback]
+    best = names[max(range(len(results)), key=lambda at: sign * results[at].scores[deciding])]
+    judged = f"top-{n} lists" if deciding == "ndcg" else "predicted ratings"
     losers = [name for name, result in zip(names, results, strict=True) if result.loses]
-    note(f"The baseline is {baseline}. Losing to it on {deciding}: {', '.join(losers) or 'none'}.")
+    note(f"Best {judged}, by {deciding}: {best}. Losing to the baseline, {baseline}: {', '.join(losers) or 'none'}.")
     if unknown := max(result.scores["unknown_rows"] for result in results):
         note(f"Test rows whose user or item has no training rating, scored by a fallback: {unknown:,.0f}.")
     note_alpha(results[0].model)

@@ -17,6 +17,8 @@ def load(data: str | None, reading: Reading) -> Ratings:
     """The ratings in DATA, or the demo if there is none, with their summary on standard error."""
     from fastcf.data.reader import read
 
+    if data is not None and data.lower().endswith(".npz"):
+        raise InputError(f"{data}: this needs a ratings file, and an .npz is a saved model or a matrix")
     ratings = _demo(reading) if data is None else read(data, **asdict(reading))
     note(ratings.summary)
     return ratings

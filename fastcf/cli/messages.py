@@ -68,7 +68,7 @@ def reporting(quiet: bool) -> Iterator[None]:
     from fastcf.kernels import blocks, jit
 
     _reporter.quiet = quiet
-    compiling = "Compiling kernels for this machine. That happens once; later runs load them from disk."
+    compiling = "Compiling kernels that this command is the first to use. Each compiles once, and is kept on disk."
     try:
         with blocks.watch(_reporter.progress), jit.on_compile(lambda: note(compiling)):
             yield

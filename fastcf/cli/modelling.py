@@ -32,7 +32,7 @@ class Modelling:
         str | None, _option(metavar="implicit|explicit", text="Rank from who had what, or predict rating values.")
     ] = None
     metric: Annotated[str | None, _option(metavar="NAME", text="A kNN model's similarity; see sim --help.")] = None
-    k: Annotated[str | None, _option("-k", metavar="N", text="A kNN model's neighbours.")] = None
+    k: Annotated[str | None, _option("-k", metavar="N", text="A kNN model's neighbours; -n is a list's length.")] = None
     source: Annotated[
         str | None, _option(metavar="FILE", text="The same users' ratings in another domain, to learn from too.")
     ] = None

@@ -39,7 +39,7 @@ def show_ranking(ranking: Ranking, output: str | None, detail: Callable[[int], R
     from fastcf.cli.tables import print_table
 
     lengths = ranking.lengths()
-    room = _screenful() if ranking.rows is None else _MOST_ROWS
+    room = _screenful() if ranking.queries is not None and len(lengths) == len(ranking.queries) else _MOST_ROWS
     count = max(int((lengths + _LINES_PER_HEADING * (lengths > 0)).cumsum().searchsorted(room, "right")), 1)
     count = max(count, int((lengths > 0).argmax()) + 1) if lengths.any() else 0
     first, shown = detail(count) if detail and count else ranking, 0

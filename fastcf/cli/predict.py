@@ -36,7 +36,7 @@ def predict(
     model = saved_model(data, running, name, modelling, for_ratings) or fit_model(
         data, name, reading, modelling, running, "explicit"
     )
-    rows, cols = model.users.find(users), model.items.find(items)
+    rows, cols = model.users.match(users), model.items.match(items)
     table = {"user": users, "item": items, "score": to_arrow(model.predict_at(rows, cols).astype("float32"))}
     table |= label_columns(model.users, "user", to_arrow(rows, rows >= 0))
     table |= label_columns(model.items, "item", to_arrow(cols, cols >= 0))

@@ -4,6 +4,7 @@ from typing import Annotated, Any
 
 from typer import Option
 
+from fastcf.cli.messages import note
 from fastcf.cli.modelling import Modelling, ModelName, fit_model, saved_model
 from fastcf.cli.options import DataOrModel, Output, Reading, Running
 from fastcf.cli.output import note_short_lists, on_terminal, show_ranking
@@ -43,6 +44,8 @@ def recommend(
         model = saved_model(data, running, name, modelling, reading) or fit_model(
             data, name, reading, modelling, running
         )
+        if liked:  # a number is tried as an id first, so say what was found
+            note(f"For a visitor who liked: {'; '.join(map(model.items.name, model.items.locate(liked).tolist()))}")
         batch: dict[str, Any] = {"users": users or None, "n": n, "client": client, **filters}
         if folder:
             return note_parts(model.write_recommendations(folder, **batch), folder)

@@ -44,6 +44,8 @@ def client_of(scheduler: str | None, n_jobs: int) -> Iterator[Any]:
     else:
         from fastcf.cluster.session import connect
 
+        # After Ctrl-C, the helper process that cleans up for Dask would complain at the next prompt.
+        os.environ.setdefault("PYTHONWARNINGS", "ignore:resource_tracker")
         with connect(scheduler, n_jobs) as client:
             yield client
 

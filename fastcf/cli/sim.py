@@ -25,7 +25,8 @@ def sim(
     between: Annotated[str, Option(metavar="users|items", help="What to compare.")] = "users",
     k: Annotated[int, Option("-k", metavar="N", help="Neighbours for each.")] = 10,
     ids: Annotated[
-        list[str] | None, Option("--for", metavar="ID", help="Only for this id or label; repeatable.")
+        list[str] | None,
+        Option("--for", metavar="ID", help="Only for this user, or item with --between items; repeatable."),
     ] = None,
     min_support: Annotated[
         int | None, Option(metavar="N", help="The fewest ratings a pair must share: 3 if co-rated, else 1.")
@@ -57,8 +58,11 @@ def sim(
     with client_of(scheduler, running.jobs) as client, ratings_for(client, data, reading) as ratings:
         options |= {"k": k, "ids": ids, "client": client, **more}
         if folder:
-            return note_parts(neighbors.write_similarity(ratings, folder, **options), folder)
-        top = neighbors.similarity(ratings, n_jobs=running.jobs, **options)
+            written = neighbors.write_similarity(ratings, folder, **options)
+        else:
+            top = neighbors.similarity(ratings, n_jobs=running.jobs, **options)
+    if folder:
+        return note_parts(written, folder)
     show_ranking(top, output, None if scheduler else lambda shown: neighbors.with_support(top, ratings, shown))
     return note_short_lists(top, k, _why_short(between, len(top.candidates), k, measure.min_support, min_score, metric))
 

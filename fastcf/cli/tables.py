@@ -1,5 +1,6 @@
 """Drawing tables. Import this only to draw one: Rich takes a while to load."""
 
+import sys
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -13,12 +14,13 @@ from fastcf.cli.messages import clear_progress, printable
 
 _LONGEST_CELL = 200
 _NARROWEST_TEXT = 8
+_WIDEST = 1000  # in a pipe, nothing needs wrapping
 
 
 def print_table(columns: Mapping[str, Sequence[Any]], title: str = "") -> None:
     """Print columns of numbers or text. Labels stand beside their ids; text wraps, and numbers stay whole."""
     clear_progress()
-    console = Console(highlight=False)
+    console = Console(highlight=False, width=None if sys.stdout.isatty() else _WIDEST)
     names = [
         name
         for base in columns
@@ -30,6 +32,13 @@ def print_table(columns: Mapping[str, Sequence[Any]], title: str = "") -> None:
     cells = [_formatted(columns[name]) for name in names]
     widths = [max(map(cell_len, [heading, *column])) for heading, column in zip(headings, cells, strict=True)]
     texts = [at for at, name in enumerate(names) if any(isinstance(value, str) for value in columns[name])]
+    least = sum(min(width, _NARROWEST_TEXT) if at in texts else width for at, width in enumerate(widths))
+    if least + len(widths) - 1 > console.width and len(bases := [n for n in names if not n.endswith("_label")]) > 3:
+        for part in (bases[1 : len(bases) // 2 + 1], bases[len(bases) // 2 + 1 :]):  # two tables, each with the ids
+            print_table(
+                {name: columns[name] for name in names if name.removesuffix("_label") in (bases[0], *part)}, title
+            )
+        return
     gap = 2 if sum(widths) + 2 * len(widths) <= console.width else 1
     for _ in range(sum(widths) + gap * (len(widths) - 1) - console.width if texts else 0):
         if widths[widest := max(texts, key=widths.__getitem__)] > _NARROWEST_TEXT:

@@ -12,6 +12,8 @@ from fastcf.errors import InputError, import_extra
 from fastcf.kernels import blocks
 
 CONNECT_SECONDS = 5
+# Ctrl-C reaches local workers too. They need not print a traceback each: they end when this process does.
+_IGNORE_INTERRUPTS = ["import signal\nsignal.signal(signal.SIGINT, signal.SIG_IGN)"]
 _NO_WORKERS_SECONDS = 60  # long enough for a killed worker to be restarted
 
 
@@ -22,7 +24,12 @@ def connect(address: str, n_jobs: int = -1) -> Iterator[Any]:
     with ExitStack() as stack:
         target: Any = address
         if address == "local":
-            options = {"host": "127.0.0.1", "dashboard_address": None, "silence_logs": logging.CRITICAL}
+            options: dict[str, Any] = {
+                "host": "127.0.0.1",
+                "silence_logs": logging.CRITICAL,
+                "preload": _IGNORE_INTERRUPTS,
+            }
+            options |= {"dashboard_address": "127.0.0.1:0", "scheduler_kwargs": {"dashboard": False}}
             target = stack.enter_context(distributed.LocalCluster(None, blocks.thread_count(n_jobs), 1, **options))
         try:
             client = distributed.Client(target, timeout=CONNECT_SECONDS, set_as_default=False)

@@ -145,6 +145,17 @@ class Ids:
             distinct, known = distinct.cast(TEXT), known.cast(TEXT)
         return to_numpy(pc.index_in(distinct, value_set=known).take(codes), -1).astype(np.int64)
 
+    def match(self, keys: Any) -> np.ndarray:
+        """As `find`, but a key may also be a whole label. A part of one is not enough: it may be an unknown id."""
+        keys = _listed(keys)
+        found = self.find(keys)
+        if self.labels is not None and len(missing := np.flatnonzero(found < 0)):
+            texts = [keys[at] for at in missing] if isinstance(keys, list) else keys.take(to_arrow(missing)).to_pylist()
+            named = {text for text in set(texts) if isinstance(text, str) and not text.isdigit()}
+            positions = {text: self._by_label(text) for text in named if self._search.whole(text)}
+            found[missing] = [positions.get(text, -1) for text in texts]
+        return found
+
     def locate(self, keys: Any) -> np.ndarray:
         """The int64 positions of one key or many, each an id or a label. An unknown one is an error."""
         if type(keys) in (int, str) and (at := self._position(keys)) >= 0:
@@ -163,10 +174,14 @@ class Ids:
             shown = "; ".join(f"{self.values[at]} = {self.name(at)}" for at in hits[:_CANDIDATES_SHOWN])
             more = f"; and {len(hits) - _CANDIDATES_SHOWN:,} more" if len(hits) > _CANDIDATES_SHOWN else ""
             raise UnknownIdError(f"{key!r} matches {len(hits):,} {self.noun}s; give one's id: {shown}{more}")
-        examples = ", ".join(map(str, self.values[:3].to_pylist()))
+        hint = f"its ids start {', '.join(map(str, self.values[:3].to_pylist()))}"
+        if isinstance(key, str) and (near := self._search.nearest(key)):
+            hint = f"did you mean {self.name(near[0])!r}?"
+        elif isinstance(key, str) and self.labels is None and not (self.is_text or key.isdigit()):
+            hint += "; names need --labels"
         raise UnknownIdError(
             f"unknown {self.noun} {key if isinstance(key, str) else arrays.spelled(key)!r}: "
-            f"no such id{'' if self.labels is None else ' or label'} in the data (its ids start {examples})"
+            f"no such id{'' if self.labels is None else ' or label'} in the data ({hint})"
         )
 
     def name(self, position: int) -> str:

@@ -30,6 +30,8 @@ def from_column(ratings: Ratings, table: pa.Table, name: str) -> Ratings:
 
 def from_source(ratings: Ratings, labels: Any, encoding: str | None) -> Ratings:
     """Label the items, or the users if it is evidently about them, from a file, DataFrame or mapping."""
+    if hasattr(labels, "iloc") and labels.ndim == 1:  # a Series, from id to name
+        labels = labels.to_dict()
     if isinstance(labels, Mapping):
         keys, names = (arrays.from_python(list(part)) for part in (labels.keys(), labels.values()))
         return _labelled(ratings, "item", keys, names)

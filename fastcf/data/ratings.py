@@ -49,7 +49,7 @@ class Ratings:
         """Ratings from a pandas, Polars or Arrow table, under the rules and `options` of `fastcf.read`."""
         from fastcf.data.reader import read
 
-        return read(frame, user_col=user, item_col=item, rating_col=rating, time_col=time, **options)
+        return read(frame, **({"user_col": user, "item_col": item, "rating_col": rating, "time_col": time} | options))
 
     @classmethod
     def from_sparse(cls, matrix: Any) -> Ratings:
@@ -111,5 +111,5 @@ def as_ratings(data: Any) -> Ratings:
         return Ratings.from_frame(data)
     raise InputError(
         f"expected Ratings, a DataFrame or a SciPy sparse matrix, not {type(data).__name__}; "
-        "read a file with fastcf.read"
+        "a file needs fastcf.read, and a dense array scipy.sparse.csr_matrix"
     )

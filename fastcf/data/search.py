@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from collections import defaultdict
+from difflib import get_close_matches
 from functools import cached_property
 
 _YEAR = re.compile(r" ?\(\d{4}\)$")
@@ -35,11 +36,19 @@ class LabelSearch:
             steps.append((form, positions))
         return steps
 
+    def whole(self, query: str) -> list[int]:
+        """The positions of whole labels that match, by the strictest rule that finds any."""
+        return next((hits for form, positions in self._steps if (hits := positions.get(form(query)))), [])
+
+    def nearest(self, query: str) -> list[int]:
+        """The positions of a label that `query` may be a misspelling of."""
+        positions = self._steps[-1][1]
+        return [at for label in get_close_matches(_undated(query), positions, 1, 0.8) for at in positions[label]]
+
     def find(self, query: str) -> list[int]:
-        """The positions found by the strictest rule that finds any."""
-        for form, positions in self._steps:
-            if hits := positions.get(form(query)):
-                return hits
+        """The positions of whole labels that match, or else of those that hold `query`."""
+        if hits := self.whole(query):
+            return hits
         part, typed = _folded(query), query.casefold()
         if not part or part.isdigit():  # a mistyped id must not match a year or a sequel's number
             return []

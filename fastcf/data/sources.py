@@ -74,7 +74,7 @@ def name_of(source: Any) -> str:
         return source.name
     if isinstance(source, str | os.PathLike):
         return "standard input" if source == "-" else os.fspath(source)
-    return "the DataFrame"
+    return "the DataFrame" if is_frame(source) or hasattr(source, "to_delayed") else "the data"
 
 
 @contextmanager
@@ -102,7 +102,8 @@ def open_source(
     if is_frame(source):
         return _frame(source)
     if not isinstance(source, str | os.PathLike | zipfile.Path):
-        raise InputError(f"expected a path or a DataFrame, not {type(source).__name__}")
+        mend = "; use Ratings.from_sparse" if hasattr(source, "tocoo") else ""
+        raise InputError(f"expected a path or a DataFrame, not {type(source).__name__}{mend}")
     if source != "-" and not isinstance(source, zipfile.Path):
         source = Path(source).expanduser()
         if source.is_dir() or source.suffix.lower() in PARQUET_SUFFIXES:

@@ -1,15 +1,15 @@
 """Several models on the same splits, beside the baseline that they must beat."""
 
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastcf.data.ratings import Ratings
 from fastcf.errors import InputError
 from fastcf.evaluation.scores import evaluate
-from fastcf.evaluation.splits import Split
 from fastcf.models.base import Recommender
 from fastcf.models.catalog import BASELINES, fitted
 
@@ -28,7 +28,7 @@ class Result(NamedTuple):
 
 
 def compare(
-    models: Sequence[Recommender], splits: Iterable[Split], n: int = 10, source: Any = None, refit: bool = True
+    models: Sequence[Recommender], splits: Any, n: int = 10, source: Any = None, refit: bool = True
 ) -> list[Result]:
     """Fit a copy of each model to each split and score it. The baseline is added if it is not among them.
 
@@ -43,6 +43,8 @@ def compare(
     same = [type(model) is type(baseline) and model.get_params() == baseline.get_params() for model in models]
     entries = [replace(model) if refit else model for model in models] + ([] if any(same) else [baseline])
     runs: list[list[dict[str, float]]] = [[] for _ in entries]
+    if isinstance(splits, tuple) and isinstance(splits[0], Ratings):  # one split, as `split` returns it
+        splits = [splits]
     for train, test in splits:
         for model, run in zip(entries, runs, strict=True):
             start = time.perf_counter()

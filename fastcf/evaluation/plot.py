@@ -37,6 +37,9 @@ def plot(results: Sequence[Result], labels: Sequence[tuple[str, dict[str, Any]]]
             colours = ["grey" if result.is_baseline else "C0" for result in results]
             axes.scatter(values, range(len(values)), c=colours, zorder=2)
             axes.set_yticks(range(len(values)), [describe(*label) for label in labels], parse_math=False)
+            for place, value in enumerate(values):
+                axes.annotate(f"{value:.3f}", (value, place), (0, 5), textcoords="offset points", ha="center")
+            axes.margins(x=0.1)
             axes.set_ylim(len(values) - 0.5, -0.5)
     if swept:
         figure.legend(*figure.axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=4, frameon=False)

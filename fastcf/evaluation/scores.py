@@ -30,6 +30,14 @@ def evaluate(model: Recommender, test: Any, n: int = 10) -> dict[str, float]:
     return {**{name: float(value) for name, value in scores.items()}, "unknown_rows": int((trained == 0).sum())}
 
 
+def count_repeats(train: Ratings, test: Ratings) -> int:
+    """How many test pairs are also training pairs."""
+    rows = test.matrix.spread(train.users.find(test.users))
+    items = train.items.find(test.items)[test.matrix.indices]
+    trained = train.matrix.entry_rows().astype(np.int64) << 32 | train.matrix.indices
+    return int(np.isin(rows << 32 | items, trained).sum())  # an unknown id makes its pair negative
+
+
 def _errors(model: Recommender, test: Ratings, rows: np.ndarray, items: np.ndarray) -> dict[str, Any]:
     if not test.has_values:
         raise InputError("the test data has no ratings to compare predictions with; use --rating-col")

@@ -137,5 +137,5 @@ class Averaging(Recommender):
             weighted, total = weights[best] * deviations[best], weights[best].sum(keepdims=True)
             score = self._average(history, rows[:1], items[place : place + 1], weighted.sum(keepdims=True), total)
             parts = units[place] * weighted / (total + self.settings.damping)
-            found.append(Reasons(score[0], [Causes(ids.noun, ids, others[best], parts)], verb="rated"))
+            found.append(Reasons(score[0], [Causes(ids.noun, ids, others[best], parts)]))
         return found

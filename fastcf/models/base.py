@@ -116,7 +116,7 @@ class Recommender(Estimator):
 
     def predict(self, users: Any, items: Any) -> np.ndarray:
         """The rating of each (users[i], items[i]) pair. An unknown id falls back on means and biases."""
-        rows, cols = self.users.find(users), self.items.find(items)
+        rows, cols = self.users.match(users), self.items.match(items)
         if len(rows) != len(cols) and 1 not in (len(rows), len(cols)):
             raise InputError(f"predict takes aligned pairs, not {len(rows):,} users and {len(cols):,} items")
         return self.predict_at(*np.broadcast_arrays(rows, cols))
@@ -124,7 +124,7 @@ class Recommender(Estimator):
     def predict_at(self, rows: np.ndarray, cols: np.ndarray) -> np.ndarray:
         """As `predict`, for positions in `users` and `items`; -1 is an unknown id."""
         if self.settings.feedback != "explicit":
-            raise InputError('this model ranks items and cannot predict ratings; fit one with feedback="explicit"')
+            raise InputError('this model only ranks; to predict, fit it with feedback="explicit" (--feedback explicit)')
         rows, cols = (positions("user", rows, len(self.users), -1), positions("item", cols, len(self.items), -1))
         return np.clip(self._predict(self.ratings, rows, cols), *self.scale)
 
@@ -154,6 +154,8 @@ class Recommender(Estimator):
         if history is self.ratings and self._blank is not None and self._blank[row]:
             return self._by_popularity(items)
         found = self._reasons(history, row, items)
+        if (history.row(row)[1] < self.scale[1]).any():  # a reason may then be an item that was rated low
+            found = [reasons._replace(verb="rated") for reasons in found]
         if self.settings.feedback == "implicit":
             return found
         return [reasons._replace(score=float(np.clip(reasons.score, *self.scale))) for reasons in found]

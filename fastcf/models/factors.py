@@ -174,10 +174,8 @@ class FactorModel(Recommender):
         system = gram + (theirs.T * weights) @ theirs + np.diag(penalties[free] + 1e-9)
         parts = self._standard[1] * np.linalg.solve(system, self.item_factors[items][:, free].T).T @ theirs.T * pulls
         scores = self._predict(history, np.full(len(items), row), items)
-        rest, verb = ("baseline" if self.settings.biases else "rest", "rated" if problem.alpha is None else "liked")
-        return [
-            Reasons(score, self._causes(columns, part), rest, verb) for score, part in zip(scores, parts, strict=True)
-        ]
+        rest = "baseline" if self.settings.biases else "rest"
+        return [Reasons(score, self._causes(columns, part), rest) for score, part in zip(scores, parts, strict=True)]
 
     def _causes(self, columns: np.ndarray, parts: np.ndarray) -> list[Causes]:
         return [Causes("item", self.items, columns, parts)]

@@ -61,8 +61,9 @@ class Reasons(NamedTuple):
         best = [reason for reason in self._ranked(_NAMED) if reason[2] > 0]
         if not best:
             return self.rest
-        names = [f"{causes.ids.name(at)} [{part:+.2g}]" for causes, at, part in best]
+        marks = {"source item": "source item "}  # its id may be a target item's too
+        names = [f"{marks.get(causes.kind, '')}{causes.ids.name(at)} [{part:+.2g}]" for causes, at, part in best]
         if (rest := self.score - sum(part for *_, part in best)) and abs(rest) > 1e-6 * abs(self.score):
             names.append(f"the rest [{rest:+.2g}]")
-        lead = f"{self.verb} by similar users" if best[0][0].kind == "user" else f"because you {self.verb}"
+        lead = "from similar users" if best[0][0].kind == "user" else f"because you {self.verb}"
         return f"{lead} {'; '.join(names)}"
