@@ -59,7 +59,7 @@ def five_folds(ours: bool, threads: int) -> Work:
     if ours:
         model = fastcf.UserKNN(40, "pearson", center="mean", shrinkage=0, feedback="explicit", n_jobs=threads)
         return lambda: fastcf.compare([model], fastcf.kfold(ratings)), lambda results: results[0].scores["rmse"]
-    import surprise
+    import surprise.model_selection
 
     data = surprise.Dataset.load_from_df(ratings.to_frame()[["user", "item", "rating"]], surprise.Reader())
     model = surprise.KNNWithMeans(40, sim_options={"name": "pearson"}, verbose=False)

@@ -52,6 +52,8 @@ def rewritten(name, path, change):
         ("item-knn", lambda arrays, header: arrays["neighbors"].fill(40), "neighbors"),
         ("item-knn", lambda arrays, header: arrays["ratings.indices"].fill(40), "out of range"),
         ("item-knn", lambda arrays, header: arrays["ratings.indptr"].fill(1), "indptr"),
+        ("bias", lambda arrays, header: header["settings"].update(item_regularization=10**30), "item_regularization"),
+        ("user-knn", lambda arrays, header: header["settings"].update(shrinkage=10**400), "shrinkage"),
         ("popular", lambda arrays, header: arrays.update(extra=np.array([print])), "damaged"),
     ],
 )

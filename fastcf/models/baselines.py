@@ -39,8 +39,8 @@ class Bias(Recommender):
 
     def _resolved(self) -> Self:
         whole("iterations", self.iterations, most=MOST_ITERATIONS)
-        number("user_regularization", self.user_regularization)
-        number("item_regularization", self.item_regularization)
+        number("user_regularization", self.user_regularization, most=1e12)
+        number("item_regularization", self.item_regularization, most=1e12)
         return super()._resolved()
 
     @cached_property
