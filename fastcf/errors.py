@@ -33,7 +33,7 @@ def whole(name: str, value: Any, least: int = 1, most: float = math.inf) -> int:
 
 def number(name: str, value: Any, least: float = 0.0, most: float = math.inf) -> float:
     """Return `value` as a float, if it is finite and within the bounds."""
-    if isinstance(value, Real) and abs(value) < 1e300 and least <= float(value) <= most:
+    if isinstance(value, Real) and value < 1e300 and not value < -1e300 and least <= float(value) <= most:
         return float(value)
     bounds = f" from {least:g} to {most:g}" if most < math.inf else f" of at least {least:g}"
     raise InputError(f"{name} must be a finite number{bounds if least > -math.inf else ''}, not {value!r}")
