@@ -4,6 +4,7 @@ import os
 import signal
 import socket
 import sys
+from importlib import import_module
 
 import numpy as np
 import pandas as pd
@@ -64,6 +65,7 @@ def test_sparse_data_chosen_ids_and_negative_scores(client):
 @pytest.mark.parametrize("between", ["users", "items"])
 @pytest.mark.parametrize("reading", [{}, {"duplicates": "first"}, {"duplicates": "sum", "min_rating": 5}])
 def test_parts_follow_the_local_rules(client, messy, between, reading):
+    client.run(lambda: vars(import_module("fastcf.cluster.parts")).update(_SORTED_AT_ONCE=700))
     parts, local = fastcf.Parts(messy, **reading), fastcf.read(messy, **reading)
     assert_same(fastcf.similarity(parts, between=between, client=client), fastcf.similarity(local, between=between))
     facts = ("users", "items", "ratings", "merged", "skipped", "columns")

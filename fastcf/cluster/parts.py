@@ -25,11 +25,13 @@ from fastcf.data.reader import checked_rows, described
 from fastcf.data.sources import blamed_on, name_of, parquet_parts
 from fastcf.data.summary import Summary
 from fastcf.errors import InputError
+from fastcf.kernels import blocks
 from fastcf.kernels.csr import CSR, pack
 from fastcf.kernels.sorting import Groups
 
 _SIDES = ("user", "item")
-_MERGED_AT_ONCE = 16
+_MERGED_AT_ONCE = 16  # parts' ids
+_SORTED_AT_ONCE = 1_000_000  # ratings
 
 
 @dataclass
@@ -70,6 +72,7 @@ class _Routes(NamedTuple):
     users: Ids
     items: Ids
     by_item: bool
+    counts: np.ndarray
     shard_of: np.ndarray
     shards: int
     earliest: float | None  # what a blank time becomes; None if times are not used
@@ -124,19 +127,29 @@ def _split(part: Any, chosen: dict[str, Any], routes: _Routes) -> list[dict[str,
 
 
 def _assembled(at: int, routes: _Routes, duplicates: str, least: float | None, *pieces: dict) -> tuple:
-    """One shard, and what its summary needs. The pieces are in the order of the parts, which "last" goes by."""
-    columns = {name: to_arrow(np.concatenate([piece[name] for piece in pieces])) for name in pieces[0]}
-    sides = [routes.users, routes.items]
-    for name, ids in zip(_SIDES, sides, strict=True):
-        columns[name] = pa.DictionaryArray.from_arrays(columns[name], ids.values, safe=False)
-    own = routes.shard_of == at
-    sides[routes.by_item] = sides[routes.by_item].select(own)
-    ratings = assemble(pa.Table.from_arrays(list(columns.values()), list(columns)), duplicates, least, *sides)
-    matrix: CSR = ratings.matrix.transpose(1) if routes.by_item else ratings.matrix
-    left = np.flatnonzero(matrix.row_counts)  # min_rating may have emptied some rows
-    facts = ratings.summary, ratings.has_values, len(left), np.packbits(matrix.column_counts > 0)
-    matrix = matrix.take(left) if len(left) < matrix.shape[0] else matrix.with_data(matrix.data)  # less its transpose
-    return (np.flatnonzero(own)[left], matrix), facts
+    """One shard, and what its summary needs. Sorting takes much memory, so it goes a range of rows at a time."""
+    side, own = _SIDES[routes.by_item], np.flatnonzero(routes.shard_of == at)
+    rows, matrices, summaries = [], [], []
+    for start, stop in blocks.cut_every(np.cumsum(routes.counts[own]), _SORTED_AT_ONCE):
+        picks = [np.flatnonzero((piece[side] >= own[start]) & (piece[side] <= own[stop - 1])) for piece in pieces]
+        # The pieces are in the order of the parts, which is what "last" and "first" go by.
+        columns = {
+            name: to_arrow(np.concatenate([piece[name].take(pick) for piece, pick in zip(pieces, picks, strict=True)]))
+            for name in pieces[0]
+        }
+        for ids in (routes.users, routes.items):
+            columns[ids.noun] = pa.DictionaryArray.from_arrays(columns[ids.noun], ids.values, safe=False)
+        table = pa.Table.from_arrays(list(columns.values()), list(columns))
+        ratings = assemble(table, duplicates, least, routes.users, routes.items)
+        matrix = ratings.matrix.transpose(1) if routes.by_item else ratings.matrix
+        rows.append(np.flatnonzero(matrix.row_counts))  # min_rating may have emptied some
+        matrices.append((matrix.row_counts[rows[-1]], matrix.indices, matrix.data))
+        summaries.append(ratings.summary)
+    pa.default_memory_pool().release_unused()  # Dask cannot spill what Arrow keeps for itself
+    lengths, indices, data = (np.concatenate(arrays) for arrays in zip(*matrices, strict=True))
+    shard = CSR.trusted(np.append(0, np.cumsum(lengths)), indices, data, (len(lengths), matrix.shape[1]))
+    facts = summaries, ratings.has_values, len(lengths), np.packbits(shard.column_counts > 0)
+    return (np.concatenate(rows), shard.with_data(data)), facts  # without the column counts
 
 
 def _inputs(source: Any, session: Session) -> list[Any]:
@@ -166,7 +179,7 @@ def from_parts(parts: Parts, by_item: bool, k: int, session: Session) -> Sharded
     for at, rows in enumerate(planned):
         shard_of[rows] = at
     earliest = None if whole.time_problem else whole.earliest
-    routes = session.hold(_Routes(whole.users, whole.items, by_item, shard_of, len(planned), earliest))
+    routes = session.hold(_Routes(whole.users, whole.items, by_item, whole.counts, shard_of, len(planned), earliest))
     pieces = []
     for part in inputs:
         split = session.submit(_split, part, chosen, routes)
@@ -178,7 +191,8 @@ def from_parts(parts: Parts, by_item: bool, k: int, session: Session) -> Sharded
     shards, facts = ([session.submit(itemgetter(at), both, priority=1) for both in built] for at in (0, 1))
     del inputs, split, pieces, built  # or the cluster would keep them all
 
-    summaries, has_values, kept, columns = zip(*session.results(facts, "Sharding"), strict=True)
+    each_shard, has_values, kept, columns = zip(*session.results(facts, "Sharding"), strict=True)
+    summaries = [summary for some in each_shard for summary in some]
     sizes = [sum(kept), int(np.bitwise_count(np.bitwise_or.reduce(columns)).sum())][:: -1 if by_item else 1]
     if not sizes[0]:
         raise InputError(f"every rating is below --min-rating {parts.min_rating:g}")

@@ -78,6 +78,8 @@ def coded(column: arrays.Column, ids: Ids | None, noun: str) -> tuple[Ids, np.nd
     """A column's vocabulary, unless one is given, and each row's position in it."""
     codes, distinct = arrays.encoded(column)
     ids = Ids.of(distinct, noun) if ids is None else ids
+    if distinct.equals(ids.values):
+        return ids, to_numpy(codes)
     return ids, to_numpy(arrays.to_arrow(ids.find(distinct).astype(np.int32)).take(codes))
 
 
