@@ -93,12 +93,14 @@ def fill(lanes: Lanes, matrix: Rows, members: np.ndarray, step: Pass, panel: Pan
 
 
 @inlined
-def _fetch_ahead(walkers: Walkers, i: int, last: int, lists: np.ndarray) -> None:
+def _fetch_ahead(walkers: Walkers, i: int, last: int, lists: np.ndarray, busy: bool) -> None:
     """Walkers come in no order of memory, and another core may have had their shortlists last."""
     soon = walkers.matrix.indptr[walkers.rows[min(i + 1, last)]]
     prefetch(walkers.matrix.indices, soon)
     prefetch(walkers.matrix.data, soon)
-    if len(lists):
+    if len(lists) and not busy:  # lists that take nothing new can stay in both cores' caches
+        prefetch(lists[walkers.places[min(i + 3, last)]], BAR)
+    elif len(lists):
         prefetch_to_write(lists[walkers.places[min(i + 3, last)]], SIZE)
         shortlist = lists[walkers.places[min(i + 1, last)]]
         end = HEADER + shortlist[SIZE]
@@ -159,9 +161,10 @@ def walk(
         private, shared = panel.lists[lane], member_lists[members[lane]]
         private[SIZE], private[BAR], private[KEEP] = 0, shared[BAR], shared[KEEP]
         _note_bar(panel, lane)
+    busy = False
     for i in range(step.start, step.stop):
         row, place = walkers.rows[i], walkers.places[i]
-        _fetch_ahead(walkers, i, step.stop - 1, lists)
+        _fetch_ahead(walkers, i, step.stop - 1, lists, busy)
         sums = panel.sums[(i - step.start) * lanes.sums * banded :]
         start, stop = _band(walkers.matrix, row, step, panel.cursors, width + i - step.start)
         accumulate(lanes, walkers.matrix, start, stop, panel.lines, panel.cells, width, sums, step.low == 0)
@@ -173,9 +176,8 @@ def walk(
                 scores[walkers.own[i] - step.first] = np.nan
             if formula.support_bits:
                 tags_for(formula, sums, members, batch.tags)
-            short.lock(lists[place])
-            short.offer(lists[place], scores, batch.tags if formula.support_bits else members, width)
-            short.unlock(lists[place])
+            tags = batch.tags if formula.support_bits else members
+            busy = short.offer(lists[place], scores, tags, width, True)
         else:
             out = dense[place, step.first : step.first + width]
             for lane in range(width):

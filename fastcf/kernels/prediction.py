@@ -40,7 +40,7 @@ def _average(
                 some = others[base : base + BATCH]
                 for i in range(len(some)):
                     batch.scores[i], batch.tags[i] = line[some[i]], base + i
-                short.offer(shortlist, batch.scores, batch.tags, len(some))
+                short.offer(shortlist, batch.scores, batch.tags, len(some), False)
             short.trim(shortlist, np.int64(0))
             weighted = weights = 0.0
             for key in shortlist[HEADER : HEADER + shortlist[SIZE]]:

@@ -142,7 +142,7 @@ def scatter_rows(
                 continue
             if formula.support_bits:
                 tags_for(formula, batch.sums, others, batch.tags)
-            short.offer(shortlist, batch.scores, batch.tags if formula.support_bits else others, len(others))
+            short.offer(shortlist, batch.scores, batch.tags if formula.support_bits else others, len(others), False)
         for other in shut:
             cells.sums[stride * other] = 0
         if listing:

@@ -87,7 +87,7 @@ def _best_products(
                     seen = barred.indices[barred.indptr[row] : barred.indptr[row + 1]]
                     for item in seen[first_from(seen, base) : first_from(seen, base + _ITEMS)]:
                         line[np.uint32(item - base)] = np.nan
-                short.offer(lists[place], line, items[base:], len(allowed))
+                short.offer(lists[place], line, items[base:], len(allowed), False)
         for place in range(count):
             short.drain(lists[place], tags[first + place], scores[first + place])
 

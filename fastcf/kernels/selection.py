@@ -24,7 +24,7 @@ def _select(
     for row in range(len(dense)):
         for column in range(dense.shape[1]):
             line[column] = dense[row, column]
-        short.offer(shortlist, line, columns, dense.shape[1])
+        short.offer(shortlist, line, columns, dense.shape[1], False)
         short.drain(shortlist, tags[row], scores[row])
 
 

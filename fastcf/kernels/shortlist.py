@@ -112,33 +112,6 @@ def first_bits(count: int) -> int:
 
 
 @inlined
-def _lowest(tags: np.ndarray) -> np.uint32:
-    lowest = tags[0]
-    for i in range(len(tags)):
-        lowest = tags[i] if tags[i] < lowest else lowest
-    return lowest
-
-
-@helper
-def offer(shortlist: np.ndarray, scores: np.ndarray, tags: np.ndarray, count: int) -> None:
-    """Offer the first `count` scores, with their uint32 tags. NaN is never kept.
-
-    `scores` is float32, with a length from `simd.padded`.
-    """
-    for base in range(0, count, CHUNK):
-        bar = shortlist[BAR]
-        mask = at_least(scores, base, score_of(bar)) & first_bits(count - base)
-        if mask:  # scores that tie with the bar can be most of them; drop those together if their tags all lose
-            better = mask & at_least(scores, base, score_of(bar - (1 << 32)))
-            if better != mask and _lowest(tags[base : min(base + CHUNK, count)]) > tag_of(bar):
-                mask = better
-        while mask:
-            i = np.uint32(base + lowest_bit(mask))
-            mask &= mask - 1
-            push(shortlist, key_of(scores[i], tags[i]))
-
-
-@inlined
 def lock(shortlist: np.ndarray) -> None:
     """Wait for sole use of a shortlist that several threads feed."""
     while exchange(shortlist, LOCK, 1):
@@ -148,6 +121,41 @@ def lock(shortlist: np.ndarray) -> None:
 @inlined
 def unlock(shortlist: np.ndarray) -> None:
     release(shortlist, LOCK)
+
+
+@inlined
+def _lowest(tags: np.ndarray) -> np.uint32:
+    lowest = tags[0]
+    for i in range(len(tags)):
+        lowest = tags[i] if tags[i] < lowest else lowest
+    return lowest
+
+
+@helper
+def offer(shortlist: np.ndarray, scores: np.ndarray, tags: np.ndarray, count: int, shared: bool) -> bool:
+    """Offer the first `count` scores, with their uint32 tags, and say whether any reached the bar. NaN never does.
+
+    `scores` is float32, with a length from `simd.padded`. A `shared` shortlist is locked only once
+    there is something to add: any bar that it has ever had is safe to filter by.
+    """
+    reached = False
+    for base in range(0, count, CHUNK):
+        bar = shortlist[BAR]
+        mask = at_least(scores, base, score_of(bar)) & first_bits(count - base)
+        if mask:  # scores that tie with the bar can be most of them; drop those together if their tags all lose
+            better = mask & at_least(scores, base, score_of(bar - (1 << 32)))
+            if better != mask and _lowest(tags[base : min(base + CHUNK, count)]) > tag_of(bar):
+                mask = better
+        if mask and shared and not reached:
+            lock(shortlist)
+        reached |= mask != 0
+        while mask:
+            i = np.uint32(base + lowest_bit(mask))
+            mask &= mask - 1
+            push(shortlist, key_of(scores[i], tags[i]))
+    if shared and reached:
+        unlock(shortlist)
+    return reached
 
 
 @inlined
