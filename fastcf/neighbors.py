@@ -125,11 +125,9 @@ def require_values(measure: Measure, has_values: bool) -> None:
 
 def with_support(ranking: Ranking, ratings: Ratings, shown: int) -> Ranking:
     """The first `shown` lists of `ranking`, with the number of ratings behind each pair."""
-    indices = ranking.indices[:shown]
-    rows = np.arange(len(indices)) if ranking.rows is None else ranking.rows[:shown]
-    extras = {name: values[:shown] for name, values in ranking.extras.items()}
-    if "support" not in extras:
+    first = ranking.lists(0, shown)
+    if "support" not in first.extras:
         counting = Comparison.of(Measure("cooccurrence"), oriented(ratings, ranking.names[0] == "item"))
-        counts = counting.at(np.repeat(rows, indices.shape[1]), indices.ravel())
-        extras["support"] = counts.reshape(indices.shape).astype(np.int32)
-    return Ranking(ranking.queries, ranking.candidates, rows, indices, ranking.scores[:shown], ranking.names, extras)
+        counts = counting.at(np.repeat(np.asarray(first.rows), first.indices.shape[1]), first.indices.ravel())
+        first.extras = {**first.extras, "support": counts.reshape(first.indices.shape).astype(np.int32)}
+    return first

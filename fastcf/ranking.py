@@ -13,6 +13,7 @@ from fastcf.data.arrays import to_arrow
 from fastcf.data.ids import Ids, label_columns
 from fastcf.data.summary import counted
 from fastcf.kernels import memory
+from fastcf.kernels.sorting import offsets_of
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -100,7 +101,7 @@ class Ranking:
         from scipy.sparse import csr_matrix
 
         listed = self.indices >= 0
-        indptr = np.concatenate(([0], np.cumsum(self.lengths())))
+        indptr = offsets_of(self.lengths())
         shape = (len(self.indices), len(self.candidates))
         matrix = csr_matrix((self.scores[listed], self.indices[listed], indptr), shape=shape)
         matrix.sort_indices()

@@ -27,7 +27,7 @@ from fastcf.data.summary import Summary
 from fastcf.errors import InputError
 from fastcf.kernels import blocks
 from fastcf.kernels.csr import CSR, pack
-from fastcf.kernels.sorting import Groups
+from fastcf.kernels.sorting import Groups, offsets_of
 
 _SIDES = ("user", "item")
 _MERGED_AT_ONCE = 16  # parts' ids
@@ -147,7 +147,7 @@ def _assembled(at: int, routes: _Routes, duplicates: str, least: float | None, *
         summaries.append(ratings.summary)
     pa.default_memory_pool().release_unused()  # Dask cannot spill what Arrow keeps for itself
     lengths, indices, data = (np.concatenate(arrays) for arrays in zip(*matrices, strict=True))
-    shard = CSR.trusted(np.append(0, np.cumsum(lengths)), indices, data, (len(lengths), matrix.shape[1]))
+    shard = CSR.trusted(offsets_of(lengths), indices, data, (len(lengths), matrix.shape[1]))
     facts = summaries, ratings.has_values, len(lengths), np.packbits(shard.column_counts > 0)
     return (np.concatenate(rows), shard.with_data(data)), facts  # without the column counts
 

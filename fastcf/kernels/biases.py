@@ -15,6 +15,11 @@ Total = Callable[[Callable[[CSR], Any]], Any]
 SWEEPS, USER_PENALTY, ITEM_PENALTY = 10, 15.0, 10.0
 
 
+def total_of(matrix: CSR) -> Total:
+    """The `Total` of a matrix that is held whole."""
+    return lambda function: function(matrix)
+
+
 class Baseline(NamedTuple):
     """A fitted baseline. Row biases follow from it and the row alone, wherever that row is held."""
 

@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 from fastcf.errors import InputError, whole
 from fastcf.kernels import blocks, memory
 from fastcf.kernels.jit import kernel
-from fastcf.kernels.sorting import count_keys, sort_entries, transpose
+from fastcf.kernels.sorting import count_keys, offsets_of, sort_entries, transpose
 from fastcf.kernels.survey import Survey, survey
 
 MAX_SIDE = 2**31 - 1  # indices are 32-bit; offsets are 64-bit, so entries have no such limit
@@ -128,7 +128,7 @@ class CSR:
 
     def take(self, rows: np.ndarray) -> CSR:
         """A matrix of these rows."""
-        indptr = np.append(0, np.cumsum(counts := self.row_counts[rows]))
+        indptr = offsets_of(counts := self.row_counts[rows])
         entries = np.arange(indptr[-1]) + np.repeat(self.indptr[rows] - indptr[:-1], counts)
         return CSR.trusted(indptr, self.indices[entries], self.data[entries], (len(rows), self.shape[1]))
 

@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 
 from fastcf.errors import InputError
 from fastcf.kernels import blocks, memory, scatter, tiles
+from fastcf.kernels.biases import total_of
 from fastcf.kernels.csr import as_csr, frozen, positions
 from fastcf.kernels.finish import Formula
 from fastcf.kernels.job import Consumer, Job
@@ -23,16 +24,16 @@ _LABEL = "Comparing"
 
 
 def cheaper_way(job: Job, listing: bool) -> Tiled | Scattered:
-    """The choice rests on the data alone, so the thread count never changes a result."""
+    """The choice rests on the data, and on whether its transpose is at hand; never on the thread count."""
     # Planning a way takes a pass over the rows, so it is skipped where a bound shows that it must lose.
-    if job.all_pairs and scatter.least_cost(job) < tiles.least_cost(job):
-        scattered = Scattered(job)
-        if scattered.cost < tiles.least_cost(job):
-            return scattered
+    scatter_bound, tile_bound = (scatter.least_cost(job), tiles.least_cost(job)) if job.all_pairs else (0.0, 0.0)
+    scattered = Scattered(job) if scatter_bound < tile_bound else None
+    if scattered and scattered.cost < tile_bound:
+        return scattered
     tiled = Tiled(job, listing)
-    if job.all_pairs and tiled.cost < scatter.least_cost(job):
+    if tiled.cost < scatter_bound:
         return tiled
-    scattered = Scattered(job)
+    scattered = scattered or Scattered(job)
     return tiled if tiled.cost < (1 + job.both_ways) * scattered.cost else scattered
 
 
@@ -74,7 +75,7 @@ class Comparison:
         corpus = queries if candidates is None else as_csr(candidates, n_jobs)
         if corpus.shape[1] != queries.shape[1]:
             raise InputError(f"the candidates have {corpus.shape[1]} columns and the queries {queries.shape[1]}")
-        prepare = measure.preparer(lambda function: function(corpus))
+        prepare = measure.preparer(total_of(corpus))
         side = prepare(queries)
         return cls.between(measure, side, side if candidates is None else prepare(corpus))
 

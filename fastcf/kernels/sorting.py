@@ -63,7 +63,8 @@ def count_keys(keys: np.ndarray, size: int) -> np.ndarray:
     return counts
 
 
-def _offsets(counts: np.ndarray) -> np.ndarray:
+def offsets_of(counts: np.ndarray) -> np.ndarray:
+    """The `indptr` of rows with these lengths."""
     return np.concatenate(([0], np.cumsum(counts)))
 
 
@@ -78,7 +79,7 @@ def sort_entries(rows: np.ndarray, cols: np.ndarray, shape: tuple[int, int]) -> 
 def _sort_by(side: np.ndarray, size: int, entries: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     keys = np.ascontiguousarray(side, np.int32).view(np.uint32)
     keys.setflags(write=False)
-    offsets = _offsets(count_keys(keys, size))
+    offsets = offsets_of(count_keys(keys, size))
     cursors, order = offsets.copy(), np.empty_like(entries)
     for start in range(0, len(entries), _STEP):
         _place(keys, entries[start : start + _STEP], cursors, order)
@@ -112,7 +113,7 @@ def transpose(matrix: Rows, columns: int, n_jobs: int) -> tuple[np.ndarray, np.n
         _count(matrix.indices[matrix.indptr[start] : matrix.indptr[stop]], counts[part])
 
     blocks.run(count_part, parts, n_jobs)
-    indptr = _offsets(counts.sum(axis=0))
+    indptr = offsets_of(counts.sum(axis=0))
     cursors = np.empty_like(counts)
     for part in range(len(parts)):
         cursors[part] = cursors[part - 1] + counts[part - 1] if part else indptr[:-1]

@@ -37,10 +37,8 @@ class Tiled:
     """A job planned the tiled way. `cost` is its estimated time in nanoseconds."""
 
     def __init__(self, job: Job, listing: bool):
-        self.job, self.lanes = (
-            job,
-            narrowest(job.queries.matrix.survey | job.candidates.matrix.survey, job.formula.sums),
-        )
+        self.job = job
+        self.lanes = narrowest(job.queries.matrix.survey | job.candidates.matrix.survey, job.formula.sums)
         self.width, self.columns = LINE // self.lanes.size, job.candidates.matrix.shape[1]
         lengths = job.candidates.matrix.row_counts
         if listing:  # empty rows have no neighbours
@@ -48,9 +46,9 @@ class Tiled:
         else:  # a dense result is written fastest in its own order
             self.order = np.arange(len(lengths), dtype=np.uint32)
         self.rows = self.order if job.all_pairs else job.rows
-        self.firsts = np.arange(0, len(self.order), self.width)
-        self.starts = self.firsts if job.all_pairs else np.zeros_like(self.firsts)
-        self.entries = np.add.reduceat(lengths[self.order], self.firsts)
+        firsts = np.arange(0, len(self.order), self.width)
+        self.starts = firsts if job.all_pairs else np.zeros_like(firsts)
+        self.entries = np.add.reduceat(lengths[self.order], firsts)
         self.bands = np.minimum(self.entries, self.columns) // BAND_LINES + 1
 
         per_entry = {(1, 1): 3.0, (1, 6): 9.0, (8, 6): 4.5}.get(self.lanes[:2], 2.2)
@@ -90,9 +88,8 @@ class Tiled:
     def _blocks(self, n_jobs: int) -> list[tuple[int, int, int]]:
         """(tile, start, stop). A tile is shared out only when refilling its panel is worth it."""
         found, usual = [], 4 * blocks.block_cost(self.cost, n_jobs)
-        share = max(
-            1.01 * self.ends[-1] * len(self.starts) / blocks.thread_count(n_jobs), usual
-        )  # work for every thread
+        # However few the tiles, every thread gets a block.
+        share = max(1.01 * self.ends[-1] * len(self.starts) / blocks.thread_count(n_jobs), usual)
         for tile, (start, entries) in enumerate(zip(self.starts.tolist(), self.entries.tolist(), strict=True)):
             edges, banded = {start, len(self.rows)}, self.bands[tile] > 1
             step = max(usual, 10.0 * entries) if banded else min(max(usual, 6.0 * entries), 3 * blocks.LONGEST_BLOCK)
@@ -153,6 +150,5 @@ class Tiled:
 
 def _longest_first(lengths: np.ndarray) -> np.ndarray:
     longest = lengths.max(initial=0)
-    return np.argsort(
-        (longest - lengths).astype(np.min_scalar_type(longest)), kind="stable"
-    )  # short keys sort by radix
+    keys = (longest - lengths).astype(np.min_scalar_type(longest))  # short keys sort by radix
+    return np.argsort(keys, kind="stable")

@@ -14,7 +14,7 @@ import numpy as np
 from fastcf.data.ids import Ids
 from fastcf.errors import InputError, whole
 from fastcf.kernels import blocks, memory
-from fastcf.kernels.biases import fit_baseline
+from fastcf.kernels.biases import fit_baseline, total_of
 from fastcf.kernels.csr import CSR, frozen, pack, positions
 from fastcf.kernels.scatter import NO_ROWS
 from fastcf.kernels.scoring import Lists, Request, SharedScorer
@@ -42,7 +42,7 @@ class Biases(NamedTuple):
 
     @classmethod
     def of(cls, ratings: CSR, *options: Any) -> Biases:
-        fitted = fit_baseline(lambda function: function(ratings), False, *options)
+        fitted = fit_baseline(total_of(ratings), False, *options)
         return cls(fitted.mean, np.append(fitted.rows(ratings), 0), np.append(fitted.columns, 0), fitted.rows)
 
 

@@ -9,11 +9,13 @@ import numpy as np
 
 from fastcf.data.ratings import Ratings
 from fastcf.errors import choice
+from fastcf.kernels.biases import total_of
 from fastcf.kernels.csr import CSR
 from fastcf.kernels.engine import Comparison
 from fastcf.kernels.metrics import Measure, Side, metric_named
 from fastcf.kernels.prediction import Stream
 from fastcf.kernels.scoring import Lists, Request, SparseScorer
+from fastcf.kernels.sorting import offsets_of
 from fastcf.models.archive import Archive
 from fastcf.models.averaging import Averaging
 from fastcf.models.reasons import Causes, Reasons
@@ -60,7 +62,7 @@ class Neighbourhood(Averaging):
 
     def _prepared(self) -> tuple[Callable[[CSR], Side], Side]:
         matrix = self.ratings.transpose(self.n_jobs) if self.by_item else self.ratings
-        prepare = self.settings._measure().preparer(lambda function: function(matrix))
+        prepare = self.settings._measure().preparer(total_of(matrix))
         return prepare, prepare(matrix)
 
     _sides = cached_property(_prepared)
@@ -129,7 +131,7 @@ class Neighbourhood(Averaging):
 def _as_matrix(indices: np.ndarray, scores: np.ndarray, columns: int) -> CSR:
     """Lists as sparse rows. They stay in best-first order, which the scorer and `transpose` both allow."""
     listed = indices >= 0
-    indptr = np.append(0, np.cumsum(np.count_nonzero(listed, axis=1)))
+    indptr = offsets_of(np.count_nonzero(listed, axis=1))
     return CSR.trusted(indptr, indices[listed], scores[listed], (len(indices), columns))
 
 
