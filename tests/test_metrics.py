@@ -1,5 +1,7 @@
 """Every metric, along each path through the engine, against the reference."""
 
+from fractions import Fraction
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -103,6 +105,75 @@ def test_a_large_offset_changes_nothing(way, metric, values):
     np.testing.assert_allclose(kernels.full(X.with_data(X.data + 1e6), metric), kernels.full(X, metric), atol=1e-6)
 
 
+def packed(ratings):
+    has = ~np.isnan(ratings)
+    return kernels.pack(*np.nonzero(has), ratings[has], ratings.shape)
+
+
+def exact_scores(ratings, metric):
+    """The documented formula in fractions, rounded only at the last step."""
+    rows = [{column: Fraction(value) for column, value in enumerate(row) if not np.isnan(value)} for row in ratings]
+
+    def mean(values):
+        return sum(values) / len(values)
+
+    def score(one, other):
+        x, y = (np.array([row[column] for column in one.keys() & other.keys()]) for row in (one, other))
+        if not len(x):
+            return 0
+        if metric == "msd":
+            return 1 / (1 + mean((x - y) ** 2))
+        if metric == "pearson":
+            x, y = x - mean(x), y - mean(y)
+        top = x @ y
+        if metric in ("cosine", "centered_cosine"):
+            x, y = (np.array(list(row.values())) for row in (one, other))
+        return top and top / float((x @ x) * (y @ y)) ** 0.5
+
+    if metric == "centered_cosine":
+        rows = [{column: value - mean(row.values()) for column, value in row.items()} for row in rows]
+    if metric == "adjusted_cosine":
+        means = {column: mean([row[column] for row in rows if column in row]) for column in set().union(*rows)}
+        rows = [{column: value - means[column] for column, value in row.items()} for row in rows]
+    return np.array([[score(one, other) for other in rows] for one in rows], float)
+
+
+@pytest.mark.parametrize("module", [kernels.full, reference.similarity])
+def test_msd_ignores_a_huge_rating_elsewhere(way, module):
+    X = kernels.pack([0, 0, 0, 1, 1, 1, 2], [0, 1, 2, 0, 1, 2, 3], [1, 2, 3, 3, 5, 1, 2e10])
+    assert module(X, "msd")[0, 1] == pytest.approx(0.15)
+
+
+@pytest.mark.parametrize("module", [kernels.neighbors, reference.neighbors])
+def test_a_tiny_msd_is_not_taken_for_a_sum_that_cancelled(way, module):
+    indices, scores = module(kernels.pack([0, 1], [0, 0], [-1e10, 1e10]), "msd", 1)
+    assert indices.tolist() == [[1], [0]]
+    np.testing.assert_allclose(scores, 2.5e-21, rtol=1e-6)
+
+
+# Where a huge value is added, in a 12 x 20 array.
+HUGE_PLACES = {
+    "one rating": np.s_[0, 0],
+    "a shared column": np.s_[:, 0],
+    "most of one row": np.s_[0, np.r_[:4, 7:13, 16:20]],
+    "some rows": np.s_[::2],
+    "everywhere": np.s_[:],
+}
+
+
+@pytest.mark.parametrize("metric", ["msd", "pearson", "corated_cosine", "cosine", "centered_cosine", "adjusted_cosine"])
+@pytest.mark.parametrize("place", HUGE_PLACES)
+@pytest.mark.parametrize(("values", "huge"), [("stars", 2e10), ("continuous", -2e10), ("half-stars", 1e13)])
+def test_huge_values_spoil_no_score(way, monkeypatch, metric, place, values, huge):
+    monkeypatch.setattr("fastcf.kernels.tiles.BAND_LINES", 7)  # a pair's first shared column may be in any band
+    ratings = reference.dense(random_matrix(12, 20, 0.6, values))
+    ratings[0] = np.arange(20) % 5 + 1
+    ratings[HUGE_PLACES[place]] += huge
+    expected, X = exact_scores(ratings, metric), packed(ratings)
+    for scores in (kernels.full(X, metric), reference.similarity(X, metric)):
+        np.testing.assert_allclose(scores, expected, rtol=1e-6, atol=0 if metric == "msd" else 1e-12)
+
+
 def test_stored_zeros_are_ratings(way):
     X = kernels.pack([0, 1, 1], [0, 0, 1], [0, 1, 0])
     assert kernels.cooccurrence(X).tolist() == [[1, 1], [1, 2]]
@@ -144,7 +215,7 @@ def test_details_survive_a_support_too_large_for_the_tag(way):
 
 
 @pytest.mark.parametrize("values", ["stars", "continuous", "large-counts"])
-@pytest.mark.parametrize("metric", ["asymmetric_cosine", "pearson"])
+@pytest.mark.parametrize("metric", ["asymmetric_cosine", "pearson", "msd"])
 def test_bands_of_columns_and_lists_both_ways(way, monkeypatch, values, metric):
     monkeypatch.setattr("fastcf.kernels.tiles.BAND_LINES", 70)
     monkeypatch.setattr("fastcf.kernels.tiles._BANDED_SUMS", 100)

@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 from fastcf.errors import InputError, whole
 from fastcf.kernels import blocks, memory
 from fastcf.kernels.jit import kernel
-from fastcf.kernels.sorting import count_keys, offsets_of, sort_entries, transpose
+from fastcf.kernels.sorting import count_keys, first_from, offsets_of, sort_entries, transpose
 from fastcf.kernels.survey import Survey, survey
 
 MAX_SIDE = 2**31 - 1  # indices are 32-bit; offsets are 64-bit, so entries have no such limit
@@ -112,6 +112,12 @@ class CSR:
         """One row's (columns, values)."""
         span = slice(self.indptr[position], self.indptr[position + 1])
         return self.indices[span], self.data[span]
+
+    def find(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+        """The position in `data` of each (rows[i], columns[i]); -1 if there is no such entry, or either is -1."""
+        entries = np.empty(len(rows), np.int64)
+        _find(self.arrays, frozen(rows, np.int32), frozen(columns, np.int32), entries)
+        return entries
 
     def with_data(self, data: np.ndarray) -> CSR:
         """The same entries with other values."""
@@ -256,3 +262,14 @@ def _in_order(matrix: Rows, start: int, stop: int, columns: int) -> bool:
             faults += indices[i] >= indices[i + 1]
         faults += len(indices) > 0 and indices[len(indices) - 1] >= columns
     return faults == 0
+
+
+@kernel
+def _find(matrix: Rows, rows: np.ndarray, columns: np.ndarray, entries: np.ndarray) -> None:
+    for pair, row in enumerate(rows):
+        entries[pair] = -1
+        if row >= 0:
+            indices = matrix.indices[matrix.indptr[row] : matrix.indptr[row + 1]]
+            at = first_from(indices, columns[pair])
+            if at < len(indices) and indices[at] == columns[pair]:
+                entries[pair] = np.int64(matrix.indptr[row]) + at

@@ -8,20 +8,23 @@ import numpy as np
 from fastcf.kernels.jit import helper, inlined
 
 # The sums over the columns that rows x and y share. Most metrics need only the first.
-XY, COUNT, XX, YY, X, Y = range(6)
+XY, COUNT, XX, YY, X, Y, PIVOT_X, PIVOT_Y = range(8)
+# What is summed, each known by how many of those places it fills.
+PRODUCTS = 1
+DIFFERENCES = 2  # XY holds the sum of (x - y)², which cannot cancel as XX + YY - 2 XY does
+MOMENTS = 6
+PIVOTED = 8  # the moments about the pair's first shared values, so that no offset swamps the variance
 BATCH = 256  # pairs finished together; their sums stay in the first-level cache
 
 # How a score is made. The first two combine one term from each row, such as its norm or size.
 OVER_PRODUCT, OVER_SUM, CORATED_COSINE, PEARSON, MSD = range(5)
-
-_EPSILON = 2.0**-51
 
 
 class Formula(NamedTuple):
     """Everything about a metric that is left once its values are prepared."""
 
     kind: int = OVER_PRODUCT
-    sums: int = 1  # how many of the sums to accumulate: 1 or 6
+    sums: int = PRODUCTS
     overlap: float = 0.0  # OVER_SUM: the weight of XY in the denominator
     shrinkage: float = 0.0
     support: float = -math.inf  # a pair with a lower count is undefined
@@ -47,9 +50,9 @@ def _shrunk(top: float, bottom: float, count: float, formula: Formula) -> float:
 
 @inlined
 def _spread(count: float, total: float, squares: float) -> float:
-    """n times the sum of squared deviations; NaN where that is only the rounding of equal values."""
+    """n times the sum of squared deviations; NaN where the values are all equal."""
     spread = count * squares - total * total
-    return spread if spread > count * count * squares * _EPSILON else math.nan
+    return spread if spread > 0 else math.nan
 
 
 @helper
@@ -59,7 +62,7 @@ def finish(formula: Formula, sums: np.ndarray, term: float, terms: np.ndarray, s
     All of it is float64, rounded once, so that pairs that tie on paper tie here too.
     """
     xy, xx, yy, x, y = sums[XY], sums[XX], sums[YY], sums[X], sums[Y]
-    n = sums[COUNT if formula.sums > 1 else XY]  # between rows of ones, XY is the count
+    n = sums[COUNT if formula.sums != PRODUCTS else XY]  # between rows of ones, XY is the count
     if formula.kind == OVER_PRODUCT:
         for i in range(len(terms)):
             scores[i] = _checked(xy[i] / (term * terms[i] + formula.shrinkage), n[i], formula)
@@ -76,8 +79,7 @@ def finish(formula: Formula, sums: np.ndarray, term: float, terms: np.ndarray, s
             scores[i] = _shrunk(n[i] * xy[i] - x[i] * y[i], math.sqrt(spreads), n[i], formula)
     else:
         for i in range(len(terms)):
-            squared = xx[i] + yy[i] - 2 * xy[i]
-            scores[i] = _shrunk(n[i], n[i] + (0.0 if squared < 0 else squared), n[i], formula)
+            scores[i] = _shrunk(n[i], n[i] + xy[i], n[i], formula)
 
 
 @inlined

@@ -10,7 +10,19 @@ from fastcf.errors import InputError, choice, number, whole
 from fastcf.kernels import weighting
 from fastcf.kernels.biases import Total
 from fastcf.kernels.csr import CSR, frozen
-from fastcf.kernels.finish import CORATED_COSINE, MSD, OVER_PRODUCT, OVER_SUM, PEARSON, Formula
+from fastcf.kernels.finish import (
+    CORATED_COSINE,
+    DIFFERENCES,
+    MOMENTS,
+    MSD,
+    OVER_PRODUCT,
+    OVER_SUM,
+    PEARSON,
+    PIVOTED,
+    PRODUCTS,
+    Formula,
+)
+from fastcf.kernels.lanes import BYTE_STEPS
 from fastcf.kernels.sums import row_sums
 from fastcf.kernels.survey import Survey
 
@@ -88,11 +100,11 @@ METRICS = {
         bounded=False,
     ),
     "centered_cosine": Metric(values=weighting.less_row_means, terms=_norms, centred=True),
-    "pearson": Metric(PEARSON, weighting.rows_near_zero, centred=True),
+    "pearson": Metric(PEARSON, centred=True),
     "corated_cosine": Metric(CORATED_COSINE),
     "adjusted_cosine": Metric(CORATED_COSINE, weighting.less_column_means, centred=True),
     "pearson_baseline": Metric(CORATED_COSINE, weighting.less_baseline, centred=True, least_support=2),
-    "msd": Metric(MSD, weighting.all_near_zero),
+    "msd": Metric(MSD),
 }
 _UPPER_BOUNDS = {("asymmetric_cosine", "alpha"): 1, ("bm25", "b"): 1, ("rp3beta", "alpha"): 4, ("rp3beta", "beta"): 4}
 
@@ -178,6 +190,14 @@ class Measure:
             raise InputError(f"values of size {values.largest:g} are past the limit of 1e±60; rescale them")
         return matrix
 
+    def _sums(self, values: Survey) -> int:
+        """What to sum for a pair whose shared columns must be counted."""
+        if self.metric.kind == MSD:
+            return DIFFERENCES
+        if self.metric.kind == PEARSON and not values.fits(BYTE_STEPS):  # the plain moments of stars are exact
+            return PIVOTED
+        return MOMENTS
+
     def formula(self, values: Survey) -> Formula:
         """The cheapest formula that is exact for prepared values like these."""
         metric, above = self.metric, self.min_score
@@ -185,13 +205,14 @@ class Measure:
             above = max(above, 0.0)  # no overlap is the only way to score 0
         # Below 0, a sum that cancelled must be told from a pair that shares nothing.
         counted = metric.corated or ((self.min_support > 1 or above < 0) and not values.all_ones)
+        cancels = metric.centred or (metric.bounded and values.signed and metric.kind != MSD)
         return Formula(
             kind=metric.kind,
-            sums=6 if counted else 1,
+            sums=self._sums(values) if counted else PRODUCTS,
             overlap=1 - self.settings["alpha"] - self.settings["beta"] if metric.kind == OVER_SUM else 0.0,
             shrinkage=self.shrinkage,
             support=float(self.min_support) if counted or values.all_ones else -np.inf,
             ceiling=1.0 if metric.bounded else float(np.finfo(np.float32).max),
-            noise=1e-13 if metric.centred or (metric.bounded and values.signed) else 0.0,
+            noise=1e-13 if cancels else 0.0,
             above=above,
         )

@@ -12,14 +12,32 @@ import numpy as np
 from fastcf.kernels import blocks
 from fastcf.kernels import shortlist as short
 from fastcf.kernels.csr import CSR, Rows, identity
-from fastcf.kernels.finish import BATCH, COUNT, XX, XY, YY, Formula, X, Y, finish, tags_for
+from fastcf.kernels.finish import (
+    BATCH,
+    COUNT,
+    DIFFERENCES,
+    MOMENTS,
+    PIVOT_X,
+    PIVOT_Y,
+    PIVOTED,
+    PRODUCTS,
+    XX,
+    XY,
+    YY,
+    Formula,
+    X,
+    Y,
+    finish,
+    tags_for,
+)
 from fastcf.kernels.jit import helper, inlined, kernel
 from fastcf.kernels.job import NO_DENSE, Batch, Consumer, Job, new_batch
 from fastcf.kernels.simd import aligned, prefetch, signed
 
 _AHEAD = 6  # entries between asking for a column's cache lines and using them
 _FETCHED = 64  # entries of such a column to ask for; the hardware follows a longer one by itself
-_COSTS = {1: (0.9, 2.0), 6: (2.5, 6.0)}  # by the number of sums: nanoseconds to add to a cell, and to read one
+# By what is summed: nanoseconds to add to a cell, and to read one.
+_COSTS = {PRODUCTS: (0.9, 2.0), DIFFERENCES: (1.5, 6.0), MOMENTS: (2.5, 6.0), PIVOTED: (3.5, 6.0)}
 _STREAM_CELLS = 1 << 20
 NO_ROWS = CSR.trusted(np.zeros(1), np.empty(0), np.empty(0), (0, 0))
 NO_TERMS = NO_ROWS.data  # stands for a term of 1 in every row
@@ -27,7 +45,7 @@ _NO_LISTS = short.empty_lists(0, 0)
 
 
 class Cells(NamedTuple):
-    """One thread's running sums: one per candidate, or a cache line of eight for the six sums."""
+    """One thread's running sums: one per candidate, or a cache line of eight where there are more."""
 
     sums: np.ndarray
     touched: np.ndarray  # past its length, it is cheaper to read back everyone
@@ -35,7 +53,7 @@ class Cells(NamedTuple):
 
 
 def new_cells(candidates: int, sums: int) -> Cells:
-    cells = aligned(candidates * (1 if sums == 1 else 8), np.float64)
+    cells = aligned(candidates * (1 if sums == PRODUCTS else 8), np.float64)
     return Cells(cells, np.empty(candidates // 2, np.uint32), np.arange(candidates, dtype=np.uint32))
 
 
@@ -50,8 +68,18 @@ def _fetch_ahead(queries: Rows, entry: int, columns: Rows) -> None:
         prefetch(columns.data, soon + offset + 8)
 
 
+@inlined
+def _add_moments(sums: np.ndarray, cell: int, x: float, y: float) -> None:
+    sums[cell + XY] += x * y
+    sums[cell + COUNT] += 1
+    sums[cell + XX] += x * x
+    sums[cell + YY] += y * y
+    sums[cell + X] += x
+    sums[cell + Y] += y
+
+
 @helper
-def _add(six: bool, queries: Rows, row: int, columns: Rows, cells: Cells) -> int:
+def _add(summed: int, queries: Rows, row: int, columns: Rows, cells: Cells) -> int:
     """Add a row's products into the cells, and return how many there were.
 
     Each is noted in `touched`, repeats and all. Testing for a repeat would make every step wait
@@ -63,18 +91,23 @@ def _add(six: bool, queries: Rows, row: int, columns: Rows, cells: Cells) -> int
         _fetch_ahead(queries, entry, columns)
         column, x = queries.indices[entry], queries.data[entry]
         start, stop = indptr[column], indptr[column + 1]
-        if six:
-            for at in range(start, stop):
-                cell, y = 8 * np.int64(indices[at]), values[at]
-                sums[cell + XY] += x * y
-                sums[cell + COUNT] += 1
-                sums[cell + XX] += x * x
-                sums[cell + YY] += y * y
-                sums[cell + X] += x
-                sums[cell + Y] += y
-        else:
+        if summed == PRODUCTS:
             for at in range(start, stop):
                 sums[indices[at]] += x * values[at]
+        elif summed == DIFFERENCES:
+            for at in range(start, stop):
+                cell, difference = 8 * np.int64(indices[at]), x - values[at]
+                sums[cell + XY] += difference * difference
+                sums[cell + COUNT] += 1
+        elif summed == MOMENTS:
+            for at in range(start, stop):
+                _add_moments(sums, 8 * np.int64(indices[at]), x, values[at])
+        else:
+            for at in range(start, stop):
+                cell, y = 8 * np.int64(indices[at]), values[at]
+                if sums[cell + COUNT] == 0:
+                    sums[cell + PIVOT_X], sums[cell + PIVOT_Y] = x, y
+                _add_moments(sums, cell, x - sums[cell + PIVOT_X], y - sums[cell + PIVOT_Y])
         if count + stop - start <= len(touched):
             for i in range(stop - start):
                 touched[count + i] = indices[start + i]
@@ -87,19 +120,19 @@ def _collect(
     formula: Formula, others: np.ndarray, in_a_row: bool, terms: np.ndarray, sums: np.ndarray, batch: Batch
 ) -> None:
     """Move the cells of `others` into the batch, leaving them at 0 for the next row."""
-    if formula.sums == 1 and in_a_row:  # the same as below, in a form that vectorises
+    if formula.sums == PRODUCTS and in_a_row:  # the same as below, in a form that vectorises
         cells, their_terms = sums[others[0] :], terms[others[0] :]
         for i in range(len(others)):
             batch.sums[XY, i], batch.terms[i] = cells[i], their_terms[i]
             cells[i] = 0
-    elif formula.sums == 1:
+    elif formula.sums == PRODUCTS:
         for i, other in enumerate(others):
             batch.sums[XY, i], batch.terms[i] = sums[other], terms[other]
             sums[other] = 0
     else:
         for i, other in enumerate(others):
             batch.terms[i] = terms[other]
-            for which in range(6):
+            for which in range(MOMENTS):  # pivots can stay: a count of 0 replaces them
                 batch.sums[which, i] = sums[8 * np.int64(other) + which]
                 sums[8 * np.int64(other) + which] = 0
 
@@ -121,11 +154,11 @@ def scatter_rows(
     dense: np.ndarray,
 ) -> None:
     """Score `rows` against the candidates in `columns` (their transpose), bar those in the same row of `barred`."""
-    listing, stride = len(dense) == 0, 1 if formula.sums == 1 else 8
+    listing, stride = len(dense) == 0, 1 if formula.sums == PRODUCTS else 8
     if listing:
         short.start(shortlist, tags.shape[1], formula.above)
     for place, row in enumerate(rows):
-        count = _add(formula.sums > 1, queries, row, columns, cells)
+        count = _add(formula.sums, queries, row, columns, cells)
         everyone = count > len(cells.touched)
         found = cells.everyone if everyone else cells.touched[:count]
         term = query_terms[row] if len(query_terms) else 1.0

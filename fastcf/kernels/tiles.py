@@ -14,7 +14,7 @@ from itertools import pairwise
 import numpy as np
 
 from fastcf.kernels import blocks
-from fastcf.kernels.finish import BATCH
+from fastcf.kernels.finish import BATCH, DIFFERENCES, MOMENTS, PIVOTED, PRODUCTS
 from fastcf.kernels.job import NO_DENSE, Batch, Consumer, Job, new_batch
 from fastcf.kernels.lanes import LINE, narrowest
 from fastcf.kernels.panel import Panel, Pass, Results, Walkers, drain_all, fill, start_all, walk
@@ -23,7 +23,9 @@ from fastcf.kernels.simd import aligned, padded
 
 BAND_LINES = 32_000  # a panel of up to 8 MB, which the last-level cache holds for several cores
 _BANDED_SUMS = 4096  # rows of sums that wait between bands
-_PAIR_COSTS = {1: 0.5, 6: 1.3}  # by the number of sums: nanoseconds to finish and offer a pair
+_PAIR_COSTS = {PRODUCTS: 0.5, DIFFERENCES: 1.0, MOMENTS: 1.3, PIVOTED: 1.3}  # nanoseconds to finish and offer a pair
+# By the lanes' size and sums: nanoseconds to walk one entry over a panel.
+_ENTRY_COSTS = {(1, PRODUCTS): 3.0, (1, DIFFERENCES): 5.0, (1, MOMENTS): 9.0, (8, MOMENTS): 4.5, (8, PIVOTED): 7.0}
 _STREAM_CELLS = 1 << 23
 _NO_LISTS = np.empty((0, HEADER), np.int64)
 
@@ -51,7 +53,7 @@ class Tiled:
         self.entries = np.add.reduceat(lengths[self.order], firsts)
         self.bands = np.minimum(self.entries, self.columns) // BAND_LINES + 1
 
-        per_entry = {(1, 1): 3.0, (1, 6): 9.0, (8, 6): 4.5}.get(self.lanes[:2], 2.2)
+        per_entry = _ENTRY_COSTS.get(self.lanes[:2], 2.2)
         per_row = 40 + self.width * _PAIR_COSTS[self.lanes.sums]
         self.ends = np.cumsum(np.append(0, job.queries.matrix.row_counts[self.rows] * per_entry + per_row))
         between_bands = (self.bands - 1) @ (len(self.rows) - self.starts) * per_row
@@ -113,6 +115,7 @@ class Tiled:
         lines = min(self.columns, self.entries.max()) + 1  # the most it could need; only those used take memory
         cells = aligned(lines * LINE, np.uint8, zeroed=False)
         cells[:LINE] = 0
+        sums = PIVOTED + _BANDED_SUMS * (self.bands.max() > 1)  # room for the most that a pair has
         panel = Panel(
             cells,
             np.zeros(self.columns, np.uint32),
@@ -122,7 +125,7 @@ class Tiled:
             aligned(padded(BATCH), np.uint32),
             aligned(self.width, np.float64),
             aligned(self.width, np.float64),
-            aligned((6 + _BANDED_SUMS * (self.bands.max() > 1)) * BATCH, np.float64, zeroed=False).reshape(-1, BATCH),
+            aligned(sums * BATCH, np.float64, zeroed=False).reshape(-1, BATCH),
             np.empty(self.width + _BANDED_SUMS, np.int64),
         )
         return panel, new_batch(), []

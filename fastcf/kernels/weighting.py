@@ -9,9 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from fastcf.kernels.biases import Total, fit_baseline, global_mean
+from fastcf.kernels.biases import Total, fit_baseline
 from fastcf.kernels.csr import CSR
-from fastcf.kernels.lanes import BYTE_STEPS
 from fastcf.kernels.sums import column_sums, row_means, row_sums
 
 Prepare = Callable[[CSR], CSR]
@@ -35,9 +34,13 @@ def _idf(total: Total) -> np.ndarray:
     return np.abs(np.log(max(_rows(total), 1)) - np.log1p(_counts(total)))
 
 
-def _less(matrix: CSR, centres: np.ndarray) -> CSR:
-    """Subtract per-entry centres. A value equal to its centre, but for rounding, becomes exactly 0."""
+def _less(matrix: CSR, centres: np.ndarray, remainders: np.ndarray | float = 0.0) -> CSR:
+    """Subtract per-entry centres, then the remainders that were too fine for them to hold.
+
+    A value equal to its centre, but for rounding, becomes exactly 0.
+    """
     left = matrix.data - centres
+    left -= remainders
     left[np.abs(left) <= np.abs(matrix.data) * 2.0**-50] = 0
     return matrix.with_data(left)
 
@@ -70,38 +73,24 @@ def random_walk(total: Total, alpha: float, **_: Any) -> Prepare:
 
 
 def less_row_means(total: Total, **_: Any) -> Prepare:
-    return lambda matrix: _less(matrix, matrix.spread(row_means(matrix)))
+    def prepare(matrix: CSR) -> CSR:
+        means = matrix.spread(row_means(matrix))
+        remainders = row_sums(matrix.with_data(matrix.data - means)) / np.maximum(matrix.row_counts, 1)
+        return _less(matrix, means, matrix.spread(remainders))
+
+    return prepare
 
 
 def less_column_means(total: Total, **_: Any) -> Prepare:
     counts = np.maximum(_counts(total), 1)
     rough = total(column_sums) / counts  # a second pass removes this one's rounding
-    means = rough + total(lambda part: column_sums(part.with_data(part.data - rough[part.indices]))) / counts
-    return lambda matrix: _less(matrix, means[matrix.indices])
+    remainders = total(lambda part: column_sums(part.with_data(part.data - rough[part.indices]))) / counts
+    return lambda matrix: _less(matrix, rough[matrix.indices], remainders[matrix.indices])
 
 
 def less_baseline(total: Total, rows_are_items: bool, **_: Any) -> Prepare:
     baseline = fit_baseline(total, rows_are_items)
     return lambda matrix: _less(matrix, baseline.estimates(matrix))
-
-
-def rows_near_zero(total: Total, **_: Any) -> Prepare:
-    """Shift each row by a typical value of its own. Pearson ignores that, and its sums keep their digits."""
-
-    def prepare(matrix: CSR) -> CSR:
-        if matrix.survey.fits(BYTE_STEPS):
-            return matrix
-        first, last = matrix.indptr[:-1], matrix.indptr[1:] - 1
-        samples = matrix.data.take([first, (first + last) // 2, last], mode="clip")
-        return matrix.with_data(matrix.data - matrix.spread(np.sort(samples, axis=0)[1]))
-
-    return prepare
-
-
-def all_near_zero(total: Total, **_: Any) -> Prepare:
-    """Shift all values alike, which leaves their differences and keeps the digits of their squares."""
-    shift = round(global_mean(total))
-    return lambda matrix: matrix if abs(shift) <= BYTE_STEPS else matrix.with_data(matrix.data - shift)
 
 
 def discounted(total: Total, discount: str) -> Prepare:

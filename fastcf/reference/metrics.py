@@ -1,4 +1,4 @@
-"""Every metric as a few matrix products."""
+"""Every metric as a few matrix products, or a row at a time where those would cancel."""
 
 from typing import Any
 
@@ -31,6 +31,10 @@ def baseline(
     return mean, users, items
 
 
+def _mean(x: np.ndarray, has: np.ndarray, axis: int) -> np.ndarray:
+    return x.sum(axis, keepdims=True) / np.maximum(has.sum(axis, keepdims=True), 1)
+
+
 def _prepared(x: np.ndarray, has: np.ndarray, metric: str, rows_are_items: bool, s: dict[str, float]) -> np.ndarray:
     """The values that a metric multiplies."""
     if metric in ("tfidf", "bm25"):
@@ -39,34 +43,51 @@ def _prepared(x: np.ndarray, has: np.ndarray, metric: str, rows_are_items: bool,
             return np.sqrt(x) * idf
         k1, b, lengths = s.get("k1", 1.2), s.get("b", 0.75), x.sum(axis=1, keepdims=True)
         return np.nan_to_num(x * (k1 + 1) / (k1 * (1 - b + b * lengths / lengths.mean()) + x)) * idf
-    if metric in ("pearson", "centered_cosine", "adjusted_cosine"):
+    if metric in ("centered_cosine", "adjusted_cosine"):
         axis = 0 if metric == "adjusted_cosine" else 1
-        centre = x.sum(axis, keepdims=True) / np.maximum(has.sum(axis, keepdims=True), 1)
+        rough = (x - _mean(x, has, axis)) * has
+        left = rough - _mean(rough, has, axis)  # what the first mean lost to rounding
     elif metric == "pearson_baseline":
         ratings = np.where(has, x, np.nan)
         mean, users, items = baseline(ratings.T if rows_are_items else ratings)
         centre = mean + users[:, None] + items
-        centre = centre.T if rows_are_items else centre
-    elif metric == "msd":
-        centre = np.round(x.sum() / max(has.sum(), 1))  # changes no difference, and keeps the squares small
+        left = x - (centre.T if rows_are_items else centre)
     else:
         return x
-    return np.where(np.abs(x - centre) > 1e-14 * np.abs(x), x - centre, 0) * has
+    return np.where(np.abs(left) > 1e-15 * np.abs(x), left, 0) * has
 
 
 def _weighted(x: np.ndarray, weights: np.ndarray) -> np.ndarray:
     return x if (weights == 1).all() else x * weights  # NumPy halves the work of x @ x.T if it sees x twice
 
 
+def _deviations(x: np.ndarray, shared: np.ndarray) -> np.ndarray:
+    """Each row less its mean over `shared`. The largest goes first, which leaves equal values exactly 0."""
+    largest = np.where(shared, x, -np.inf).max(axis=1, keepdims=True, initial=-np.inf)
+    x = np.where(shared, x - largest, 0)
+    return (x - _mean(x, shared, 1)) * shared
+
+
+def _by_definition(own: np.ndarray, others: np.ndarray, shared: np.ndarray, metric: str) -> np.ndarray:
+    """One row's `msd` or `pearson` with every row, over the columns that it has."""
+    if metric == "msd":
+        return 1 / (1 + ((own - others) ** 2 * shared).sum(axis=1) / shared.sum(axis=1))
+    x, y = _deviations(own, shared), _deviations(others, shared)
+    return (x * y).sum(axis=1) / np.sqrt((x * x).sum(axis=1) * (y * y).sum(axis=1))
+
+
 def _corated(x: np.ndarray, has: np.ndarray, weights: np.ndarray, n: np.ndarray, metric: str) -> np.ndarray:
+    # These two subtract large sums from each other, which is safe only where the sums are exact.
+    if metric in ("msd", "pearson") and not (np.abs(x).max(initial=0) <= 100 and (2 * x == np.rint(2 * x)).all()):
+        rated = has > 0
+        return np.array([_by_definition(x[i, own], x[:, own], rated[:, own], metric) for i, own in enumerate(rated)])
     weighted = _weighted(x, weights)
     xy, xx = weighted @ x.T, (weighted * x) @ has.T
     if metric == "msd":
         return 1 / (1 + (xx + xx.T - 2 * xy) / n)
     if metric == "pearson":
         sums = x @ has.T
-        xy, spread = xy - sums * sums.T / n, xx - sums * sums / n
-        xx = np.where(spread > 1e-12 * xx, spread, np.nan)
+        xy, xx = n * xy - sums * sums.T, n * xx - sums * sums
     return xy / np.sqrt(xx * xx.T)
 
 
@@ -151,6 +172,7 @@ def neighbors(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Each row's k nearest other rows. Scores are ranked as float32, which is how fastcf reports them."""
     scores = similarity(matrix, metric, undefined=np.nan if min_score < 0 else 0.0, **settings)
-    scores = np.where(np.abs(scores) > 1e-13, scores, scores * 0).astype(np.float32)
+    noise = 0 if metric == "msd" else 1e-13  # what is left of a sum that cancelled
+    scores = np.where(np.abs(scores) > noise, scores, scores * 0).astype(np.float32)
     np.fill_diagonal(scores, np.nan)
     return top_k(scores, k, min_score)
