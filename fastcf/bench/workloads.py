@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from fastcf import kernels, reference
 from fastcf.bench.timing import Timing, timed
@@ -33,7 +34,7 @@ def _close(ours: Any, theirs: Any, tolerance: float = 1e-5) -> bool:
 
 
 def timings(ratings: Ratings, n_jobs: int, note: Callable[[str], None]) -> Iterator[Timing]:
-    """Time each kernel between users. NumPy is given its dense array, and BLAS has every core."""
+    """Time each kernel between users. NumPy is given its dense array, and BLAS as many threads as fastcf."""
     X = _within_reach(ratings.matrix)
     if X is not ratings.matrix:
         note(f"NumPy needs dense arrays, so its rows use the busiest {X.shape[0]:,} users and {X.shape[1]:,} items.")
@@ -54,6 +55,7 @@ def timings(ratings: Ratings, n_jobs: int, note: Callable[[str], None]) -> Itera
     for done, (name, (ours, theirs)) in enumerate(work.items(), 1):
         with blocks.watch(lambda *_: None):
             seconds, result = timed(partial(ours, n_jobs=n_jobs), 0.3, warm=True)
-        their_seconds, expected = timed(theirs, 0.3)
+        with threadpool_limits(n_jobs):  # the command line starts BLAS on one thread
+            their_seconds, expected = timed(theirs, 0.3)
         yield Timing(name, seconds, "NumPy", their_seconds, _close(result, expected, 1e-4 if "ALS" in name else 1e-5))
         blocks.report("Timing", done, len(work))

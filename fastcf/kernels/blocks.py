@@ -4,18 +4,18 @@ Unlike Numba's own `parallel=True`, this is safe from several threads and after 
 skewed rows, and returns to Python between blocks for progress and Ctrl-C.
 """
 
-import os
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import FIRST_EXCEPTION, Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from contextvars import ContextVar
-from functools import wraps
+from functools import cache, wraps
 from itertools import pairwise
 from numbers import Integral
 from typing import Any, TypeVar
 
+import loky
 import numpy as np
 
 from fastcf.errors import InputError
@@ -48,12 +48,18 @@ def report(label: str, done: int, total: int) -> None:
         observer(label, done, total)
 
 
+@cache
+def core_count() -> int:
+    """The cores this process may use, given its affinity and a container's quota."""
+    return loky.cpu_count()
+
+
 def thread_count(n_jobs: int | None) -> int:
-    """The threads to use: -1 or None is every core this process may run on, -2 all but one, and so on."""
+    """The threads to use: -1 or None is every core this process may use, -2 all but one, and so on."""
     n_jobs = -1 if n_jobs is None else n_jobs
     if not isinstance(n_jobs, Integral) or n_jobs == 0:
         raise InputError(f"n_jobs (--jobs) must be a number of threads, or -1 for all cores, not {n_jobs!r}")
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    cores = core_count()
     # Each thread has scratch memory, and many more threads than cores gain nothing.
     return min(int(n_jobs), 4 * cores) if n_jobs > 0 else max(cores + 1 + int(n_jobs), 1)
 

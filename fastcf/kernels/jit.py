@@ -1,15 +1,13 @@
-"""The one home of Numba's compile flags and of the on-disk cache."""
+"""The one home of Numba's compile flags."""
 
-import zlib
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
-from pathlib import Path
+from contextlib import contextmanager
 from typing import Any
 
 import numba
-import platformdirs
-from numba.core import config, event
-from numba.core.caching import FunctionCache
+from numba.core import event
+
+from fastcf.kernels.cache import keep_on_disk
 
 Compiled = Callable[..., Any]
 
@@ -21,38 +19,10 @@ _FLAGS: dict[str, Any] = {
 }
 
 
-def _cache_folder() -> str:
-    """A folder outside the install, named after the kernels' source.
-
-    Numba alone would miss an edit to a helper in another file, and would reuse unchecked
-    code under NUMBA_BOUNDSCHECK.
-    """
-    source = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
-    name = f"kernels-{zlib.crc32(source):08x}{'-checked' if config.BOUNDSCHECK else ''}"
-    return str(Path(config.CACHE_DIR or platformdirs.user_cache_dir("fastcf"), name))
-
-
-_CACHE_FOLDER = _cache_folder()
-
-
-class _QuickCache(FunctionCache):
-    """Before it loads machine code, Numba imports its whole compiler. That is 0.2 s which only compiling needs."""
-
-    def load_overload(self, signature: Any, context: Any) -> Any:
-        context.refresh = lambda: None  # Numba's compiler lock is held, so no one else sees this
-        try:
-            return super().load_overload(signature, context)
-        finally:
-            del context.refresh
-
-
 def kernel(function: Compiled) -> Compiled:
     """Compile an entry point on its first call, and keep it on disk."""
     compiled = numba.njit(**_FLAGS)(function)
-    callers_folder, config.CACHE_DIR = config.CACHE_DIR, _CACHE_FOLDER
-    with suppress(RuntimeError):  # no folder is writable: every process compiles for itself
-        compiled._cache = _QuickCache(function)
-    config.CACHE_DIR = callers_folder
+    keep_on_disk(compiled, function)
     return compiled
 
 

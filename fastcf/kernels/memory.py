@@ -1,11 +1,9 @@
 """Refusing work that cannot fit, before anything is allocated."""
 
-from contextlib import suppress
-from pathlib import Path
-
 import psutil
 
 from fastcf.errors import TooLargeError
+from fastcf.kernels import cgroups
 
 _ALWAYS_FITS = 32 << 20  # asking the system costs more than a small job
 
@@ -14,11 +12,9 @@ def available() -> int:
     """The bytes this process can still take: free memory, less under a ulimit or a container's cap."""
     process = psutil.Process()
     used = process.memory_info()
-    room = [psutil.virtual_memory().available]
+    room = [psutil.virtual_memory().available, *cgroups.memory_left(used.rss)]
     if hasattr(psutil, "RLIMIT_AS") and (cap := process.rlimit(psutil.RLIMIT_AS)[0]) >= 0:
         room.append(cap - used.vms)
-    with suppress(OSError, ValueError):  # no container, or one whose cap reads "max"
-        room.append(int(Path("/sys/fs/cgroup/memory.max").read_text()) - used.rss)
     return max(min(room), 0)
 
 
