@@ -115,21 +115,23 @@ def test_a_reader_that_leaves_early_is_no_error():
         assert (process.stderr.read(), process.wait()) == (b"", 0)
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
 def test_an_interrupt_leaves_no_file_even_if_it_is_swallowed(tmp_path, number):
     script = """
 import contextlib, signal, time
 import fastcf.cli
-from fastcf.data.writer import atomic
+from fastcf.data.writer import atomic, atomic_folder
 
 def stubborn(arguments):
-    with atomic("out.csv"):
+    with atomic("out.csv"), atomic_folder("parts") as folder:
+        (folder / "part-0.parquet").touch()
         with contextlib.suppress(KeyboardInterrupt):
             print(flush=True)
             time.sleep(60)
         time.sleep(60)
 
 signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts with it ignored
+signal.signal(signal.SIGHUP, signal.SIG_DFL)  # and so does one under nohup
 fastcf.cli.run = stubborn
 fastcf.cli.main()
 """

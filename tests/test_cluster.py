@@ -3,6 +3,7 @@
 import os
 import signal
 import socket
+import subprocess
 import sys
 from importlib import import_module
 
@@ -17,6 +18,8 @@ from fastcf.cluster import session
 from fastcf.kernels import METRICS, blocks
 
 dd = pytest.importorskip("dask.dataframe")
+distributed = pytest.importorskip("distributed")
+LOOPBACK = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "scheduler_kwargs": {"dashboard": False}}
 RATINGS = fastcf.generate(700, 90, 9000)
 
 
@@ -140,3 +143,54 @@ def test_a_worker_killed_in_mid_run_changes_nothing(client, messy, stage):
         remote = fastcf.similarity(messy, "pearson_baseline", client=client)
     assert not victims
     assert_same(remote, fastcf.similarity(fastcf.read(messy), "pearson_baseline"))
+
+
+def test_an_empty_cluster_is_named_unless_it_adapts(monkeypatch):
+    with (
+        distributed.LocalCluster(
+            n_workers=0, threads_per_worker=1, processes=False, protocol="tcp", **LOOPBACK
+        ) as cluster,
+        distributed.Client(cluster, set_as_default=False) as client,
+    ):
+        with monkeypatch.context() as patch, pytest.raises(ValueError, match="no workers"):
+            patch.setattr(session, "_NO_WORKERS_SECONDS", 0)
+            fastcf.similarity(RATINGS, client=client)
+        cluster.adapt(minimum=0, maximum=2, interval="50ms")
+        assert_same(fastcf.similarity(RATINGS, client=client), fastcf.similarity(RATINGS))
+
+
+@pytest.mark.parametrize(("number", "stage"), [(signal.SIGKILL, "Comparing"), (signal.SIGTERM, "Writing")])
+def test_a_lost_scheduler_is_one_line(tmp_path, number, stage):
+    serve = f"""
+import signal, sys, time, distributed
+signal.signal(signal.SIGTERM, lambda *_: sys.exit())
+with distributed.LocalCluster(n_workers=1, processes=False, protocol="tcp", **{LOOPBACK}) as cluster:
+    print(cluster.scheduler_address, flush=True)
+    time.sleep(600)
+"""
+    command = """
+import os, sys, time
+from fastcf.cli import main
+from fastcf.cluster import session
+
+stage, pid, number = (sys.argv.pop() for _ in range(3))
+wait = session.Session.wait
+
+def lose_and_wait(self, futures, label):
+    if label == stage:
+        futures = [*futures, self.submit(time.sleep, 5)]  # so that the loss comes first
+        os.kill(int(pid), int(number))
+    wait(self, futures, label)
+
+session.Session.wait, session.CONNECT_SECONDS = lose_and_wait, 1
+main()
+"""
+    with subprocess.Popen([sys.executable, "-c", serve], stdout=subprocess.PIPE, text=True) as server:
+        try:
+            options = ["--scheduler", server.stdout.readline().strip(), "-q", "-o", tmp_path / "out"]
+            arguments = [sys.executable, "-c", command, "sim", *options, str(int(number)), str(server.pid), stage]
+            done = subprocess.run(arguments, capture_output=True, text=True)
+        finally:
+            server.kill()
+    assert (done.returncode, done.stderr.count("\n")) == (2, 1) and "lost the connection" in done.stderr, done.stderr
+    assert os.listdir(tmp_path) == []

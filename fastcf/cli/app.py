@@ -1,6 +1,9 @@
 """The commands, and the one place where an exception becomes a line of text and an exit status."""
 
+import errno
+import sys
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Annotated, Any
 
 import typer
@@ -31,6 +34,8 @@ for name, function in COMMANDS.items():
 
 # Typer exports no name for Click's base error, and its releases differ in where Click lives.
 _UsageError: Any = next(kind for kind in typer.BadParameter.__mro__ if kind.__name__ == "ClickException")
+# Neither Python nor Arrow has an exception type for this.
+_NO_THREAD = ("can't start new thread", "Failed to launch worker thread")
 
 
 def _version(asked: bool) -> None:
@@ -51,7 +56,10 @@ def _fastcf(
 def run(arguments: Sequence[str]) -> int:
     """Run one command line, and return its exit status."""
     try:
-        return typer.main.get_command(app).main(list(arguments) or ["--help"], "fastcf", standalone_mode=False) or 0
+        status = typer.main.get_command(app).main(list(arguments) or ["--help"], "fastcf", standalone_mode=False)
+        with suppress(BrokenPipeError):
+            sys.stdout.flush()  # a short output fails only now
+        return status or 0
     except KeyboardInterrupt:
         return 130
     except _UsageError as error:
@@ -61,5 +69,17 @@ def run(arguments: Sequence[str]) -> int:
     except MemoryError:
         complain("ran out of memory; use less data, a smaller -k or fewer --jobs")
     except OSError as error:
-        complain(f"{error.filename}: {error.strerror}" if error.filename else error.strerror or str(error))
+        complain(_described(error))
+    except Exception as error:
+        if not any(words in str(error) for words in _NO_THREAD):
+            raise
+        complain("cannot start a thread; allow more memory or processes, or use fewer --jobs")
     return 2
+
+
+def _described(error: OSError) -> str:
+    if error.filename:
+        return f"{error.filename}: {error.strerror}"
+    if error.errno == errno.EBADF:
+        return "standard output is closed; name a file with -o"
+    return error.strerror or str(error)

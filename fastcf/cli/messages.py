@@ -4,7 +4,7 @@ import re
 import sys
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 # Control characters, and the marks that reorder the text round them.
@@ -55,11 +55,16 @@ clear_progress = _reporter.clear
 def note(text: object) -> None:
     """Say something beside the results, unless --quiet was given."""
     if not _reporter.quiet:
-        print("\n".join(map(printable, str(text).split("\n"))), file=sys.stderr)
+        _say("\n".join(map(printable, str(text).split("\n"))))
 
 
 def complain(text: str) -> None:
-    print(f"fastcf: error: {printable(text.strip())}", file=sys.stderr)
+    _say(f"fastcf: error: {printable(text.strip())}")
+
+
+def _say(text: str) -> None:
+    with suppress(OSError):  # the results matter, even if no one reads the notes
+        print(text, file=sys.stderr)
 
 
 @contextmanager

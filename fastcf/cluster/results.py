@@ -1,8 +1,6 @@
 """Lists that lie on the workers: gathering them, or having the workers write them."""
 
 import os
-import shutil
-import tempfile
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -11,7 +9,7 @@ import numpy as np
 
 from fastcf.cluster.session import Session
 from fastcf.data.ids import Ids
-from fastcf.data.writer import check_folder, write
+from fastcf.data.writer import atomic_folder, write
 from fastcf.errors import InputError
 from fastcf.kernels import blocks, memory
 from fastcf.kernels.engine import Found
@@ -49,10 +47,7 @@ class Pending(NamedTuple):
 
     def write(self, folder: str | os.PathLike) -> int:
         """Write a Parquet part per block, and return the rows written. The folder appears only once complete."""
-        target = check_folder(folder)
-        draft = Path(tempfile.mkdtemp(".part", ".fastcf-", target.parent), target.name)
-        try:
-            draft.mkdir()
+        with atomic_folder(folder) as draft:
             ids = self.session.hold((self.queries, self.candidates))
             paths = [draft / f"part-{number:05}.parquet" for number in range(len(self.blocks))]
             tasks = [
@@ -61,10 +56,7 @@ class Pending(NamedTuple):
             count = sum(self.session.results(tasks, "Writing"))
             for leftover in set(draft.iterdir()) - set(paths):  # from a worker that died while writing
                 leftover.unlink()
-            draft.rename(target)
-            return count
-        finally:
-            shutil.rmtree(draft.parent, ignore_errors=True)
+        return count
 
 
 def _write(block: Block, path: Path, ids: tuple[Ids, Ids], names: tuple[str, str]) -> int:

@@ -4,6 +4,7 @@ import logging
 import time
 import warnings
 from collections.abc import Iterator, Sequence
+from concurrent.futures import CancelledError
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
@@ -14,7 +15,7 @@ from fastcf.kernels import blocks
 CONNECT_SECONDS = 5
 # Ctrl-C reaches local workers too. They need not print a traceback each: they end when this process does.
 _IGNORE_INTERRUPTS = ["import signal\nsignal.signal(signal.SIGINT, signal.SIG_IGN)"]
-_NO_WORKERS_SECONDS = 60  # long enough for a killed worker to be restarted
+_NO_WORKERS_SECONDS = 60  # long enough for a worker to be started, or restarted
 
 
 @contextmanager
@@ -35,7 +36,30 @@ def connect(address: str, n_jobs: int = -1) -> Iterator[Any]:
             client = distributed.Client(target, timeout=CONNECT_SECONDS, set_as_default=False)
         except (OSError, ValueError) as error:
             raise InputError(f"no Dask scheduler answers at {address}; start one, or use local ({error})") from None
-        yield stack.enter_context(client)
+        with client, _scheduler_needed(client):
+            yield client
+
+
+@contextmanager
+def _scheduler_needed(client: Any) -> Iterator[None]:
+    """Name a lost scheduler. Dask raises one of many errors, depending on what it was doing."""
+    try:
+        yield
+    except InputError:
+        raise
+    except Exception as error:
+        if not _is_lost(client, error):
+            raise
+        raise InputError("lost the connection to the Dask scheduler; see its log, and run again") from error
+
+
+def _is_lost(client: Any, error: Exception) -> bool:
+    from distributed.comm import CommClosedError
+
+    # The client may not have noticed yet, or may have reconnected to a scheduler that forgot the work.
+    forgotten = isinstance(error, CancelledError) and "scheduler-connection-lost" in str(error)
+    stream = client.scheduler_comm
+    return forgotten or isinstance(error, CommClosedError) or stream is None or stream.closed()
 
 
 class Session:
@@ -46,10 +70,9 @@ class Session:
         if not isinstance(client, self._dask.Client):
             raise InputError(f"client must be a distributed.Client, not {type(client).__name__}")
         self.client = client
-        try:
-            client.wait_for_workers(1, timeout=CONNECT_SECONDS)
-        except TimeoutError:
-            raise InputError("the cluster has no workers; start some with `dask worker ADDRESS`") from None
+        # An adaptive cluster starts a worker only for a task, and keeps one while it holds a result.
+        self._first_task = self.submit(int)
+        self.wait([self._first_task], "Waiting for a worker")
 
         def probe(dask_worker: Any = None) -> tuple[str | None, float]:
             """Nested, so that it travels as code and runs even where fastcf is missing."""
@@ -60,16 +83,19 @@ class Session:
             except ImportError:
                 return None, memory
 
-        workers = {f"the worker {address}": found for address, found in client.run(probe).items()}
-        for name, (version, _) in {"the scheduler": client.run_on_scheduler(probe), **workers}.items():
+        with _scheduler_needed(client):
+            workers = {f"the worker {address}": found for address, found in client.run(probe).items()}
+            scheduler = client.run_on_scheduler(probe)
+            self.threads = sum(client.nthreads().values())
+        for name, (version, _) in {"the scheduler": scheduler, **workers}.items():
             if version != __version__:
                 has = f"fastcf {version}" if version else "no fastcf"
                 raise InputError(f"{name} has {has}; install fastcf {__version__} there, with its dask extra")
-        self.threads = sum(client.nthreads().values())
         self.memory_per_thread = min(memory for _, memory in workers.values())
 
     def submit(self, function: Any, *arguments: Any, **options: Any) -> Any:
-        return self.client.submit(function, *arguments, pure=False, **options)
+        with _scheduler_needed(self.client):
+            return self.client.submit(function, *arguments, pure=False, **options)
 
     def hold(self, value: Any) -> Any:
         """A future of `value`. Unlike scattered data, the scheduler can send it again if a worker dies."""
@@ -79,6 +105,10 @@ class Session:
 
     def wait(self, futures: Sequence[Any], label: str) -> None:
         """Wait for all, with progress. The first error ends the wait."""
+        with _scheduler_needed(self.client):
+            self._wait(futures, label)
+
+    def _wait(self, futures: Sequence[Any], label: str) -> None:
         left, staffed = set(futures), time.monotonic()
         while left:
             with suppress(TimeoutError), self.client.as_current():
@@ -86,23 +116,24 @@ class Session:
             for future in [future for future in left if future.done()]:
                 left.remove(future)
                 if future.status != "finished":
-                    self._fail(future)
+                    self._result(future)
             if not left or self.client.nthreads():
                 staffed = time.monotonic()
             elif time.monotonic() - staffed > _NO_WORKERS_SECONDS:
-                raise InputError("every worker has left the cluster; see the workers' logs")
+                raise InputError("the cluster has no workers; see their logs, or start some with `dask worker ADDRESS`")
             blocks.report(label, len(futures) - len(left), len(futures))
 
-    def _fail(self, future: Any) -> None:
+    def _result(self, future: Any) -> Any:
         try:
-            future.result()
+            with _scheduler_needed(self.client):
+                return future.result()
         except self._dask.KilledWorker:
             raise InputError("workers keep dying on one task; give each more memory, or fewer threads") from None
 
     def results(self, futures: Sequence[Any], label: str) -> Iterator[Any]:
         """The results in order, fetched one at a time."""
         self.wait(futures, label)
-        return (future.result() for future in futures)
+        return map(self._result, futures)
 
 
 class _Held:

@@ -12,6 +12,7 @@ from fastcf.errors import InputError
 from fastcf.kernels import blocks
 
 BASE_URL = "https://files.grouplens.org/datasets/movielens/"
+_RETRIES = 2
 
 
 class DataSet(NamedTuple):
@@ -56,21 +57,44 @@ def fetch(name: str) -> tuple[zipfile.Path, zipfile.Path, str]:
     target = folder / f"{name}.zip"
     pooch.get_logger().setLevel(logging.WARNING)
     downloader = pooch.HTTPDownloader(progressbar=_Progress(f"Downloading {name}"), chunk_size=1 << 18, timeout=20)
+    store = pooch.Pooch(folder, BASE_URL, {target.name: entry.hash}, retry_if_failed=_RETRIES)
     try:
-        archive = pooch.retrieve(url, entry.hash, target.name, folder, downloader=downloader)
+        archive = store.fetch(target.name, downloader=downloader)
     except (OSError, ValueError) as error:  # Pooch raises ValueError at a wrong hash
-        cause = type(error).__name__ if isinstance(error, OSError) else "what arrived has the wrong hash"
+        cause = _cause(error)
         stale = ", in place of the file there, which has the wrong hash" if target.exists() else ""
         raise InputError(f"the download failed ({cause}); fetch {url} by hand and save it as {target}{stale}") from None
     inside = zipfile.Path(archive) / entry.folder
     return inside / entry.ratings, inside / entry.titles, entry.titles_encoding
 
 
+def _cause(error: Exception) -> str:
+    """Why the last try failed, in a few words."""
+    import requests
+
+    if isinstance(error, requests.HTTPError) and error.response is not None:
+        return f"HTTP {error.response.status_code} {error.response.reason}".strip()
+    if isinstance(error, requests.exceptions.ChunkedEncodingError):
+        return "it was cut short"
+    if isinstance(error, OSError):
+        return error.strerror or type(error).__name__
+    return "what arrived has the wrong hash"
+
+
 class _Progress:
     """The part of tqdm's interface that Pooch calls, passed on to whoever watches."""
 
     def __init__(self, label: str):
-        self.label, self.done, self.total = label, 0, 0
+        self.label, self.done, self._total = label, 0, 0
+
+    @property
+    def total(self) -> int:
+        return self._total
+
+    @total.setter
+    def total(self, size: int) -> None:
+        """Pooch sets this as each try starts."""
+        self.done, self._total = 0, size
 
     def update(self, size: int) -> None:
         self.done += size

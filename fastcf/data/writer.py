@@ -22,13 +22,14 @@ PARQUET_SUFFIXES = (".parquet", ".pq")
 _SEPARATORS = {"": ",", ".csv": ",", ".txt": ",", ".tsv": "\t"}
 # What a spreadsheet would run. A sign or @ before one plain word is left alone: such ids must join back.
 _FORMULA = r"^\s*(=|[-+@].*[^\pL\pN_.\-])|^[\t\r]"
+_STDOUT = Path("/dev/stdout")
 
 _unfinished: set[Path] = set()
 
 
 def _is_stream(path: Path) -> bool:
     """A pipe or a device is written in place: replacing it would destroy it."""
-    return path.exists() and not (path.is_file() or path.is_dir()) or path == Path("/dev/stdout")
+    return path.exists() and not (path.is_file() or path.is_dir()) or path == _STDOUT
 
 
 def check_destination(path: str | os.PathLike, inputs: Iterable[str | os.PathLike | None] = ()) -> None:
@@ -62,28 +63,43 @@ def check_folder(path: str | os.PathLike, inputs: Iterable[str | os.PathLike | N
 
 
 @contextmanager
-def _draft(target: Path, shown: str | os.PathLike) -> Iterator[Path]:
-    """A new, empty file beside `target`, which is gone when the block ends."""
+def _draft(target: Path, shown: str | os.PathLike, folder: bool = False) -> Iterator[Path]:
+    """A new, empty file or folder beside `target`, which is gone when the block ends."""
     draft = target.with_name(f".fastcf-{os.urandom(6).hex()}.part")
     _unfinished.add(draft)
     try:
-        draft.touch(exist_ok=False)
+        if folder:
+            draft.mkdir()
+        else:
+            draft.touch(exist_ok=False)
         yield draft
     except OSError as error:
         if error.errno is None or error.filename not in (None, str(draft)):
             raise
         raise OSError(error.errno, error.strerror, os.fspath(shown)) from None
     finally:
-        with suppress(OSError):
-            draft.unlink()
+        _remove(draft)
         _unfinished.discard(draft)
+
+
+def _remove(draft: Path) -> None:
+    # Moved first, so that workers who are still writing can add nothing to a folder as it is emptied.
+    moved = draft.with_suffix(".gone")
+    with suppress(OSError):
+        if draft.is_dir():
+            draft.rename(moved)
+        else:
+            draft.unlink()
+    for folder in (moved, draft):
+        shutil.rmtree(folder, ignore_errors=True)
 
 
 @contextmanager
 def atomic(path: str | os.PathLike) -> Iterator[BinaryIO]:
     """Open a binary file that takes the place of `path` only if the block ends without an error."""
     if _is_stream(Path(path)):
-        with open(path, "ab") as stream:
+        # Opening standard output by name would hide that it is closed.
+        with open(os.dup(1) if Path(path) == _STDOUT else path, "ab") as stream:
             yield stream
         return
     check_destination(path)
@@ -98,10 +114,19 @@ def atomic(path: str | os.PathLike) -> Iterator[BinaryIO]:
         draft.replace(target)
 
 
+@contextmanager
+def atomic_folder(path: str | os.PathLike) -> Iterator[Path]:
+    """A new folder that takes the place of `path` only if the block ends without an error."""
+    target = check_folder(path)
+    with _draft(target, path, folder=True) as draft:
+        yield draft
+        draft.rename(target)
+
+
 def discard_unfinished() -> None:
-    """Remove every file still being written, for a process that must exit without unwinding."""
+    """Remove every file and folder still being written, for a process that must exit without unwinding."""
     for draft in list(_unfinished):
-        draft.unlink(missing_ok=True)
+        _remove(draft)
 
 
 def table_format(path: str | os.PathLike) -> tuple[str | None, bool]:
