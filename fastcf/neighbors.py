@@ -21,11 +21,13 @@ if TYPE_CHECKING:
 
 # Without these, most places in a co-rated list go to pairs that agree on two ratings by chance.
 CORATED_SUPPORT, CORATED_SHRINKAGE = 3, 50.0
+# Likewise under plain cosine, where two items that one person rated score 1.
+DEFAULT_SHRINKAGE = 20.0
 
 
 def similarity(
     ratings: Any,
-    metric: str = "cosine",
+    metric: str | None = None,
     between: str = "users",
     k: int = 10,
     *,
@@ -38,7 +40,8 @@ def similarity(
 ) -> Ranking:
     """The k nearest neighbours of every user or item, or only of `ids`.
 
-    `ratings` is `Ratings`, a DataFrame or a SciPy matrix. Co-rated metrics, such as `pearson`,
+    `ratings` is `Ratings`, a DataFrame or a SciPy matrix. With no `metric`, it is binary cosine with
+    `shrinkage=20`. Co-rated metrics, such as `pearson`,
     default to `min_support=3` and `shrinkage=50`, and report each pair's `raw` score and its
     `support`. `settings` are `min_score`, `binary`, `discount`, and the metric's own.
 
@@ -66,7 +69,7 @@ def write_similarity(
 
 
 def checked_measure(
-    metric: str = "cosine",
+    metric: str | None = None,
     between: str = "users",
     min_support: int | None = None,
     shrinkage: float | None = None,
@@ -75,6 +78,11 @@ def checked_measure(
     """The measure that these arguments of `similarity` ask for."""
     if "rows_are_items" in settings:
         raise InputError("rows_are_items is for the kernels; use between")
+    binary = settings.pop("binary", None)
+    settings["binary"] = metric is None if binary is None else binary
+    if metric is None:
+        metric = "cosine"
+        shrinkage = DEFAULT_SHRINKAGE if shrinkage is None else shrinkage
     corated = metric_named(metric).corated
     return Measure(
         metric,

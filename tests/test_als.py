@@ -8,6 +8,7 @@ from support import assert_best, random_matrix, rated_frame, seeded
 
 import fastcf
 from fastcf import ALS, CMF, UST, kernels, reference
+from fastcf.models.catalog import fitted
 from fastcf.models.factorization import Problem
 
 pytestmark = pytest.mark.usefixtures("small_blocks")
@@ -144,3 +145,11 @@ def test_a_source_helps_where_the_target_is_thin():
     stranger = CMF(feedback="implicit").fit(target[target.user != 1], source=source)
     best = stranger.recommend(1).to_frame()["item"][0]
     assert stranger.explain(1, best).kind[0] == "source item"
+
+
+@pytest.mark.parametrize("model", [ALS(feedback="explicit", biases=False), CMF(biases=False), UST()], ids=repr)
+def test_vast_ratings_are_refused_and_large_ones_work(model, tmp_path):
+    with pytest.raises(fastcf.InputError, match="rescale"):
+        fitted(model, X.with_data(X.data * 1e25), X)
+    fitted(model, X.with_data(X.data * 1e9), X).save(tmp_path / "m.npz")
+    assert np.isfinite(fastcf.load(tmp_path / "m.npz").predict([0, 1], [2, 3])).all()

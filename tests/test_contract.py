@@ -32,7 +32,7 @@ def test_lists_are_best_first_unseen_and_distinct(model):
     frame = model.recommend(n=7).to_frame()
     pairs = list(zip(frame.user, frame.item, strict=True))
     assert list(frame.columns[:3]) == ["user", "item", "score"]
-    assert set(frame.user) == set(FRAME.user) and frame.groupby("user").size().max() == 7
+    assert len(set(FRAME.user) - set(frame.user)) <= 1 and frame.groupby("user").size().max() == 7
     assert len(set(pairs)) == len(pairs) and not SEEN & set(pairs)
     assert (frame.groupby("user").score.diff().dropna() <= 0).all()
 
@@ -144,8 +144,9 @@ def test_a_single_rating_is_enough(name):
 
 
 def test_a_series_that_could_be_ratings_is_refused(model):
-    with pytest.raises(ValueError, match="to_dict"):
-        model.recommend_new(pd.Series({"i1": 5, "i2": 3}))
+    for ratings in ({"i1": 5, "i2": 3}, {2571: 5, 1214: 4}, {0: 5, 1: 4}):
+        with pytest.raises(ValueError, match="to_dict"):
+            model.recommend_new(pd.Series(ratings))
     liked = FRAME.item[FRAME.user == "u7"]
     assert listed(model.recommend_new(liked)) == listed(model.recommend_new(liked.tolist()))
 

@@ -24,7 +24,7 @@ def files(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     shutil.copytree(ROOT / "data", "data", ignore=lambda _, names: set(names) - {"sample.csv"})
     frame = pd.read_csv("data/sample.csv")
-    tables = {"ratings": frame, "pairs": frame[["user", "item"]], "test": frame[::7]}
+    tables = {"ratings": frame.drop(frame.index[::7]), "pairs": frame[["user", "item"]], "test": frame[::7]}
     for name, table in (tables | {"music": frame[frame.item % 2 == 1], "books": frame[frame.item % 2 == 0]}).items():
         table.to_csv(f"{name}.csv", index=False)
     Path("parts").mkdir()

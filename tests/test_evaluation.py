@@ -48,8 +48,9 @@ def test_list_scores_by_hand():
     # Popularity is a, b, c, d. User 4 and the unknown user 9 are offered a, b, c, and user 3 is offered b, c, d.
     model = fastcf.Popular().fit(table([(1, "a"), (2, "a"), (3, "a"), (1, "b"), (2, "b"), (1, "c"), (4, "d")]))
     assert fastcf.evaluate(model, table([(4, "a")]), n=10)["precision"] == 0.1
-    scores = fastcf.evaluate(model, table([(4, "a"), (4, "c"), (4, "new"), (3, "a"), (9, "a")]), n=3)
-    assert scores == pytest.approx(
+    scores = fastcf.evaluate(model, table([(4, "a"), (4, "c"), (4, "new"), (3, "new"), (9, "a"), (1, "a")]), n=3)
+    assert (scores["known_precision"], scores["known_hit_rate"]) == (2 / 6, 1 / 2)
+    assert {name: value for name, value in scores.items() if not name.startswith("known_")} == pytest.approx(
         {
             "precision": 3 / 9,
             "recall": 3 / 5,
@@ -58,7 +59,11 @@ def test_list_scores_by_hand():
             "ndcg": (1.5 / (1.5 + 1 / np.log2(3)) + 1) / 3,
             "map": ((1 + 2 / 3) / 3 + 1) / 3,
             "hit_rate": 2 / 3,
-            "unknown_rows": 2,
+            "users": 3,
+            "unknown_users": 1,
+            "unknown_rows": 3,
+            "repeated_rows": 1,
+            "disliked_rows": 0,
         }
     )
 
@@ -66,7 +71,7 @@ def test_list_scores_by_hand():
 def test_rating_errors_by_hand():
     model = fastcf.Bias().fit(table([(1, 1, 3), (2, 2, 3)]))
     scores = fastcf.evaluate(model, table([(1, 2, 4), (7, 1, 0)]))
-    assert scores == pytest.approx({"rmse": 5**0.5, "mae": 2, "unknown_rows": 1})
+    assert [scores[name] for name in ("rmse", "mae", "known_rmse", "unknown_rows")] == pytest.approx([5**0.5, 2, 1, 1])
 
 
 @pytest.mark.parametrize("feedback", ["implicit", "explicit"])

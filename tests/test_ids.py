@@ -66,7 +66,6 @@ def test_find_takes_any_container(vocabulary, keys, kind, repeats):
         ("The Matrix", 1),
         ("matrix, the", 1),
         ("alien", 6),
-        ("reloaded", 2),
         ("L'Avventura", 9),
     ],
 )
@@ -80,6 +79,22 @@ def test_locate_names_unknown_and_ambiguous_keys():
     for key in ("1979", 1979, "", 2**70):
         with pytest.raises(UnknownIdError, match=f"unknown item '{key}'"):
             FILMS.locate(key)
+
+
+@pytest.mark.parametrize(
+    ("key", "offered"), [("reloaded", "2 = Matrix Reloaded"), ("lien", "6 = Alien"), ("Hamlet (2000)", "3 = Hamlet")]
+)
+def test_part_of_a_label_is_offered_and_never_taken(key, offered):
+    with pytest.raises(UnknownIdError, match=f"did you mean {offered}"):
+        FILMS.locate(key)
+
+
+def test_a_number_that_is_also_a_title_is_the_id_and_the_command_says_so(cli, tmp_path):
+    (tmp_path / "r.csv").write_text("user,item,title\n1,300,Quiz Show\n1,7,300 (2007)\n")
+    for command in (["sim", "--between", "items", "--for"], ["recommend", "--liked"]):
+        _, out, err = cli(command[0], tmp_path / "r.csv", "--labels", "title", *command[1:], 300)
+        assert "Took 300 as the id of Quiz Show. For 300 (2007), give its id, 7." in err
+        assert out.splitlines()[1].endswith("300 (2007)")
 
 
 def test_union_keeps_the_id_rule_and_the_labels():

@@ -14,18 +14,18 @@ RATINGS = reference.dense(X)
 EVERY_PAIR = [axis.ravel() for axis in np.indices(X.shape)]
 
 
-@pytest.mark.parametrize("metric", ["cosine", "jaccard", "pearson", "bm25"])
+@pytest.mark.parametrize("metric", ["cosine", "jaccard", "pearson", "bm25", "rp3beta", "tversky", "asymmetric_cosine"])
 @pytest.mark.parametrize("scoring", [None, "gather", "scatter"])
-def test_ranking_matches_the_reference(metric, scoring):
+@pytest.mark.parametrize("below", [0, 3])
+def test_ranking_matches_the_reference(metric, scoring, below):
     measure = {"metric": metric, "shrinkage": 0, "discount": "none", "binary": False}
+    measure |= {"alpha": 0.2} if metric in ("tversky", "asymmetric_cosine") else {}
     if scoring:
-        model, truth = (
-            ItemKNN(6, scoring=scoring, **measure),
-            reference.item_knn_scores(RATINGS, 6, scoring, **measure),
-        )
+        model = ItemKNN(6, scoring=scoring, **measure)
+        truth = reference.item_knn_scores(RATINGS, 6, scoring, below, **measure)
     else:
-        model, truth = UserKNN(6, **measure), reference.user_knn_scores(RATINGS, 6, **measure)
-    top = model.fit(X).recommend(n=5)
+        model, truth = UserKNN(6, **measure), reference.user_knn_scores(RATINGS, 6, below, **measure)
+    top = model.fit(fastcf.Ratings.from_sparse(X, dislike_below=below)).recommend(n=5)
     assert_best(top.indices, top.scores, np.where(np.isnan(RATINGS), truth, np.nan))
 
 
@@ -59,7 +59,7 @@ def test_baselines_match_the_reference():
     mean, users, items = reference.baseline(RATINGS)
     np.testing.assert_allclose(fastcf.Bias().fit(X).predict(*EVERY_PAIR), (mean + users[:, None] + items).ravel())
     top = fastcf.Popular().fit(X).recommend(n=9)
-    assert_best(top.indices, top.scores, np.where(np.isnan(RATINGS), X.column_counts, np.nan))
+    assert_best(top.indices, top.scores, np.where(np.isnan(RATINGS), (RATINGS >= 3).sum(axis=0), np.nan))
 
 
 def test_seen_items_never_come_back():
@@ -98,3 +98,8 @@ def test_data_without_ratings_is_refused_where_it_needs_them():
 def test_a_large_offset_changes_no_list():
     lists = (ItemKNN(feedback="explicit").fit(X.with_data(X.data + offset)).recommend() for offset in (0, 1e6))
     np.testing.assert_array_equal(*(top.indices for top in lists))
+
+
+def test_rp3beta_ranks_as_well_by_gather_as_by_scatter(real_data):
+    train, test = fastcf.split(fastcf.read(real_data / "ml-100k/u.data", dislike_below="none"))
+    assert fastcf.evaluate(ItemKNN(metric="rp3beta").fit(train), test)["ndcg"] > 0.39

@@ -74,6 +74,13 @@ def test_reasons_and_notes_do_not_mislead(cli, folder):
     assert "also trained on: 809" in cli("eval", SAMPLE, "--model", "popular", "--test", "test.csv")[2]
 
 
+def test_scores_over_known_users_stand_beside_those_over_all(cli, folder):
+    frame = pd.read_csv("train.csv")
+    frame[frame.user <= 10].to_csv("few.csv", index=False)
+    assert "Known users alone: 10 of " in cli("eval", "few.csv", "--model", "popular", "--test", "test.csv")[1]
+    assert "Known users" not in cli("eval", "train.csv", "--model", "popular", "--test", "test.csv")[1]
+
+
 def test_a_narrow_terminal_keeps_every_number_whole(terminal):
     out = terminal("eval", SAMPLE, "--model", "item-knn", width=40)
     assert len(re.findall(r"\d\.\d{4}", out)) == 14 and max(map(len, out.splitlines())) <= 40

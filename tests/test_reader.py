@@ -243,10 +243,10 @@ def test_pairs_keep_their_order_and_repeats(tmp_path):
 
 
 def test_a_part_can_be_assembled_against_given_vocabularies():
-    part = check(pa.table({"user": ["2", "9"], "item": [10, 10], "rating": [3, 1]})).table
+    part = check(pa.table({"user": ["2", "2"], "item": [10, 5], "rating": [3, 1]})).table
     ratings = assemble(part, min_rating=2, users=Ids.of(["2", "a"]), items=Ids.of([5, 10]))
     assert ratings.to_sparse().toarray().tolist() == [[0, 3], [0, 0]]
-    assert ratings.summary.skipped == {"row with an unknown id": 1}
+    assert ratings.summary.skipped == {"rating below 2": 1}
 
 
 @pytest.mark.parametrize(
@@ -313,7 +313,7 @@ def test_any_text_is_read_or_refused(read, start, rest):
         ("ml-100k/u.data", (100_000, 943, 1682)),
         ("ml-latest-small/ratings.csv", (100_836, 610, 9724)),
         ("movietweetings/ratings.dat", (100_000, 16_554, 10_506)),
-        ("online-retail/online_retail.csv.gz", (267_615, 4372, 3684)),
+        ("online-retail/online_retail.csv.gz", (265_220, 4372, 3684)),
         ("douban/book.tsv", (96_041, 2110, 6777)),
     ],
 )

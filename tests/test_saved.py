@@ -44,7 +44,7 @@ def rewritten(name, path, change):
 @pytest.mark.parametrize(
     ("name", "change", "message"),
     [
-        ("als", lambda arrays, header: header.update(format=2), "newer fastcf"),
+        ("als", lambda arrays, header: header.update(format=99), "newer fastcf"),
         ("als", lambda arrays, header: header.update(model="SVD"), "unknown model"),
         ("als", lambda arrays, header: header["settings"].update(factors=19), "user_factors"),
         ("als", lambda arrays, header: arrays["item_factors"].fill(np.nan), "item_factors"),

@@ -41,7 +41,25 @@ def test_raw_pearson_on_movielens_is_what_pandas_computes(real_data):
 
 
 def test_the_classic_experiment(real_data):
-    train, test = fastcf.split(fastcf.read(real_data / "ml-1m/ratings.dat"), 0.3)
+    train, test = fastcf.split(fastcf.read(real_data / "ml-1m/ratings.dat", dislike_below="none"), 0.3)
     scores = fastcf.evaluate(fastcf.UserKNN(10, shrinkage=0, discount="none").fit(train), test)
     assert [scores[name] for name in ("precision", "recall")] == pytest.approx([0.337, 0.068], abs=0.003)
     assert scores["coverage"] == pytest.approx(0.41, abs=0.015)
+
+
+def test_with_no_metric_it_is_binary_cosine_with_shrinkage(cli):
+    named = fastcf.similarity(FRAME, "cosine", binary=True, shrinkage=20)
+    assert fastcf.similarity(FRAME).to_arrow().equals(named.to_arrow())
+    plain = fastcf.similarity(FRAME, "cosine", k=1)
+    assert plain.scores[0, 0] == pytest.approx(np.sort(fastcf.reference.cosine(fastcf.read(FRAME).matrix)[0])[-2])
+    assert "binary cosine with shrinkage 20" in cli("sim")[2]
+    assert "shrinkage" not in cli("sim", "--metric", "cosine")[2]
+
+
+def test_few_default_neighbours_rest_on_one_or_two_raters(real_data):
+    ratings = fastcf.read(real_data / "ml-latest-small/ratings.csv")
+    films = np.flatnonzero(ratings.matrix.column_counts >= 5)
+    top = fastcf.similarity(ratings, between="items", ids=ratings.items.take(films))
+    raters = ratings.matrix.binary().to_scipy().tocsc()
+    support = np.take_along_axis((raters[:, films].T @ raters).toarray(), top.indices, axis=1)
+    assert (support <= 2).mean() < 0.05

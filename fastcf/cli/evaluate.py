@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import math
 import sys
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Annotated, Any
@@ -19,6 +20,12 @@ from fastcf.errors import InputError, choice, whole
 if TYPE_CHECKING:
     from fastcf.evaluation.comparison import Result
     from fastcf.evaluation.splits import Split
+
+_COUNT_NOTES = {
+    "repeated_rows": "Left out test pairs that the models also trained on",
+    "disliked_rows": "Left out test pairs that are dislikes, and so no hits",
+    "unknown_rows": "Test rows whose user or item has no training rating, scored by a fallback",
+}
 
 
 def evaluate(
@@ -42,11 +49,11 @@ def evaluate(
     picture: Annotated[str | None, Option("--plot", metavar="PNG", help="Also draw the results.")] = None,
 ) -> None:
     """Score models beside their baseline; by default item-knn, user-knn and als. A list (-k 5,10,20) sweeps."""
+    from fastcf.data.dislikes import Dislikes
     from fastcf.data.ratings import Ratings
     from fastcf.data.writer import check_destination
     from fastcf.evaluation.comparison import compare
     from fastcf.evaluation.plot import check_plot, plot
-    from fastcf.evaluation.scores import count_repeats
     from fastcf.evaluation.splits import kfold, split
     from fastcf.models.catalog import name_of
     from fastcf.models.variants import Variant
@@ -63,16 +70,13 @@ def evaluate(
     if model := saved_model(data, running, names, modelling):
         if not test:
             raise InputError("a saved model has seen all its ratings; give others with --test FILE")
-        asked, train = [Variant(model, {})], Ratings(model.users, model.items, model.ratings)
+        asked = [Variant(model, {})]
+        train = Ratings(model.users, model.items, model.ratings, dislikes=Dislikes(model.dislike_below))
     else:
         asked = chosen(names or [*modelling.default("item-knn", "user-knn"), "als"], modelling, running)
         train = load(data, reading)
     if test:
-        splits: Iterable[Split] = [(train, held_out := load(test, reading.unlabelled()))]
-        if repeats := count_repeats(train, held_out):
-            note(
-                f"Test pairs that the models also trained on: {repeats:,}. Lists skip them; predictions have seen them."
-            )
+        splits: Iterable[Split] = [(train, load(test, reading.unlabelled()))]
     elif method == "kfold":
         splits = kfold(train, 5 if folds is None else folds, running.seed)
     else:
@@ -89,18 +93,25 @@ def evaluate(
 def _report(results: list[Result], labels: list[tuple[str, dict[str, Any]]], n: int, as_json: bool) -> None:
     from fastcf.evaluation.comparison import DECIDING
     from fastcf.evaluation.plot import describe
+    from fastcf.evaluation.scores import COUNTS, KNOWN
 
-    names = [describe(*label) for label in labels]
+    names, counts = [describe(*label) for label in labels], results[0].scores
     if as_json:
         rows = [
-            {"model": name, **result.scores, "seconds": result.seconds, "baseline": result.is_baseline}
+            {"model": name}
+            | {score: None if math.isnan(value) else value for score, value in result.scores.items()}
+            | {"seconds": result.seconds, "baseline": result.is_baseline}
             | {"loses_to_baseline": result.loses, "settings": result.model.settings.get_params()}
             for result, (name, _) in zip(results, labels, strict=True)
         ]
         print(json.dumps(rows, indent=2))
     else:
-        shown = [score for score in results[0].scores if score != "unknown_rows"]
+        shown = [score for score in results[0].scores if score not in COUNTS and not score.startswith(KNOWN)]
         show_columns({"model": names, **{score: [result.scores[score] for result in results] for score in shown}})
+        if 0 < counts["unknown_users"] < counts["users"]:
+            known = {score: [result.scores[KNOWN + score] for result in results] for score in shown}
+            title = f"Known users alone: {counts['users'] - counts['unknown_users']:,.0f} of {counts['users']:,.0f}"
+            show_columns({"model": names, **known}, title)
     sys.stdout.flush()
     baseline = next(name for name, result in zip(names, results, strict=True) if result.is_baseline)
     deciding, sign = DECIDING[results[0].model.feedback]
@@ -108,6 +119,7 @@ def _report(results: list[Result], labels: list[tuple[str, dict[str, Any]]], n: 
     judged = f"top-{n} lists" if deciding == "ndcg" else "predicted ratings"
     losers = [name for name, result in zip(names, results, strict=True) if result.loses]
     note(f"Best {judged}, by {deciding}: {best}. Losing to the baseline, {baseline}: {', '.join(losers) or 'none'}.")
-    if unknown := max(result.scores["unknown_rows"] for result in results):
-        note(f"Test rows whose user or item has no training rating, scored by a fallback: {unknown:,.0f}.")
+    for count, text in _COUNT_NOTES.items():
+        if counts[count]:
+            note(f"{text}: {counts[count]:,.0f}.")
     note_alpha(results[0].model)

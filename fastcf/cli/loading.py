@@ -19,16 +19,18 @@ def load(data: str | None, reading: Reading) -> Ratings:
 
     if data is not None and data.lower().endswith(".npz"):
         raise InputError(f"{data}: this needs a ratings file, and an .npz is a saved model or a matrix")
-    ratings = _demo(reading) if data is None else read(data, **asdict(reading))
+    ratings = _demo(reading) if data is None else read(data, **reading.arguments())
     note(ratings.summary)
     return ratings
 
 
 def _demo(reading: Reading) -> Ratings:
-    from fastcf.data.assembly import at_least
+    from fastcf.data.assembly import check_options, from_log
     from fastcf.data.generator import demo
 
     for name, value in asdict(reading).items():
-        if name != "min_rating" and value != getattr(Reading, name):
+        if name not in ("min_rating", "dislike_below") and value != getattr(Reading, name):
             raise InputError(f"--{name.replace('_', '-')} applies to a file, and no DATA was given")
-    return demo() if reading.min_rating is None else at_least(demo(), reading.min_rating)
+    ratings, dislike_below = demo(), reading.arguments()["dislike_below"]
+    check_options(reading.duplicates, reading.min_rating, dislike_below)
+    return from_log(ratings.events(), ratings.summary, reading.min_rating, dislike_below)

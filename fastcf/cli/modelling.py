@@ -69,7 +69,11 @@ def _value(name: str, text: str) -> Any:
 
 
 def load_source(modelling: Modelling, reading: Reading) -> Ratings | None:
-    return load(modelling.source, replace(reading.unlabelled(), min_rating=None)) if modelling.source else None
+    """The source may have another scale, so it takes no threshold that was meant for the target."""
+    if not modelling.source:
+        return None
+    dislike_below = "none" if reading.dislike_below == "none" else None
+    return load(modelling.source, replace(reading.unlabelled(), min_rating=None, dislike_below=dislike_below))
 
 
 def saved_model(data: str | None, running: Running, *unusable: Any) -> Recommender | None:

@@ -6,7 +6,7 @@ A command takes a whole group by annotating a parameter with its dataclass: `def
 import inspect
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, fields, is_dataclass, replace
+from dataclasses import asdict, dataclass, fields, is_dataclass, replace
 from functools import wraps
 from typing import Annotated, Any
 
@@ -52,14 +52,23 @@ class Reading:
     item_col: Annotated[str | None, _reading("COL", "The items' column.")] = None
     rating_col: Annotated[str | None, _reading("COL", "The ratings' column, or none.")] = None
     time_col: Annotated[str | None, _reading("COL", "The times' column, or none.")] = None
+    quantity_col: Annotated[str | None, _reading("COL", "The column whose quantities show returns, or none.")] = None
     sep: Annotated[str | None, _reading("TEXT", "The separator, such as ; or tab, if it is not found.")] = None
     encoding: Annotated[str | None, _reading("NAME", "The file's encoding, if not UTF-8.")] = None
     duplicates: Annotated[str, _reading("RULE", "For a repeated pair: last, first, sum, mean, max, min or error.")] = (
         "last"
     )
     min_rating: Annotated[float | None, _reading("X", "Drop ratings below this.")] = None
+    dislike_below: Annotated[
+        str | None, _reading("X", "For ranking, a lower rating is a dislike; or none. By default, 1 or 2 stars of 5.")
+    ] = None
     labels: Annotated[str | None, _reading("FILE|COL", "Names for the items: a file, or a column of DATA.")] = None
     labels_encoding: Annotated[str | None, _reading("NAME", "The labels file's encoding, if not UTF-8.")] = None
+
+    def arguments(self) -> dict[str, Any]:
+        """These options as keyword arguments."""
+        threshold = None if self.dislike_below is None else parse_value(self.dislike_below)
+        return asdict(self) | {"dislike_below": threshold}
 
     def unlabelled(self) -> "Reading":
         """The options for a second file, such as test ratings."""
@@ -92,6 +101,7 @@ def command(function: Callable[..., None]) -> Callable[..., None]:
         from fastcf.kernels.blocks import thread_count
 
         pa.set_cpu_count(thread_count(given.get("jobs", -1)))
+        pa.enable_signal_handlers(False)  # they need a thread, and abort the process if it cannot start
         quiet = given.get("quiet", False)
         for name, group in groups.items():
             given[name] = group(**{field.name: given.pop(field.name) for field in fields(group)})

@@ -13,6 +13,7 @@ from fastcf.data.summary import counted
 if TYPE_CHECKING:
     import pyarrow as pa
 
+    from fastcf.data.ids import Ids
     from fastcf.ranking import Ranking
 
 _MOST_ROWS = 200  # on a terminal, even of lists that were asked for by name
@@ -79,11 +80,19 @@ def show_rows(batches: Iterable[pa.RecordBatch], total: int, output: str | None)
     return None
 
 
-def show_columns(columns: Mapping[str, Sequence[Any]]) -> None:
+def show_columns(columns: Mapping[str, Sequence[Any]], title: str = "") -> None:
     """Print a small report, as a table whether or not anyone is watching."""
     from fastcf.cli.tables import print_table
 
-    print_table(columns)
+    print_table(columns, title)
+
+
+def note_namesakes(ids: Ids, *given: Sequence[str] | None) -> None:
+    """Say where something typed is one id and also the label of another."""
+    for key in dict.fromkeys(key for keys in given for key in keys or ()):
+        for other in ids.namesakes(key):
+            own = ids.name(int(ids.find(key)[0]))
+            note(f"Took {key} as the id of {own}. For {ids.name(other)}, give its id, {ids.values[other]}.")
 
 
 def note_short_lists(ranking: Ranking, wanted: int, why: str) -> None:

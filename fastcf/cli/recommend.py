@@ -7,7 +7,7 @@ from typer import Option
 from fastcf.cli.messages import note
 from fastcf.cli.modelling import Modelling, ModelName, fit_model, saved_model
 from fastcf.cli.options import DataOrModel, Output, Reading, Running
-from fastcf.cli.output import note_short_lists, on_terminal, show_ranking
+from fastcf.cli.output import note_namesakes, note_short_lists, on_terminal, show_ranking
 from fastcf.cli.scheduler import Scheduler, client_of, note_parts, output_folder
 from fastcf.errors import InputError, whole
 
@@ -44,7 +44,9 @@ def recommend(
         model = saved_model(data, running, name, modelling, reading) or fit_model(
             data, name, reading, modelling, running
         )
-        if liked:  # a number is tried as an id first, so say what was found
+        note_namesakes(model.users, users)
+        note_namesakes(model.items, liked, only, exclude)
+        if liked:
             note(f"For a visitor who liked: {'; '.join(map(model.items.name, model.items.locate(liked).tolist()))}")
         batch: dict[str, Any] = {"users": users or None, "n": n, "client": client, **filters}
         if folder:

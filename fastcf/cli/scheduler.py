@@ -1,9 +1,9 @@
 """The --scheduler option, and what it changes about input and output."""
 
+import logging
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -46,8 +46,13 @@ def client_of(scheduler: str | None, n_jobs: int) -> Iterator[Any]:
 
         # After Ctrl-C, the helper process that cleans up for Dask would complain at the next prompt.
         os.environ.setdefault("PYTHONWARNINGS", "ignore:resource_tracker")
-        with connect(scheduler, n_jobs) as client:
-            yield client
+        # Dask logs a lost connection at length, and the error that follows says it in a line.
+        logging.disable(logging.ERROR)
+        try:
+            with connect(scheduler, n_jobs) as client:
+                yield client
+        finally:
+            logging.disable(logging.NOTSET)
 
 
 @contextmanager
@@ -59,7 +64,7 @@ def ratings_for(client: Any, data: str | None, reading: Reading) -> Iterator[Any
         from fastcf.cluster.parts import Parts
 
         parts = Parts(
-            data, **{name: value for name, value in asdict(reading).items() if name not in ("sep", "encoding")}
+            data, **{name: value for name, value in reading.arguments().items() if name not in ("sep", "encoding")}
         )
         yield parts
         note(parts.summary)

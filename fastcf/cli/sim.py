@@ -4,8 +4,9 @@ from typing import Annotated, Any
 
 from typer import Option
 
+from fastcf.cli.messages import note
 from fastcf.cli.options import Data, Output, Reading, Running, Settings, parse_settings
-from fastcf.cli.output import note_short_lists, show_ranking
+from fastcf.cli.output import note_namesakes, note_short_lists, show_ranking
 from fastcf.cli.scheduler import Scheduler, client_of, note_parts, output_folder, ratings_for
 from fastcf.data.summary import counted
 from fastcf.errors import InputError, whole
@@ -13,7 +14,7 @@ from fastcf.errors import InputError, whole
 _METRICS = (
     "cosine, cooccurrence, dot, asymmetric_cosine, jaccard, dice, tversky, tfidf, bm25, rp3beta, "
     "centered_cosine; or, over co-rated entries only, pearson, corated_cosine, adjusted_cosine, "
-    "pearson_baseline, msd."
+    "pearson_baseline, msd. Left out, it is binary cosine with shrinkage 20."
 )
 
 
@@ -21,7 +22,7 @@ def sim(
     reading: Reading,
     running: Running,
     data: Data = None,
-    metric: Annotated[str, Option(metavar="NAME", help=_METRICS)] = "cosine",
+    metric: Annotated[str | None, Option(metavar="NAME", help=_METRICS)] = None,
     between: Annotated[str, Option(metavar="users|items", help="What to compare.")] = "users",
     k: Annotated[int, Option("-k", metavar="N", help="Neighbours for each.")] = 10,
     ids: Annotated[
@@ -32,7 +33,7 @@ def sim(
         int | None, Option(metavar="N", help="The fewest ratings a pair must share: 3 if co-rated, else 1.")
     ] = None,
     shrinkage: Annotated[
-        float | None, Option(metavar="S", help="Damps pairs that share little: 50 if co-rated, else 0.")
+        float | None, Option(metavar="S", help="Damps pairs that share little: 20 with no metric, 50 if co-rated.")
     ] = None,
     min_score: Annotated[float, Option(metavar="X", help="Keep only scores above this.")] = 0.0,
     binary: Annotated[bool, Option("--binary", help="Count every rating as 1.")] = False,
@@ -48,7 +49,7 @@ def sim(
     whole("-k", k)
     thread_count(running.jobs)
     options: dict[str, Any] = {"metric": metric, "between": between, "min_support": min_support}
-    options |= {"shrinkage": shrinkage, "min_score": min_score, "binary": binary}
+    options |= {"shrinkage": shrinkage, "min_score": min_score, "binary": binary or None}
     more = parse_settings(settings)
     if taken := sorted(more.keys() & {*options, "rows_are_items", "self"}):
         raise InputError(f"--set is for a metric's own settings, and {taken[0]} is not one; see the options in --help")
@@ -61,10 +62,14 @@ def sim(
             written = neighbors.write_similarity(ratings, folder, **options)
         else:
             top = neighbors.similarity(ratings, n_jobs=running.jobs, **options)
+    if metric is None:
+        note(f"Compared by binary cosine with shrinkage {measure.shrinkage:g}; --metric chooses another.")
     if folder:
         return note_parts(written, folder)
+    note_namesakes(top.candidates, ids)
     show_ranking(top, output, None if scheduler else lambda shown: neighbors.with_support(top, ratings, shown))
-    return note_short_lists(top, k, _why_short(between, len(top.candidates), k, measure.min_support, min_score, metric))
+    why = _why_short(between, len(top.candidates), k, measure.min_support, min_score, measure.name)
+    return note_short_lists(top, k, why)
 
 
 def _why_short(between: str, size: int, k: int, min_support: int, min_score: float, metric: str) -> str:

@@ -50,6 +50,8 @@ class Parts:
     min_rating: float | None = None
     labels: Any = None
     labels_encoding: str | None = None
+    quantity_col: Any = None
+    dislike_below: Any = None
     summary: Summary | None = field(default=None, init=False)
 
 
@@ -114,8 +116,7 @@ def _combined(scans: list[_Scan], by_item: bool) -> _Scan:
 def _split(part: Any, chosen: dict[str, Any], routes: _Routes) -> list[dict[str, np.ndarray]]:
     table = _read(part, chosen)[0].table
     columns = {ids.noun: coded(table[ids.noun], ids, ids.noun)[1] for ids in (routes.users, routes.items)}
-    if "rating" in table.column_names:
-        columns["rating"] = to_numpy(table["rating"])
+    columns |= {role: to_numpy(table[role]) for role in ("rating", "quantity") if role in table.column_names}
     if routes.earliest is not None:
         columns["time"] = to_numpy(table["time"], routes.earliest)
     groups = Groups.of(routes.shard_of[columns[_SIDES[routes.by_item]]], routes.shards)
@@ -140,7 +141,7 @@ def _assembled(at: int, routes: _Routes, duplicates: str, least: float | None, *
         for ids in (routes.users, routes.items):
             columns[ids.noun] = pa.DictionaryArray.from_arrays(columns[ids.noun], ids.values, safe=False)
         table = pa.Table.from_arrays(list(columns.values()), list(columns))
-        ratings = assemble(table, duplicates, least, routes.users, routes.items)
+        ratings = assemble(table, duplicates, least, routes.users, routes.items, "none")
         matrix = ratings.matrix.transpose(1) if routes.by_item else ratings.matrix
         rows.append(np.flatnonzero(matrix.row_counts))  # min_rating may have emptied some
         matrices.append((matrix.row_counts[rows[-1]], matrix.indices, matrix.data))
@@ -166,7 +167,7 @@ def is_in_parts(source: Any) -> bool:
 
 def from_parts(parts: Parts, by_item: bool, k: int, session: Session) -> Sharded:
     check_options(parts.duplicates, parts.min_rating)
-    chosen = {role: getattr(parts, f"{role}_col") for role in (*_SIDES, "rating", "time")}
+    chosen = {role: getattr(parts, f"{role}_col") for role in (*_SIDES, "rating", "time", "quantity")}
     inputs = _inputs(parts.source, session)
     scans = session.results([session.submit(_scan, part, chosen, by_item) for part in inputs], "Reading ids")
     whole = next(scans)

@@ -24,7 +24,7 @@ _UNIT = r"^(\(.*\)|\[.*\]|-+)$"
 
 
 class Checked(NamedTuple):
-    """Rows that passed. `table` has the columns user and item, then any of rating, time and label.
+    """Rows that passed. `table` has the columns user and item, then any of rating, time, quantity and label.
 
     Ids are dictionary-encoded, and int64 or text by the id rule; ratings are finite float64; times
     are numbers, null where blank. Times that could not be read are left out, and `time_problem` says why.
@@ -96,7 +96,7 @@ def without_point_zero(ids: Column) -> Column:
 
 
 def check(table: pa.Table, where: Where = row_number, header: Mapping[str, str] | None = None) -> Checked:
-    """Check a table whose columns are named by role: user and item, then any of rating, time and label.
+    """Check a table whose columns are named by role: user and item, then any of rating, time, quantity and label.
 
     `where` turns a row's position into words for an error. `header` gives the roles' names in the
     file, to recognise a header that is repeated among the rows.
@@ -126,6 +126,8 @@ def check(table: pa.Table, where: Where = row_number, header: Mapping[str, str] 
             columns["time"] = values.times(*_kept(table["time"], keep, where))
         except InputError as error:
             time_problem = str(error)
+    if "quantity" in table.column_names:
+        columns["quantity"] = to_arrow(values.quantities(*_kept(table["quantity"], keep, where)))
     if "label" in table.column_names:
         columns["label"] = _kept(table["label"], keep, where)[0]
     kept = slice(None) if keep.all() else keep

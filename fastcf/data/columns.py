@@ -29,6 +29,7 @@ _PATTERNS = {
         "(date)?time|date",
         "(rating|review|order|invoice|event|unix.*)(date|time)|(creat|rat)edat",
     ),
+    "quantity": ("quantity|qty", "(order|item|product|sales?|purchase)(quantity|qty)|(quantity|qty)(ordered|sold)"),
 }
 _COLUMNS_SHOWN = 15
 
@@ -66,7 +67,7 @@ def find_columns(names: Sequence[str], chosen: Mapping[str, ColumnChoice], has_h
     """
     found: dict[str, int] = {}
     for role, wanted in chosen.items():
-        if wanted is None or (wanted == NO_COLUMN and role in ROLES[2:] and wanted not in names):
+        if role not in ROLES or wanted is None or (wanted == NO_COLUMN and role in ROLES[2:] and wanted not in names):
             continue
         at = _chosen(names, role, wanted)
         if other := next((other for other in found if found[other] == at), None):
@@ -91,6 +92,13 @@ def find_columns(names: Sequence[str], chosen: Mapping[str, ColumnChoice], has_h
             f"name {'them' if missing[1:] else 'it'} with {' and '.join(f'--{role}-col' for role in missing)}"
         )
     return {role: found[role] for role in ROLES if role in found}
+
+
+def find_quantity(names: Sequence[str], wanted: ColumnChoice) -> int | None:
+    """The position of the quantities, which tell returns from purchases. They may also serve as the ratings."""
+    if wanted is None:
+        return next(iter(_by_name(names, list(range(len(names))), "quantity", True)), None)
+    return None if wanted == NO_COLUMN and wanted not in names else _chosen(names, "quantity", wanted)
 
 
 def _chosen(names: Sequence[str], role: str, wanted: object) -> int:

@@ -146,7 +146,7 @@ class Ids:
         return to_numpy(pc.index_in(distinct, value_set=known).take(codes), -1).astype(np.int64)
 
     def match(self, keys: Any) -> np.ndarray:
-        """As `find`, but a key may also be a whole label. A part of one is not enough: it may be an unknown id."""
+        """As `find`, but a key may also be a label."""
         keys = _listed(keys)
         found = self.find(keys)
         if self.labels is not None and len(missing := np.flatnonzero(found < 0)):
@@ -166,17 +166,29 @@ class Ids:
             found[index] = self._by_label(keys[index] if isinstance(keys, list) else keys[index].as_py())
         return found
 
+    def namesakes(self, key: str) -> list[int]:
+        """If `key` is an id, the positions of other ids that have it as their label."""
+        if self.labels is None or (own := self._position(key)) < 0:
+            return []
+        # Searching a few labels that hold it spares indexing them all.
+        holders = np.flatnonzero(to_numpy(pc.match_substring(self.labels, key, ignore_case=True)))
+        hits = holders[LabelSearch(self.take_labels(holders).tolist()).whole(key)]
+        return hits[hits != own].tolist()
+
+    def _offered(self, positions: list[int]) -> str:
+        shown = "; ".join(f"{self.values[at]} = {self.name(at)}" for at in positions[:_CANDIDATES_SHOWN])
+        more = len(positions) - _CANDIDATES_SHOWN
+        return f"{shown}; and {more:,} more" if more > 0 else shown
+
     def _by_label(self, key: Any) -> int:
-        hits = self._search.find(key) if isinstance(key, str) else []
+        hits = self._search.whole(key) if isinstance(key, str) else []
         if len(hits) == 1:
             return hits[0]
         if hits:
-            shown = "; ".join(f"{self.values[at]} = {self.name(at)}" for at in hits[:_CANDIDATES_SHOWN])
-            more = f"; and {len(hits) - _CANDIDATES_SHOWN:,} more" if len(hits) > _CANDIDATES_SHOWN else ""
-            raise UnknownIdError(f"{key!r} matches {len(hits):,} {self.noun}s; give one's id: {shown}{more}")
+            raise UnknownIdError(f"{key!r} matches {len(hits):,} {self.noun}s; give one's id: {self._offered(hits)}")
         hint = f"its ids start {', '.join(map(str, self.values[:3].to_pylist()))}"
-        if isinstance(key, str) and (near := self._search.nearest(key)):
-            hint = f"did you mean {self.name(near[0])!r}?"
+        if isinstance(key, str) and (near := self._search.suggestions(key)):
+            hint = f"did you mean {self._offered(near)}?"
         elif isinstance(key, str) and self.labels is None and not (self.is_text or key.isdigit()):
             hint += "; names need --labels"
         raise UnknownIdError(

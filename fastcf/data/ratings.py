@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
 
 from fastcf.data.arrays import to_arrow
+from fastcf.data.dislikes import DislikeChoice, Dislikes
 from fastcf.data.ids import Ids, label_columns
+from fastcf.data.log import Log
 from fastcf.data.summary import Summary
 from fastcf.errors import InputError
 from fastcf.kernels.csr import CSR, as_csr
@@ -18,12 +20,23 @@ if TYPE_CHECKING:
     import pandas as pd
 
 
+@dataclass(eq=False, repr=False, init=False)
 class Ratings:
     """One value for each (user, item) pair. Make one with `fastcf.read`, `from_frame` or `from_sparse`.
 
     `matrix` is users x items, in the order of `users` and `items`. `times`, if known, is aligned
     with its entries. `has_values` is false when the data had no ratings and every value is 1.
+    `log` holds the events that were merged into the matrix; it is None if each entry is one event.
     """
+
+    users: Ids
+    items: Ids
+    matrix: CSR
+    times: np.ndarray | None
+    has_values: bool
+    summary: Summary
+    dislikes: Dislikes
+    log: Log | None
 
     def __init__(
         self,
@@ -33,14 +46,33 @@ class Ratings:
         times: np.ndarray | None = None,
         has_values: bool = True,
         summary: Summary | None = None,
+        dislikes: Dislikes | None = None,
+        log: Log | None = None,
     ):
         self.users = users
         self.items = items
         self.matrix = matrix
         self.times = times
         self.has_values = has_values
-        sizes: dict[str, Any] = {"users": len(users), "items": len(items), "ratings": matrix.nnz}
-        self.summary = replace(summary, **sizes) if summary else Summary(**sizes)
+        self.dislikes = dislikes or Dislikes.of(matrix.data)
+        self.log = log
+        self.summary = replace(
+            summary or Summary(0, 0, 0),
+            users=len(users),
+            items=len(items),
+            ratings=matrix.nnz,
+            dislikes=self.dislikes.count(matrix.data),
+            dislike_below=self.dislikes.below,
+        )
+
+    @classmethod
+    def from_log(cls, log: Log, summary: Summary, dislikes: Dislikes) -> Ratings:
+        """A log's merged pairs. The log is kept only if it holds more than they do."""
+        matrix, times, repeats, skipped = log.merged()
+        summary = replace(summary, merged=repeats, skipped=summary.skipped | skipped)
+        has_values = log.has_values or log.duplicates == "sum"  # the number of rows is then the value
+        kept_log = log if repeats or log.quantities is not None else None
+        return cls(log.users, log.items, matrix, times, has_values, summary, dislikes, kept_log)
 
     @classmethod
     def from_frame(
@@ -52,11 +84,12 @@ class Ratings:
         return read(frame, **({"user_col": user, "item_col": item, "rating_col": rating, "time_col": time} | options))
 
     @classmethod
-    def from_sparse(cls, matrix: Any) -> Ratings:
+    def from_sparse(cls, matrix: Any, dislike_below: DislikeChoice = None) -> Ratings:
         """A copy of a users x items SciPy matrix. The ids are its positions, empty ones included."""
         seen = as_csr(matrix)
         own = CSR.trusted(seen.indptr.copy(), seen.indices.copy(), seen.data.copy(), seen.shape)
-        return cls(Ids(np.arange(own.shape[0]), noun="user"), Ids(np.arange(own.shape[1]), noun="item"), own)
+        users, items = Ids(np.arange(own.shape[0]), noun="user"), Ids(np.arange(own.shape[1]), noun="item")
+        return cls(users, items, own, dislikes=Dislikes.of(own.data, dislike_below))
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -74,7 +107,22 @@ class Ratings:
         if keep.dtype != bool or keep.shape != (len(self),):
             raise InputError(f"select takes one boolean for each of the {len(self):,} ratings")
         times = None if self.times is None else self.times[keep]
-        return Ratings(self.users, self.items, self.matrix.select(keep), times, self.has_values, self.summary)
+        selected = replace(self, matrix=self.matrix.select(keep), times=times)
+        if self.log is not None:
+            selected.log = self.log.select(selected.holds(self.log.users, self.log.items, self.log.events))
+        return selected
+
+    def holds(self, users: Ids, items: Ids, pairs: CSR) -> np.ndarray:
+        """For each entry of `pairs`, a matrix over other ids, whether that user and item are a pair here."""
+        return self.matrix.find(pairs.spread(self.users.find(users)), self.items.find(items)[pairs.indices]) >= 0
+
+    def events(self) -> Log:
+        """The events behind the pairs. Its ids may be more than these, if `min_rating` dropped some."""
+        if self.log is None:
+            return Log(self.users, self.items, self.matrix, self.times, has_values=self.has_values)
+        users = self.users if self.users == self.log.users else Ids.union(self.users, self.log.users)
+        items = self.items if self.items == self.log.items else Ids.union(self.items, self.log.items)
+        return replace(self.log, users=users, items=items)  # the labels came after the log
 
     def to_arrow(self) -> pa.Table:
         """The columns user and item, then rating, time and labels where there are any."""

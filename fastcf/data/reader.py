@@ -12,8 +12,9 @@ from fastcf.data import named
 from fastcf.data.arrays import to_numpy
 from fastcf.data.assembly import assemble, check_options
 from fastcf.data.checks import Checked, check
-from fastcf.data.columns import NO_COLUMN, ColumnChoice, find_columns, listed
+from fastcf.data.columns import NO_COLUMN, ColumnChoice, find_columns, find_quantity, listed
 from fastcf.data.columns import named as columns_named
+from fastcf.data.dislikes import DislikeChoice
 from fastcf.data.ratings import Ratings
 from fastcf.data.sources import blamed_on, name_of, open_source
 from fastcf.data.summary import Summary, describe_skipped
@@ -32,10 +33,12 @@ def read(
     item_col: ColumnChoice = None,
     rating_col: ColumnChoice = None,
     time_col: ColumnChoice = None,
+    quantity_col: ColumnChoice = None,
     sep: str | None = None,
     encoding: str | None = None,
     duplicates: str = "last",
     min_rating: float | None = None,
+    dislike_below: DislikeChoice = None,
     labels: Any = None,
     labels_encoding: str | None = None,
 ) -> Ratings:
@@ -48,16 +51,16 @@ def read(
     `min_rating` then drops lower values. `labels` is a column of the data, a file, a DataFrame or a
     mapping that names the items.
     """
-    check_options(duplicates, min_rating)
+    check_options(duplicates, min_rating, dislike_below)
     name = name_of(source)
     with blamed_on(name):
         if named.is_named(source):
             source, titles, titles_encoding = named.fetch(source)
             if labels is None:
                 labels, labels_encoding = titles, titles_encoding
-        chosen = {"user": user_col, "item": item_col, "rating": rating_col, "time": time_col}
+        chosen = {"user": user_col, "item": item_col, "rating": rating_col, "time": time_col, "quantity": quantity_col}
         (table, skipped, time_problem, notes), columns = checked_rows(source, chosen, sep, encoding, labels)
-        ratings = assemble(table, duplicates, min_rating)
+        ratings = assemble(table, duplicates, min_rating, dislike_below=dislike_below)
         found = skipped, time_problem, notes
         ratings.summary = described(ratings.summary, ratings.has_values, name, columns, time_col, *found)
         if "label" in columns:
@@ -103,7 +106,7 @@ def read_pairs(
     encoding: str | None = None,
 ) -> tuple[pa.Array, pa.Array, dict[str, int]]:
     """A file's (users, items, counts of skipped rows), in the file's order and with repeats kept."""
-    chosen = {"user": user_col, "item": item_col, "rating": NO_COLUMN, "time": NO_COLUMN}
+    chosen = {"user": user_col, "item": item_col, "rating": NO_COLUMN, "time": NO_COLUMN, "quantity": NO_COLUMN}
     with blamed_on(name_of(source)):
         checked, _ = checked_rows(source, chosen, sep, encoding)
     users, items = (checked.table[side].chunk(0).dictionary_decode() for side in ("user", "item"))
@@ -121,6 +124,8 @@ def checked_rows(
     """A source's checked rows, and the name of the column in each role."""
     source = open_source(given, sep, encoding, [name for name in chosen.values() if isinstance(name, str)])
     positions = find_columns(source.names, chosen, source.has_header)
+    if (quantity := find_quantity(source.names, chosen["quantity"])) is not None:
+        positions["quantity"] = quantity
     if isinstance(labels, str) and not os.path.isfile(os.path.expanduser(labels)):
         if hits := columns_named(source.names, labels):
             positions["label"] = hits[0]

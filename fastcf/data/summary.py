@@ -22,6 +22,8 @@ class Summary:
     merged: int = 0  # rows that repeated an earlier (user, item) pair
     duplicates: str = "last"  # how they were merged
     notes: tuple[str, ...] = ()
+    dislikes: int = 0  # ratings under `dislike_below`
+    dislike_below: float = 0.0
 
     def __str__(self) -> str:
         size = f"{counted(self.ratings, 'rating')}, {counted(self.users, 'user')}, {counted(self.items, 'item')}"
@@ -30,6 +32,9 @@ class Summary:
         facts = [describe_skipped(self.skipped)] if self.skipped else []
         if self.merged:
             facts.append(f"Merged {counted(self.merged, 'repeat of a pair')} (--duplicates {self.duplicates}).")
+        if self.dislikes:
+            low = f"{counted(self.dislikes, 'dislike')}, below {self.dislike_below:g}"
+            facts.append(f"For ranking there {'is' if self.dislikes == 1 else 'are'} {low} (--dislike-below).")
         return f"{head}\n{' '.join([*facts, *self.notes])}".rstrip()
 
 

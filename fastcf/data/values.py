@@ -18,6 +18,7 @@ Where = Callable[[int], str]
 _MISSING = r"(?i)^(na|nan|nat|#?n/a|<na>|null|none|\\N)$"
 _NUMBER = r"^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$"
 _NUMERIC = r"^[-+]?\d+([.,'\p{Zs}]\d{3})*([.,]\d*)?([eE][-+]?\d+)?$"  # in any spelling; 1.2.2024 is not
+_RETURN = r"^\s*([-\x{2212}(]\s*[\d.,]|[0.,]+(\s|$))|\d-\s*$"  # -2, (2), 2- or 0
 _TICKS = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}
 
 
@@ -58,6 +59,16 @@ def numbers(column: Column, where: Where, noun: str = "rating") -> np.ndarray:
     if (endless := np.flatnonzero(np.isinf(values))).size:
         _refuse(where(int(endless[0])), noun, column[int(endless[0])], "is not a finite number")
     return values
+
+
+def quantities(column: Column, where: Where) -> np.ndarray:
+    """As `numbers`. Quantities only tell returns apart, so ones such as "500 g" do no harm if there is no return."""
+    try:
+        return numbers(column, where, "quantity")
+    except InputError as error:
+        if arrays.is_text(column) and not matches(column, _RETURN).any():
+            return np.ones(len(column))
+        raise InputError(f"{error}; or give --quantity-col none") from None
 
 
 def _spelled_numbers(column: _Spellings) -> np.ndarray:

@@ -1,66 +1,106 @@
 """How well a fitted model does on held-out ratings."""
 
+import math
 from typing import Any
 
 import numpy as np
 
 from fastcf.data.ratings import Ratings, as_ratings
 from fastcf.errors import InputError, whole
+from fastcf.evaluation.splits import REPEATED
+from fastcf.kernels.csr import CSR
 from fastcf.models.base import Recommender
+
+KNOWN = "known_"  # before a score's name: over the users who have a training rating
+COUNTS = ("users", "unknown_users", "unknown_rows", "repeated_rows", "disliked_rows")
 
 
 def evaluate(model: Recommender, test: Any, n: int = 10) -> dict[str, float]:
     """Score an explicit model by `rmse` and `mae`, and an implicit one by its top-n lists.
 
     Lists get `precision`, `recall`, `coverage`, `popularity`, `ndcg`, `map` and `hit_rate`, over the
-    users with test rows, every one of which counts as relevant. `unknown_rows` counts test rows whose
-    user or item had no training rating; they are scored, not dropped, and such a user gets the
-    most popular items.
+    `users` with test rows. `unknown_rows` counts test rows whose user or item had no training
+    rating; they are scored, not dropped, and the `unknown_users` get the most popular items. Each
+    score also stands over the other users alone, as `known_ndcg` and so on. Test pairs that are
+    also in training are left out, and so, for lists, are dislikes: see `repeated_rows` and `disliked_rows`.
     """
     held_out, n = as_ratings(test), whole("n", n)
-    if not len(held_out):
-        raise InputError("there are no ratings to test on")
-    users = model.users.find(held_out.users)
-    rows, items = held_out.matrix.spread(users), model.items.find(held_out.items)[held_out.matrix.indices]
-    if model.settings.feedback == "explicit":
-        scores = _errors(model, held_out, rows, items)
-    else:
-        scores = _list_scores(model, held_out, users, items, n)
-    trained = np.append(model.ratings.row_counts, 0)[rows] * np.append(model.ratings.column_counts, 0)[items]
-    return {**{name: float(value) for name, value in scores.items()}, "unknown_rows": int((trained == 0).sum())}
-
-
-def count_repeats(train: Ratings, test: Ratings) -> int:
-    """How many test pairs are also training pairs."""
-    rows = test.matrix.spread(train.users.find(test.users))
-    items = train.items.find(test.items)[test.matrix.indices]
-    trained = train.matrix.entry_rows().astype(np.int64) << 32 | train.matrix.indices
-    return int(np.isin(rows << 32 | items, trained).sum())  # an unknown id makes its pair negative
-
-
-def _errors(model: Recommender, test: Ratings, rows: np.ndarray, items: np.ndarray) -> dict[str, Any]:
-    if not test.has_values:
+    ranks = model.settings.feedback == "implicit"
+    if not (ranks or held_out.has_values):
         raise InputError("the test data has no ratings to compare predictions with; use --rating-col")
-    errors = model.predict_at(rows, items) - test.matrix.data
+    users, items = model.users.find(held_out.users), model.items.find(held_out.items)
+    pairs, left_out = _scored_pairs(model, held_out, users, items, ranks)
+    tested = np.flatnonzero(pairs.row_counts)
+    pairs, users = pairs.take(tested), users[tested]
+    items = items[pairs.indices]
+    known_users = (users >= 0) & (model.ratings.row_counts[users] > 0)
+    known_items = (items >= 0) & (model.ratings.column_counts[items] > 0)
+
+    if ranks:
+        lists = model.recommend_at(users, n)
+        hits, counts = _hits(lists, pairs, items), model.ratings.column_counts
+
+        def scores_of(some: np.ndarray) -> dict[str, Any]:
+            return _list_scores(lists[some], hits[some], pairs.row_counts[some], counts, n)
+    else:
+        errors = model.predict_at(pairs.spread(users), items) - pairs.data
+
+        def scores_of(some: np.ndarray) -> dict[str, Any]:
+            return _error_scores(errors[pairs.spread(some)])
+
+    overall = scores_of(np.ones(len(users), bool))
+    if known_users.all():
+        known = overall
+    else:
+        known = scores_of(known_users) if known_users.any() else dict.fromkeys(overall, math.nan)
+    return {
+        **{name: float(value) for name, value in overall.items()},
+        **{KNOWN + name: float(value) for name, value in known.items()},
+        "users": len(users),
+        "unknown_users": int(np.count_nonzero(~known_users)),
+        "unknown_rows": int(np.count_nonzero(~(pairs.spread(known_users) & known_items))),
+        **left_out,
+    }
+
+
+def _scored_pairs(
+    model: Recommender, test: Ratings, users: np.ndarray, items: np.ndarray, ranks: bool
+) -> tuple[CSR, dict[str, int]]:
+    """The test pairs that count, and how many of the others there are."""
+    pairs = test.matrix
+    repeated = model.ratings.find(pairs.spread(users), items[pairs.indices]) >= 0
+    disliked = np.zeros(pairs.nnz, bool)
+    if ranks and test.has_values:
+        # A test set is too small a sample to show the scale, so the model's threshold serves unless one was given.
+        disliked = ~repeated & (pairs.data < (test.dislikes.below if test.dislikes.given else model.dislike_below))
+    repeats, dislikes = int(repeated.sum()) + test.summary.skipped.get(REPEATED, 0), int(disliked.sum())
+    if (repeated | disliked).all():
+        why = f" (pairs that the model also trained on: {repeats:,}; dislikes: {dislikes:,})"
+        raise InputError(f"there are no ratings to test on{why if repeats or dislikes else ''}")
+    return pairs.select(~(repeated | disliked)), {"repeated_rows": repeats, "disliked_rows": dislikes}
+
+
+def _error_scores(errors: np.ndarray) -> dict[str, Any]:
     return {"rmse": np.sqrt(np.mean(errors**2)), "mae": np.mean(np.abs(errors))}
 
 
-def _list_scores(model: Recommender, test: Ratings, users: np.ndarray, items: np.ndarray, n: int) -> dict[str, Any]:
-    relevant, counts = test.matrix.row_counts, model.ratings.column_counts
-    tested = np.flatnonzero(relevant)
-    lists = model.recommend_at(users[tested], n)
-    # A pair is one number. Item -1, padding or unknown, is shifted to a place of its own on each side.
-    width = len(counts) + 2
-    wanted = np.sort(test.matrix.entry_rows().astype(np.int64) * width + np.where(items < 0, width - 1, items + 1))
-    offered = tested[:, None] * width + lists + 1
-    hits = wanted.take(np.searchsorted(wanted, offered), mode="clip") == offered
+def _hits(lists: np.ndarray, pairs: CSR, items: np.ndarray) -> np.ndarray:
+    """Which places of the lists hold a test item. `items` has each pair's position in the model, or -1."""
+    wanted = np.sort((pairs.entry_rows().astype(np.int64) << 32 | items)[items >= 0])
+    offered = np.arange(len(lists))[:, None] << 32 | lists  # the padding makes a negative key
+    return np.append(wanted, -2)[np.searchsorted(wanted, offered)] == offered
 
-    ranks, possible = np.arange(1, lists.shape[1] + 1), np.minimum(relevant[tested], min(n, len(test)))
-    ideal = np.cumsum(1 / np.log2(np.arange(possible.max(initial=1)) + 2))[possible - 1]
+
+def _list_scores(
+    lists: np.ndarray, hits: np.ndarray, relevant: np.ndarray, counts: np.ndarray, n: int
+) -> dict[str, Any]:
+    ranks = np.arange(1, lists.shape[1] + 1)
+    possible = np.minimum(relevant, min(n, relevant.max()))
+    ideal = np.cumsum(1 / np.log2(np.arange(possible.max()) + 2))[possible - 1]
     listed = lists[lists >= 0]
     return {
-        "precision": int(hits.sum()) / (n * len(tested)),
-        "recall": hits.sum() / len(test),
+        "precision": int(hits.sum()) / (n * len(lists)),
+        "recall": hits.sum() / relevant.sum(),
         "coverage": np.count_nonzero(np.bincount(listed)) / np.count_nonzero(counts),
         "popularity": np.log1p(counts)[listed].sum() / max(len(listed), 1),
         "ndcg": ((hits / np.log2(ranks + 1)).sum(axis=1) / ideal).mean(),

@@ -33,7 +33,7 @@ class ALS(FactorModel):
         return s._checked()
 
     def _pose(self) -> Problem:
-        targets = self._targets(self.ratings, self._standard)
+        targets = self._targets(self._known_evidence, self._standard)
         if self.settings.feedback == "implicit" or not self.settings.biases:
             return self._posed(targets)
         # Users end with (bias, 1) and items with (1, bias), so their product adds both biases.

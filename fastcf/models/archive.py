@@ -15,7 +15,7 @@ from fastcf.errors import InputError
 from fastcf.kernels import memory
 from fastcf.kernels.csr import CSR, checked
 
-FORMAT = 1
+FORMAT = 2
 _HEADER = "fastcf"
 _LARGEST = 1e30  # nothing that a model learns comes near, and float32 sums of such values stay finite
 
@@ -63,7 +63,9 @@ class Archive:
                 raise InputError("it is not a fastcf model; make one with `fastcf fit`") from None
             except Exception as error:  # zipfile and NumPy have a dozen ways to say that bytes are broken
                 raise InputError(f"it is cut short, damaged or not a fastcf model ({error})") from None
-        if (found := self.header.get("format")) != FORMAT:
+        if (found := self.header.get("format")) == 1:  # it knew no dislikes
+            self._arrays |= dict.fromkeys(("dislike_below", "source_dislike_below"), np.array(-np.inf))
+        elif found != FORMAT:
             raise InputError(f"its format is {found!r} and this fastcf reads {FORMAT}; it needs a newer fastcf")
 
     def _raw(self, name: str) -> np.ndarray:
@@ -82,6 +84,9 @@ class Archive:
         if not fits or array.dtype != dtype or (array.size and not low <= array.min() <= array.max() <= high):
             raise InputError(f"its part {name!r} does not agree with the rest")
         return np.require(array, requirements="C")
+
+    def threshold(self, name: str) -> float:
+        return float(self.array(name, np.float64, (), -np.inf, np.inf))
 
     def matrix(self, name: str, shape: tuple[int, int]) -> CSR:
         indptr, indices, data = (self._raw(f"{name}.{key}") for key in ("indptr", "indices", "data"))

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from fastcf.data.columns import role_of
 from fastcf.data.ids import Ids
 from fastcf.errors import InputError, whole
 from fastcf.kernels import blocks, memory
@@ -151,10 +152,10 @@ class Recommender(Estimator):
     def reasons(self, history: CSR, row: int, items: Any) -> list[Reasons]:
         """The reasons for one row's scores of the items at these positions."""
         items = np.asarray(items, np.int64)
-        if history is self.ratings and self._blank is not None and self._blank[row]:
+        if (blank := self._blank_rows(history)) is not None and blank[row]:
             return self._by_popularity(items)
         found = self._reasons(history, row, items)
-        if (history.row(row)[1] < self.scale[1]).any():  # a reason may then be an item that was rated low
+        if (self._evidence(history).row(row)[1] < self.scale[1]).any():  # "liked" would then say too much
             found = [reasons._replace(verb="rated") for reasons in found]
         if self.settings.feedback == "implicit":
             return found
@@ -185,10 +186,25 @@ class Recommender(Estimator):
 
     @cached_property
     def _popular(self) -> SharedScorer:
-        return SharedScorer(self.ratings.column_counts)
+        return SharedScorer(self._known_evidence.column_counts)
+
+    @cached_property
+    def _known_evidence(self) -> CSR:
+        return self.ratings if self.settings.feedback == "explicit" else likes(self.ratings, self.dislike_below)
+
+    def _evidence(self, history: CSR) -> CSR:
+        """What scores may rest on. For ranking, a dislike is seen and nothing more."""
+        if history is self.ratings:
+            return self._known_evidence
+        return history if self.settings.feedback == "explicit" else likes(history, self.dislike_below)
 
     def _history_lengths(self) -> np.ndarray:
-        return self.ratings.row_counts
+        return self._known_evidence.row_counts
+
+    def _blank_rows(self, history: CSR) -> np.ndarray | None:
+        if history is self.ratings:
+            return self._blank
+        return None if self._evidence(history).nnz else np.ones(1, bool)
 
     @cached_property
     def _blank(self) -> np.ndarray | None:
@@ -197,12 +213,12 @@ class Recommender(Estimator):
         return blank if self.settings.feedback == "implicit" and blank.any() else None
 
     def _by_popularity(self, items: np.ndarray) -> list[Reasons]:
-        return [Reasons(float(count), rest="popularity") for count in self.ratings.column_counts[items]]
+        return [Reasons(float(count), rest="popularity") for count in self._known_evidence.column_counts[items]]
 
     @cached_property
     def _gate(self) -> np.ndarray:
         """Nothing is known of an item that nobody has, so it is never listed."""
-        return frozen(np.where(self.ratings.column_counts > 0, 1, np.nan), np.float64)
+        return frozen(np.where(self._known_evidence.column_counts > 0, 1, np.nan), np.float64)
 
     def _rows(self, users: Any) -> np.ndarray:
         return frozen(np.arange(len(self.users)) if users is None else self.users.locate(users), np.uint32)
@@ -221,7 +237,7 @@ class Recommender(Estimator):
         rows = request.rows
         memory.require(8 * request.n * len(rows), "listing so many items", "lower n, or ask for fewer users at a time")
         indices, scores = self._rank(history, request)
-        if history is self.ratings and self._blank is not None and (blank := self._blank[rows]).any():
+        if (blank_rows := self._blank_rows(history)) is not None and (blank := blank_rows[rows]).any():
             indices[blank], scores[blank] = self._popular.top(request._replace(rows=frozen(rows[blank], np.uint32)))
         if self.settings.feedback == "explicit":  # clipped only now, so that the order still tells the best apart
             np.clip(scores, *self.scale, out=scores, where=indices >= 0)
@@ -229,8 +245,9 @@ class Recommender(Estimator):
 
     def _visitor(self, items: Any) -> CSR:
         """A one-row history. An item given without a rating has the highest."""
-        rated, series = isinstance(items, Mapping), hasattr(items, "iloc") and items.ndim == 1
-        if series and (items.index.name is not None or (items.name is None and not hasattr(items.index, "step"))):
+        rated = isinstance(items, Mapping)
+        # Only its name can say that a Series holds items: an index of ids may look like row numbers.
+        if hasattr(items, "iloc") and items.ndim == 1 and role_of(str(items.name)) != "item":
             raise InputError("a Series could hold items or their ratings; pass .tolist() or .to_dict()")
         found = self.items.locate(list(items.keys()) if rated else items)
         if not len(found):
@@ -248,6 +265,11 @@ class Recommender(Estimator):
 
     def _reasons(self, history: CSR, row: int, items: np.ndarray) -> list[Reasons]:
         raise NotImplementedError
+
+
+def likes(ratings: CSR, dislike_below: float) -> CSR:
+    liked = ratings.data >= dislike_below
+    return ratings if liked.all() else ratings.select(liked)
 
 
 def _one(ids: Ids, key: Any) -> int:

@@ -53,5 +53,6 @@ def _restored(stored: Archive) -> Recommender:
     model.ratings = stored.matrix("ratings", (len(model.users), len(model.items)))
     if not model.ratings.nnz:
         raise InputError("it holds no ratings")
+    model.dislike_below = stored.threshold("dislike_below")
     model._restore(stored)
     return model

@@ -12,6 +12,7 @@ from fastcf.kernels.als import HELD
 from fastcf.kernels.csr import CSR, pack
 from fastcf.kernels.products import pair_products
 from fastcf.models.archive import Archive
+from fastcf.models.base import likes
 from fastcf.models.domains import matched
 from fastcf.models.factorization import Problem
 from fastcf.models.factors import FactorModel
@@ -42,7 +43,8 @@ class CMF(FactorModel):
     def fit(self, ratings: Any, source: Any = None) -> Self:
         """Learn from the target's `ratings` and the same users' ratings in `source`."""
         target, source = matched(ratings, source)
-        return self._learn(target, source=source.matrix, source_items=source.items)
+        below = source.dislikes.below
+        return self._learn(target, source=source.matrix, source_items=source.items, source_dislike_below=below)
 
     def _resolved(self) -> Self:
         s = super()._resolved()
@@ -58,8 +60,8 @@ class CMF(FactorModel):
 
     def _pose(self) -> Problem:
         s, items = self.settings, len(self.items)
-        own = self._targets(self.ratings, self._standard)
-        other = self._targets(self.source, self._scaling(self.source))
+        own = self._targets(self._known_evidence, self._standard)
+        other = self._targets(self._source_evidence(), self._scaling(self.source))
         joint = pack(
             np.append(own.entry_rows(), other.entry_rows()),
             np.append(own.indices, other.indices + items),
@@ -105,14 +107,19 @@ class CMF(FactorModel):
         return min(_OFFSET_PENALTIES, key=error)
 
     def _history_lengths(self) -> np.ndarray:
-        return self.ratings.row_counts + self.source.row_counts
+        return self._known_evidence.row_counts + self._source_evidence().row_counts
+
+    def _source_evidence(self) -> CSR:
+        return self.source if self.settings.feedback == "explicit" else likes(self.source, self.source_dislike_below)
 
     def _learned(self) -> dict[str, Any]:
-        return {"source": self.source, "source_items": self.source_items, **super()._learned()}
+        source = {name: getattr(self, name) for name in ("source", "source_items", "source_dislike_below")}
+        return source | super()._learned()
 
     def _restore(self, stored: Archive) -> None:
         self.source_items: Ids = stored.ids("source_items")
         self.source: CSR = stored.matrix("source", (len(self.users), len(self.source_items)))
+        self.source_dislike_below: float = stored.threshold("source_dislike_below")
         super()._restore(stored)
 
     def _causes(self, columns: np.ndarray, parts: np.ndarray) -> list[Causes]:

@@ -29,4 +29,4 @@ def _over(ratings: Ratings, users: Ids) -> Ratings:
     if users != ratings.users:
         rows = matrix.spread(users.find(ratings.users))
         matrix = pack(rows, matrix.indices, matrix.data, (len(users), len(ratings.items)))
-    return Ratings(users, ratings.items, matrix, has_values=ratings.has_values)
+    return Ratings(users, ratings.items, matrix, has_values=ratings.has_values, dislikes=ratings.dislikes)

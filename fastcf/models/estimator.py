@@ -15,6 +15,8 @@ from fastcf.kernels import blocks
 from fastcf.kernels.csr import CSR
 from fastcf.models import archive
 
+_LARGEST_RATING = 1e30  # scores are float32
+
 
 class NotFittedError(InputError, AttributeError):
     """A model was used before `fit`."""
@@ -57,9 +59,14 @@ class Estimator:
         # A copy does the learning, so a fit that fails or is interrupted leaves this model as it was.
         model = replace(self)
         vars(model).update(parts, users=data.users, items=data.items, ratings=data.matrix)
+        model.dislike_below = data.dislikes.below
         model.settings = model._resolved()
         if model.settings.feedback == "explicit" and not data.has_values:
             raise InputError('feedback="explicit" predicts ratings and this data has none; use --rating-col')
+        if model.settings.feedback == "explicit" and data.matrix.survey.largest > _LARGEST_RATING:
+            raise InputError(f"ratings of size {data.matrix.survey.largest:g} are past the limit of 1e30; rescale them")
+        if model.settings.feedback == "implicit" and data.summary.dislikes == len(data):
+            raise InputError(f"every rating is a dislike, below {data.dislikes.below:g}; change --dislike-below")
         model._fit(data)
         self.__dict__ = vars(model)
         return self
@@ -70,6 +77,7 @@ class Estimator:
             self.users: Ids
             self.items: Ids
             self.ratings: CSR
+            self.dislike_below: float
             self.settings: Self
     else:
 
@@ -87,7 +95,8 @@ class Estimator:
         return {"model": type(self).__name__, **arguments}
 
     def _parts(self) -> dict[str, Any]:
-        return {"users": self.users, "items": self.items, "ratings": self.ratings, **self._learned()}
+        data = {"users": self.users, "items": self.items, "ratings": self.ratings}
+        return {**data, "dislike_below": self.dislike_below, **self._learned()}
 
     def __getstate__(self) -> dict[str, Any]:
         """Pickle what was learned, and leave out the scratch memory and all else that is derived."""

@@ -14,6 +14,9 @@ from fastcf.kernels.products import widened
 PENALTY_POWERS = {"plain": 0.0, "sqrt": 0.5, "count": 1.0}
 _START = 0.3  # the range of the random starting factors
 _EXACT_UP_TO = 16  # factors; so few are solved outright about as fast as they are iterated
+_ITERATED_UP_TO = 1e4  # explicit targets; conjugate gradient meets their sixth power, in float32
+_LARGEST_TARGET = 1e12
+LARGEST_FACTOR = 1e15  # float32 sums of their products stay finite
 
 
 class Problem(NamedTuple):
@@ -75,12 +78,15 @@ class Problem(NamedTuple):
         start = np.random.default_rng(seed).random((columns, self.rank), np.float32)
         # With nothing else to explain the mean rating, the factors must start on its side of zero.
         items[:, : self.rank] = start if self.alpha is None and not self.user_biases else (start - 0.5) * _START
-        steps = None if size <= _EXACT_UP_TO else cg_steps
+        largest = self.targets.survey.largest
+        if largest > _LARGEST_TARGET:
+            raise InputError(f"values of size {largest:g} are past this model's limit of 1e12; rescale them")
+        steps = None if size <= _EXACT_UP_TO or (self.alpha is None and largest > _ITERATED_UP_TO) else cg_steps
         update_users, update_items = (self.user_sweep(self.targets, steps, n_jobs), self.item_sweep(steps, n_jobs))
         for iteration in range(iterations):
             update_users(items, users)
             update_items(users, items)
             blocks.report("Factorising", iteration + 1, iterations)
-        if not np.isfinite(items.sum()):
+        if not all(-LARGEST_FACTOR <= side.min() <= side.max() <= LARGEST_FACTOR for side in (users, items)):
             raise InputError("the factors overflowed; rescale the values, or lower alpha")
         return np.ascontiguousarray(users[:, :size]), np.ascontiguousarray(items[:, :size])

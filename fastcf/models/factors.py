@@ -16,7 +16,7 @@ from fastcf.kernels.scoring import FactorScorer, Lists, Request
 from fastcf.kernels.sums import row_means
 from fastcf.models.archive import Archive
 from fastcf.models.base import MOST_ITERATIONS, Recommender
-from fastcf.models.factorization import PENALTY_POWERS, Problem
+from fastcf.models.factorization import LARGEST_FACTOR, PENALTY_POWERS, Problem
 from fastcf.models.reasons import Causes, Reasons
 from fastcf.ranking import Ranking
 
@@ -109,7 +109,7 @@ class FactorModel(Recommender):
     def _restore(self, stored: Archive) -> None:
         problem = self._pose()
         self.user_factors, self.item_factors = (
-            stored.array(name, np.float32, (count, problem.size), -1e15, 1e15)
+            stored.array(name, np.float32, (count, problem.size), -LARGEST_FACTOR, LARGEST_FACTOR)
             for name, count in zip(("user_factors", "item_factors"), problem.targets.shape, strict=True)
         )
 
@@ -124,7 +124,9 @@ class FactorModel(Recommender):
             return self.user_factors
         problem, (fixed, gram) = self._problem, self._fixed
         factors = problem.start(1, problem.user_tail)
-        problem.user_sweep(self._targets(history, self._standard), None, self.n_jobs)(fixed, factors, gram)
+        problem.user_sweep(self._targets(self._evidence(history), self._standard), None, self.n_jobs)(
+            fixed, factors, gram
+        )
         return factors[:, : problem.size]
 
     @cached_property
@@ -158,9 +160,9 @@ class FactorModel(Recommender):
     def _reasons(self, history: CSR, row: int, items: np.ndarray) -> list[Reasons]:
         """A user's factors solve a linear system whose right side has a term for each of their items."""
         problem, user = self._problem, self._factors(history)[row]
-        columns, values = (problem.targets if history is self.ratings else self._targets(history, self._standard)).row(
-            row
-        )
+        columns, values = (
+            problem.targets if history is self.ratings else self._targets(self._evidence(history), self._standard)
+        ).row(row)
         penalties = np.append(np.full(problem.rank, problem.penalties(np.array(len(columns)))), problem.user_biases)
         free = penalties < HELD
         theirs = self.item_factors[columns].astype(float)

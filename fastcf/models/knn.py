@@ -60,8 +60,13 @@ class Neighbourhood(Averaging):
         given = {name: value for name in names if (value := getattr(self, name)) is not None}
         return Measure(str(self.metric), rows_are_items=self.by_item, **given)
 
+    def _compared(self, history: CSR) -> CSR:
+        """A metric that centres or compares the values needs the low ones too. Any other would take them as likes."""
+        return history if metric_named(str(self.settings.metric)).needs_values else self._evidence(history)
+
     def _prepared(self) -> tuple[Callable[[CSR], Side], Side]:
-        matrix = self.ratings.transpose(self.n_jobs) if self.by_item else self.ratings
+        matrix = self._compared(self.ratings)
+        matrix = matrix.transpose(self.n_jobs) if self.by_item else matrix
         prepare = self.settings._measure().preparer(total_of(matrix))
         return prepare, prepare(matrix)
 
@@ -69,7 +74,7 @@ class Neighbourhood(Averaging):
 
     def _comparison(self, history: CSR) -> Comparison:
         prepare, known = self._sides
-        queries = known if self.by_item or history is self.ratings else prepare(history)
+        queries = known if self.by_item or history is self.ratings else prepare(self._compared(history))
         return Comparison.between(self.settings._measure(), queries, known)
 
     def _stream(self, history: CSR) -> Stream:
@@ -83,7 +88,13 @@ class Neighbourhood(Averaging):
         side = self._prepared()[1] if self.settings.feedback == "implicit" else self._sides[1]
         if self.settings.feedback == "implicit":
             k = min(self._k, side.matrix.shape[0])
-            self.neighbors, self.similarities, _ = Comparison.between(measure, side, side).top(k, None, self.n_jobs)
+            comparison = Comparison.between(measure, side, side)
+            self.neighbors, self.similarities, _ = comparison.top(k, None, self.n_jobs)
+            asymmetric = not np.array_equal(side.as_query, side.as_candidate)
+            if asymmetric and getattr(self.settings, "scoring", None) == "gather":
+                # The evidence runs from the user's item to the scored one, which is against a list's direction.
+                scored, ranks = np.nonzero(self.neighbors >= 0)
+                self.similarities[scored, ranks] = comparison.at(self.neighbors[scored, ranks], scored, self.n_jobs)
 
     def _learned(self) -> dict[str, Any]:
         implicit = self.settings.feedback == "implicit"
@@ -100,7 +111,7 @@ class Neighbourhood(Averaging):
 
     @cached_property
     def _seen(self) -> CSR:
-        return self.ratings.binary()
+        return self._known_evidence.binary()
 
     @cached_property
     def _scorer(self) -> SparseScorer:
@@ -183,4 +194,4 @@ class ItemKNN(Neighbourhood):
         return SparseScorer(graph.transpose(self.n_jobs) if self.settings.scoring == "gather" else graph)
 
     def _queries(self, history: CSR) -> CSR:
-        return self._seen if history is self.ratings else history.binary()
+        return self._seen if history is self.ratings else self._evidence(history).binary()

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from .metrics import baseline, neighbors, similarity
+from .metrics import CORATED, baseline, neighbors, similarity
 
 
 def _graph(ratings: np.ndarray, k: int, **measure: Any) -> np.ndarray:
@@ -15,15 +15,26 @@ def _graph(ratings: np.ndarray, k: int, **measure: Any) -> np.ndarray:
     return graph[:, :-1]
 
 
-def user_knn_scores(ratings: np.ndarray, k: int, **measure: Any) -> np.ndarray:
-    """Users x items: the summed similarity of each user's k nearest users who have the item."""
-    return _graph(ratings, k, **measure) @ ~np.isnan(ratings)
+def _compared(ratings: np.ndarray, dislike_below: float, metric: str) -> np.ndarray:
+    """A metric that centres or compares the values keeps the dislikes."""
+    keeps_all = metric in (*CORATED, "centered_cosine")
+    return ratings if keeps_all else np.where(ratings >= dislike_below, ratings, np.nan)
 
 
-def item_knn_scores(ratings: np.ndarray, k: int, scoring: str = "gather", **measure: Any) -> np.ndarray:
-    """Users x items: each item's summed similarity to the user's items."""
-    graph = _graph(ratings.T, k, rows_are_items=True, **measure)
-    return ~np.isnan(ratings) @ (graph.T if scoring == "gather" else graph)
+def user_knn_scores(ratings: np.ndarray, k: int, dislike_below: float = -np.inf, **measure: Any) -> np.ndarray:
+    """Users x items: the summed similarity of each user's k nearest users who like the item."""
+    compared = _compared(ratings, dislike_below, measure.get("metric", "cosine"))
+    return _graph(compared, k, **measure) @ (ratings >= dislike_below)
+
+
+def item_knn_scores(
+    ratings: np.ndarray, k: int, scoring: str = "gather", dislike_below: float = -np.inf, **measure: Any
+) -> np.ndarray:
+    """Users x items: the summed similarity of the user's liked items to each item."""
+    compared = _compared(ratings, dislike_below, measure.get("metric", "cosine")).T
+    nearest = _graph(compared, k, rows_are_items=True, **measure) > 0
+    counted = nearest.T if scoring == "gather" else nearest
+    return (ratings >= dislike_below) @ (similarity(compared, rows_are_items=True, **measure) * counted)
 
 
 def knn_predictions(

@@ -1,0 +1,44 @@
+"""Which ratings say that a user did not like an item."""
+
+import math
+from typing import Literal, NamedTuple, TypeAlias
+
+import numpy as np
+
+from fastcf.errors import InputError, number
+
+DislikeChoice: TypeAlias = float | Literal["none"] | None
+
+_LOW_PART = 0.4  # of the range: 1 and 2 stars of 5
+_RARE = 1 / 3  # most play counts lie low in their range, and they are no dislikes
+
+
+class Dislikes(NamedTuple):
+    """A rating under `below` is a dislike. `given` says that the caller chose this, and not the data."""
+
+    below: float = -math.inf
+    given: bool = False
+
+    @classmethod
+    def of(cls, values: np.ndarray, choice: DislikeChoice = None) -> "Dislikes":
+        """The caller's threshold, or else the one that these values suggest."""
+        if choice is None:
+            return cls(_usual_threshold(values))
+        if not isinstance(choice, str):
+            return cls(number("dislike_below", choice, -math.inf), given=True)
+        if choice != "none":
+            raise InputError(f'dislike_below must be a number or "none", not {choice!r}')
+        return cls(given=True)
+
+    def count(self, values: np.ndarray) -> int:
+        return int(np.count_nonzero(values < self.below))
+
+
+def _usual_threshold(values: np.ndarray) -> float:
+    """Negative values are always dislikes, and so are low ones where few are low."""
+    if not len(values):
+        return 0.0
+    lowest, highest = float(values.min()), float(values.max())
+    low = float(f"{lowest + _LOW_PART * (highest - lowest):.15g}")  # so that rounding cannot move a value across
+    are_rare = lowest < low and np.count_nonzero(values < low) < _RARE * len(values)
+    return max(low, 0.0) if are_rare else 0.0

@@ -1,0 +1,131 @@
+"""A log of events, in which a pair may come many times, and its merging into one value for each pair."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from fastcf.data.ids import Ids
+from fastcf.errors import InputError
+from fastcf.kernels.csr import CSR
+
+DUPLICATES = ("last", "first", "sum", "mean", "max", "min", "error")
+RETURNED = "pair whose quantities sum to 0 or less"
+_REDUCERS = {"sum": np.add, "mean": np.add, "max": np.maximum, "min": np.minimum}
+
+
+class Merged(NamedTuple):
+    """A log's pairs, and what merging left out."""
+
+    matrix: CSR
+    times: np.ndarray | None
+    repeats: int
+    skipped: dict[str, int]
+
+
+@dataclass(frozen=True)
+class Log:
+    """Events, with the rules that merge them.
+
+    `events` is users x items, sorted by user, then item, then the order of the rows; unlike any
+    other CSR it may repeat an entry. `times` and `quantities` are aligned with its entries.
+    """
+
+    users: Ids
+    items: Ids
+    events: CSR
+    times: np.ndarray | None = None
+    quantities: np.ndarray | None = None  # kept only if some row is a return
+    has_values: bool = True  # if not, every event's value is 1
+    duplicates: str = "last"
+    min_rating: float | None = None
+
+    def __len__(self) -> int:
+        return self.events.nnz
+
+    def select(self, keep: np.ndarray) -> Log:
+        """The events where the boolean array `keep` is true."""
+        return replace(
+            self,
+            events=self.events.select(keep),
+            times=None if self.times is None else self.times[keep],
+            quantities=None if self.quantities is None else self.quantities[keep],
+        )
+
+    def merged(self) -> Merged:
+        """One value and time for each pair, less the pairs that were returned or are below `min_rating`."""
+        is_first = self._first_of_pair()
+        repeats = len(self) - int(np.count_nonzero(is_first))
+        matrix, times = self.events, self.times
+        if repeats and self.duplicates == "error":
+            raise self._repeat_error(int(is_first.argmin()))
+        left_out = {}
+        if repeats or self.quantities is not None:
+            starts = np.flatnonzero(is_first)
+            values, times = self._values_and_times(starts)
+            matrix = self.events.select(is_first).with_data(values)
+            if self.quantities is not None:
+                left_out[RETURNED] = _returned(self.quantities, starts)
+        if self.min_rating is not None:
+            too_low = matrix.data < self.min_rating
+            left_out[f"rating below {self.min_rating:g}"] = too_low & ~left_out.get(RETURNED, np.False_)
+        skipped = {kind: int(np.count_nonzero(pairs)) for kind, pairs in left_out.items() if pairs.any()}
+        if skipped:
+            keep = ~np.logical_or.reduce(list(left_out.values()))
+            matrix, times = matrix.select(keep), None if times is None else times[keep]
+        return Merged(matrix, times, repeats, skipped)
+
+    def _first_of_pair(self) -> np.ndarray:
+        items = self.events.indices
+        is_first = np.ones(len(items) + 1, bool)
+        is_first[1:-1] = items[1:] != items[:-1]
+        is_first[self.events.indptr] = True
+        return is_first[:-1]
+
+    def _repeat_error(self, event: int) -> InputError:
+        user = self.users.name(int(np.searchsorted(self.events.indptr, event)) - 1)
+        item = self.items.name(int(self.events.indices[event]))
+        return InputError(f"user {user} has item {item} more than once; choose a rule with --duplicates")
+
+    def _values_and_times(self, starts: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
+        """The (value, time) of each run of events that begins at `starts`."""
+        values, times, rule = self.events.data, self.times, self.duplicates
+        if not len(starts):
+            return values, times
+        sizes = np.diff(starts, append=len(self))
+        # A return is no purchase: it lends its pair neither a value nor a time, unless it is all that there is.
+        counts = np.ones(len(self), bool)
+        if self.quantities is not None:
+            counts = self.quantities > 0
+            counts |= ~np.repeat(np.logical_or.reduceat(counts, starts), sizes)
+        chosen = _chosen_events(counts, times, starts, sizes, latest=rule != "first")
+        times = None if times is None else times[chosen]
+        if rule not in _REDUCERS:
+            return values[chosen], times
+        if rule == "sum" and self.has_values:  # a refund does belong in a sum of quantities or prices
+            counts[:] = True
+        numbers = np.add.reduceat(counts, starts, dtype=np.int64)
+        with np.errstate(over="ignore", invalid="ignore"):
+            values = _REDUCERS[rule].reduceat(values[counts], np.cumsum(numbers) - numbers)
+        if not np.isfinite(values).all():
+            raise InputError("the sum of a pair's repeated ratings is too large for a float")
+        return values / numbers if rule == "mean" else values, times
+
+
+def _chosen_events(
+    counts: np.ndarray, times: np.ndarray | None, starts: np.ndarray, sizes: np.ndarray, latest: bool
+) -> np.ndarray:
+    """Of each pair's events that count, the latest or the earliest: by time, then by the order of the rows."""
+    extreme = np.maximum if latest else np.minimum
+    if times is not None:
+        never = times.min() if latest else times.max()
+        best = extreme.reduceat(np.where(counts, times, never), starts)
+        counts = counts & (times == np.repeat(best, sizes))
+    return extreme.reduceat(np.where(counts, np.arange(len(counts)), -1 if latest else len(counts)), starts)
+
+
+def _returned(quantities: np.ndarray, starts: np.ndarray) -> np.ndarray:
+    """Which pairs' quantities sum to 0 or less. Weights such as 0.1 + 0.2 - 0.3 do so too."""
+    return np.add.reduceat(quantities, starts) <= 1e-12 * np.add.reduceat(np.abs(quantities), starts)

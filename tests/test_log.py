@@ -1,0 +1,90 @@
+"""Repeats and returns: a split sees events, and not merged pairs."""
+
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from support import seeded
+
+import fastcf
+
+TEA = pd.DataFrame(
+    [("u", "tea", 1), ("u", "jam", 2), ("v", "tea", 3), ("v", "jam", 4), ("u", "tea", 9)],
+    columns=["user", "item", "timestamp"],
+)
+
+
+def pairs(ratings):
+    return set(ratings.to_frame()[["user", "item"]].itertuples(index=False, name=None))
+
+
+@pytest.mark.parametrize(("method", "size"), [("time", 2), ("last", 1)])
+def test_an_old_purchase_stays_in_training_and_its_repeat_is_no_find(method, size):
+    train, test = fastcf.split(TEA, size, method=method)
+    assert pairs(train) == {("u", "tea"), ("u", "jam"), ("v", "tea")} and pairs(test) == {("v", "jam")}
+    assert train.times.max() == 3
+    assert fastcf.evaluate(fastcf.Popular().fit(train), test)["repeated_rows"] == 1
+
+
+def test_a_test_file_s_repeats_of_training_are_left_out_too():
+    scores = fastcf.evaluate(fastcf.Popular().fit(TEA[:3]), TEA[3:], n=1)
+    assert (scores["repeated_rows"], scores["users"], scores["ndcg"]) == (1, 1, 1)
+    with pytest.raises(fastcf.InputError, match="also trained on: 1"):
+        fastcf.evaluate(fastcf.Popular().fit(TEA[:3]), TEA[4:])
+
+
+def test_data_with_no_repeats_keeps_no_log():
+    assert fastcf.read(TEA[:4].assign(quantity=2)).log is None
+    assert len(fastcf.read(TEA).log) == 5
+
+
+@seeded(40)
+@given(
+    seed=st.integers(0, 999),
+    duplicates=st.sampled_from(["last", "first", "sum", "mean", "max"]),
+    min_rating=st.sampled_from([None, 3]),
+)
+def test_a_split_by_time_equals_reading_each_side_of_the_cut(seed, duplicates, min_rating):
+    rng = np.random.default_rng(seed)
+    bounds = {"user": (0, 9), "item": (0, 12), "rating": (1, 6), "quantity": (-1, 4)}
+    log = pd.DataFrame({name: rng.integers(*span, 120) for name, span in bounds.items()})
+    log["time"], options = rng.permutation(120), {"duplicates": duplicates, "min_rating": min_rating}
+    train, test = (side.to_frame() for side in fastcf.split(fastcf.read(log, **options), 40, method="time"))
+    before, after = (fastcf.read(rows, **options).to_frame() for rows in (log[log.time < 80], log[log.time >= 80]))
+    is_new = ~after.set_index(["user", "item"]).index.isin(before.set_index(["user", "item"]).index)
+    pd.testing.assert_frame_equal(train, before)
+    pd.testing.assert_frame_equal(test, after[is_new].reset_index(drop=True))
+
+
+def test_returned_goods_are_left_out_and_counted():
+    rows = [(1, "vase", 5), (1, "vase", -5), (1, "mug", 3), (1, "mug", -1), (2, "jar", -2), (2, "mug", None)]
+    log = pd.DataFrame(rows, columns=["CustomerID", "StockCode", "Quantity"])
+    ratings = fastcf.read(log)
+    assert pairs(ratings) == {(1, "mug"), (2, "mug")} and not ratings.has_values
+    assert "2 pairs whose quantities sum to 0 or less" in str(ratings.summary)
+    assert len(fastcf.read(log, quantity_col="none")) == 4
+
+
+def test_quantities_that_are_no_numbers_matter_only_beside_a_return():
+    assert len(fastcf.read(TEA.assign(quantity="500 g"))) == 4
+    with pytest.raises(fastcf.InputError, match="--quantity-col none"):
+        fastcf.read(TEA.assign(quantity=["500 g"] * 4 + ["-500 g"]))
+
+
+def test_online_retail_by_time_is_what_cutting_the_file_gives(cli, real_data, tmp_path):
+    path = real_data / "online-retail/online_retail.csv.gz"
+    log = pd.read_csv(path, dtype=str).dropna(subset="CustomerID")
+    times = pd.to_datetime(log.InvoiceDate)
+    late = times > times.quantile(0.8, "lower")
+    log[~late].to_csv(tmp_path / "train.csv", index=False)
+    log[late].to_csv(tmp_path / "test.csv", index=False)
+    ours, theirs = (
+        json.loads(cli("eval", *data, "--model", "item-knn", "--json")[1])[0]
+        for data in ([path, "--split", "time"], [tmp_path / "train.csv", "--test", tmp_path / "test.csv"])
+    )
+    assert {**ours, "seconds": 0} == {**theirs, "seconds": 0} and ours["ndcg"] < 0.11
+    ratings = fastcf.read(path)
+    assert ratings.matrix.row_counts[ratings.users.locate(12346)] == 0
