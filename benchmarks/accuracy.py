@@ -60,7 +60,8 @@ def main() -> None:
     # With five neighbours many scores tie, and ties go to the lower id. MovieLens ids are not
     # neutral, and lift that precision by 0.005; shuffled ids let ties fall by chance.
     matrix = real("ML-1M").to_sparse()
-    eighths = list(fastcf.kfold(matrix[:, np.random.default_rng(0).permutation(matrix.shape[1])], 8))
+    shuffled = matrix[:, np.random.default_rng(0).permutation(matrix.shape[1])]
+    eighths = list(fastcf.kfold(fastcf.Ratings.from_sparse(shuffled, dislike_below="none"), 8))
     passed = [
         reproduces("ML-1M top-10", TOP_TEN, eighths, ("precision", "recall", "coverage", "popularity"), 0.005),
         reproduces("ML-100K u1", RATINGS, first_fold, ("rmse", "mae"), 0.002),

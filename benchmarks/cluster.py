@@ -69,7 +69,7 @@ def beyond_memory(folder: Path, parts: int) -> None:
     count = write_parts(source, parts)
     with workers(memory_limit=WORKER_LIMIT, local_directory=str(folder / "spill")) as client:
         before = set(client.nthreads())
-        seconds, out = timed(lambda: on_cluster(client, source, between="items"), 0)
+        seconds, out = timed(lambda: on_cluster(client, source, metric="cosine", between="items"), 0)
         peak, restarts = max(client.run(megabytes).values()), len(before - set(client.nthreads()))
         moved = sum(client.run(lambda dask_worker: dask_worker.transfer_outgoing_bytes_total).values())
     print(

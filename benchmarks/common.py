@@ -30,7 +30,8 @@ def data_file(name: str) -> Path:
 
 @cache
 def real(name: str) -> fastcf.Ratings:
-    return fastcf.read(data_file(name))
+    """A real set with every rating a like, as in the published experiments."""
+    return fastcf.read(data_file(name), dislike_below="none")
 
 
 def line(cells: Iterable[Any]) -> str:

@@ -18,10 +18,9 @@ ONE_USER_CALLS = len(_USERS)
 
 def _ndcg(users: np.ndarray, items: np.ndarray) -> float:
     """Anyone's factors, scored by the same code."""
-    train = matrix("ML-1M, train")
-    model = fastcf.ALS(FACTORS, 1).fit(train)
+    model = fastcf.ALS(FACTORS, 1).fit(_binary())
     model.user_factors, model.item_factors = (np.ascontiguousarray(side, np.float32) for side in (users, items))
-    return fastcf.evaluate(model, matrix("ML-1M, test"))["ndcg"]
+    return fastcf.evaluate(model, matrix("ML-1M, test").sign())["ndcg"]
 
 
 def _less_rmse(predict: Any) -> float:
@@ -89,7 +88,7 @@ def cmfrec_als(threads: int) -> Work:
 
 def _fitted(kind: str, threads: int) -> Any:
     model = fastcf.ItemKNN(k=50, n_jobs=threads) if kind == "knn" else fastcf.ALS(FACTORS, n_jobs=threads)
-    return model.fit(matrix("ML-1M"))
+    return model.fit(fastcf.Ratings.from_sparse(matrix("ML-1M"), dislike_below="none"))
 
 
 def _weights(threads: int) -> tuple[Any, Any]:

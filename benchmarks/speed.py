@@ -22,7 +22,7 @@ def whole_process(ours: bool, threads: int) -> Work:
     folder = tempfile.TemporaryDirectory()
     source, out = data_file("ML-1M"), Path(folder.name, "out.csv")
     if ours:
-        arguments = ["-m", "fastcf", "sim", source, "-k", 50, "-o", out, "--jobs", threads, "--quiet"]
+        arguments = ["-m", "fastcf", "sim", source, "--metric", "cosine", "-k", 50, "-o", out, "--jobs", threads, "-q"]
     else:
         arguments = [Path(__file__).with_name("peer_script.py"), source, out, threads]
     run = partial(subprocess.run, [sys.executable, *map(str, arguments)], check=True)

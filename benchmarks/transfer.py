@@ -3,6 +3,7 @@
 import argparse
 import time
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -70,7 +71,7 @@ def shuffled(domains: Domains, seed: int) -> Domains:
     matrix, owners = source.matrix, np.arange(len(source.users))
     owners[matrix.row_counts > 0] = np.random.default_rng(seed).permutation(owners[matrix.row_counts > 0])
     moved = pack(matrix.spread(owners), matrix.indices, matrix.data, matrix.shape)
-    return train, test, Ratings(source.users, source.items, moved)
+    return train, test, replace(source, matrix=moved, times=None)
 
 
 def settings(seed: int) -> Iterator[tuple[str, float, Domains]]:
