@@ -22,7 +22,7 @@ import pandas as pd
 import psutil
 
 import fastcf
-from fastcf.data.generator import generate
+from fastcf.generator import generate
 
 REPEATS = 5
 

@@ -35,7 +35,9 @@ def text_ids(ours: bool, threads: int) -> Work:
         return similaripy.cosine(X, k=51, verbose=False, num_threads=threads)
 
     if ours:
-        return partial(fastcf.similarity, frame, "cosine", k=50, n_jobs=threads), lambda top: similar.sampled(top.scores)
+        return partial(fastcf.similarity, frame, "cosine", k=50, n_jobs=threads), lambda top: similar.sampled(
+            top.scores
+        )
     return theirs, partial(similar.best_scores, k=50)
 
 

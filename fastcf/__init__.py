@@ -9,15 +9,13 @@ if TYPE_CHECKING:
     from fastcf import kernels as kernels
     from fastcf import reference as reference
     from fastcf.cluster.parts import Parts as Parts
-    from fastcf.data.generator import demo as demo
-    from fastcf.data.generator import generate as generate
-    from fastcf.data.ratings import Ratings as Ratings
-    from fastcf.data.reader import read as read
     from fastcf.errors import InputError as InputError
     from fastcf.evaluation.comparison import compare as compare
     from fastcf.evaluation.scores import evaluate as evaluate
     from fastcf.evaluation.splits import kfold as kfold
     from fastcf.evaluation.splits import split as split
+    from fastcf.generator import demo as demo
+    from fastcf.generator import generate as generate
     from fastcf.models.als import ALS as ALS
     from fastcf.models.baselines import Bias as Bias
     from fastcf.models.baselines import Popular as Popular
@@ -29,6 +27,8 @@ if TYPE_CHECKING:
     from fastcf.neighbors import similarity as similarity
     from fastcf.neighbors import write_similarity as write_similarity
     from fastcf.ranking import Ranking as Ranking
+    from fastcf.ratings import Ratings as Ratings
+    from fastcf.ratings import read as read
 
 # Names load on first use, so that `fastcf --help` pays for neither Numba nor pandas.
 _HOMES = {
@@ -46,12 +46,12 @@ _HOMES = {
     "kfold": "evaluation.splits",
     "load": "models.catalog",
     "split": "evaluation.splits",
-    "demo": "data.generator",
-    "generate": "data.generator",
+    "demo": "generator",
+    "generate": "generator",
     "InputError": "errors",
     "Ranking": "ranking",
-    "Ratings": "data.ratings",
-    "read": "data.reader",
+    "Ratings": "ratings",
+    "read": "ratings",
     "similarity": "neighbors",
 }
 _SUBMODULES = ("kernels", "reference")

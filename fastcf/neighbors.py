@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from fastcf.data.ids import Ids
-from fastcf.data.ratings import Ratings, as_ratings
-from fastcf.data.writer import check_folder
 from fastcf.errors import InputError, UnknownIdError, choice, whole
+from fastcf.io.atomic import check_folder
 from fastcf.kernels.csr import CSR
 from fastcf.kernels.engine import Comparison
 from fastcf.kernels.metrics import Measure, metric_named
 from fastcf.ranking import Ranking
+from fastcf.ratings import Ratings, as_ratings
 
 if TYPE_CHECKING:
     from fastcf.cluster.results import Pending

@@ -109,7 +109,7 @@ class Ranking:
 
     def save(self, path: str | PathLike) -> None:
         """Write CSV or Parquet, by the extension. The file appears whole or not at all."""
-        from fastcf.data.writer import write
+        from fastcf.io.writer import write
 
         write(self.batches(), path)
 

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+import fastcf
 from fastcf.cli.app import run
 from fastcf.kernels import engine
 
@@ -49,3 +50,14 @@ def terminal(capsys, monkeypatch):
         return re.sub(r"\x1b\[[01]m", "", capsys.readouterr().out)
 
     return terminal
+
+
+@pytest.fixture(scope="module")
+def read(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("files")
+
+    def read(content, name="r.csv", **options):
+        (folder / name).write_bytes(content if isinstance(content, bytes) else content.encode())
+        return fastcf.read(folder / name, **options)
+
+    return read

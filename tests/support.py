@@ -75,3 +75,7 @@ def fit_example(name, **params):
     frame = rated_frame()
     ratings = fastcf.Ratings.from_frame(frame.assign(title="Film " + frame.item), labels="title")
     return fitted(MODELS[name]().set_params(**params), ratings, rated_frame(50, 30, seed=1))
+
+
+def triples(ratings):
+    return [tuple(row.values())[: 2 + ratings.has_values] for row in ratings.to_arrow().to_pylist()]

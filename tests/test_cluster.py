@@ -194,3 +194,32 @@ main()
             server.kill()
     assert (done.returncode, done.stderr.count("\n")) == (2, 1) and "lost the connection" in done.stderr, done.stderr
     assert os.listdir(tmp_path) == []
+
+
+ONE = {"user": [1, 2, 3], "item": [10, 10, 20], "rating": [4, 5, 3]}
+OTHER = {"user": [1, 2, 3], "item": [20, 30, 30], "rating": [2, 1, 5]}
+DATES = {"date": ["01/02/2020"] * 3}
+AWKWARD_FOLDERS = {
+    "ids as integers and floats": [ONE, OTHER | {"user": [1.0, 2.0, None]}],
+    "ratings only later": [{"user": [1], "item": [1]}, OTHER],
+    "a decimal comma in one part": [ONE | {"rating": ["1,250", "4", "2"]}, OTHER | {"rating": ["4,5", "1", "2"]}],
+    "a comma that nothing settles": [ONE | {"rating": ["1,250", "4", "2"]}, OTHER],
+    "two decimal marks": [ONE | {"rating": ["1.5", "4", "2"]}, OTHER | {"rating": ["4,5", "1", "2"]}],
+    "day first in one part": [ONE | DATES, ONE | {"rating": [1, 2, 4], "date": ["13/01/2020"] * 3}],
+    "dates that nothing settles": [ONE | DATES, ONE | DATES],
+    "NA among integers": [ONE, OTHER | {"user": ["NA", "NA", "3"]}],
+    "NA among words": [ONE | {"user": ["a", "a", "b"]}, OTHER | {"user": ["NA", "3", "3"]}],
+    "grouped ids in one part": [ONE | {"user": [1, 2, 1234]}, OTHER | {"user": ["1,234", "2", "1"]}],
+    "returns in another part": [ONE | {"qty": [2, 2, 2]}, ONE | {"qty": [-2, 1, 1]}],
+    "errors in two parts": [ONE, OTHER | {"rating": ["x", "1", "2"]}, OTHER | {"rating": ["y", "1", "2"]}],
+    "nothing but blanks": [ONE | {"user": [None] * 3}],
+}
+
+
+@pytest.mark.parametrize("suffix", ["parquet", "csv"])
+@pytest.mark.parametrize("name", AWKWARD_FOLDERS)
+def test_an_awkward_folder_gives_the_local_result_or_error(client, cli, tmp_path, name, suffix):
+    for number, columns in enumerate(AWKWARD_FOLDERS[name]):
+        getattr(pd.DataFrame(columns), f"to_{suffix}")(tmp_path / f"part-{number}.{suffix}", index=False)
+    command = "sim", tmp_path, "--metric", "dot", "--dislike-below", "none"
+    assert cli(*command, "--scheduler", client.scheduler.address) == cli(*command)

@@ -27,6 +27,7 @@ def files(tmp_path, monkeypatch):
     tables = {"ratings": frame.drop(frame.index[::7]), "pairs": frame[["user", "item"]], "test": frame[::7]}
     for name, table in (tables | {"music": frame[frame.item % 2 == 1], "books": frame[frame.item % 2 == 0]}).items():
         table.to_csv(f"{name}.csv", index=False)
+    Path("baskets.csv").write_text("tea,jam,bread\ntea,jam\nbread\n")
     Path("parts").mkdir()
     frame.to_parquet("parts/0.parquet")
 

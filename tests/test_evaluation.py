@@ -40,7 +40,7 @@ def test_a_split_with_an_empty_side_is_refused(size):
 
 
 def test_a_timed_split_needs_times():
-    with pytest.raises(ValueError, match="time-col"):
+    with pytest.raises(ValueError, match="time_col"):
         fastcf.split(table([(1, 1), (1, 2)]), method="last")
 
 

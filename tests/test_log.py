@@ -70,7 +70,7 @@ def test_returned_goods_are_left_out_and_counted():
 
 def test_quantities_that_are_no_numbers_matter_only_beside_a_return():
     assert len(fastcf.read(TEA.assign(quantity="500 g"))) == 4
-    with pytest.raises(fastcf.InputError, match="--quantity-col none"):
+    with pytest.raises(fastcf.InputError, match='quantity_col="none"'):
         fastcf.read(TEA.assign(quantity=["500 g"] * 4 + ["-500 g"]))
 
 

@@ -148,7 +148,7 @@ def test_eval_of_a_saved_model_equals_eval_of_its_ratings(cli, folder):
         ("predict --pairs pairs.csv --feedback implicit", "feedback"),
         ("predict --pairs pairs.csv -o pairs.csv", "it is the input"),
         ("fit train.csv -o train.csv", "it is the input"),
-        ("fit m.npz -o other.npz", "npz"),
+        ("fit m.npz -o other.npz", "a saved model"),
         ("eval --test-size nan", "test_size"),
         ("eval --test-size 1000000000", "test_size"),
         ("eval --split kfold --folds 1", "folds"),

@@ -7,8 +7,8 @@ from http.server import HTTPServer, SimpleHTTPRequestHandler
 import pytest
 
 import fastcf
-from fastcf.data import named
 from fastcf.errors import InputError
+from fastcf.io.opening import named
 
 
 @pytest.fixture

@@ -39,6 +39,12 @@ def test_an_empty_ranking_keeps_its_columns():
     assert frame.empty and list(frame) == ["user", "neighbor", "score"]
 
 
+def test_python_callers_learn_of_a_guarded_cell(tmp_path, caplog):
+    ids = Ids.of(["+ab/c==", "x", "y"])
+    Ranking(ids, ids, None, INDICES, SCORES).save(tmp_path / "x.csv")
+    assert [record.levelname for record in caplog.records] == ["WARNING"] and "before 3 cells" in caplog.text
+
+
 def test_save_picks_the_format_by_extension(tmp_path):
     TOP.save(tmp_path / "top.csv")
     TOP.save(tmp_path / "top.parquet")

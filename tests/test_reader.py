@@ -4,43 +4,29 @@ import gzip
 import io
 import lzma
 import zipfile
+from decimal import Decimal
+from uuid import UUID
 
 import numpy as np
 import pandas as pd
 import polars as pl
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
-from hypothesis import assume, given, settings
+from hypothesis import assume, given
 from hypothesis import strategies as st
 from scipy import sparse
+from support import seeded, triples
 
 import fastcf
-from fastcf.data.assembly import assemble
-from fastcf.data.checks import check
-from fastcf.data.ids import Ids
-from fastcf.data.ratings import Ratings, as_ratings
-from fastcf.data.reader import read_pairs
 from fastcf.errors import InputError, TooLargeError
+from fastcf.io.reader import read_pairs
 from fastcf.kernels import memory
+from fastcf.ratings import Ratings, as_ratings
 
 ROWS = [(1, 10, 4.5), (1, 20, 0.0), (2, 10, 3.0)]
 BODY = "1,10,4.5\n1,20,0\n2,10,3\n"
 CLEAN = "user,item,rating\n" + BODY
-
-
-def triples(ratings):
-    return [tuple(row.values())[: 2 + ratings.has_values] for row in ratings.to_arrow().to_pylist()]
-
-
-@pytest.fixture(scope="module")
-def read(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("files")
-
-    def read(content, name="r.csv", **options):
-        (folder / name).write_bytes(content if isinstance(content, bytes) else content.encode())
-        return fastcf.read(folder / name, **options)
-
-    return read
 
 
 @pytest.mark.parametrize("sep", [",", "::", "\t", ";", "|", " ", "   ", ", ", " ; "])
@@ -88,8 +74,8 @@ def test_files_as_people_save_them(read, text):
         ("user,item,rating\n,1,2\n", "no rows with ratings. Skipped 1 row with a blank user"),
         ("1\n2\n", "only one column"),
         ("sep=\xa0\n1\n2\n", "only one column"),
-        ("a,b,c\n" + BODY, "among a, b, c; name them with --user-col and --item-col"),
-        ("user,order_id,wine_id\n" + BODY, "order_id, wine_id; choose with --item-col"),
+        ("a,b,c\n" + BODY, "among a, b, c; name them with `user_col` and `item_col`"),
+        ("user,shop_id,wine_id\n" + BODY, "shop_id, wine_id; choose with `item_col`"),
         ("Title\n\n" + CLEAN + " \n3,10,abc\n", "line 8: the rating 'abc'"),
         ("1,10,abc\n" + BODY, "line 1: the rating 'abc'"),
         (CLEAN + ",1,1\n3,10,inf\n", "line 6: the rating 'inf'"),
@@ -104,9 +90,9 @@ def test_files_as_people_save_them(read, text):
         ("user,item\n(id),(id)\n1,2\n", "line 2 looks like a header or a row of units"),
         ("user;item;rating\n1;2;1,234\n", "line 2: .* decimal comma or a thousands comma"),
         ("user;item;rating\n1;2;1,5\n1;3;2.5\n1;4;2.5\n", "line 2: .* decimal point"),
-        ("1,2,978300760\n", "--rating-col none --time-col 3"),
-        (CLEAN.encode() + b"caf\xe9,1,1\n", "line 5 is not UTF-8 text.*--encoding"),
-        (CLEAN.encode("utf-16-le"), "--encoding"),
+        ("1,2,978300760\n", '`rating_col="none"` `time_col=3`'),
+        (CLEAN.encode() + b"caf\xe9,1,1\n", "line 5 is not UTF-8 text.*`encoding`"),
+        (CLEAN.encode("utf-16-le"), "`encoding`"),
     ],
 )
 def test_refusals_name_their_cause(read, text, message):
@@ -190,7 +176,7 @@ def test_unclear_times_stop_a_read_only_where_they_matter(read):
 
 def test_quantities_are_not_ratings_unless_named(read):
     text = "CustomerID,StockCode,Quantity\n1,a,12\n1,a,3\n"
-    assert not read(text).has_values and "--rating-col" in str(read(text).summary)
+    assert not read(text).has_values and "`rating_col`" in str(read(text).summary)
     assert triples(read(text, duplicates="sum")) == [(1, "a", 2)]
     assert triples(read(text, rating_col="quantity", duplicates="sum")) == [(1, "a", 15)]
     assert triples(read("10,1,4\n", user_col=2)) == [(1, 10, 4)]
@@ -242,13 +228,6 @@ def test_pairs_keep_their_order_and_repeats(tmp_path):
     assert skipped == {"row with a blank user": 1}
 
 
-def test_a_part_can_be_assembled_against_given_vocabularies():
-    part = check(pa.table({"user": ["2", "2"], "item": [10, 5], "rating": [3, 1]})).table
-    ratings = assemble(part, min_rating=2, users=Ids.of(["2", "a"]), items=Ids.of([5, 10]))
-    assert ratings.to_sparse().toarray().tolist() == [[0, 3], [0, 0]]
-    assert ratings.summary.skipped == {"rating below 2": 1}
-
-
 @pytest.mark.parametrize(
     "labels",
     [
@@ -264,7 +243,7 @@ def test_labels_from_a_file(read, tmp_path, labels):
 
 def test_labels_of_users_and_from_a_column(read, tmp_path):
     (tmp_path / "names").write_bytes(b"user_id,name\n1,Zo\xeb\n")
-    with pytest.raises(InputError, match="--labels-encoding"):
+    with pytest.raises(InputError, match="`labels_encoding`"):
         read(CLEAN, labels=tmp_path / "names")
     ratings = read(CLEAN, labels=tmp_path / "names", labels_encoding="latin-1")
     assert ratings.users.labels.to_pylist() == ["Zoë", None] and "No label for 1 user" in str(ratings.summary)
@@ -278,7 +257,7 @@ def test_labels_of_users_and_from_a_column(read, tmp_path):
 awkward_ids = st.text("ab7 ,;:|\t\"'\n#é", max_size=6).map("x{}1".format)
 
 
-@settings(deadline=None)
+@seeded(200)
 @given(
     st.dictionaries(st.tuples(awkward_ids, awkward_ids), st.integers(-20, 20), min_size=1, max_size=6),
     st.sampled_from(",;\t| "),
@@ -295,7 +274,7 @@ def test_whatever_a_csv_writer_wrote_reads_back(read, pairs, sep, quoting):
 fragments = ["user", "item", "rating", "date", "1", "2.5", "x", "1/2/20", "sep=", "::", *',;|\t "\n\r#-']
 
 
-@settings(deadline=None)
+@seeded(200)
 @given(st.sampled_from(["", CLEAN, BODY, "1::2::3::4\n"]), st.lists(st.sampled_from(fragments), max_size=25))
 def test_any_text_is_read_or_refused(read, start, rest):
     try:
@@ -320,3 +299,75 @@ def test_any_text_is_read_or_refused(read, start, rest):
 def test_real_files_need_no_flag(real_data, name, sizes):
     ratings = fastcf.read(real_data / name)
     assert (len(ratings), *ratings.shape) == sizes
+
+
+def test_python_callers_learn_of_skipped_rows(caplog):
+    fastcf.Popular().fit(pd.DataFrame({"user": [1, 2], "item": [1, 1]}))
+    assert not caplog.records
+    fastcf.Popular().fit(pd.DataFrame({"user": [1, None], "item": [1, 1]}))
+    assert "Skipped 1 row with a blank user" in caplog.text
+
+
+def test_spaces_and_tabs_together_part_four_columns(read):
+    ratings = read("1 10 4\t97\n1 20 3\t75\n")
+    assert triples(ratings) == [(1, 10, 4), (1, 20, 3)] and ratings.times.tolist() == [97, 75]
+    assert triples(read("1\tApollo 13\t4\n2\tOcean's 11\t3\n"))[0] == (1, "Apollo 13", 4)
+
+
+@pytest.mark.parametrize("blank", ["NA", "NULL", "\\N", "nan", "None"])
+def test_placeholders_are_blanks_among_integers_or_where_commonest(read, blank):
+    ratings = read(f"session_id;user_id;item_id\n1;{blank};10\n2;{blank};20\n3;7;10\n3;7;30\n")
+    assert triples(ratings) == [(7, 10), (7, 30)] and list(ratings.items) == [10, 30]
+    assert ratings.summary.skipped == {"row with a blank user": 2}
+    assert list(read(f"user,item\n{blank},1\n{blank},2\nde,1\nfr,2\n").users) == ["de", "fr"]
+    assert blank in read(f"user,item\n{blank},1\nde,2\nde,1\nfr,2\n").users
+
+
+@pytest.mark.parametrize("sep", ["\t", ","])
+@pytest.mark.parametrize("between", [0, 1000])
+def test_two_stray_quotes_swallow_no_rows(read, sep, between):
+    rows = ["user,item,rating", "0,a,1", '1,"Heroes,5', *(f"{user},x,3" for user in range(between)), '9,Mix 12",4']
+    with pytest.raises(InputError, match=f"line 3 opens a quote that closes only on line {between + 4}"):
+        read("\n".join(rows).replace(",", sep))
+
+
+@pytest.mark.parametrize(
+    ("header", "columns"),
+    [
+        ("SessionId,ItemId,Time", "user=SessionId item=ItemId time=Time"),
+        ("order_id,product_id", "user=order_id item=product_id"),
+        ("order_id,product_id,customer_id", "user=customer_id item=product_id"),
+        ("Member_number,Date,itemDescription", "user=Member_number item=itemDescription time=Date"),
+        ("user_id,item_id,age_rating,score", "user=user_id item=item_id rating=score"),
+        ("user_id,item_id,operating,content_rating,avg_rating", "user=user_id item=item_id"),
+        ("user_id,item_id,beverage_rating", "user=user_id item=item_id rating=beverage_rating"),
+    ],
+)
+def test_headers(read, header, columns):
+    summary = read(f"{header}\n{','.join('1' * len(header.split(',')))}\n").summary
+    assert " ".join(map("=".join, summary.columns.items())) == columns
+
+
+@pytest.mark.parametrize("spelling", ['"1,234"', "1.234", "1 234", "1'234", "１２３４", "1234.0"])
+def test_respelled_integers_are_the_same_ids(read, spelling):
+    ratings = read(f"user,item\n{spelling},1\n987,1\n1234,2\n")
+    assert triples(ratings) == [(987, 1), (1234, 1), (1234, 2)] and "as plain integers" in str(ratings.summary)
+
+
+def test_typed_ids(tmp_path):
+    keys = [UUID(int=5), UUID(int=6)]
+    columns = {
+        "user": pa.array([key.bytes for key in keys], pa.uuid()),
+        "item": pa.array([Decimal(0), Decimal(12)], pa.decimal128(38, 10)),
+    }
+    pq.write_table(pa.table(columns), tmp_path / "a.parquet")
+    for source in (tmp_path / "a.parquet", pd.DataFrame({"user": keys, "item": [Decimal("0E-10"), Decimal(12)]})):
+        ratings = fastcf.read(source)
+        assert triples(ratings) == [(str(keys[0]), 0), (str(keys[1]), 12)]
+        assert keys[1] in ratings.users and Decimal("0E-10") in ratings.items
+    wide = pl.DataFrame({"user": [1], "item": [2], "hash": pl.Series([2**100], dtype=pl.Int128)})
+    wide.write_parquet(tmp_path / "b.parquet")
+    assert triples(fastcf.read(wide)) == triples(fastcf.read(tmp_path / "b.parquet")) == [(1, 2)]
+    assert triples(fastcf.read(wide, user_col="hash")) == [(str(2**100), 2)]
+    with pytest.raises(InputError, match="128-bit"):
+        fastcf.read(tmp_path / "b.parquet", user_col="hash")

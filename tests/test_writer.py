@@ -7,8 +7,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from fastcf.data.writer import atomic, check_destination, write
 from fastcf.errors import InputError
+from fastcf.io.atomic import atomic, check_destination
+from fastcf.io.writer import write
 
 EXACT = ["plain text", "-3", "-aB_x", "@bob", "007", "a,b", 'say "hi"', "two\nlines", "电影"]
 FORMULAS = ["=SUM(A1)", "+cmd|x", "-2+3", "@SUM(1)", " =1", "\tx"]

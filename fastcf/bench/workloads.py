@@ -9,8 +9,8 @@ from threadpoolctl import threadpool_limits
 
 from fastcf import kernels, reference
 from fastcf.bench.timing import Timing, timed
-from fastcf.data.ratings import Ratings
 from fastcf.kernels import blocks
+from fastcf.ratings import Ratings
 
 # The reference is dense, so it gets at most about MovieLens 1M's shape.
 _MOST_USERS, _MOST_CELLS = 6100, 24_000_000

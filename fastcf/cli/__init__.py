@@ -51,8 +51,8 @@ def _interrupt(number: int, _: Any) -> None:
 def _abandon(number: int) -> NoReturn:
     """Exit now, without waiting for busy threads."""
     with suppress(Exception):
-        if writer := sys.modules.get("fastcf.data.writer"):
-            writer.discard_unfinished()
+        if atomic := sys.modules.get("fastcf.io.atomic"):
+            atomic.discard_unfinished()
         if sys.stderr.isatty():
             os.write(2, b"\x1b[?25h\n")  # a progress bar hides the cursor
     os._exit(128 + number)

@@ -23,7 +23,7 @@ def bench(
     """Time the kernels against NumPy and a whole job against C++, checking that the answers agree."""
     from fastcf.bench import baseline, workloads
     from fastcf.bench.timing import duration
-    from fastcf.data.generator import generate
+    from fastcf.generator import generate
     from fastcf.kernels.blocks import thread_count
 
     threads = thread_count(running.jobs)

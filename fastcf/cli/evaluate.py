@@ -50,13 +50,13 @@ def evaluate(
 ) -> None:
     """Score models beside their baseline; by default item-knn, user-knn and als. A list (-k 5,10,20) sweeps."""
     from fastcf.data.dislikes import Dislikes
-    from fastcf.data.ratings import Ratings
-    from fastcf.data.writer import check_destination
     from fastcf.evaluation.comparison import compare
     from fastcf.evaluation.plot import check_plot, plot
     from fastcf.evaluation.splits import kfold, split
+    from fastcf.io.atomic import check_destination
     from fastcf.models.catalog import name_of
     from fastcf.models.variants import Variant
+    from fastcf.ratings import Ratings
 
     whole("-n", n)
     choice("--split", method or "random", ("random", "kfold", "last", "time"))

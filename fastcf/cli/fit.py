@@ -18,7 +18,7 @@ def fit(
     name: ModelName = None,
 ) -> None:
     """Fit a model and save it for recommend, predict and eval. The default model is item-knn."""
-    from fastcf.data.writer import check_destination
+    from fastcf.io.atomic import check_destination
 
     check_destination(output, [data, reading.labels, modelling.source])
     model = fit_model(data, name, reading, modelling, running)

@@ -1,5 +1,6 @@
 """All that goes to standard error: notes, errors and the progress bar."""
 
+import logging
 import re
 import sys
 import time
@@ -10,6 +11,22 @@ from typing import Any
 # Control characters, and the marks that reorder the text round them.
 _UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 _BAR_AFTER_SECONDS = 0.7
+# The library names an argument as `name` or `name=value`. These are the ones that have a flag.
+_ARGUMENT = re.compile(
+    r"`((?:user|item|rating|time|quantity)_col|layout|sep|sheet|(?:labels_)?encoding|labels|duplicates|min_rating"
+    r'|dislike_below|between|metric|feedback|source|test_size|n_jobs)(?:="?([\w.]+)"?)?`'
+)
+_NO_LOG = logging.NullHandler()  # the commands say what the library logs, and in their own order
+
+
+def with_flags(text: str) -> str:
+    """A message of the library's, with its arguments as the command line spells them."""
+
+    def flag(found: re.Match) -> str:
+        name = found[1].removeprefix("n_").replace("_", "-")
+        return f"--{name} {found[2]}" if found[2] else f"--{name}"
+
+    return _ARGUMENT.sub(flag, text)
 
 
 def printable(text: object) -> str:
@@ -64,7 +81,7 @@ def complain(text: str) -> None:
 
 def _say(text: str) -> None:
     with suppress(OSError):  # the results matter, even if no one reads the notes
-        print(text, file=sys.stderr)
+        print(with_flags(text), file=sys.stderr)
 
 
 @contextmanager
@@ -73,9 +90,11 @@ def reporting(quiet: bool) -> Iterator[None]:
     from fastcf.kernels import blocks, jit
 
     _reporter.quiet = quiet
+    logging.getLogger("fastcf").addHandler(_NO_LOG)
     compiling = "Compiling kernels that this command is the first to use. Each compiles once, and is kept on disk."
     try:
         with blocks.watch(_reporter.progress), jit.on_compile(lambda: note(compiling)):
             yield
     finally:
+        logging.getLogger("fastcf").removeHandler(_NO_LOG)
         _reporter.clear()

@@ -14,9 +14,9 @@ from fastcf.cli.options import Reading, Running, Settings, parse_settings, parse
 from fastcf.errors import InputError, choice
 
 if TYPE_CHECKING:
-    from fastcf.data.ratings import Ratings
     from fastcf.models.base import Recommender
     from fastcf.models.variants import Variant
+    from fastcf.ratings import Ratings
 
 MODEL_NAMES = "item-knn, user-knn, als, popular, bias; or, with --source, cmf or ust."
 ModelName = Annotated[str | None, Option("--model", metavar="NAME", help=MODEL_NAMES, rich_help_panel="Model")]

@@ -20,7 +20,7 @@ Data = Annotated[
     Argument(
         metavar="DATA",
         show_default=False,
-        help="A ratings file, a folder of Parquet parts, - for standard input, or a name such as ml-1m. "
+        help="A ratings file, a folder of parts, - for standard input, or a name such as ml-1m. "
         "Left out, it is the built-in demo.",
     ),
 ]
@@ -48,6 +48,9 @@ def _reading(metavar: str, text: str) -> Any:
 class Reading:
     """The arguments of `fastcf.read`."""
 
+    layout: Annotated[
+        str, _reading("NAME", "What a line is: table (a rating), matrix, lists (a user, then items) or baskets.")
+    ] = "table"
     user_col: Annotated[str | None, _reading("COL", "The users' column: its name, or its number from 1.")] = None
     item_col: Annotated[str | None, _reading("COL", "The items' column.")] = None
     rating_col: Annotated[str | None, _reading("COL", "The ratings' column, or none.")] = None
@@ -55,6 +58,7 @@ class Reading:
     quantity_col: Annotated[str | None, _reading("COL", "The column whose quantities show returns, or none.")] = None
     sep: Annotated[str | None, _reading("TEXT", "The separator, such as ; or tab, if it is not found.")] = None
     encoding: Annotated[str | None, _reading("NAME", "The file's encoding, if not UTF-8.")] = None
+    sheet: Annotated[str | None, _reading("NAME", "The sheet of a workbook that has several.")] = None
     duplicates: Annotated[str, _reading("RULE", "For a repeated pair: last, first, sum, mean, max, min or error.")] = (
         "last"
     )

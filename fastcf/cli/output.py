@@ -22,7 +22,8 @@ _LINES_PER_HEADING = 4
 
 def check_output(output: str | None, *inputs: str | None) -> None:
     """Refuse a bad -o before the work starts."""
-    from fastcf.data.writer import check_destination, table_format
+    from fastcf.io.atomic import check_destination
+    from fastcf.io.writer import table_format
 
     if output is not None and output != "-":
         check_destination(output, inputs)
@@ -58,7 +59,7 @@ def show_ranking(ranking: Ranking, output: str | None, detail: Callable[[int], R
 
 def show_rows(batches: Iterable[pa.RecordBatch], total: int, output: str | None) -> None:
     """Send `total` rows, in one or more batches, to `output`."""
-    from fastcf.data.writer import write
+    from fastcf.io.writer import describe_guarded, write
 
     if on_terminal(output):
         from fastcf.cli.tables import print_table
@@ -73,10 +74,7 @@ def show_rows(batches: Iterable[pa.RecordBatch], total: int, output: str | None)
         guarded = write(_with_progress(batches, total), output)
         note(f"Wrote {counted(total, 'row')} to {output}.")
     if guarded:
-        note(
-            f"Put an apostrophe before {counted(guarded, 'cell')} that a spreadsheet would run as a formula; "
-            "a .parquet file keeps them exact."
-        )
+        note(describe_guarded(guarded))
     return None
 
 

@@ -25,7 +25,7 @@ def predict(
 
     from fastcf.data.arrays import to_arrow
     from fastcf.data.ids import label_columns
-    from fastcf.data.reader import read_pairs
+    from fastcf.io.reader import read_pairs
 
     check_output(output, data, pairs, reading.labels, modelling.source)
     columns = {option: getattr(reading, option) for option in ("user_col", "item_col", "sep", "encoding")}

@@ -27,7 +27,7 @@ Scheduler = Annotated[
 
 def output_folder(scheduler: str | None, output: str | None, *inputs: str | None) -> str | None:
     """Check -o, and return it if it names a folder for the workers to write."""
-    from fastcf.data.writer import check_folder
+    from fastcf.io.atomic import check_folder
 
     if scheduler and output not in (None, "-") and (str(output).endswith(os.sep) or not Path(str(output)).suffix):
         check_folder(str(output), inputs)
@@ -63,9 +63,7 @@ def ratings_for(client: Any, data: str | None, reading: Reading) -> Iterator[Any
     else:
         from fastcf.cluster.parts import Parts
 
-        parts = Parts(
-            data, **{name: value for name, value in reading.arguments().items() if name not in ("sep", "encoding")}
-        )
+        parts = Parts(data, **reading.arguments())
         yield parts
         note(parts.summary)
 

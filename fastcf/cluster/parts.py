@@ -1,14 +1,14 @@
-"""Sharding ratings that no one process can hold. Every rule of reading is the local reader's own.
+"""Sharding ratings that no one process can hold. Every step of reading is the local reader's own.
 
-The parts are read twice: once for their ids, and once to send each rating to its shard.
+The parts are read once for their ids and clues, and once more to send each rating to its shard.
 """
 
 import os
 from collections import Counter
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
 from itertools import islice
-from operator import itemgetter
-from pathlib import Path
+from operator import attrgetter, itemgetter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,149 +16,79 @@ import pyarrow as pa
 
 from fastcf.cluster.session import Session
 from fastcf.cluster.shards import Sharded, plan
-from fastcf.data import labels as labelling
-from fastcf.data.arrays import to_arrow, to_numpy
-from fastcf.data.assembly import assemble, check_options, coded
 from fastcf.data.ids import Ids
-from fastcf.data.ratings import Ratings
-from fastcf.data.reader import checked_rows, described
-from fastcf.data.sources import blamed_on, name_of, parquet_parts
+from fastcf.data.log import nothing_left
 from fastcf.data.summary import Summary
 from fastcf.errors import InputError
+from fastcf.io import assembly, labels
+from fastcf.io.checking.conventions import Clues, Conventions
+from fastcf.io.contents import Contents
+from fastcf.io.opening.sources import Part, blamed_on, find_parts, name_of
+from fastcf.io.options import ReadOptions
+from fastcf.io.reader import check_part, sum_of
 from fastcf.kernels import blocks
-from fastcf.kernels.csr import CSR, pack
+from fastcf.kernels.csr import CSR
 from fastcf.kernels.sorting import Groups, offsets_of
 
-_SIDES = ("user", "item")
 _MERGED_AT_ONCE = 16  # parts' ids
 _SORTED_AT_ONCE = 1_000_000  # ratings
 
 
-@dataclass
 class Parts:
-    """A folder of Parquet parts, or a Dask DataFrame, for workers to read. Options are as in `fastcf.read`.
+    """A folder of parts, or a Dask DataFrame, for workers to read.
 
-    `summary` is set once they have read it. `labels` cannot be a column of the data.
+    Parameters
+    ----------
+    source : str, path or dask.dataframe.DataFrame
+        A path must be the same on the workers.
+    **options
+        As in `fastcf.read`, but `labels` cannot be a column of the data.
+
+    Attributes
+    ----------
+    summary : Summary or None
+        Set once the workers have read it.
     """
 
-    source: Any
-    user_col: Any = None
-    item_col: Any = None
-    rating_col: Any = None
-    time_col: Any = None
-    duplicates: str = "last"
-    min_rating: float | None = None
-    labels: Any = None
-    labels_encoding: str | None = None
-    quantity_col: Any = None
-    dislike_below: Any = None
-    summary: Summary | None = field(default=None, init=False)
+    def __init__(self, source: Any, **options: Any):
+        self.source = source
+        self.options = ReadOptions(**options)
+        self.summary: Summary | None = None
+
+
+class _Census(NamedTuple):
+    """What some parts hold, with the number of rows of each id on the side that is compared."""
+
+    contents: Contents
+    counts: np.ndarray
 
 
 class _Scan(NamedTuple):
-    """What one part holds, or several."""
+    """Of one part: its clues, or the error that it raised; and its census. An empty part has neither."""
 
-    users: Ids
-    items: Ids
-    counts: np.ndarray  # of the side that is compared
-    columns: dict[str, str]
-    skipped: Counter[str]
-    notes: list[str]
-    time_problem: str | None
-    earliest: float | None
+    clues: Clues | InputError | None
+    census: _Census | None = None
 
 
 class _Routes(NamedTuple):
-    """Where each rating goes."""
+    """How to read the parts, and where each rating goes."""
 
-    users: Ids
-    items: Ids
-    by_item: bool
-    counts: np.ndarray
+    options: ReadOptions
+    conventions: Conventions
+    census: _Census
+    side: str
     shard_of: np.ndarray
     shards: int
-    earliest: float | None  # what a blank time becomes; None if times are not used
 
 
-def _read(part: Any, chosen: dict[str, Any]) -> Any:
-    with blamed_on(name_of(part)):
-        return checked_rows(part, chosen, None, None, may_be_empty=True)
+class _ShardFacts(NamedTuple):
+    """What the summary needs of a shard."""
 
-
-def _scan(part: Any, chosen: dict[str, Any], by_item: bool) -> _Scan:
-    (table, skipped, time_problem, notes), columns = _read(part, chosen)
-    sides = [coded(table[side], None, side) for side in _SIDES]
-    counts = np.bincount(sides[by_item][1], minlength=len(sides[by_item][0]))
-    times = to_numpy(table["time"].drop_null()) if "time" in table.column_names else np.empty(0)
-    earliest = times.min() if len(times) else None
-    return _Scan(sides[0][0], sides[1][0], counts, columns, skipped, notes, time_problem, earliest)
-
-
-def _combined(scans: list[_Scan], by_item: bool) -> _Scan:
-    if other := next((scan for scan in scans if scan.columns != scans[0].columns), None):
-        raise InputError(f"the parts differ in their columns: {scans[0].columns} and {other.columns}")
-    sides = Ids.union(*(scan.users for scan in scans)), Ids.union(*(scan.items for scan in scans))
-    counts = np.zeros(len(sides[by_item]), np.int64)
-    for scan in scans:
-        counts[sides[by_item].find(scan.items if by_item else scan.users)] += scan.counts
-    return _Scan(
-        sides[0],
-        sides[1],
-        counts,
-        scans[0].columns,
-        sum((scan.skipped for scan in scans), Counter()),
-        next((scan.notes for scan in scans if scan.notes), []),
-        next((scan.time_problem for scan in scans if scan.time_problem), None),
-        min((scan.earliest for scan in scans if scan.earliest is not None), default=None),
-    )
-
-
-def _split(part: Any, chosen: dict[str, Any], routes: _Routes) -> list[dict[str, np.ndarray]]:
-    table = _read(part, chosen)[0].table
-    columns = {ids.noun: coded(table[ids.noun], ids, ids.noun)[1] for ids in (routes.users, routes.items)}
-    columns |= {role: to_numpy(table[role]) for role in ("rating", "quantity") if role in table.column_names}
-    if routes.earliest is not None:
-        columns["time"] = to_numpy(table["time"], routes.earliest)
-    groups = Groups.of(routes.shard_of[columns[_SIDES[routes.by_item]]], routes.shards)
-    picks = dict(zip(groups.keys.tolist(), np.split(groups.order, groups.starts[1:-1]), strict=False))
-    nothing = groups.order[:0]
-    return [
-        {name: column.take(picks.get(at, nothing)) for name, column in columns.items()} for at in range(routes.shards)
-    ]
-
-
-def _assembled(at: int, routes: _Routes, duplicates: str, least: float | None, *pieces: dict) -> tuple:
-    """One shard, and what its summary needs. Sorting takes much memory, so it goes a range of rows at a time."""
-    side, own = _SIDES[routes.by_item], np.flatnonzero(routes.shard_of == at)
-    rows, matrices, summaries = [], [], []
-    for start, stop in blocks.cut_every(np.cumsum(routes.counts[own]), _SORTED_AT_ONCE):
-        picks = [np.flatnonzero((piece[side] >= own[start]) & (piece[side] <= own[stop - 1])) for piece in pieces]
-        # The pieces are in the order of the parts, which is what "last" and "first" go by.
-        columns = {
-            name: to_arrow(np.concatenate([piece[name].take(pick) for piece, pick in zip(pieces, picks, strict=True)]))
-            for name in pieces[0]
-        }
-        for ids in (routes.users, routes.items):
-            columns[ids.noun] = pa.DictionaryArray.from_arrays(columns[ids.noun], ids.values, safe=False)
-        table = pa.Table.from_arrays(list(columns.values()), list(columns))
-        ratings = assemble(table, duplicates, least, routes.users, routes.items, "none")
-        matrix = ratings.matrix.transpose(1) if routes.by_item else ratings.matrix
-        rows.append(np.flatnonzero(matrix.row_counts))  # min_rating may have emptied some
-        matrices.append((matrix.row_counts[rows[-1]], matrix.indices, matrix.data))
-        summaries.append(ratings.summary)
-    pa.default_memory_pool().release_unused()  # Dask cannot spill what Arrow keeps for itself
-    lengths, indices, data = (np.concatenate(arrays) for arrays in zip(*matrices, strict=True))
-    shard = CSR.trusted(offsets_of(lengths), indices, data, (len(lengths), matrix.shape[1]))
-    facts = summaries, ratings.has_values, len(lengths), np.packbits(shard.column_counts > 0)
-    return (np.concatenate(rows), shard.with_data(data)), facts  # without the column counts
-
-
-def _inputs(source: Any, session: Session) -> list[Any]:
-    if hasattr(source, "to_delayed"):
-        return session.client.compute(source.to_delayed())
-    with blamed_on(name_of(source)):
-        path = Path(source).expanduser().resolve(strict=True)  # the workers have their own working folders
-        return parquet_parts(path)
+    rows: int
+    ratings: int
+    repeats: int
+    skipped: Counter[str]
+    used_columns: np.ndarray  # as bits
 
 
 def is_in_parts(source: Any) -> bool:
@@ -166,46 +96,150 @@ def is_in_parts(source: Any) -> bool:
 
 
 def from_parts(parts: Parts, by_item: bool, k: int, session: Session) -> Sharded:
-    check_options(parts.duplicates, parts.min_rating)
-    chosen = {role: getattr(parts, f"{role}_col") for role in (*_SIDES, "rating", "time", "quantity")}
-    inputs = _inputs(parts.source, session)
-    scans = session.results([session.submit(_scan, part, chosen, by_item) for part in inputs], "Reading ids")
-    whole = next(scans)
-    while more := list(islice(scans, _MERGED_AT_ONCE)):
-        whole = _combined([whole, *more], by_item)
-    if not len(whole.counts):
-        raise InputError(f"{name_of(parts.source)}: there are no rows with ratings")
+    """Shard the rows of the items, or of the users, and set `parts.summary`."""
+    name, side, options = name_of(parts.source), "item" if by_item else "user", replace(parts.options, labels=None)
+    with blamed_on(name):
+        inputs, notes = _inputs(parts.source, session)
+        names, conventions, census = _survey(inputs, options, side, session)
+        whole = census.contents._replace(notes=(*notes, *census.contents.notes))
+        whole.require_rows()
+        planned = plan(census.counts, k, session)
+        shard_of = np.empty(len(census.counts), np.int32)
+        for at, rows in enumerate(planned):
+            shard_of[rows] = at
+        routes = _Routes(options, conventions, census, side, shard_of, len(planned))
+        shards, facts = _shuffle(inputs, routes, session)
+        summary = _with_sizes(whole.summary(name, names, conventions, options), facts, by_item)
+    if parts.options.labels is not None:
+        whole, summary = labels.from_source(whole, summary, parts.options)
+    parts.summary = summary
+    return Sharded(_ids(whole, side), shards, "rating" in names or options.duplicates == "sum")
 
-    shard_of, planned = np.empty(len(whole.counts), np.int32), plan(whole.counts, k, session)
-    for at, rows in enumerate(planned):
-        shard_of[rows] = at
-    earliest = None if whole.time_problem else whole.earliest
-    routes = session.hold(_Routes(whole.users, whole.items, by_item, whole.counts, shard_of, len(planned), earliest))
-    pieces = []
-    for part in inputs:
-        split = session.submit(_split, part, chosen, routes)
-        pieces.append([session.submit(itemgetter(at), split, priority=1) for at in range(len(planned))])
-    built = [
-        session.submit(_assembled, at, routes, parts.duplicates, parts.min_rating, *own)
-        for at, own in enumerate(zip(*pieces, strict=True))
-    ]
+
+def _inputs(source: Any, session: Session) -> tuple[list[Part], list[str]]:
+    if hasattr(source, "to_delayed"):
+        frames = session.client.compute(source.to_delayed())
+        return [Part(frame, f"partition {at}") for at, frame in enumerate(frames)], []
+    return find_parts(source)
+
+
+def _ids(contents: Contents, side: str) -> Ids:
+    return contents.items if side == "item" else contents.users
+
+
+def _survey(
+    inputs: list[Part], options: ReadOptions, side: str, session: Session
+) -> tuple[dict[str, str], Conventions, _Census]:
+    """The (names of the columns, conventions, census). Parts that prove not to be clean are scanned again."""
+
+    def scan(conventions: Conventions) -> list[Any]:
+        return [session.submit(_scan, *part, options, conventions, side) for part in inputs]
+
+    def fetched(scans: list[Any], field: str) -> Iterator[Any]:
+        found = session.results([session.submit(attrgetter(field), each) for each in scans], "Reading ids")
+        return (each for each in found if each is not None)
+
+    scans = scan(Conventions())
+    found = list(fetched(scans, "clues"))
+    for error in (each for each in found if isinstance(each, InputError)):
+        raise error  # that of the first part, as on one machine, and not that of the quickest worker
+    clues = sum_of(found)
+    conventions = clues.settle()
+    if conventions != Conventions():
+        scans = scan(conventions)
+    return clues.names, conventions, _merged(fetched(scans, "census"), side)
+
+
+def _scan(content: Any, name: str, options: ReadOptions, conventions: Conventions, side: str) -> _Scan:
+    try:
+        with blamed_on(""):
+            part = check_part(Part(content, name), options)
+    except InputError as error:
+        return _Scan(error)
+    if part is None:
+        return _Scan(None)
+    rows = part.cleaned(conventions)
+    contents = Contents.of(rows)
+    ids = _ids(contents, side)
+    counts = np.bincount(assembly.positions_in(ids, getattr(rows, side)), minlength=len(ids))
+    return _Scan(part.clues, _Census(contents, counts))
+
+
+def _merged(censuses: Iterable[_Census], side: str) -> _Census:
+    """A few at a time, since each may hold most of the ids."""
+    rest = iter(censuses)
+    total = next(rest)
+    while more := list(islice(rest, _MERGED_AT_ONCE)):
+        contents = Contents.union([census.contents for census in (total, *more)])
+        ids = _ids(contents, side)
+        counts = np.zeros(len(ids), np.int64)
+        for census in (total, *more):
+            counts[ids.find(_ids(census.contents, side))] += census.counts
+        total = _Census(contents, counts)
+    return total
+
+
+def _shuffle(inputs: list[Part], routes: _Routes, session: Session) -> tuple[list[Any], list[_ShardFacts]]:
+    """Futures of the shards, and their facts. It empties `inputs`, so that the cluster can drop them."""
+    held, pieces = session.hold(routes), []
+    while inputs:
+        split = session.submit(_split, *inputs.pop(0), held)
+        pieces.append([session.submit(itemgetter(at), split, priority=1) for at in range(routes.shards)])
+    built = [session.submit(_assembled, at, held, *own) for at, own in enumerate(zip(*pieces, strict=True))]
     shards, facts = ([session.submit(itemgetter(at), both, priority=1) for both in built] for at in (0, 1))
-    del inputs, split, pieces, built  # or the cluster would keep them all
+    del split, pieces, built
+    return shards, list(session.results(facts, "Sharding"))
 
-    each_shard, has_values, kept, columns = zip(*session.results(facts, "Sharding"), strict=True)
-    summaries = [summary for some in each_shard for summary in some]
-    sizes = [sum(kept), int(np.bitwise_count(np.bitwise_or.reduce(columns)).sum())][:: -1 if by_item else 1]
-    if not sizes[0]:
-        raise InputError(f"every rating is below --min-rating {parts.min_rating:g}")
-    summary = replace(
-        summaries[0],
-        merged=sum(each.merged for each in summaries),
-        skipped=dict(sum((Counter(each.skipped) for each in summaries), Counter())),
+
+def _split(content: Any, name: str, routes: _Routes) -> list[dict[str, np.ndarray]]:
+    """One part's rows for each shard."""
+    if (part := check_part(Part(content, name), routes.options)) is None:
+        return [{}] * routes.shards
+    columns = assembly.as_arrays(part.cleaned(routes.conventions), routes.census.contents)
+    groups = Groups.of(routes.shard_of[columns[routes.side]], routes.shards)
+    picks = dict(zip(groups.keys.tolist(), np.split(groups.order, groups.starts[1:-1]), strict=False))
+    return [_taken(columns, picks.get(at, groups.order[:0])) for at in range(routes.shards)]
+
+
+def _taken(columns: Mapping[str, np.ndarray], rows: np.ndarray) -> dict[str, np.ndarray]:
+    return {role: column.take(rows) for role, column in columns.items()}
+
+
+def _assembled(at: int, routes: _Routes, *pieces: dict[str, np.ndarray]) -> tuple[tuple[np.ndarray, CSR], _ShardFacts]:
+    """One shard and its facts. Sorting takes much memory, so it goes a range of rows at a time."""
+    side, whole, own = routes.side, routes.census.contents, np.flatnonzero(routes.shard_of == at)
+    rows, arrays, repeats, skipped = [], [], 0, Counter[str]()
+    for start, stop in blocks.cut_every(np.cumsum(routes.census.counts[own]), _SORTED_AT_ONCE):
+        first, last = own[start], own[stop - 1]
+        in_range = [
+            _taken(piece, np.flatnonzero((piece[side] >= first) & (piece[side] <= last))) for piece in pieces if piece
+        ]
+        log = assembly.sorted_log(assembly.concatenated(in_range), whole.users, whole.items, routes.options)
+        assembly.require_times(log, routes.conventions, routes.options)
+        merged = log.merged()
+        matrix = merged.matrix.transpose(1) if side == "item" else merged.matrix
+        rows.append(np.flatnonzero(matrix.row_counts))  # merging may have emptied some
+        arrays.append((matrix.row_counts[rows[-1]], matrix.indices, matrix.data))
+        repeats += merged.repeats
+        skipped.update(merged.skipped)
+    pa.default_memory_pool().release_unused()  # Dask cannot spill what Arrow keeps for itself
+    lengths, indices, data = (np.concatenate(each) for each in zip(*arrays, strict=True))
+    shard = CSR.trusted(offsets_of(lengths), indices, data, (len(lengths), matrix.shape[1]))
+    facts = _ShardFacts(len(lengths), shard.nnz, repeats, skipped, np.packbits(shard.column_counts > 0))
+    return (np.concatenate(rows), shard.with_data(data)), facts  # without the column counts
+
+
+def _with_sizes(summary: Summary, facts: list[_ShardFacts], by_item: bool) -> Summary:
+    skipped = dict(sum((shard.skipped for shard in facts), Counter()))
+    rows = sum(shard.rows for shard in facts)
+    if not rows:
+        raise nothing_left(skipped)
+    columns = int(np.bitwise_count(np.bitwise_or.reduce([shard.used_columns for shard in facts])).sum())
+    return replace(
+        summary,
+        users=columns if by_item else rows,
+        items=rows if by_item else columns,
+        ratings=sum(shard.ratings for shard in facts),
+        merged=sum(shard.repeats for shard in facts),
+        skipped=summary.skipped | skipped,
     )
-    frame = Ratings(whole.users, whole.items, pack([], [], shape=(len(whole.users), len(whole.items))))
-    found = whole.skipped, whole.time_problem, whole.notes
-    frame.summary = described(summary, has_values[0], name_of(parts.source), whole.columns, parts.time_col, *found)
-    if parts.labels is not None:
-        frame = labelling.from_source(frame, parts.labels, parts.labels_encoding)
-    parts.summary = replace(frame.summary, users=sizes[0], items=sizes[1], ratings=sum(s.ratings for s in summaries))
-    return Sharded(frame.items if by_item else frame.users, shards, has_values[0])

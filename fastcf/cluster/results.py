@@ -9,8 +9,9 @@ import numpy as np
 
 from fastcf.cluster.session import Session
 from fastcf.data.ids import Ids
-from fastcf.data.writer import atomic_folder, write
 from fastcf.errors import InputError
+from fastcf.io.atomic import atomic_folder
+from fastcf.io.writer import write
 from fastcf.kernels import blocks, memory
 from fastcf.kernels.engine import Found
 from fastcf.ranking import Ranking

@@ -1,1 +1,1 @@
-"""Ratings and their ids: reading, writing, named data sets and generated ones."""
+"""What ratings are made of: ids and their labels, the log of events, dislikes, and the summary of a load."""

@@ -5,7 +5,10 @@ million ratings. These work on the buffers instead.
 """
 
 from collections.abc import Iterable
+from contextlib import suppress
+from decimal import Decimal
 from typing import Any, TypeAlias
+from uuid import UUID
 
 import numpy as np
 import pyarrow as pa
@@ -94,11 +97,19 @@ def encoded(column: Column) -> tuple[pa.Array, pa.Array]:
     """A column's (codes, distinct values), so that a rule runs once per value and not once per row."""
     if column.type == pa.string_view():
         column = column.cast(TEXT)
+    if isinstance(column.type, pa.BaseExtensionType):  # such as UUIDs
+        column = joined(column).storage
     if isinstance(column, pa.ChunkedArray) and pa.types.is_dictionary(column.type):
         column = column.cast(pa.dictionary(pa.int32(), column.type.value_type))  # room for all chunks' values
     array = joined(column.dictionary_encode())
     values = array.dictionary
     return array.indices.cast(pa.int32()), values.cast(TEXT) if is_text(values) else values
+
+
+def gathered(column: Column, positions: np.ndarray) -> pa.Array:
+    """A column's values at many positions, without a copy of each."""
+    codes, distinct = encoded(column)
+    return pa.DictionaryArray.from_arrays(codes.take(to_arrow(positions)), distinct, safe=False)
 
 
 def from_python(values: Any) -> Column:
@@ -107,8 +118,8 @@ def from_python(values: Any) -> Column:
         return values
     if isinstance(values, np.ndarray) and values.ndim == 1 and values.dtype.kind in "iu":
         return to_arrow(values.astype(values.dtype.newbyteorder("="), copy=False))
-    if hasattr(values, "to_arrow"):
-        return values.to_arrow()
+    if hasattr(values, "to_arrow"):  # Polars, whose 128-bit integers Arrow has no type for
+        return (values.cast(str) if str(values.dtype).endswith("Int128") else values).to_arrow()
     try:
         return pa.array(values, from_pandas=True)
     except (pa.ArrowException, OverflowError, TypeError) as error:
@@ -121,4 +132,40 @@ def from_python(values: Any) -> Column:
 
 def spelled(value: Any) -> str:
     """A value as text, with 23.0 as 23: pandas turns whole numbers into floats beside a blank."""
+    if isinstance(value, Decimal):
+        return str(int(value) if value.is_finite() and value == int(value) else value)
     return str(int(value) if isinstance(value, float | np.floating) and value.is_integer() else value)
+
+
+def as_ids(values: pa.Array, noun: str = "id") -> pa.Array:
+    """Apply the id rule: int64 when every value is a plain integer, else text. Nulls stay null."""
+    kind = values.type
+    if pa.types.is_floating(kind):  # pandas keeps integers as floats when some are blank
+        numbers = to_numpy(values, np.nan)
+        known = ~np.isnan(numbers)
+        exact = (numbers == np.rint(numbers)) & (abs(numbers) < 2.0 ** (np.finfo(numbers.dtype).nmant + 1))
+        if (wrong := numbers[known & ~exact]).size:
+            raise InputError(f"the {noun} {wrong[0]} is a float that is no exact integer; store ids as text")
+        return to_arrow(np.where(known, numbers, 0).astype(np.int64), known)
+    if pa.types.is_decimal(kind):  # as databases export NUMBER
+        values = _whole_decimals(values, noun)
+    elif kind == pa.binary(16):
+        values = texts(None if raw is None else str(UUID(bytes=raw)) for raw in values.to_pylist())
+    elif pa.types.is_signed_integer(kind):
+        return values.cast(pa.int64())
+    try:
+        values = values.cast(TEXT)
+    except pa.ArrowException:
+        raise InputError(f"ids must be integers or text, not {kind}") from None
+    with suppress(pa.ArrowInvalid):
+        integers = values.cast(pa.int64())
+        if integers.cast(TEXT).equals(values):  # 007 is not 7
+            return integers
+    return values
+
+
+def _whole_decimals(values: pa.Array, noun: str) -> pa.Array:
+    try:
+        return values.cast(pa.decimal256(76, 0))
+    except pa.ArrowInvalid:
+        raise InputError(f"some {noun} ids are decimals with a fraction; store ids as text") from None

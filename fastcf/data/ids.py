@@ -5,7 +5,6 @@ from __future__ import annotations
 import re
 from bisect import bisect_left
 from collections.abc import Iterable, Mapping
-from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
@@ -15,36 +14,13 @@ import pyarrow.compute as pc
 from numpy.typing import ArrayLike
 
 from fastcf.data import arrays
-from fastcf.data.arrays import TEXT, to_arrow, to_numpy
+from fastcf.data.arrays import TEXT, as_ids, to_arrow, to_numpy
 from fastcf.data.search import LabelSearch
 from fastcf.errors import InputError, UnknownIdError
 
 _PLAIN_INTEGER = re.compile(r"0|-?[1-9][0-9]{0,18}")
 _FEW = 64  # up to this many keys, Python's look-ups beat a call into Arrow
 _CANDIDATES_SHOWN = 10
-
-
-def as_ids(values: pa.Array, noun: str = "id") -> pa.Array:
-    """Apply the id rule: int64 when every value is a plain integer, else text. Nulls stay null."""
-    kind = values.type
-    if pa.types.is_floating(kind):  # pandas keeps integers as floats when some are blank
-        numbers = to_numpy(values, np.nan)
-        known = ~np.isnan(numbers)
-        exact = (numbers == np.rint(numbers)) & (abs(numbers) < 2.0 ** (np.finfo(numbers.dtype).nmant + 1))
-        if (wrong := numbers[known & ~exact]).size:
-            raise InputError(f"the {noun} {wrong[0]} is a float that is no exact integer; store ids as text")
-        return to_arrow(np.where(known, numbers, 0).astype(np.int64), known)
-    if pa.types.is_signed_integer(kind):
-        return values.cast(pa.int64())
-    try:
-        values = values.cast(TEXT)
-    except pa.ArrowException:
-        raise InputError(f"ids must be integers or text, not {kind}") from None
-    with suppress(pa.ArrowInvalid):
-        integers = values.cast(pa.int64())
-        if integers.cast(TEXT).equals(values):  # 007 is not 7
-            return integers
-    return values
 
 
 class Ids:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastcf.data.ids import Ids
+from fastcf.data.summary import describe_skipped
 from fastcf.errors import InputError
 from fastcf.kernels.csr import CSR
 
@@ -41,9 +42,19 @@ class Log:
     has_values: bool = True  # if not, every event's value is 1
     duplicates: str = "last"
     min_rating: float | None = None
+    has_clock: bool = True  # if not, the times only put each user's own events in order
+
+    def __post_init__(self) -> None:
+        if self.min_rating is not None and not self.has_values and self.duplicates != "sum":
+            raise InputError("`min_rating` needs ratings; name their column with `rating_col`")
 
     def __len__(self) -> int:
         return self.events.nnz
+
+    @property
+    def repeats(self) -> int:
+        """How many events repeat a pair."""
+        return len(self) - int(np.count_nonzero(self._first_of_pair()))
 
     def select(self, keep: np.ndarray) -> Log:
         """The events where the boolean array `keep` is true."""
@@ -85,9 +96,9 @@ class Log:
         return is_first[:-1]
 
     def _repeat_error(self, event: int) -> InputError:
-        user = self.users.name(int(np.searchsorted(self.events.indptr, event)) - 1)
-        item = self.items.name(int(self.events.indices[event]))
-        return InputError(f"user {user} has item {item} more than once; choose a rule with --duplicates")
+        user = self.users.values[int(np.searchsorted(self.events.indptr, event)) - 1]
+        item = self.items.values[int(self.events.indices[event])]
+        return InputError(f"user {user} has item {item} more than once; choose a rule with `duplicates`")
 
     def _values_and_times(self, starts: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
         """The (value, time) of each run of events that begins at `starts`."""
@@ -129,3 +140,9 @@ def _chosen_events(
 def _returned(quantities: np.ndarray, starts: np.ndarray) -> np.ndarray:
     """Which pairs' quantities sum to 0 or less. Weights such as 0.1 + 0.2 - 0.3 do so too."""
     return np.add.reduceat(quantities, starts) <= 1e-12 * np.add.reduceat(np.abs(quantities), starts)
+
+
+def nothing_left(skipped: dict[str, int]) -> InputError:
+    """The error for a log whose merging leaves out every pair."""
+    mend = 'give `quantity_col="none"`' if list(skipped) == [RETURNED] else "lower `min_rating`"
+    return InputError(f"no ratings are left; {mend}. {describe_skipped(skipped)}")

@@ -1,5 +1,6 @@
 """The facts of a load: what was used, and what was skipped or merged."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 
@@ -31,12 +32,12 @@ class Summary:
         head = (f"{self.source}: " if self.source else "") + size + (f" ({columns})" if columns else "")
         facts = [describe_skipped(self.skipped)] if self.skipped else []
         if self.merged:
-            facts.append(f"Merged {counted(self.merged, 'repeat of a pair')} (--duplicates {self.duplicates}).")
+            facts.append(f'Merged {counted(self.merged, "repeat of a pair")} (`duplicates="{self.duplicates}"`).')
         if self.dislikes:
             low = f"{counted(self.dislikes, 'dislike')}, below {self.dislike_below:g}"
-            facts.append(f"For ranking there {'is' if self.dislikes == 1 else 'are'} {low} (--dislike-below).")
+            facts.append(f"For ranking there {'is' if self.dislikes == 1 else 'are'} {low} (`dislike_below`).")
         return f"{head}\n{' '.join([*facts, *self.notes])}".rstrip()
 
 
-def describe_skipped(skipped: dict[str, int]) -> str:
+def describe_skipped(skipped: Mapping[str, int]) -> str:
     return f"Skipped {', '.join(counted(count, kind) for kind, count in skipped.items())}."

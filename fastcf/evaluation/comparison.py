@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastcf.data.ratings import Ratings
 from fastcf.errors import InputError
 from fastcf.evaluation.scores import evaluate
 from fastcf.models.base import Recommender
 from fastcf.models.catalog import BASELINES, fitted
+from fastcf.ratings import Ratings
 
 # The score that decides, and its sign: higher is better once multiplied by it.
 DECIDING = {"implicit": ("ndcg", 1), "explicit": ("rmse", -1)}

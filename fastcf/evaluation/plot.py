@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from fastcf.data.writer import atomic
 from fastcf.errors import choice, import_extra
 from fastcf.evaluation.comparison import Result
+from fastcf.io.atomic import atomic
 
 _PANELS = {"ndcg": "nDCG", "precision": "precision", "recall": "recall", "coverage": "coverage"}
 _ERROR_PANELS = {"rmse": "RMSE (lower is better)", "mae": "MAE (lower is better)"}

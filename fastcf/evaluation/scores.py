@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from fastcf.data.ratings import Ratings, as_ratings
 from fastcf.errors import InputError, whole
 from fastcf.evaluation.splits import REPEATED
 from fastcf.kernels.csr import CSR
 from fastcf.models.base import Recommender
+from fastcf.ratings import Ratings, as_ratings
 
 KNOWN = "known_"  # before a score's name: over the users who have a training rating
 COUNTS = ("users", "unknown_users", "unknown_rows", "repeated_rows", "disliked_rows")

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from fastcf.data.log import Log
-from fastcf.data.ratings import Ratings, as_ratings
 from fastcf.errors import InputError, choice, number, whole
 from fastcf.kernels.csr import CSR
+from fastcf.ratings import Ratings, as_ratings
 
 Split = tuple[Ratings, Ratings]
 REPEATED = "pair that is also in training"
@@ -30,7 +30,9 @@ def split(ratings: Any, test_size: float = 0.2, random_state: int | None = 0, *,
         return _split_pairs(data, rng.permutation(len(data)) < _count(size, len(data)))
     log = data.events()
     if log.times is None:
-        raise InputError(f"the split {method!r} needs times and this data has none; name a column with --time-col")
+        raise InputError(f"the split {method!r} needs times and this data has none; name a column with `time_col`")
+    if method == "time" and not log.has_clock:
+        raise InputError("lists give each user's order and no common times; use the split 'last'")
     held_out = (
         _after_a_moment(log.times, size) if method == "time" else _latest_of_each(log.events, log.times, size, rng)
     )

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from fastcf.data.ids import Ids
-from fastcf.data.writer import atomic
 from fastcf.errors import InputError
+from fastcf.io.atomic import atomic
 from fastcf.kernels import memory
 from fastcf.kernels.csr import CSR, checked
 
@@ -36,9 +36,9 @@ def write(path: str | PathLike, header: Mapping[str, Any], parts: Mapping[str, A
 
 
 def is_model(path: str) -> bool:
-    """Whether `path` is meant as a model file: by its name, or by its first member's, even if it is cut short."""
-    if path.lower().endswith(".npz") or not os.path.isfile(path):
-        return path.lower().endswith(".npz")
+    """Whether `path` is a model file, by its first member's name, even if it is cut short."""
+    if not os.path.isfile(path):
+        return False
     with open(path, "rb") as file:
         start = file.read(40)
     return start.startswith(b"PK") and start.endswith(f"{_HEADER}.npy".encode())

@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from fastcf.data.columns import role_of
 from fastcf.data.ids import Ids
 from fastcf.errors import InputError, whole
+from fastcf.io.roles import role_of
 from fastcf.kernels import blocks, memory
 from fastcf.kernels.biases import fit_baseline, total_of
 from fastcf.kernels.csr import CSR, frozen, pack, positions

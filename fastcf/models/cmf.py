@@ -6,7 +6,6 @@ from typing import Any, Self
 import numpy as np
 
 from fastcf.data.ids import Ids
-from fastcf.data.ratings import Ratings
 from fastcf.errors import number
 from fastcf.kernels.als import HELD
 from fastcf.kernels.csr import CSR, pack
@@ -17,6 +16,7 @@ from fastcf.models.domains import matched
 from fastcf.models.factorization import Problem
 from fastcf.models.factors import FactorModel
 from fastcf.models.reasons import Causes
+from fastcf.ratings import Ratings
 
 _ITEM_PENALTY, _SHARED_PENALTY = 3.0, 5.0
 _OFFSET_PENALTIES = (5.0, 20.0, 200.0)

@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 
 from fastcf.data.ids import Ids
-from fastcf.data.ratings import Ratings, as_ratings
 from fastcf.errors import InputError
 from fastcf.kernels.csr import pack
+from fastcf.ratings import Ratings, as_ratings
 
 
 def matched(target: Any, source: Any) -> tuple[Ratings, Ratings]:

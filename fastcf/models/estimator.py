@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 import numpy as np
 
 from fastcf.data.ids import Ids
-from fastcf.data.ratings import Ratings, as_ratings
 from fastcf.errors import InputError, choice
 from fastcf.kernels import blocks
 from fastcf.kernels.csr import CSR
 from fastcf.models import archive
+from fastcf.ratings import Ratings, as_ratings
 
 _LARGEST_RATING = 1e30  # scores are float32
 

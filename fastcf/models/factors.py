@@ -7,7 +7,6 @@ from typing import Any, Self
 import numpy as np
 
 from fastcf.data.ids import Ids
-from fastcf.data.ratings import Ratings
 from fastcf.errors import InputError, choice, number, whole
 from fastcf.kernels.als import HELD, gram_matrix
 from fastcf.kernels.csr import CSR, frozen, identity
@@ -19,6 +18,7 @@ from fastcf.models.base import MOST_ITERATIONS, Recommender
 from fastcf.models.factorization import LARGEST_FACTOR, PENALTY_POWERS, Problem
 from fastcf.models.reasons import Causes, Reasons
 from fastcf.ranking import Ranking
+from fastcf.ratings import Ratings
 
 MOST_FACTORS = 4096
 # Under implicit feedback only items have a bias, which learns their popularity. Users end with a 1.

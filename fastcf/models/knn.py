@@ -7,7 +7,6 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from fastcf.data.ratings import Ratings
 from fastcf.errors import choice
 from fastcf.kernels.biases import total_of
 from fastcf.kernels.csr import CSR
@@ -20,6 +19,7 @@ from fastcf.models.archive import Archive
 from fastcf.models.averaging import Averaging
 from fastcf.models.reasons import Causes, Reasons
 from fastcf.neighbors import CORATED_SHRINKAGE, require_values
+from fastcf.ratings import Ratings
 
 
 @dataclass(eq=False, repr=False)

@@ -7,7 +7,6 @@ from typing import Any, Self
 
 import numpy as np
 
-from fastcf.data.ratings import Ratings
 from fastcf.errors import choice, number, whole
 from fastcf.kernels.csr import CSR
 from fastcf.kernels.engine import Comparison
@@ -21,6 +20,7 @@ from fastcf.models.base import Biases
 from fastcf.models.domains import matched
 from fastcf.models.factorization import Problem
 from fastcf.models.factors import MOST_FACTORS
+from fastcf.ratings import Ratings
 
 _SWEEPS = 15
 _BIAS_PENALTIES = 5.0, 3.0  # for users and items; the usual ones are too strong for so few ratings

@@ -12,48 +12,40 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv
 
-from fastcf.data import layout
 from fastcf.data.arrays import Column, texts
 from fastcf.data.summary import counted
 from fastcf.errors import InputError
-
-MAX_LINE = 1 << 20
-LONG_LINE = f"a line is longer than {MAX_LINE >> 20} MB, the most that fastcf reads; is this a table?"
-_HEAD = 1 << 16
+from fastcf.io.opening.files import LONG_LINE, MAX_LINE
+from fastcf.io.parsing import dialect
+from fastcf.io.parsing.tables import EmptyError
 
 
 class Delimited:
-    """A table in UTF-8 text. It has the attributes and methods of `sources.Source`."""
+    """A `tables.Table` in UTF-8 text, whose first lines lie in `data[head_span]`."""
 
-    def __init__(self, data: bytes, sep: str | None, known: Collection[str]):
-        if b"\r" in data:
-            data = data.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
-        if hint := re.match(rb'(?i)"?sep=([\t !#-~])"?[,;\t ]*(?=\n)', data):  # Excel's first line
-            sep, data = sep or hint[1].decode(), data[hint.end() :]
-        if not (first := re.search(rb"\S", data)):
-            raise InputError("the file is empty")
-        end = data.find(b"\n", first.start() + _HEAD) + 1 or len(data)
-        if end - first.start() > _HEAD + MAX_LINE:
-            raise InputError(LONG_LINE)
-        self._raw, self._sep = data, layout.find_separator(data[first.start() : end], sep)
-        if layout.delimiter(self._sep) != self._sep.encode() and layout.STAND_IN in data:
-            raise InputError("the file holds the control character 0x1F; remove it")
-        head = layout.tidied(data[first.start() : end], self._sep)
-        records = layout.sample(head, self._sep)
-        at, self.has_header = layout.find_table(records, known)
-        top, self._sample = records[at], [record.fields for record in records[at + self.has_header :]]
+    def __init__(self, data: bytes, head_span: slice, sep: str, known: Collection[str], has_header: bool):
+        self._raw, self._sep = data, sep
+        head = dialect.tidied(data[head_span], sep)
+        records = dialect.sample(head, sep)
+        if not records:
+            raise EmptyError("the file is empty")
+        at, self.has_header = (dialect.find_header(records), True) if has_header else dialect.find_table(records, known)
+        top = records[at]
+        self.sample = [record.fields for record in records[at + self.has_header :]]
         start = top.stop if self.has_header else top.start
-        if start == len(head) and end == len(data):
-            raise InputError("the file has a header and no rows")
-        self._lines_above = data.count(b"\n", 0, first.start()) + head.count(b"\n", 0, start)
+        if not self.sample and head_span.stop == len(data):
+            raise EmptyError("the file has a header and no rows")
+        self._lines_above = data.count(b"\n", 0, head_span.start) + head.count(b"\n", 0, start)
         self.names = top.fields if self.has_header else [f"column {n + 1}" for n in range(len(top.fields))]
+        if has_header and {len(row) for row in self.sample} == {len(self.names) + 1}:
+            self.names = ["", *self.names]  # R writes nothing above the rows' names
         self.skipped = +Counter({"line above the table": at})
         self._quoted = b'"' in data
         self._gaps: list[int] = []  # for each line that the parser skipped, the rows kept before it
 
     @cached_property
     def _data(self) -> bytes:
-        return layout.tidied(self._raw, self._sep)
+        return dialect.tidied(self._raw, self._sep)
 
     @cached_property
     def _start(self) -> int:
@@ -76,16 +68,16 @@ class Delimited:
 
     def _sample_fits(self, at: int, kind: pa.DataType) -> bool:
         try:
-            texts(field or None for fields in self._sample for field in fields[at : at + 1]).cast(kind)
+            texts(field or None for fields in self.sample for field in fields[at : at + 1]).cast(kind)
         except pa.ArrowInvalid:
             return False
         return True
 
     def _restored(self, column: Column) -> Column:
         """Put back a long separator that stood within quotes."""
-        if layout.delimiter(self._sep) != layout.STAND_IN or pa.types.is_primitive(column.type):
+        if dialect.delimiter(self._sep) != dialect.STAND_IN or pa.types.is_primitive(column.type):
             return column
-        return pc.replace_substring(column.cast(pa.string()), layout.STAND_IN, self._sep)
+        return pc.replace_substring(column.cast(pa.string()), dialect.STAND_IN, self._sep)
 
     def where(self, row: int) -> str:
         return self._line(row + bisect_right(self._gaps, row))
@@ -93,7 +85,7 @@ class Delimited:
     def _line(self, record: int) -> str:
         if not self._quoted:
             return self._line_at(self._start, record)
-        found = next(islice(layout.rows(self._data, self._sep, self._start), record, None), None)
+        found = next(islice(dialect.rows(self._data, self._sep, self._start), record, None), None)
         return self._line_at(found.start()) if found else "the last line"
 
     def _line_at(self, offset: int, further: int = 0) -> str:
@@ -115,7 +107,7 @@ class Delimited:
             self._start,
             [str(at) for at in range(len(self.names))],
             {str(at): kind for at, kind in types.items()},
-            delimiter=layout.delimiter(self._sep).decode(),
+            delimiter=dialect.delimiter(self._sep).decode(),
             newlines_in_values=self._quoted,
             invalid_row_handler=on_uneven,
         )
@@ -125,7 +117,7 @@ class Delimited:
         wrong = []
 
         def on_uneven(row: Any) -> str:
-            line = row.text.replace(layout.delimiter(self._sep).decode(), " ").strip(' \t"\x1a')
+            line = row.text.replace(dialect.delimiter(self._sep).decode(), " ").strip(' \t"\x1a')
             if line and not (line.startswith("# ") or (line[0] == "#" and row.actual_columns == 1)):
                 wrong.append(row)
                 return "error"
@@ -140,21 +132,40 @@ class Delimited:
             if not wrong:
                 raise InputError(LONG_LINE if "straddl" in str(error) else str(error)) from None
         row = wrong[0]
-        shown = row.text[:80].replace(layout.STAND_IN.decode(), self._sep)
+        shown = row.text[:80].replace(dialect.STAND_IN.decode(), self._sep)
         raise InputError(
             f"{self._line(row.number - 1)} has {counted(row.actual_columns, 'field')} where the "
             f"{'header' if self.has_header else 'first row'} has {row.expected_columns}: {shown!r}; "
-            f"mend the line, or give --sep if {self._sep!r} is not the separator"
+            f"mend the line, or give `sep` if {self._sep!r} is not the separator"
         )
 
     def _check_quotes(self, records: int | None = None) -> None:
-        """Refuse a quote that never closes: the parser would take the rows after it for one value."""
+        """Refuse a stray quote: the parser would take the rows after it for one value."""
         if not self._quoted:
             return
-        for row in islice(layout.rows(self._data, self._sep, self._start), records):
-            for field in layout.raw_fields(row[0], self._sep) if b'"' in row[0] else ():
-                if re.fullmatch(rb'"(?:[^"]++|"")*+', field):
-                    raise InputError(f"{self._line_at(row.start())} opens a quote that it does not close")
+        for row in islice(dialect.rows(self._data, self._sep, self._start), records):
+            if b'"' not in row[0]:
+                continue
+            fields = dialect.raw_fields(row[0], self._sep)
+            if any(re.fullmatch(rb'"(?:[^"]++|"")*+', field) for field in fields):
+                raise InputError(f"{self._line_at(row.start())} opens a quote that it does not close")
+            if self._swallows_rows(row[0], fields):
+                last = self._line_at(row.end() - 1)
+                raise InputError(
+                    f"{self._line_at(row.start())} opens a quote that closes only on {last}, and the lines between "
+                    "look like rows; remove those quotes, or quote the fields and double them"
+                )
+
+    def _swallows_rows(self, row: bytes, fields: list[bytes]) -> bool:
+        """Whether the lines of one row would each pass for a row, with numbers in the same columns."""
+        lines = [line.split(dialect.delimiter(self._sep)) for line in row.splitlines()]
+        numeric = [at for at, field in enumerate(fields) if dialect.is_number(field.decode())]
+        if len(lines) < (2 if numeric or self._sep == "\t" else 3) or len(lines[0]) != len(self.names):
+            return False
+        like_rows = sum(
+            len(line) == len(fields) and all(dialect.is_number(line[at].decode()) for at in numeric) for line in lines
+        )
+        return like_rows > max(len(lines) / 2, 1)
 
 
 def _after_lines(data: bytes, lines: int) -> int:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
@@ -11,13 +12,18 @@ import pyarrow as pa
 from fastcf.data.arrays import to_arrow
 from fastcf.data.dislikes import DislikeChoice, Dislikes
 from fastcf.data.ids import Ids, label_columns
-from fastcf.data.log import Log
+from fastcf.data.log import Log, nothing_left
 from fastcf.data.summary import Summary
 from fastcf.errors import InputError
+from fastcf.io.opening.sources import blamed_on, is_frame
+from fastcf.io.options import ColumnChoice, ReadOptions
+from fastcf.io.reader import read_log
 from fastcf.kernels.csr import CSR, as_csr
 
 if TYPE_CHECKING:
     import pandas as pd
+
+_log = logging.getLogger(__name__)
 
 
 @dataclass(eq=False, repr=False, init=False)
@@ -27,6 +33,7 @@ class Ratings:
     `matrix` is users x items, in the order of `users` and `items`. `times`, if known, is aligned
     with its entries. `has_values` is false when the data had no ratings and every value is 1.
     `log` holds the events that were merged into the matrix; it is None if each entry is one event.
+    `has_clock` is false unless the times of different users can be compared, which those of lists cannot.
     """
 
     users: Ids
@@ -37,6 +44,7 @@ class Ratings:
     summary: Summary
     dislikes: Dislikes
     log: Log | None
+    has_clock: bool
 
     def __init__(
         self,
@@ -48,6 +56,7 @@ class Ratings:
         summary: Summary | None = None,
         dislikes: Dislikes | None = None,
         log: Log | None = None,
+        has_clock: bool = True,
     ):
         self.users = users
         self.items = items
@@ -56,6 +65,7 @@ class Ratings:
         self.has_values = has_values
         self.dislikes = dislikes or Dislikes.of(matrix.data)
         self.log = log
+        self.has_clock = has_clock and times is not None
         self.summary = replace(
             summary or Summary(0, 0, 0),
             users=len(users),
@@ -72,15 +82,32 @@ class Ratings:
         summary = replace(summary, merged=repeats, skipped=summary.skipped | skipped)
         has_values = log.has_values or log.duplicates == "sum"  # the number of rows is then the value
         kept_log = log if repeats or log.quantities is not None else None
-        return cls(log.users, log.items, matrix, times, has_values, summary, dislikes, kept_log)
+        return cls(log.users, log.items, matrix, times, has_values, summary, dislikes, kept_log, log.has_clock)
+
+    @classmethod
+    def from_whole_log(cls, log: Log, summary: Summary, dislike_below: DislikeChoice) -> Ratings:
+        """As `from_log`, for all of a data set: it decides what a dislike is, and `min_rating` may drop ids."""
+        # The scale is that of all the rows: once min_rating has dropped 1 and 2 stars, 3 is still no dislike.
+        dislikes = Dislikes.of(log.events.data if log.has_values else np.empty(0), dislike_below)
+        ratings = cls.from_log(log, summary, dislikes)
+        if not len(ratings):
+            raise nothing_left(log.merged().skipped)
+        return ratings if log.min_rating is None else ratings._without_empty_ids()
+
+    def _without_empty_ids(self) -> Ratings:
+        matrix = self.matrix
+        has_items, has_users = matrix.row_counts > 0, matrix.column_counts > 0
+        users, items = self.users.select(has_items), self.items.select(has_users)
+        indices = (np.cumsum(has_users, dtype=np.int32) - 1)[matrix.indices]
+        indptr = matrix.indptr[np.append(True, has_items)]
+        matrix = CSR.trusted(indptr, indices, matrix.data, (len(users), len(items)))
+        return replace(self, users=users, items=items, matrix=matrix)
 
     @classmethod
     def from_frame(
         cls, frame: Any, user: Any = None, item: Any = None, rating: Any = None, time: Any = None, **options: Any
     ) -> Ratings:
         """Ratings from a pandas, Polars or Arrow table, under the rules and `options` of `fastcf.read`."""
-        from fastcf.data.reader import read
-
         return read(frame, **({"user_col": user, "item_col": item, "rating_col": rating, "time_col": time} | options))
 
     @classmethod
@@ -118,11 +145,9 @@ class Ratings:
 
     def events(self) -> Log:
         """The events behind the pairs. Its ids may be more than these, if `min_rating` dropped some."""
-        if self.log is None:
-            return Log(self.users, self.items, self.matrix, self.times, has_values=self.has_values)
-        users = self.users if self.users == self.log.users else Ids.union(self.users, self.log.users)
-        items = self.items if self.items == self.log.items else Ids.union(self.items, self.log.items)
-        return replace(self.log, users=users, items=items)  # the labels came after the log
+        if self.log is not None:
+            return self.log
+        return Log(self.users, self.items, self.matrix, self.times, None, self.has_values, has_clock=self.has_clock)
 
     def to_arrow(self) -> pa.Table:
         """The columns user and item, then rating, time and labels where there are any."""
@@ -144,9 +169,59 @@ class Ratings:
         return self.matrix.to_scipy()
 
 
-def is_frame(data: Any) -> bool:
-    """Whether `data` is a pandas DataFrame, or a table that speaks the Arrow interface."""
-    return hasattr(data, "__arrow_c_stream__") and not hasattr(data, "dtype")
+def read(
+    source: Any,
+    *,
+    layout: str = "table",
+    user_col: ColumnChoice = None,
+    item_col: ColumnChoice = None,
+    rating_col: ColumnChoice = None,
+    time_col: ColumnChoice = None,
+    quantity_col: ColumnChoice = None,
+    sep: str | None = None,
+    encoding: str | None = None,
+    sheet: str | None = None,
+    duplicates: str = "last",
+    min_rating: float | None = None,
+    dislike_below: DislikeChoice = None,
+    labels: Any = None,
+    labels_encoding: str | None = None,
+) -> Ratings:
+    """Read ratings. The result's `summary` says what was used, skipped and merged, and so does `logging`.
+
+    Parameters
+    ----------
+    source : str, path or DataFrame
+        A file, a folder of parts, "-" for standard input, or a name such as "ml-1m".
+    layout : {"table", "matrix", "lists", "baskets"}, default "table"
+        What a row is: one rating; a user's rating of each item; a user and then their items; or a user's items.
+    user_col, item_col, rating_col, time_col, quantity_col : str or int, optional
+        A column's name, or its number from 1. The last three also take "none". By default they are found.
+    sep : str, optional
+        The separator of a text file. By default it is found.
+    encoding : str, default UTF-8
+        The encoding of a text file.
+    sheet : str, optional
+        The sheet of a workbook that has several.
+    duplicates : {"last", "first", "sum", "mean", "max", "min", "error"}, default "last"
+        How the rows of one user and item are merged.
+    min_rating : float, optional
+        Lower ratings are dropped, after merging.
+    dislike_below : float or "none", optional
+        For ranking, a lower rating is a dislike. By default that is 1 or 2 stars of 5.
+    labels : str, path, DataFrame, Series or mapping, optional
+        Names for the items: a column of the data, or a table of ids and names.
+    labels_encoding : str, default UTF-8
+        The encoding of a file of labels.
+    """
+    options = ReadOptions(**{name: value for name, value in locals().items() if name != "source"})
+    log, summary = read_log(source, options)
+    with blamed_on(summary.source):
+        ratings = Ratings.from_whole_log(log, summary, dislike_below)
+    # What the caller's own `min_rating` dropped is no news.
+    lost_rows = any(not kind.startswith("rating below") for kind in ratings.summary.skipped)
+    _log.log(logging.WARNING if lost_rows else logging.INFO, "%s", ratings.summary)
+    return ratings
 
 
 def as_ratings(data: Any) -> Ratings:

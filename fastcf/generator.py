@@ -10,11 +10,11 @@ from itertools import product
 import numpy as np
 
 from fastcf.data.ids import Ids
-from fastcf.data.ratings import Ratings
 from fastcf.data.summary import Summary
 from fastcf.errors import InputError, choice, whole
 from fastcf.kernels import blocks, memory
 from fastcf.kernels.csr import CSR, MAX_SIDE
+from fastcf.ratings import Ratings
 
 # From a liking, on a scale of about 1 to 5, to each kind of value.
 VALUES: dict[str, Callable[[np.ndarray], np.ndarray]] = {

@@ -1,27 +1,14 @@
-"""Writing results as CSV or Parquet, so that a file appears whole or not at all."""
+"""Files and folders that appear whole or not at all."""
 
 import os
 import shutil
-import sys
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, nullcontext, suppress
-from functools import partial
-from itertools import chain
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
-import pyarrow as pa
-import pyarrow.compute as pc
-
-from fastcf.data import arrays
-from fastcf.data.arrays import TEXT, text
 from fastcf.errors import InputError
-from fastcf.kernels import blocks
 
-PARQUET_SUFFIXES = (".parquet", ".pq")
-_SEPARATORS = {"": ",", ".csv": ",", ".txt": ",", ".tsv": "\t"}
-# What a spreadsheet would run. A sign or @ before one plain word is left alone: such ids must join back.
-_FORMULA = r"^\s*(=|[-+@].*[^\pL\pN_.\-])|^[\t\r]"
 _STDOUT = Path("/dev/stdout")
 
 _unfinished: set[Path] = set()
@@ -127,62 +114,3 @@ def discard_unfinished() -> None:
     """Remove every file and folder still being written, for a process that must exit without unwinding."""
     for draft in list(_unfinished):
         _remove(draft)
-
-
-def table_format(path: str | os.PathLike) -> tuple[str | None, bool]:
-    """The (separator, gzipped) that a file's name asks for. Parquet has no separator."""
-    name = Path(path).name.lower()
-    if name.endswith(PARQUET_SUFFIXES):
-        return None, False
-    if (suffix := Path(name.removesuffix(".gz")).suffix) not in _SEPARATORS:
-        raise InputError(f"cannot write {path}: end its name with .csv, .tsv, .csv.gz or .parquet")
-    return _SEPARATORS[suffix], name.endswith(".gz")
-
-
-def write(batches: Iterable[pa.RecordBatch], path: str | os.PathLike | None = None) -> int:
-    """Write one or more batches to `path`, in the format its name asks for, or as CSV to standard output.
-
-    Returns how many cells got an apostrophe to keep a spreadsheet from running them.
-    """
-    separator, gzipped = (",", False) if path is None else table_format(path)
-    rest = iter(batches)
-    first = next(rest)
-    with nullcontext(sys.stdout.buffer) if path is None else atomic(path) as file:
-        if separator is None:
-            import pyarrow.parquet as pq
-
-            with pq.ParquetWriter(file, first.schema) as parquet:
-                for batch in chain([first], rest):
-                    parquet.write_batch(batch)
-            return 0
-        guarded = 0
-        with pa.CompressedOutputStream(file, "gzip") if gzipped else nullcontext(file) as sink:
-            sink.write(f"{separator.join(first.schema.names)}\n".encode())
-            for lines, count in blocks.in_order(partial(_formatted, separator=separator), chain([first], rest)):
-                guarded += count
-                sink.write(lines)
-            sink.flush()
-        return guarded
-
-
-def _formatted(batch: pa.RecordBatch, separator: str) -> tuple[memoryview, int]:
-    cells = [_cells(column, separator) for column in batch.columns]
-    return _lines([column for column, _ in cells], separator), sum(count for _, count in cells)
-
-
-def _cells(column: pa.Array, separator: str) -> tuple[pa.Array, int]:
-    """A column as CSV cells, and how many were guarded. Arrow's own writer quotes all text or none."""
-    if not arrays.is_text(column):
-        return column.cast(TEXT), 0
-    codes, values = arrays.encoded(column)
-    formulas = pc.match_substring_regex(values, f"(?s){_FORMULA}")
-    values = pc.if_else(formulas, pc.binary_join_element_wise(text("'"), values, text("")), values)
-    quoted = pc.binary_join_element_wise(text(""), pc.replace_substring(values, '"', '""'), text(""), text('"'))
-    values = pc.if_else(pc.match_substring_regex(values, f'["\r\n{separator}]'), quoted, values)
-    return values.take(codes), formulas.take(codes).true_count
-
-
-def _lines(columns: list[pa.Array], separator: str) -> memoryview:
-    last = pc.binary_join_element_wise(columns[-1], text(""), text("\n"), null_handling="replace")
-    lines = pc.binary_join_element_wise(*columns[:-1], last, text(separator), null_handling="replace")
-    return arrays.text_buffers(lines)[1].data

@@ -6,13 +6,15 @@ from collections.abc import Collection, Iterator
 from itertools import islice
 from typing import NamedTuple
 
-from fastcf.data.columns import plain, role_of
 from fastcf.errors import InputError
+from fastcf.io.parsing.tables import SAMPLE_ROWS
+from fastcf.io.roles import plain, role_of
 
+MISSING = r"(?i)^(na|nan|nat|#?n/a|<na>|null|none|\\N)$"
+TOTAL = r"(?i)^((grand |sub-?)?totals?|sum|summe|gesamt|average|mean|count)( ?:| \(.*\))?$"
 STAND_IN = b"\x1f"  # for a separator of several bytes: Arrow splits on one
 _CANDIDATES = ("::", "\t", ";", "|", ",", " ")
 _SPELLINGS = {"\\t": "\t", "tab": "\t", "space": " ", "\\s+": " "}
-_SAMPLE_ROWS = 100
 _QUOTED = rb'"(?:[^"]++|"")*+"'
 _NUMBER = re.compile(r"[-+]?[.,]?\d[\d.,]*([eE][-+]?\d+)?")
 
@@ -69,7 +71,7 @@ def raw_fields(row: bytes, sep: str) -> list[bytes]:
 def sample(data: bytes, sep: str) -> list[Record]:
     """The first rows of `tidied` text that hold anything."""
     records = (Record(*row.span(), [_unquoted(field) for field in raw_fields(row[0], sep)]) for row in rows(data, sep))
-    return list(islice((record for record in records if any(record.fields)), _SAMPLE_ROWS))
+    return list(islice((record for record in records if any(record.fields)), SAMPLE_ROWS))
 
 
 def _unquoted(raw: bytes) -> str:
@@ -88,7 +90,7 @@ def find_separator(head: bytes, given: str | None) -> str:
     if given is not None:
         sep = _SPELLINGS.get(given, given)
         if not sep or set(sep) & set('"\r\n\0') or not (sep.isprintable() or sep.isascii()):
-            raise InputError(f"{given!r} cannot be a separator; give --sep such as , or ; or tab or space")
+            raise InputError(f"{given!r} cannot be a separator; give `sep` such as , or ; or tab or space")
         return sep
     scores: dict[str, tuple] = {}
     for sep in _CANDIDATES:
@@ -103,21 +105,32 @@ def find_separator(head: bytes, given: str | None) -> str:
         if count and plausible:
             # Commas and bars also turn up within titles and lists of genres; tabs and :: hardly do.
             scores[sep] = (titled, count, sep in _CANDIDATES[:2], width)
-    return max(scores, key=scores.__getitem__) if scores else " "
+    best = max(scores, key=scores.__getitem__) if scores else " "
+    return " " if best == "\t" and _mixes_spaces_with_tabs(head) else best
+
+
+def _mixes_spaces_with_tabs(head: bytes) -> bool:
+    """Whether rows such as `1 10 4<tab>97` have more columns than their tabs show."""
+    records = sample(head, "\t")
+    spaced = [field for record in records[len(records) > 1 :] for field in record.fields if " " in field]
+    are_codes = all(re.fullmatch(r"\w*\d[\w.]*", word) for field in spaced for word in field.split())
+    are_grouped = all(re.fullmatch(r"\d{1,3}( \d{3})+", field) for field in spaced)  # 1 234 is one number
+    widths = {len(" ".join(record.fields).split()) for record in records}
+    return are_codes and not are_grouped and len(widths) == 1
 
 
 def find_table(records: list[Record], known: Collection[str]) -> tuple[int, bool]:
     """The (record where the table starts, whether that is a header). `known` are more column names."""
     width, count = _usual_width(records)
     if not count:
-        raise InputError("found only one column; a row needs at least two, and --sep names what parts them")
+        raise InputError("found only one column; a row needs at least two, and `sep` names what parts them")
     known = {plain(name) for name in known} - {""}
     numeric = [_is_numeric(records[len(records) // 2 :], column) for column in range(width)]
     first = None
     for at, (_, _, fields) in enumerate(records):
         filled = [field for field in fields if field]
-        numbers = sum(map(_is_number, filled))
-        names = sum(bool(role_of(field)) or plain(field) in known for field in filled if not _is_number(field))
+        numbers = sum(map(is_number, filled))
+        names = sum(bool(role_of(field)) or plain(field) in known for field in filled if not is_number(field))
         # One known name will do in a full row of words; a title such as "Customer,ACME" is shorter.
         all_words = not numbers and len(filled) >= max(width - 1, 2)
         if names > (0 if all_words else 1) and not _is_comment(fields, width):
@@ -125,21 +138,28 @@ def find_table(records: list[Record], known: Collection[str]) -> tuple[int, bool
         if _is_comment(fields, width) or (len(filled) == 1 and fields[0] and not numbers):
             continue
         first = at if first is None else first
-        if _is_number(fields[0]) or (len(fields) == width == len(filled) and (numbers or not any(numeric))):
+        if is_number(fields[0]) or (len(fields) == width == len(filled) and (numbers or not any(numeric))):
             break  # a row of data, so no header can follow
     first = first or 0
     fields = records[first].fields
     above_numbers = any(field and is_numeric for field, is_numeric in zip(fields, numeric, strict=False))
-    return first, above_numbers and not any(map(_is_number, fields))
+    return first, above_numbers and not any(map(is_number, fields))
 
 
-def _is_number(field: str) -> bool:
+def find_header(records: list[Record]) -> int:
+    """Where a table that must have a header starts: below any titles, which fill one field or two of many."""
+    width = _usual_width(records)[0]
+    filled = [sum(map(bool, record.fields)) for record in records]
+    return next((at for at, count in enumerate(filled) if count > min(width - 2, 2)), 0)
+
+
+def is_number(field: str) -> bool:
     return bool(_NUMBER.fullmatch(field))
 
 
 def _is_numeric(records: list[Record], column: int) -> bool:
     values = [value for record in records for value in record.fields[column : column + 1] if value]
-    return bool(values) and all(map(_is_number, values))
+    return bool(values) and all(map(is_number, values))
 
 
 def _is_comment(fields: list[str], width: int) -> bool:

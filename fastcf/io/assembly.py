@@ -1,0 +1,75 @@
+"""Step 5 of reading: from clean rows to a log, sorted by user and item."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from fastcf.data.arrays import to_numpy
+from fastcf.data.ids import Ids
+from fastcf.data.log import Log
+from fastcf.errors import InputError
+from fastcf.io.checking.conventions import Conventions
+from fastcf.io.checking.id_column import CodedIds
+from fastcf.io.checking.rows import CleanRows
+from fastcf.io.contents import Contents
+from fastcf.io.opening.files import TOO_LARGE
+from fastcf.io.options import ReadOptions
+from fastcf.kernels import memory
+from fastcf.kernels.csr import CSR
+from fastcf.kernels.sorting import sort_entries
+
+_MEMORY_PER_ROW = 56
+
+
+def positions_in(ids: Ids, coded: CodedIds) -> np.ndarray:
+    """Each row's position in a vocabulary that should hold every id."""
+    if coded.distinct.equals(ids.values):
+        return coded.codes
+    positions = ids.find(coded.distinct).astype(np.int32)
+    if (positions < 0).any():
+        raise InputError(f"its {ids.noun}s changed while it was being read; run again")
+    return positions.take(coded.codes)
+
+
+def as_arrays(rows: CleanRows, whole: Contents) -> dict[str, np.ndarray]:
+    """A part's columns by role, with ids as positions among those of all the parts, and no blanks."""
+    columns = {"user": positions_in(whole.users, rows.user), "item": positions_in(whole.items, rows.item)}
+    if "rating" in rows.values:
+        columns["rating"] = to_numpy(rows.values["rating"])
+    if whole.earliest is not None:
+        columns["time"] = to_numpy(rows.values["time"], null=whole.earliest)
+    if "quantity" in rows.values:
+        columns["quantity"] = np.nan_to_num(to_numpy(rows.values["quantity"], null=1.0), nan=1.0)
+    return columns
+
+
+def concatenated(parts: Sequence[Mapping[str, np.ndarray]]) -> Mapping[str, np.ndarray]:
+    """Parts must come in order, which is what the rules "last" and "first" go by."""
+    return parts[0] if len(parts) == 1 else {role: np.concatenate([part[role] for part in parts]) for role in parts[0]}
+
+
+def sorted_log(columns: Mapping[str, np.ndarray], users: Ids, items: Ids, options: ReadOptions) -> Log:
+    count, shape = len(columns["user"]), (len(users), len(items))
+    memory.require(_MEMORY_PER_ROW * count, f"sorting {count:,} ratings", TOO_LARGE)
+    indptr, order = sort_entries(columns["user"], columns["item"], shape)
+    values = columns["rating"].take(order) if "rating" in columns else np.ones(count)
+    has_returns = "quantity" in columns and (columns["quantity"] <= 0).any()
+    return Log(
+        users,
+        items,
+        CSR.trusted(indptr, columns["item"].take(order), values, shape),
+        times=columns["time"].take(order) if "time" in columns else None,
+        quantities=columns["quantity"].take(order) if has_returns else None,
+        has_values="rating" in columns,
+        duplicates=options.duplicates,
+        min_rating=options.min_rating,
+        has_clock=options.layout != "lists",
+    )
+
+
+def require_times(log: Log, conventions: Conventions, options: ReadOptions) -> None:
+    """Times that cannot be read are an error if they were asked for, or must settle which repeat counts."""
+    if not conventions.time_problem:
+        return
+    if options.time_col is not None or (log.has_values and log.duplicates in ("first", "last") and log.repeats):
+        raise InputError(f'{conventions.time_problem}; or give `time_col="none"` to go by the order of the rows')

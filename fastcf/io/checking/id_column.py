@@ -1,0 +1,130 @@
+"""Cleaning a column of ids."""
+
+from collections import Counter
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from fastcf.data import arrays
+from fastcf.data.arrays import Column, matches, to_arrow, to_numpy
+from fastcf.data.ids import Ids
+from fastcf.io.checking.conventions import IdClues, IdRule
+from fastcf.io.parsing.dialect import MISSING
+from fastcf.kernels.csr import frozen
+from fastcf.kernels.sorting import count_keys
+
+PLACEHOLDER = rf"{MISSING}|^(nil|undefined|\(null\)|[-?])$"
+_DIGITS = r"^-?[0-9]+$"
+# Integers as pandas writes them beside blanks, and as spreadsheets group them. 1.000 is a thousand.
+_POINT_ZERO = r"^(0|-?[1-9][0-9]{0,14})\.(0|00|0{4,})$"
+_GROUPED = r"^-?[1-9][0-9]{0,2}([,.'’\p{Zs}][0-9]{3})+$"
+_BUSIEST = 100  # ids of each part, among which the commonest of all is sought
+_FEW_ODD = 0.1
+
+
+class CodedIds(NamedTuple):
+    """Ids, which may repeat, and each row's place among them."""
+
+    distinct: pa.Array
+    codes: np.ndarray
+
+
+class IdColumn:
+    """`values` are the distinct ids, null where blank. A row's code is its place among them, or one past the end."""
+
+    def __init__(self, column: Column, noun: str):
+        codes, distinct = arrays.encoded(column)
+        distinct = arrays.as_ids(distinct, noun)
+        self.values = arrays.trimmed(distinct) if arrays.is_text(distinct) else distinct
+        self.codes = to_numpy(codes, null=len(distinct))
+        self.noun = noun
+
+    def blank(self) -> np.ndarray:
+        return self._rows(to_numpy(self.values.is_null())) | (self.codes == len(self.values))
+
+    def matching(self, pattern: str) -> np.ndarray:
+        """The rows whose id is text in which a regular expression is found."""
+        return self._rows(self._matches(pattern))
+
+    def among(self, spellings: frozenset[str]) -> np.ndarray:
+        """The rows whose id is one of these texts."""
+        if not spellings or not arrays.is_text(self.values):
+            return np.zeros(len(self.codes), bool)
+        return self._rows(to_numpy(pc.is_in(self.values, value_set=arrays.texts(spellings))))
+
+    def spelling(self, row: int) -> str:
+        return str(self.values[int(self.codes[row])])
+
+    def clues(self, keep: np.ndarray | slice) -> IdClues:
+        counts = self._counts(self.codes[keep])
+        is_placeholder = self._matches(PLACEHOLDER)
+        ordinary = np.flatnonzero((counts > 0) & ~is_placeholder)
+        busiest = (
+            ordinary if len(ordinary) <= _BUSIEST else ordinary[np.argpartition(-counts[ordinary], _BUSIEST)[:_BUSIEST]]
+        )
+        tallies = self._tally(np.flatnonzero(is_placeholder), counts), self._tally(busiest, counts)
+        if not arrays.is_text(self.values):
+            return IdClues(*tallies)
+        ids = self.values.take(to_arrow(ordinary))
+        odd = ids.filter(to_arrow(~matches(ids, _DIGITS)))
+        # One word settles it, which spares tidying a million of them.
+        has_words = not all(matches(tidied_integers(some), _DIGITS).all() for some in (odd[:1], odd) if len(some))
+        return IdClues(*tallies, has_words, has_untidy=len(odd) > 0)
+
+    def kept(self, keep: np.ndarray | slice, rule: IdRule) -> CodedIds:
+        """The kept rows. Only their values decide whether the ids are integers."""
+        codes = self.codes[keep]
+        used = self._counts(codes) > 0
+        if not used.all():
+            codes = (np.cumsum(used, dtype=np.int32) - 1)[codes]
+        distinct = self.values.filter(to_arrow(used))
+        if rule.tidy and arrays.is_text(distinct):
+            distinct = tidied_integers(distinct)
+        return CodedIds(arrays.as_ids(distinct, self.noun), codes)
+
+    def _counts(self, codes: np.ndarray) -> np.ndarray:
+        return count_keys(frozen(codes, np.int32).view(np.uint32), len(self.values))
+
+    def _tally(self, positions: np.ndarray, counts: np.ndarray) -> Counter[str]:
+        tally: Counter[str] = Counter()
+        for value, count in zip(
+            self.values.take(to_arrow(positions)).to_pylist(), counts[positions].tolist(), strict=True
+        ):
+            tally[str(value)] += count
+        return +tally
+
+    def _matches(self, pattern: str) -> np.ndarray:
+        return matches(self.values, pattern) if arrays.is_text(self.values) else np.zeros(len(self.values), bool)
+
+    def _rows(self, marked: np.ndarray) -> np.ndarray:
+        """Marks on the distinct values, as marks on the rows."""
+        return np.append(marked, False)[self.codes] if marked.any() else np.zeros(len(self.codes), bool)
+
+
+def tidied_integers(ids: Column) -> Column:
+    """Text with 1.0, 1,234 and full-width digits as plain integers."""
+    if not to_numpy(pc.string_is_ascii(ids), null=True).all():
+        ids = pc.utf8_normalize(ids, "NFKC")
+    ids = pc.replace_substring_regex(ids, _POINT_ZERO, r"\1")
+    return pc.if_else(pc.match_substring_regex(ids, _GROUPED), pc.replace_substring_regex(ids, r"[^-0-9]", ""), ids)
+
+
+def id_notes(ids: Ids, rule: IdRule) -> list[str]:
+    """Say what was tidied, and point out ids that look like numbers spoiled on their way into the file."""
+    notes = (
+        [f"Took {ids.noun} ids written as 12.0 or 1,234, or in wide digits, as plain integers."] if rule.tidy else []
+    )
+    if rule.blanks:
+        notes.append(f"Took the {ids.noun} {', '.join(sorted(rule.blanks))} as a blank.")
+    if not ids.is_text:
+        return notes
+    odd, rounded = ~matches(ids.values, _DIGITS), matches(ids.values, r"^\d(\.\d+)?E\+\d+$")
+    if rounded.any():
+        example = str(ids.values[int(rounded.argmax())])
+        notes.append(f"A spreadsheet may have rounded {ids.noun} ids such as {example[:40]}.")
+    elif 0 < odd.sum() <= _FEW_ODD * len(ids):
+        example = str(ids.values[int(odd.argmax())])
+        notes.append(f"All {ids.noun} ids but {odd.sum():,} are numbers; kept {example[:40]!r} as an id.")
+    return notes

@@ -1,0 +1,119 @@
+"""Checking one part's rows: first for what it shows alone, then under the conventions of all the parts."""
+
+from collections import Counter
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from fastcf.data import arrays
+from fastcf.data.arrays import Column, to_arrow, to_numpy
+from fastcf.errors import InputError
+from fastcf.io.checking.conventions import Clues, Conventions, Votes
+from fastcf.io.checking.id_column import CodedIds, IdColumn
+from fastcf.io.checking.numbers import numbers, quantities
+from fastcf.io.checking.spellings import Readings
+from fastcf.io.checking.strays import refuse_strays
+from fastcf.io.checking.times import times
+from fastcf.io.layouts.raw import RawRows
+from fastcf.io.parsing.tables import Where
+
+_READERS = {"rating": numbers, "time": times, "quantity": quantities}
+
+
+class CleanRows(NamedTuple):
+    """Usable rows. `values` has any of rating (finite), time and quantity (null where blank) and label."""
+
+    user: CodedIds
+    item: CodedIds
+    values: dict[str, Column]
+    skipped: Counter[str]
+    notes: tuple[str, ...]
+
+
+class CheckedPart:
+    """A part whose values all have some reading. Its `clues` help to settle which."""
+
+    def __init__(self, raw: RawRows, name: str = ""):
+        self._user, self._item = (IdColumn(raw.columns[side], side) for side in ("user", "item"))
+        self._notes = tuple(raw.notes)
+        where = (lambda row: f"{raw.where(row)} of {name}") if name else raw.where
+        left_out = _without_ids(self._user.blank(), self._item.blank())
+        if raw.has_header:
+            user_name, item_name = (frozenset([raw.names[side]]) for side in ("user", "item"))
+            left_out["repeat of the header"] = self._user.among(user_name) & self._item.among(item_name)
+        keep = ~np.logical_or.reduce(list(left_out.values()))
+        refuse_strays(self._user, self._item, keep, where)
+
+        self._readings: dict[str, Readings] = {}
+        time_problem = None
+        for role in (role for role in _READERS if role in raw.columns):
+            try:
+                self._readings[role] = _READERS[role](*_kept(raw.columns[role], keep, where))
+            except InputError as error:
+                if role != "time":
+                    raise
+                time_problem = str(error)
+            if role == "rating":
+                left_out["row with a blank rating"] = self._drop_blank_ratings(keep)
+        self._labels = _kept(raw.columns["label"], keep, where)[0] if "label" in raw.columns else None
+        self._keep = slice(None) if keep.all() else keep
+        self._skipped = raw.skipped + _counted(left_out)
+
+        votes = {role: Votes() for role in _READERS if role in raw.columns}
+        votes |= {role: readings.votes for role, readings in self._readings.items()}
+        id_clues = self._user.clues(self._keep), self._item.clues(self._keep)
+        self.clues = Clues(name, raw.names, *id_clues, votes, time_problem)
+
+    def _drop_blank_ratings(self, keep: np.ndarray) -> np.ndarray:
+        """Clear `keep` where the rating is blank, and return marks on those of the kept rows."""
+        usual, other, votes = self._readings["rating"]
+        blank = np.isnan(to_numpy(usual, np.nan))
+        if blank.any():
+            blank &= np.isnan(to_numpy(other, np.nan))
+            keep[keep] = ~blank
+            self._readings["rating"] = Readings(usual.filter(to_arrow(~blank)), other.filter(to_arrow(~blank)), votes)
+        return blank
+
+    def cleaned(self, conventions: Conventions) -> CleanRows:
+        values = {
+            role: readings.other if role in conventions.other_reading else readings.usual
+            for role, readings in self._readings.items()
+            if not (role == "time" and conventions.time_problem)
+        }
+        if self._labels is not None:
+            values["label"] = self._labels
+        keep, skipped = self._keep, self._skipped
+        if conventions.user.blanks or conventions.item.blanks:
+            no_user, no_item = self._user.among(conventions.user.blanks), self._item.among(conventions.item.blanks)
+            rows = np.arange(len(no_user))[keep]
+            skipped = skipped + _counted(_without_ids(no_user[rows], no_item[rows]))
+            has_ids = ~(no_user | no_item)[rows]
+            keep, values = rows[has_ids], {role: column.filter(to_arrow(has_ids)) for role, column in values.items()}
+        user, item = self._user.kept(keep, conventions.user), self._item.kept(keep, conventions.item)
+        return CleanRows(user, item, values, skipped, self._notes)
+
+
+def _without_ids(no_user: np.ndarray, no_item: np.ndarray) -> dict[str, np.ndarray]:
+    return {
+        "row with no ids": no_user & no_item,
+        "row with a blank user": no_user & ~no_item,
+        "row with a blank item": no_item & ~no_user,
+    }
+
+
+def _counted(left_out: dict[str, np.ndarray]) -> Counter[str]:
+    return +Counter({kind: int(np.count_nonzero(rows)) for kind, rows in left_out.items()})
+
+
+def _kept(column: Column, keep: np.ndarray, where: Where) -> tuple[Column, Where]:
+    """A column's kept rows, and `where` for positions among them."""
+    if pa.types.is_dictionary(column.type):
+        codes, distinct = arrays.encoded(column)
+        column = distinct.take(codes)
+    if column.type == pa.string_view():
+        column = column.cast(arrays.TEXT)
+    if keep.all():
+        return column, where
+    rows = np.flatnonzero(keep)
+    return column.filter(to_arrow(keep)), lambda row: where(int(rows[row]))

@@ -1,0 +1,131 @@
+"""Giving ids their names, from a file of their own or from a column of the data."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+
+from fastcf.data import arrays
+from fastcf.data.arrays import TEXT, Column, to_arrow, to_numpy
+from fastcf.data.ids import Ids
+from fastcf.data.summary import Summary, counted
+from fastcf.errors import InputError
+from fastcf.io.checking.id_column import IdColumn
+from fastcf.io.contents import Contents
+from fastcf.io.opening.sources import blamed_on, find_parts, name_of
+from fastcf.io.options import ReadOptions
+from fastcf.io.parsing.formats import parse
+from fastcf.io.parsing.tables import Table
+from fastcf.io.roles import called, is_about_users, plain, role_of
+
+_LABEL_NAMES = ("title", "name", "label", "description")
+
+
+def from_column(
+    whole: Contents, summary: Summary, positions: Mapping[str, np.ndarray], pieces: Sequence[Column]
+) -> tuple[Contents, Summary]:
+    """Label the items, or the users if the column's name speaks of them, from each part's column of labels."""
+    side = "user" if is_about_users(summary.columns["label"]) else "item"
+    return _labelled(whole, summary, side, positions[side], pieces)
+
+
+def from_source(whole: Contents, summary: Summary, options: ReadOptions) -> tuple[Contents, Summary]:
+    """Label the items, or the users if it is evidently about them, from a file, DataFrame or mapping."""
+    source = options.labels
+    if hasattr(source, "iloc") and source.ndim == 1:  # a Series, from id to name
+        source = source.to_dict()
+    if isinstance(source, Mapping):
+        keys, names = (arrays.from_python(list(part)) for part in (source.keys(), source.values()))
+        return _labelled(whole, summary, "item", whole.items.find(keys), [names])
+    file, positions, pieces = Path(name_of(source)).name, [], []
+    with blamed_on(name_of(source)):
+        for table in _tables(source, options.labels_encoding, ("id", *_LABEL_NAMES, *summary.columns.values())):
+            side, key = _key_column(table, summary.columns, file)
+            label = _label_column(table, key)
+            keys, names = table.load([key, label])
+            positions.append(_positions(whole.users if side == "user" else whole.items, keys))
+            pieces.append(names)
+        summary = replace(summary, columns=summary.columns | {"label": f"{table.names[label]} of {file}"})
+        return _labelled(whole, summary, side, np.concatenate(positions), pieces)
+
+
+def _tables(source: object, encoding: str | None, known: Sequence[str]) -> list[Table]:
+    try:
+        return [parse(part, ReadOptions(encoding=encoding)).table(known) for part in find_parts(source)[0]]
+    except InputError as error:
+        raise type(error)(str(error).replace("`encoding`", "`labels_encoding`")) from None
+
+
+def _positions(ids: Ids, keys: Column) -> np.ndarray:
+    """Where each key is among `ids`, or -1. Keys are tidied as the ratings' own were."""
+    column = IdColumn(keys, ids.noun)
+    has_id = ~column.blank()
+    distinct, codes = column.kept(has_id, column.clues(has_id).rule())
+    positions = np.full(len(has_id), -1)
+    positions[has_id] = ids.find(distinct)[codes]
+    return positions
+
+
+def _key_column(table: Table, columns: Mapping[str, str], file: str) -> tuple[str, int]:
+    """The (side that a labels table is about, column of its ids)."""
+    names = table.names if table.has_header else []
+    for side in ("item", "user"):
+        if hits := called(names, columns.get(side, side)):
+            return side, hits[0]
+    side = "user" if is_about_users(file) else "item"
+    if hits := called(names, "id"):
+        return side, hits[0]
+    for role in ("item", "user"):
+        for at, name in enumerate(names):
+            if role_of(name) == role and not plain(name).endswith(_LABEL_NAMES):
+                return role, at
+    return side, 0
+
+
+def _label_column(table: Table, key: int) -> int:
+    others = [at for at in range(len(table.names)) if at != key]
+    if not others:
+        raise InputError("labels need two columns: the id and its name")
+    for pattern in (*_LABEL_NAMES, *(f".*{word}" for word in _LABEL_NAMES)):
+        for at in others:
+            if re.fullmatch(pattern, plain(table.names[at])):
+                return at
+    return next((at for at in others if table.names[at] and not plain(table.names[at]).endswith("id")), others[0])
+
+
+def _labelled(
+    whole: Contents, summary: Summary, side: str, positions: np.ndarray, pieces: Sequence[Column]
+) -> tuple[Contents, Summary]:
+    """`positions` has the id that each label is for, or -1."""
+    ids = whole.users if side == "user" else whole.items
+    try:
+        names = pa.concat_arrays([arrays.joined(piece).cast(TEXT) for piece in pieces])
+    except pa.ArrowException:
+        raise InputError(f"labels must be text, not {pieces[0].type}") from None
+    labels = _commonest(len(ids), positions, names)
+    if labels.null_count == len(ids):
+        if not arrays.trimmed(names).drop_null():
+            raise InputError("every label is blank")
+        raise InputError(f"no label's id is among the ratings' {side} ids, which look like {ids.values[0]}")
+    if labels.null_count:
+        summary = replace(summary, notes=(*summary.notes, f"No label for {counted(labels.null_count, side)}."))
+    ids = ids.with_labels(labels)
+    return whole._replace(users=ids) if side == "user" else whole._replace(items=ids), summary
+
+
+def _commonest(size: int, positions: np.ndarray, names: pa.Array) -> pa.Array:
+    """Each id's most common name. A tie goes to the first in sorted order, not in the file's."""
+    codes, distinct = arrays.encoded(names)
+    distinct = arrays.trimmed(distinct)
+    choices = distinct.drop_null().unique().sort()
+    picks = to_numpy(to_arrow(Ids(choices).find(distinct)).take(codes), -1)
+    usable = (positions >= 0) & (picks >= 0)
+    pairs, counts = np.unique(positions[usable] * len(choices) + picks[usable], return_counts=True)
+    positions, picks = np.divmod(pairs[np.argsort(-counts, kind="stable")], max(len(choices), 1))
+    labelled, first = np.unique(positions, return_index=True)
+    best = np.full(size, -1)
+    best[labelled] = picks[first]
+    return choices.take(to_arrow(best, best >= 0))

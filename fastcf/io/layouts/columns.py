@@ -1,0 +1,80 @@
+"""Deciding which column of a table holds the users, the items, the ratings and the times."""
+
+import re
+from collections.abc import Mapping, Sequence
+
+from fastcf.errors import InputError
+from fastcf.io.options import NO_COLUMN
+from fastcf.io.roles import best_named, called, listed, plain, role_of
+
+USUAL_ORDER = ("user", "item", "rating", "time")
+_IDS = ("user", "item")
+
+
+def find_columns(names: Sequence[str], chosen: Mapping[str, str | int], has_header: bool) -> dict[str, int]:
+    """The position of each role's column. User and item are always found; the others may not be.
+
+    `chosen` maps a role to a column's name, its number counted from 1, or "none".
+    """
+    found: dict[str, int] = {}
+    for role in (role for role in USUAL_ORDER if role in chosen and not _is_declined(names, role, chosen[role])):
+        at = chosen_column(names, role, chosen[role])
+        if other := next((other for other in found if found[other] == at), None):
+            raise InputError(f"`{other}_col` and `{role}_col` both name {names[at]}")
+        found[role] = at
+    for role in (role for role in USUAL_ORDER if role not in chosen):
+        free = [at for at in range(len(names)) if at not in found.values()]
+        hits = _by_name(names, free, role, found) if has_header else _by_position(len(names), free, role, found)
+        if len(hits) > 1 and role != "time":
+            options = listed([names[at] for at in hits])
+            raise InputError(f"the {role} column could be any of {options}; choose with `{role}_col`")
+        if hits:
+            found[role] = hits[0]
+    if missing := [role for role in _IDS if role not in found]:
+        raise InputError(
+            f"found no {' or '.join(missing)} column among {listed(names)}; "
+            f"name {'them' if missing[1:] else 'it'} with {' and '.join(f'`{role}_col`' for role in missing)}"
+        )
+    return {role: found[role] for role in USUAL_ORDER if role in found} | _quantity(names, chosen.get("quantity"))
+
+
+def chosen_column(names: Sequence[str], role: str, wanted: str | int) -> int:
+    """The position of the column with this name, or this number."""
+    hits = called(names, wanted)
+    if len(hits) == 1:
+        return hits[0]
+    if not hits and re.fullmatch("[0-9]{1,9}", str(wanted)) and 1 <= int(wanted) <= len(names):
+        return int(wanted) - 1
+    raise InputError(
+        f"`{role}_col` {wanted!r} matches {len(hits) or 'no'} columns; "
+        f"give a name, or a number from 1 to {len(names)}, out of {listed(names)}"
+    )
+
+
+def _is_declined(names: Sequence[str], role: str, wanted: str | int) -> bool:
+    return role not in _IDS and wanted == NO_COLUMN and wanted not in names
+
+
+def _quantity(names: Sequence[str], wanted: str | int | None) -> dict[str, int]:
+    """Quantities tell returns from purchases. Their column may also serve as the ratings."""
+    if wanted is None:
+        hits = best_named(names, "quantity")
+        return {"quantity": hits[0]} if hits else {}
+    return {} if _is_declined(names, "quantity", wanted) else {"quantity": chosen_column(names, "quantity", wanted)}
+
+
+def _by_name(names: Sequence[str], free: list[int], role: str, found: Mapping[str, int]) -> list[int]:
+    if hits := best_named([names[at] for at in free], role):
+        return [free[hit] for hit in hits]
+    if role == "item" and "user" in found:  # a bare "id" numbers the rows, and "paid" is a word
+        ids = [at for at in free if re.fullmatch("(?!paid$|valid$).+id", plain(names[at]))]
+        return [at for at in ids if not role_of(names[at])]
+    return []
+
+
+def _by_position(width: int, free: list[int], role: str, found: Mapping[str, int]) -> list[int]:
+    if role in _IDS:
+        return free[:1]
+    # In a wide file whose ids lie elsewhere, the third column could be anything.
+    in_usual_order = width <= len(USUAL_ORDER) or [found.get(side) for side in _IDS] == [0, 1]
+    return [at for at in free if at == USUAL_ORDER.index(role) and in_usual_order]

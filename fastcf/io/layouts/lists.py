@@ -1,0 +1,121 @@
+"""Lines of items: each after its user (`lists`), or each a user of its own (`baskets`)."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow.compute as pc
+
+from fastcf.data import arrays
+from fastcf.data.arrays import to_arrow, to_numpy
+from fastcf.errors import InputError
+from fastcf.io.layouts import signs
+from fastcf.io.layouts.raw import RawRows
+from fastcf.io.layouts.signs import ADVICE, Sample
+from fastcf.io.options import NO_COLUMN, ReadOptions
+from fastcf.io.parsing.tables import SAMPLE_ROWS, Lines, Parsed
+from fastcf.io.roles import plain, role_of
+
+_ITEMS_NAME = re.compile(r"(item|product|movie)(s|ids|(id)?\d+|list|seq|sequence)|history|sequence")
+
+
+def from_lists(parsed: Parsed, options: ReadOptions) -> RawRows:
+    lines = _with_lists_spread(_without_header(parsed.lines(), has_users=True))
+    starts = np.flatnonzero(np.diff(lines.rows, prepend=-1))
+    lengths = np.diff(starts, append=len(lines.rows))
+    owners = arrays.trimmed(lines.cells.take(to_arrow(starts)))
+    _refuse_repeated_users(lines, owners, starts)
+
+    line_of = np.repeat(np.arange(len(starts)), lengths)
+    places = np.arange(len(line_of)) - starts[line_of]
+    cells = np.flatnonzero((places > 0) & _are_filled(lines))
+    columns = {"user": arrays.gathered(owners, line_of[cells]), "item": lines.cells.take(to_arrow(cells))}
+    names = {"user": "the first field", "item": "the others"}
+    if options.time_col != NO_COLUMN:
+        columns["time"], names["time"] = to_arrow(places[cells]), "their order"
+    has_no_items = np.bincount(line_of[cells], minlength=len(starts)) == 0
+    skipped = +Counter({"user with no items": int((has_no_items & to_numpy(owners.is_valid())).sum())})
+    return RawRows(columns, names, lambda cell: lines.where(int(lines.rows[cells[cell]])), skipped)
+
+
+def from_baskets(parsed: Parsed, options: ReadOptions) -> RawRows:
+    lines = _without_header(parsed.lines(), has_users=False)
+    sample = _sample(lines)
+    if signs.is_numbered(sample):
+        raise InputError(f"its lines start with rising numbers, which look like users; {ADVICE['lists']}")
+    if signs.has_ratings(sample):
+        raise InputError(f"its third fields look like ratings; {ADVICE['table']}")
+    filled = _are_filled(lines)
+    rows = lines.rows[filled]
+    first_row = lines.rows[0] if len(lines.rows) else 0
+    columns = {"user": to_arrow(rows - first_row + 1), "item": lines.cells.filter(to_arrow(filled))}
+    names = {"user": "the line's number", "item": "its fields"}
+    return RawRows(columns, names, lambda cell: lines.where(int(rows[cell])), Counter())
+
+
+def _are_filled(lines: Lines) -> np.ndarray:
+    return to_numpy(pc.utf8_length(pc.utf8_trim_whitespace(lines.cells))) > 0
+
+
+def _sample(lines: Lines) -> list[Sequence[str]]:
+    """The first lines that hold anything."""
+    rows: dict[int, list[str]] = {}
+    count = int(np.searchsorted(lines.rows, lines.rows[0] + SAMPLE_ROWS)) if len(lines.rows) else 0
+    for row, cell in zip(lines.rows[:count].tolist(), lines.cells[:count].to_pylist(), strict=True):
+        rows.setdefault(row, []).append((cell or "").strip())
+    return [signs.filled(row) for row in rows.values() if any(row)]
+
+
+def _without_header(lines: Lines, has_users: bool) -> Lines:
+    """Drop a header such as `user,items` or `item1,item2`, and refuse one of another layout."""
+    sample = _sample(lines)
+    if not sample:
+        return lines
+    first, below = (lines.header, sample) if lines.header else (sample[0], sample[1:])
+    names_items = bool(first[has_users:]) and all(_ITEMS_NAME.fullmatch(plain(name)) for name in first[has_users:])
+    if not names_items:
+        _refuse_other_headers(first, below, has_users)
+    if lines.header or not (names_items and (role_of(first[0]) == "user" if has_users else _is_heading(first, below))):
+        return lines
+    rest = int(np.searchsorted(lines.rows, lines.rows[_are_filled(lines).argmax()], "right"))
+    return lines._replace(cells=lines.cells[rest:], rows=lines.rows[rest:])
+
+
+def _is_heading(first: Sequence[str], below: Sample) -> bool:
+    """Items may really be called item1 and item2, but then the others are called so too."""
+    return not any(_ITEMS_NAME.fullmatch(plain(cell)) for row in below for cell in row)
+
+
+def _refuse_other_headers(first: Sequence[str], below: Sample, has_users: bool) -> None:
+    starts_with_users = role_of(first[0]) == "user"
+    holds_lists = len(first) == 2 and signs.starts_differ(below)
+    if starts_with_users and len(first) == 2 and not has_users:
+        raise InputError(f"its header names users; {ADVICE['lists' if holds_lists else 'table']}")
+    if signs.is_table_header(first) and not holds_lists:
+        raise InputError(f"its header names the columns of a table; {ADVICE['table']}")
+    if (starts_with_users or not first[0]) and len(first) > 2 and signs.starts_differ(below):
+        raise InputError(f"its first row looks like a list of all items; {ADVICE['matrix']}")
+
+
+def _with_lists_spread(lines: Lines) -> Lines:
+    """Split a second field such as `10,20,30`, which a tab or quotes set apart from its user."""
+    has_two_fields = np.bincount(lines.rows).max(initial=0) == 2
+    is_list = arrays.matches(lines.cells, signs.NUMBER_LIST) if has_two_fields else np.zeros(0, bool)
+    if not is_list.any():
+        return lines
+    spaced = pc.utf8_trim_whitespace(pc.replace_substring_regex(lines.cells, r"[\[\](),;|\s]+", " "))
+    is_user = np.diff(lines.rows, prepend=-1) > 0
+    marked = pc.if_else(to_arrow(is_user), lines.cells, pc.replace_substring(spaced, " ", "\n"))
+    pieces = pc.split_pattern(marked.fill_null(arrays.text("")), "\n")
+    return lines._replace(cells=pieces.flatten(), rows=lines.rows[to_numpy(pc.list_parent_indices(pieces))])
+
+
+def _refuse_repeated_users(lines: Lines, owners: arrays.Column, starts: np.ndarray) -> None:
+    codes, distinct = arrays.encoded(owners)
+    named = np.flatnonzero(to_numpy(codes.is_valid()))
+    if len(named) > len(distinct):
+        firsts = np.unique(to_numpy(codes)[named], return_index=True)[1]
+        line = int(np.delete(named, firsts)[0])
+        problem = f"{lines.where(int(lines.rows[starts[line]]))} starts with {str(owners[line])[:40]!r} again"
+        raise InputError(f"{problem}, and lists have one line for each user; {ADVICE['table']}; {ADVICE['baskets']}")

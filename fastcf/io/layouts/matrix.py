@@ -1,0 +1,111 @@
+"""A pivot table: a row for each user, and a column for each item."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+
+from fastcf.data import arrays
+from fastcf.data.arrays import Column, to_arrow, to_numpy
+from fastcf.errors import InputError
+from fastcf.io.layouts import signs
+from fastcf.io.layouts.columns import chosen_column
+from fastcf.io.layouts.raw import RawRows
+from fastcf.io.layouts.signs import ADVICE
+from fastcf.io.options import ReadOptions
+from fastcf.io.parsing.dialect import MISSING, TOTAL, is_number
+from fastcf.io.parsing.tables import Parsed, Table
+from fastcf.io.roles import role_of
+
+_ZERO = r"(?i)^([-+]?0*[.,]?0+|0\.|false)$"
+
+
+def from_matrix(parsed: Parsed, options: ReadOptions) -> RawRows:
+    table = parsed.table(has_header=True)
+    row_role, column_role, key = _orientation(table, options)
+    _refuse_other_layouts(table, key)
+    others = [at for at, name in enumerate(table.names) if at != key and name]
+    try:
+        owners, *columns = table.load([key, *others])
+    except InputError as error:
+        raise InputError(f"{error}; or, {signs.lines_advice(table.sample)}") from None
+    header = [table.names[at] for at in others]
+    _refuse_repeats(header, owners, row_role, column_role)
+
+    codes, distinct = arrays.encoded(_stacked(columns))
+    is_blank, is_zero = _blank_and_zero(distinct)
+    cell_codes = to_numpy(codes, null=len(distinct))
+    rated, notes = ~np.append(is_blank, True)[cell_codes], []
+    is_row = ~_blank_and_zero(arrays.joined(owners))[0]
+    if rated.reshape(len(columns), -1)[:, is_row].all() and is_zero.any():
+        rated &= ~np.append(is_zero, False)[cell_codes]
+        notes.append("The matrix has no blanks, so 0 is taken as no rating.")
+
+    cells = np.flatnonzero(rated)
+    cell_columns, cell_rows = np.divmod(cells, len(owners))
+    found = {
+        row_role: arrays.gathered(owners, cell_rows),
+        column_role: arrays.gathered(arrays.texts(header), cell_columns),
+        "rating": distinct.take(to_arrow(cell_codes[cells])),
+    }
+    names = {row_role: table.names[key] or "column 1", column_role: "the header", "rating": "the cells"}
+
+    def where(cell: int) -> str:
+        return f"{table.where(int(cell_rows[cell]))}, column {header[cell_columns[cell]][:40]}"
+
+    return RawRows(found, {role: names[role] for role in ("user", "item", "rating")}, where, table.skipped, notes=notes)
+
+
+def _orientation(table: Table, options: ReadOptions) -> tuple[str, str, int]:
+    """(What the rows are, what the columns are, the column of the rows' ids). Rows are users unless named otherwise."""
+    if options.user_col is not None and options.item_col is not None:
+        raise InputError("a matrix has one column of ids; give `user_col` if rows are users, or else `item_col`")
+    if options.user_col is not None:
+        return "user", "item", chosen_column(table.names, "user", options.user_col)
+    if options.item_col is not None:
+        return "item", "user", chosen_column(table.names, "item", options.item_col)
+    return ("item", "user", 0) if role_of(table.names[0]) == "item" else ("user", "item", 0)
+
+
+def _refuse_other_layouts(table: Table, key: int) -> None:
+    names = table.names
+    if len(names) <= 50 and signs.is_table_header(names) and sum(map(bool, map(role_of, names))) * 2 > len(names):
+        raise InputError(f"its header names the columns of a table; {ADVICE['table']}")
+    if not table.has_header or is_number(names[key]):
+        raise InputError(
+            "a matrix needs a first row of item ids, after a name or a blank above the users; "
+            f"{ADVICE['table']}; {ADVICE['lists']}; {ADVICE['baskets']}"
+        )
+
+
+def _refuse_repeats(header: Sequence[str], owners: Column, row_role: str, column_role: str) -> None:
+    ids = [arrays.spelled(owner).strip() for owner in owners.to_pylist() if owner not in (None, "")]
+    for role, names in ((row_role, ids), (column_role, header)):
+        for name, count in Counter(names).most_common(1):
+            if count > 1:
+                problem = f"the {role} {name[:40]!r} comes {count:,} times, and a matrix has each once"
+                raise InputError(f"{problem}; {ADVICE['table']}; {ADVICE['baskets']}")
+    if not header:
+        raise InputError(f"it has no columns of {column_role}s; {ADVICE['lists']}")
+    if re.match(TOTAL, header[-1]) or (ids and ids[-1] == header[-1] == "All"):  # as pandas names its margins
+        raise InputError(f"the column {header[-1]} looks like totals; remove it, and any row of them")
+
+
+def _stacked(columns: Sequence[Column]) -> pa.ChunkedArray:
+    """One column after another. They become text only if some are."""
+    kind = arrays.TEXT if any(map(arrays.is_text, columns)) else pa.float64()
+    if any(pa.types.is_nested(column.type) for column in columns):
+        raise InputError(f"its cells are not numbers; {ADVICE['lists']}")
+    return pa.chunked_array([arrays.joined(column).cast(kind) for column in columns], kind)
+
+
+def _blank_and_zero(values: pa.Array) -> tuple[np.ndarray, np.ndarray]:
+    if pa.types.is_floating(values.type):
+        numbers = to_numpy(values, np.nan)
+        return np.isnan(numbers), numbers == 0
+    if not arrays.is_text(values):
+        return to_numpy(values.is_null()), np.zeros(len(values), bool)
+    words = arrays.trimmed(values)
+    return to_numpy(words.is_null()) | arrays.matches(words, MISSING), arrays.matches(words, _ZERO)

@@ -1,0 +1,92 @@
+"""A file's bytes, decompressed, and its text."""
+
+import lzma
+import sys
+import zipfile
+from contextlib import nullcontext
+from pathlib import Path, PurePath
+from typing import Any, Literal, TypeAlias
+
+import pyarrow as pa
+
+from fastcf.errors import InputError
+from fastcf.io.roles import listed
+from fastcf.kernels import memory
+
+File: TypeAlias = Path | zipfile.Path | Literal["-"]
+
+TOO_LARGE = "use a sample of it, or a machine with more memory"
+MAX_LINE = 1 << 20
+LONG_LINE = f"a line is longer than {MAX_LINE >> 20} MB, the most that fastcf reads; is this a table?"
+PARQUET_SUFFIXES = (".parquet", ".pq")
+PARQUET_START = b"PAR1"
+ZIP_START = b"PK\x03\x04"
+_CODECS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd", ".lz4": "lz4"}
+_PIECE = 4 * MAX_LINE
+_MEMORY_PER_BYTE = 3  # the text, its tidied copy and the parsed columns
+
+
+def format_suffix(file: File) -> str:
+    """The extension that names a file's format, ahead of any that names its compression."""
+    name = PurePath("" if isinstance(file, str) else file.name.lower())
+    return PurePath(name.stem).suffix if name.suffix in (*_CODECS, ".xz", ".zip") else name.suffix
+
+
+def read_bytes(file: File) -> bytes:
+    """All of a file, read in pieces so that a vast stream is refused before it fills the memory."""
+    expected = file.stat().st_size if isinstance(file, Path) else 0
+    memory.require(_MEMORY_PER_BYTE * expected, "reading it", TOO_LARGE)
+    pieces, size = [], 0
+    with _opened(file) as stream:
+        while piece := stream.read(max(expected - size, _PIECE)):
+            pieces.append(piece)
+            size += len(piece)
+            is_one_line = len(piece) >= _PIECE and b"\n" not in piece and b"\r" not in piece
+            if is_one_line and not pieces[0].startswith((PARQUET_START, ZIP_START)):
+                raise InputError(LONG_LINE)
+            memory.require((_MEMORY_PER_BYTE - 1) * size, "reading on", TOO_LARGE)
+    return b"".join(pieces)
+
+
+def _opened(file: Any) -> Any:
+    """A stream of the file's bytes, decompressed as its extension says."""
+    if file == "-":
+        if sys.stdin is None or sys.stdin.isatty():
+            raise InputError("nothing is piped in")
+        return nullcontext(sys.stdin.buffer)
+    suffix = file.suffix.lower()
+    if suffix == ".zip":
+        return _only_member(file)
+    if suffix == ".xz":
+        return lzma.open(file)
+    if suffix in _CODECS:
+        return pa.input_stream(file, _CODECS[suffix])
+    return file.open("rb")
+
+
+def _only_member(path: Path) -> Any:
+    with zipfile.ZipFile(path) as archive:
+        files = [name for name in archive.namelist() if not name.endswith("/") and name[:2] != "__"]
+        if len(files) != 1:
+            raise InputError(f"the zip holds {len(files)} files ({listed(files)}); unpack it and name one")
+        try:
+            return archive.open(files[0])
+        except RuntimeError as error:  # a password, or an unknown method
+            raise InputError(f"{error}; unpack it first") from None
+
+
+def as_utf8(data: bytes, encoding: str | None) -> bytes:
+    """Text in `encoding` as UTF-8, without a byte order mark."""
+    mend = "name its encoding with `encoding` (such as cp1252, latin-1 or utf-16), or unpack it if it is compressed"
+    try:
+        if encoding or not data.isascii():  # ASCII is UTF-8 already
+            data = data.decode(encoding or "utf-8").removeprefix("\ufeff").encode()
+    except LookupError:
+        raise InputError(f"`encoding` {encoding!r} is not a text encoding") from None
+    except UnicodeError as error:
+        line = data.count(b"\n", 0, getattr(error, "start", 0)) + 1
+        raise InputError(f"line {line} is not {encoding or 'UTF-8'} text; {mend}") from None
+    if b"\0" in data:
+        line = data.count(b"\n", 0, data.index(b"\0")) + 1
+        raise InputError(f"line {line} holds a NUL byte; remove it, or {mend}")
+    return data

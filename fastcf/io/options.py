@@ -1,0 +1,52 @@
+"""The options of reading."""
+
+import math
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from fastcf.data.dislikes import DislikeChoice, Dislikes
+from fastcf.data.log import DUPLICATES
+from fastcf.errors import InputError, choice, number
+
+ColumnChoice: TypeAlias = str | int | None
+NO_COLUMN = "none"
+ROLES = ("user", "item", "rating", "time", "quantity")
+# For each layout, the roles whose column can be chosen.
+_CHOOSABLE = {"table": ROLES, "matrix": ("user", "item"), "lists": (), "baskets": ()}
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReadOptions:
+    """The arguments of `fastcf.read`, checked before any file is opened."""
+
+    layout: str = "table"
+    user_col: ColumnChoice = None
+    item_col: ColumnChoice = None
+    rating_col: ColumnChoice = None
+    time_col: ColumnChoice = None
+    quantity_col: ColumnChoice = None
+    sep: str | None = None
+    encoding: str | None = None
+    sheet: str | None = None
+    duplicates: str = "last"
+    min_rating: float | None = None
+    dislike_below: DislikeChoice = None
+    labels: Any = None
+    labels_encoding: str | None = None
+
+    def __post_init__(self) -> None:
+        choice("layout", self.layout, _CHOOSABLE)
+        choice("duplicates", self.duplicates, DUPLICATES)
+        if self.min_rating is not None:
+            number("min_rating", self.min_rating, -math.inf)
+        Dislikes.of(np.empty(0), self.dislike_below)
+        for role, column in self.chosen.items():
+            if role not in _CHOOSABLE[self.layout] and column != NO_COLUMN:
+                raise InputError(f'`{role}_col` does not apply with `layout="{self.layout}"`')
+
+    @property
+    def chosen(self) -> dict[str, str | int]:
+        """The columns that the caller chose, by role."""
+        return {role: column for role in ROLES if (column := getattr(self, f"{role}_col")) is not None}

@@ -1,0 +1,45 @@
+"""A part together with the columns that its folders name."""
+
+from collections.abc import Collection, Mapping, Sequence
+from typing import Self
+
+import pyarrow as pa
+
+from fastcf.data import arrays
+from fastcf.data.arrays import Column
+from fastcf.io.parsing.tables import Lines, Parsed, Table
+
+
+class Partitioned:
+    """It is `Parsed`, and once `table` has been called it is a `Table`."""
+
+    def __init__(self, parsed: Parsed, constants: Mapping[str, str | None]):
+        self._parsed, self._constants = parsed, constants
+
+    def lines(self) -> Lines:
+        return self._parsed.lines()
+
+    def table(self, known: Collection[str] = (), has_header: bool = False) -> Self:
+        self._own: Table = self._parsed.table(known, has_header)
+        more = [name for name in self._constants if name not in self._own.names] if self._own.has_header else []
+        self.names = self._own.names + more
+        self.has_header, self.skipped = self._own.has_header, self._own.skipped
+        return self
+
+    @property
+    def sample(self) -> list[list[str]]:
+        return self._own.sample
+
+    def load(self, columns: Sequence[int], likely: Mapping[int, pa.DataType] | None = None) -> list[Column]:
+        own = [at for at in columns if at < len(self._own.names)] or [0]
+        loaded = dict(
+            zip(own, self._own.load(own, {at: likely[at] for at in own if likely and at in likely}), strict=True)
+        )
+        rows = len(loaded[own[0]])
+        return [
+            loaded[at] if at in loaded else pa.repeat(arrays.text(self._constants[self.names[at]]), rows)
+            for at in columns
+        ]
+
+    def where(self, row: int) -> str:
+        return self._own.where(row)

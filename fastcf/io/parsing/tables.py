@@ -1,0 +1,124 @@
+"""What every format is parsed into, and the formats whose columns have types."""
+
+from collections import Counter
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, NamedTuple, Protocol, Self, TypeAlias
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from fastcf.data import arrays
+from fastcf.data.arrays import Column
+from fastcf.errors import InputError
+
+Where: TypeAlias = Callable[[int], str]  # how to point a person to a row
+
+SAMPLE_ROWS = 100
+
+
+class EmptyError(InputError):
+    """A file without rows, which in a folder of parts is no fault."""
+
+
+class Table(Protocol):
+    """Columns that are known and not yet loaded."""
+
+    names: list[str]
+    has_header: bool
+    skipped: Counter[str]
+
+    @property
+    def sample(self) -> list[list[str]]:
+        """The first rows, as text."""
+
+    def load(self, columns: Sequence[int], likely: Mapping[int, pa.DataType] | None = None) -> list[Column]:
+        """The columns at these positions. Text may come as its `likely` type, if all of it fits."""
+
+    def where(self, row: int) -> str:
+        """How to point a person to a loaded row."""
+
+
+class Lines(NamedTuple):
+    """Rows of any length: every cell as text, and the row of each. `header` has names that are not among them."""
+
+    cells: Column
+    rows: np.ndarray
+    where: Where
+    header: Sequence[str] = ()
+
+
+class Parsed(Protocol):
+    """A part that is not yet known to be a table or lists."""
+
+    def table(self, known: Collection[str] = (), has_header: bool = False) -> Table:
+        """Rows of one length. `known` are names to expect in a header, and `has_header` insists on one."""
+
+    def lines(self) -> Lines:
+        """Rows of any length."""
+
+
+def row_number(row: int) -> str:
+    return f"row {row + 1}"
+
+
+def is_list(column: Column) -> bool:
+    kind = column.type
+    return pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind)
+
+
+@dataclass
+class TypedTable:
+    """A DataFrame, Parquet or the like. It is both `Parsed` and a `Table`."""
+
+    names: list[str]
+    column: Callable[[int], Column]
+    skipped: Counter[str] = field(default_factory=Counter)
+
+    def __post_init__(self) -> None:
+        self.has_header = self.names != [str(at) for at in range(len(self.names))]  # pandas' stand-ins
+
+    @classmethod
+    def of_arrow(cls, table: pa.Table) -> Self:
+        return cls(table.column_names, table.column)
+
+    @classmethod
+    def of_frame(cls, frame: Any) -> Self:
+        """Column by column where possible: one that Arrow cannot hold may not be needed."""
+        if hasattr(frame, "iloc"):  # pandas
+            if any(name is not None and name not in frame.columns for name in frame.index.names):
+                frame = frame.reset_index(allow_duplicates=True)
+            return cls([str(name) for name in frame.columns], lambda at: arrays.from_python(frame.iloc[:, at]))
+        if hasattr(frame, "to_series"):  # Polars
+            return cls(frame.columns, lambda at: arrays.from_python(frame.to_series(at)))
+        return cls.of_arrow(pa.RecordBatchReader.from_stream(frame).read_all())
+
+    def table(self, known: Collection[str] = (), has_header: bool = False) -> Self:
+        return self
+
+    def lines(self) -> Lines:
+        """Each row's cells from left to right, with a column of lists spread out."""
+        cells, rows = [], []
+        for column in map(arrays.joined, self.load(range(len(self.names)))):
+            owners = arrays.to_numpy(pc.list_parent_indices(column)) if is_list(column) else np.arange(len(column))
+            codes, distinct = arrays.encoded(pc.list_flatten(column) if is_list(column) else column)
+            cells.append(arrays.as_ids(distinct).cast(arrays.TEXT).take(codes))
+            rows.append(owners)
+        order = np.argsort(np.concatenate(rows), kind="stable")
+        header = self.names if self.has_header else ()
+        return Lines(
+            pa.concat_arrays(cells).take(arrays.to_arrow(order)), np.concatenate(rows)[order], row_number, header
+        )
+
+    @cached_property
+    def sample(self) -> list[list[str]]:
+        columns = [column[:SAMPLE_ROWS].to_pylist() for column in self.load(range(len(self.names)))]
+        return [["" if cell is None else arrays.spelled(cell) for cell in row] for row in zip(*columns, strict=True)]
+
+    def load(self, columns: Sequence[int], likely: Mapping[int, pa.DataType] | None = None) -> list[Column]:
+        return [self.column(at) for at in columns]
+
+    def where(self, row: int) -> str:
+        return row_number(row)

@@ -1,0 +1,99 @@
+"""The flow from a source to a log of events."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from functools import reduce
+from operator import add
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+
+from fastcf.data import arrays
+from fastcf.data.log import Log
+from fastcf.data.summary import Summary
+from fastcf.errors import InputError
+from fastcf.io import assembly, labels
+from fastcf.io.checking.conventions import Clues, Conventions
+from fastcf.io.checking.rows import CheckedPart, CleanRows
+from fastcf.io.contents import Contents
+from fastcf.io.layouts import LAYOUTS
+from fastcf.io.opening import named
+from fastcf.io.opening.folders import partition_columns
+from fastcf.io.opening.sources import Part, blamed_on, find_parts, name_of
+from fastcf.io.options import NO_COLUMN, ReadOptions
+from fastcf.io.parsing.formats import parse
+from fastcf.io.parsing.partitioned import Partitioned
+from fastcf.io.parsing.tables import EmptyError
+
+_LARGE = 2_000_000  # ratings
+
+
+def read_log(source: Any, options: ReadOptions) -> tuple[Log, Summary]:
+    """A source's events, and a summary of all but their merging."""
+    name = name_of(source)
+    with blamed_on(name):
+        if named.is_named(source):
+            source, titles, titles_encoding = named.fetch(source)
+            if options.labels is None:
+                options = replace(options, labels=titles, labels_encoding=titles_encoding)
+        parts, names, conventions, whole = _clean_parts(source, options)
+        columns = assembly.concatenated([assembly.as_arrays(part, whole) for part in parts])
+        log = assembly.sorted_log(columns, whole.users, whole.items, options)
+        assembly.require_times(log, conventions, options)
+        summary = whole.summary(name, names, conventions, options)
+        if "label" in names:
+            whole, summary = labels.from_column(whole, summary, columns, [part.values["label"] for part in parts])
+    if options.labels is not None and "label" not in names:
+        whole, summary = labels.from_source(whole, summary, options)
+    del parts, columns
+    if len(log) > _LARGE:  # Arrow would keep the parser's memory for itself
+        pa.default_memory_pool().release_unused()
+    return replace(log, users=whole.users, items=whole.items), summary
+
+
+def read_pairs(source: Any, **options: Any) -> tuple[pa.Array, pa.Array, dict[str, int]]:
+    """A table's (users, items, counts of skipped rows), in its order and with repeats kept."""
+    ids_alone = ReadOptions(rating_col=NO_COLUMN, time_col=NO_COLUMN, quantity_col=NO_COLUMN, **options)
+    with blamed_on(name_of(source)):
+        parts, _, _, whole = _clean_parts(source, ids_alone)
+        columns = assembly.concatenated([assembly.as_arrays(part, whole) for part in parts])
+    users, items = (ids.values.take(arrays.to_arrow(columns[ids.noun])) for ids in (whole.users, whole.items))
+    return users, items, dict(whole.skipped)
+
+
+def check_part(part: Part, options: ReadOptions) -> CheckedPart | None:
+    """Steps 2 to 4 for one part, on this machine or on a worker. An empty one of several gives None."""
+    with blamed_on(part.name):
+        if part.name and options.layout in ("matrix", "baskets"):
+            raise InputError(f'`layout="{options.layout}"` reads one file, and not parts')
+        try:
+            parsed = parse(part, options)
+            if constants := partition_columns(Path(part.name)):
+                parsed = Partitioned(parsed, constants)
+            raw = LAYOUTS[options.layout](parsed, options)
+        except EmptyError:
+            if part.name:
+                return None
+            raise
+    return CheckedPart(raw, part.name)
+
+
+def sum_of(clues: Iterable[Clues]) -> Clues:
+    """The clues of all the parts that hold anything."""
+    rest = iter(clues)
+    if (first := next(rest, None)) is None:
+        raise InputError("there are no rows with ratings.")
+    return reduce(add, rest, first)
+
+
+def _clean_parts(source: Any, options: ReadOptions) -> tuple[list[CleanRows], dict[str, str], Conventions, Contents]:
+    """A source's rows, the name of each role's column, the conventions that they were read by, and their contents."""
+    parts, notes = find_parts(source)
+    checked = [each for part in parts if (each := check_part(part, options))]
+    clues = sum_of(part.clues for part in checked)
+    conventions = clues.settle()
+    cleaned = [part.cleaned(conventions) for part in checked]
+    whole = Contents.union([Contents.of(part) for part in cleaned])
+    whole.require_rows()
+    return cleaned, clues.names, conventions, whole._replace(notes=(*notes, *whole.notes))

@@ -1,0 +1,89 @@
+"""What a column's name says that it holds."""
+
+import re
+from collections.abc import Sequence
+
+_USERS = "customer|client|member|reviewer|visitor|rater|reader|listener|buyer|shopper|person|account|cust"
+_VISITS = "session|order|basket|cart|invoice|transaction|receipt|visit|playlist"
+_ITEMS = "movie|film|product|book|article|artist|song|track|game|anime|business|recipe|video|stock|joke"
+_ID = "(id|no|number|code|key|idx|index)"
+# For each role, patterns over `plain` names, the most telling first.
+_PATTERNS = {
+    "user": (
+        f"user{_ID}|uid",
+        "users?",
+        f"({_USERS}){_ID}",
+        f"({_USERS})s?",
+        f"(user|{_USERS})name",
+        f"({_VISITS}){_ID}",
+        "session|basket|cart|invoice|transaction",
+    ),
+    "item": (
+        f"item{_ID}|iid",
+        "items?",
+        f"({_ITEMS}){_ID}",
+        "isbn(10|13)?|asin|sku",
+        f"({_ITEMS})s?",
+        f"((item|{_ITEMS})(name|title))|title",
+        f"(item|{_ITEMS})description",
+    ),
+    "rating": (
+        "ratings?",
+        f"(user|my|your|review|star|overall|{_USERS})rating|rating(value|stars)|stars?",
+        "(review)?score|overall",
+        f"(item|{_ITEMS})rating",
+    ),
+    "time": (
+        "timestamp|ts",
+        "(date)?time|date",
+        "(rating|review|order|invoice|event|unix.*)(date|time)|(creat|rat)edat",
+    ),
+    "quantity": ("quantity|qty", "(order|item|product|sales?|purchase)(quantity|qty)|(quantity|qty)(ordered|sold)"),
+}
+# A name whose last word is "rating", as "wine_rating" and "WineRating" but not "operating".
+_SOME_RATING = re.compile(r".*([\W_](?i:rating)|[a-z]Rating)")
+# Ratings that describe the item, and that no user gave.
+_OTHER_RATING = re.compile(
+    "(.*(average|avg|mean|median|total|content|maturity|parental|mpaa|esrb|pegi|imdb|credit|energy|seller).*"
+    "|(min|max)?age|ave?|num.*|min|max|tv)rating"
+)
+
+
+def plain(name: object) -> str:
+    """A column's name without case, punctuation, a unit in brackets or a RecBole `:type`."""
+    return re.sub(r":(token|float)$|(?<=.)[(\[].*[)\]]$|[\W_]", "", str(name).strip().lower())
+
+
+def best_named(names: Sequence[str], role: str) -> list[int]:
+    """The positions of the names that suggest `role` most clearly."""
+    plain_names = [plain(name) for name in names]
+    for pattern in _PATTERNS[role]:
+        if hits := [at for at, name in enumerate(plain_names) if re.fullmatch(pattern, name)]:
+            return hits
+    return [at for at, name in enumerate(names) if role == "rating" and _is_some_rating(name)]
+
+
+def _is_some_rating(name: str) -> bool:
+    return bool(_SOME_RATING.fullmatch(name.strip())) and not _OTHER_RATING.fullmatch(plain(name))
+
+
+def role_of(name: str) -> str | None:
+    """The role that a name suggests, if any: user, item, rating or time."""
+    return next((role for role in ("user", "item", "rating", "time") if best_named([name], role)), None)
+
+
+def is_about_users(name: str) -> bool:
+    """Whether a name such as `customer_name` or `users.dat` speaks of users."""
+    return bool(re.match(f"u?user|{_USERS}", plain(name)))
+
+
+def called(names: Sequence[str], wanted: object) -> list[int]:
+    """The positions of the names that are exactly `wanted`, or else so but for case and punctuation."""
+    exact = [at for at, name in enumerate(names) if name == str(wanted)]
+    return exact or [at for at, name in enumerate(names) if plain(name) == plain(wanted) != ""]
+
+
+def listed(names: Sequence[str], most: int = 15) -> str:
+    """Names for a message: the first few, and how many more there are."""
+    shown = ", ".join(name[:40] or "(unnamed)" for name in names[:most])
+    return shown + (f" and {len(names) - most:,} more" if len(names) > most else "")
