@@ -32,6 +32,8 @@ def test_only_folders_below_the_given_one_are_columns(tmp_path):
         {"0.parquet": ONE, "1.parquet": OTHER.astype(float)},
         {"0.parquet": ONE, "000001_0": OTHER[["rating", "item", "user"]]},
         {"0.csv": ONE, "1.csv": OTHER.astype(float), "_temporary/2.csv": ONE.assign(item=9)},
+        {"sales_jan.csv": ONE, "sales_feb.csv": OTHER},
+        {"part-00000-3f2a9c1e-77ab-c000.csv": ONE, "part-00001-9b0e44d2-c1f3-c000.csv": OTHER},
         {"rating=4/0.csv": ONE[["user", "item"]], "rating=2/0.csv": OTHER[["user", "item"]]},
     ],
 )
@@ -55,7 +57,8 @@ def test_links_are_followed_once(tmp_path):
     [
         ({"0.parquet": ONE[["user", "item"]], "1.parquet": OTHER}, "differ in their columns"),
         ({"0.parquet": ONE, "_delta_log/0.checkpoint.parquet": ONE}, "Delta"),
-        ({"ratings.csv": ONE, "movies.csv": ONE[["item"]].assign(title="Up")}, "movies.csv: found no user"),
+        ({"books.csv": ONE, "music.csv": OTHER}, "not named as parts"),
+        ({"0.csv": ONE, "1.csv": ONE[["item"]].assign(title="Up")}, "1.csv: found no user"),
         ({"0.csv": ONE.assign(rating="4.5"), "1.csv": OTHER.assign(rating="2,5")}, "line 2 of 1.csv.*decimal point"),
         ({"0.parquet": ONE[:0]}, "no rows"),
     ],

@@ -33,10 +33,10 @@ def written(ratings, layout, form, folder):
     if layout == "matrix":
         frame = ratings.pivot(index="user", columns="item", values="rating").rename(columns=str).reset_index()
     elif layout != "table":
-        frame = ratings.groupby("user").item.agg(list).rename("items").reset_index().iloc[:, layout == "baskets" :]
+        frame = ratings.groupby("user").item.agg(list).rename("items").reset_index().iloc[:, int(layout == "baskets") :]
         if form not in ("jsonl", "parquet", "frame"):
             lines = [[*row[:-1], *row[-1]] for row in frame.itertuples(index=False)]
-            has_header, frame = False, pd.DataFrame(lines, dtype=object)
+            has_header, frame = False, pd.DataFrame([dict(enumerate(line)) for line in lines], dtype=object)
     path = folder / f"r.{form}"
     if form == "jsonl":
         frame.to_json(path, orient="records", lines=True)
@@ -177,6 +177,12 @@ def test_baskets_may_quote_their_items(read):
     assert triples(ratings) == [(1, "jam, red"), (1, "tea"), (3, "tea")]
     with pytest.raises(InputError, match="line 1 has a quote"):
         read('tea,"jam\ntea,jam"\n', layout="baskets")
+
+
+def test_merged_cells_fill_their_rows(tmp_path):
+    ratings = random_ratings(0, text_ids=True)
+    ratings.set_index(["user", "item"]).to_excel(tmp_path / "r.xlsx", startcol=1)
+    assert triples(fastcf.read(tmp_path / "r.xlsx")) == triples(fastcf.read(ratings))
 
 
 def test_a_workbook_of_several_sheets_needs_one_named(tmp_path):

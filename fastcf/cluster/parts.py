@@ -110,6 +110,8 @@ def from_parts(parts: Parts, by_item: bool, k: int, session: Session) -> Sharded
         routes = _Routes(options, conventions, census, side, shard_of, len(planned))
         shards, facts = _shuffle(inputs, routes, session)
         summary = _with_sizes(whole.summary(name, names, conventions, options), facts, by_item)
+        if options.min_rating is None:  # only that drops ids; one whose goods were all returned stays known
+            summary = replace(summary, users=len(whole.users), items=len(whole.items))
     if parts.options.labels is not None:
         whole, summary = labels.from_source(whole, summary, parts.options)
     parts.summary = summary

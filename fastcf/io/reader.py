@@ -22,8 +22,8 @@ from fastcf.io.opening import named
 from fastcf.io.opening.folders import partition_columns
 from fastcf.io.opening.sources import Part, blamed_on, find_parts, name_of
 from fastcf.io.options import NO_COLUMN, ReadOptions
+from fastcf.io.parsing.folder_part import FolderPart
 from fastcf.io.parsing.formats import parse
-from fastcf.io.parsing.partitioned import Partitioned
 from fastcf.io.parsing.tables import EmptyError
 
 _LARGE = 2_000_000  # ratings
@@ -69,8 +69,8 @@ def check_part(part: Part, options: ReadOptions) -> CheckedPart | None:
             raise InputError(f'`layout="{options.layout}"` reads one file, and not parts')
         try:
             parsed = parse(part, options)
-            if constants := partition_columns(Path(part.name)):
-                parsed = Partitioned(parsed, constants)
+            if part.name:
+                parsed = FolderPart(parsed, partition_columns(Path(part.name)))
             raw = LAYOUTS[options.layout](parsed, options)
         except EmptyError:
             if part.name:

@@ -7,10 +7,16 @@ from urllib.parse import unquote
 
 from fastcf.errors import InputError
 from fastcf.io.opening.files import PARQUET_START, PARQUET_SUFFIXES
+from fastcf.io.roles import listed
 
 # These formats keep files whose rows were deleted. Only their own libraries know which.
 _TABLE_FORMATS = {"_delta_log": "a Delta", ".hoodie": "a Hudi", "metadata/*.metadata.json": "an Iceberg"}
 _NO_DATA = re.compile(r"(?i)(readme|licen[cs]e|success|manifest)(\..*)?|.*\.(md|crc)")
+# What tells one part's name from the next: a number, a hash, a month or a letter or two.
+_SERIAL = re.compile(
+    r"[0-9a-f]{8,}|(?<![a-z])([0-9a-f]{4}|x?[a-z]{1,2}|(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*)(?![a-z])"
+    r"|[\W\d_]"
+)
 
 
 def folder_files(folder: Path) -> tuple[list[Path], list[Path]]:
@@ -20,6 +26,7 @@ def folder_files(folder: Path) -> tuple[list[Path], list[Path]]:
         raise InputError("the folder holds no files to read")
     is_parquet = {file: _is_parquet(file) for file in files}
     if not any(is_parquet.values()):
+        _require_one_series(files)
         return files, []
     return [file for file in files if is_parquet[file]], [file for file in files if not is_parquet[file]]
 
@@ -46,6 +53,13 @@ def _files_below(folder: Path, seen: set[Path]) -> Iterator[Path]:
             yield entry
         else:
             raise InputError(f"{entry.name} is a broken link, or no ordinary file")
+
+
+def _require_one_series(files: list[Path]) -> None:
+    """Text files side by side are as often books and music, or training and test rows, as parts of one table."""
+    if len({_SERIAL.sub("", file.name.lower().partition(".")[0]) for file in files}) > 1:
+        names = listed([file.name for file in files])
+        raise InputError(f"its files are not named as parts of one table ({names}); name one, or number them alike")
 
 
 def _in_number_order(file: Path) -> str:

@@ -65,15 +65,19 @@ def _workbook(data: bytes, options: ReadOptions) -> Parsed:
     try:
         book = CalamineWorkbook.from_filelike(io.BytesIO(data))
         names = book.sheet_names if options.sheet is None else [choice("sheet", options.sheet, book.sheet_names)]
-        filled = [sheet for sheet in map(book.get_sheet_by_name, names) if sheet.height]
+        filled = [sheet for name in names if (sheet := book.get_sheet_by_name(name, load_merged_cells=True)).height]
     except CalamineError as error:
         raise InputError(f"it is not a workbook that can be read ({error})") from None
     if len(filled) > 1:
         raise InputError(f"it has the sheets {listed([sheet.name for sheet in filled])}; choose one with `sheet`")
     text = io.StringIO()
     for sheet in filled:
-        text.write("\n" * (sheet.start or (0, 0))[0])  # so that a line's number is its row's
-        csv.writer(text).writerows(map(arrays.spelled, row) for row in sheet.to_python())
+        rows = sheet.to_python(skip_empty_area=False)  # so that a line's number is its row's
+        for (top, left), (bottom, _) in sheet.merged_cell_ranges or ():  # a user's cell may span all their rows
+            for row in rows[top + 1 : bottom + 1]:
+                row[left : left + 1] = rows[top][left : left + 1]
+        margin = (sheet.start or (0, 0))[1]
+        csv.writer(text).writerows(map(arrays.spelled, row[margin:]) for row in rows)
     return Text(text.getvalue().encode(), ",")
 
 

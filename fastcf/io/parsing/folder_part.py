@@ -1,4 +1,4 @@
-"""A part together with the columns that its folders name."""
+"""One of a folder's parts, with the columns that its folders name."""
 
 from collections.abc import Collection, Mapping, Sequence
 from typing import Self
@@ -10,7 +10,7 @@ from fastcf.data.arrays import Column
 from fastcf.io.parsing.tables import Lines, Parsed, Table
 
 
-class Partitioned:
+class FolderPart:
     """It is `Parsed`, and once `table` has been called it is a `Table`."""
 
     def __init__(self, parsed: Parsed, constants: Mapping[str, str | None]):
@@ -32,9 +32,9 @@ class Partitioned:
 
     def load(self, columns: Sequence[int], likely: Mapping[int, pa.DataType] | None = None) -> list[Column]:
         own = [at for at in columns if at < len(self._own.names)] or [0]
-        loaded = dict(
-            zip(own, self._own.load(own, {at: likely[at] for at in own if likely and at in likely}), strict=True)
-        )
+        # Fractions stay text, since another part may show that a point groups digits.
+        exact = {at: kind for at, kind in (likely or {}).items() if at in own and not pa.types.is_floating(kind)}
+        loaded = dict(zip(own, self._own.load(own, exact), strict=True))
         rows = len(loaded[own[0]])
         return [
             loaded[at] if at in loaded else pa.repeat(arrays.text(self._constants[self.names[at]]), rows)
