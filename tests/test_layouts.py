@@ -130,6 +130,7 @@ def test_zero_is_no_rating_only_in_a_matrix_without_blanks(read):
         "Ratings,,,\n\n,a,b,c\n1,4.5,,\n2,,3,1\n",
         "user;a;b;c\n1;4,5;;\n2;;3;1\n",
         '"a" "b" "c"\n"1" 4.5 NA NA\n"2" NA 3 1\n',
+        "c,b,a,userId\n,,４．５,1\n1,3,,2\n",
         "movieId,1,2\na,4.5,\nb,,3\nc,,1\n",
     ],
 )

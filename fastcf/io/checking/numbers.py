@@ -50,6 +50,8 @@ def _votes_for_the_point(column: Column, values: pa.Array, where: Where, noun: s
 
 def _spelled_numbers(column: Spellings) -> Readings:
     values = pc.replace_substring(column.values, "\u2212", "-")
+    if matches(values, "[０-９]").any():
+        values = pc.utf8_normalize(values, "NFKC")
     spaced = pc.match_substring_regex(values, r"^[-+]?\d{1,3}([\p{Zs}'’]\d{3})+([.,]\d+)?$")
     values = pc.if_else(spaced, pc.replace_substring_regex(values, r"[\p{Zs}'’]", ""), values)
     if_unfit = f"is not a number; mend it, or choose another column with `{column.noun}_col`"

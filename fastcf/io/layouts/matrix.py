@@ -17,7 +17,7 @@ from fastcf.io.layouts.signs import ADVICE
 from fastcf.io.options import ReadOptions
 from fastcf.io.parsing.dialect import MISSING, TOTAL, is_number
 from fastcf.io.parsing.tables import Parsed, Table
-from fastcf.io.roles import role_of
+from fastcf.io.roles import plain, role_of
 
 _ZERO = r"(?i)^([-+]?0*[.,]?0+|0\.|false)$"
 
@@ -66,6 +66,9 @@ def _orientation(table: Table, options: ReadOptions) -> tuple[str, str, int]:
         return "user", "item", chosen_column(table.names, "user", options.user_col)
     if options.item_col is not None:
         return "item", "user", chosen_column(table.names, "item", options.item_col)
+    for at, name in enumerate(table.names):
+        if plain(name) in ("user", "userid"):  # any looser name might be an item's title
+            return "user", "item", at
     return ("item", "user", 0) if role_of(table.names[0]) == "item" else ("user", "item", 0)
 
 
