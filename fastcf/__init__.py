@@ -10,7 +10,6 @@ if TYPE_CHECKING:
     from fastcf import reference as reference
     from fastcf.cluster.parts import Parts as Parts
     from fastcf.errors import InputError as InputError
-    from fastcf.evaluation.comparison import compare as compare
     from fastcf.evaluation.scores import evaluate as evaluate
     from fastcf.evaluation.splits import kfold as kfold
     from fastcf.evaluation.splits import split as split
@@ -29,6 +28,7 @@ if TYPE_CHECKING:
     from fastcf.ranking import Ranking as Ranking
     from fastcf.ratings import Ratings as Ratings
     from fastcf.ratings import read as read
+    from fastcf.selection.comparison import compare as compare
 
 # Names load on first use, so that `fastcf --help` pays for neither Numba nor pandas.
 _HOMES = {
@@ -41,7 +41,7 @@ _HOMES = {
     "Popular": "models.baselines",
     "UST": "models.ust",
     "UserKNN": "models.knn",
-    "compare": "evaluation.comparison",
+    "compare": "selection.comparison",
     "evaluate": "evaluation.scores",
     "kfold": "evaluation.splits",
     "load": "models.catalog",

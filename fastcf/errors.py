@@ -22,7 +22,7 @@ class TooLargeError(InputError, MemoryError):
     """Work that was refused because it cannot fit in memory."""
 
 
-def whole(name: str, value: Any, least: int = 1, most: float = math.inf) -> int:
+def check_int(name: str, value: Any, least: int = 1, most: float = math.inf) -> int:
     """Return `value` as an int, if it is a whole number within the bounds."""
     if (type(value) is not int and (isinstance(value, bool) or not isinstance(value, Integral))) or value < least:
         raise InputError(f"{name} must be a whole number of at least {least}, not {value!r}")
@@ -31,7 +31,7 @@ def whole(name: str, value: Any, least: int = 1, most: float = math.inf) -> int:
     return int(value)
 
 
-def number(name: str, value: Any, least: float = 0.0, most: float = math.inf) -> float:
+def check_number(name: str, value: Any, least: float = 0.0, most: float = math.inf) -> float:
     """Return `value` as a float, if it is finite and within the bounds."""
     if isinstance(value, Real) and value < 1e300 and not value < -1e300 and least <= float(value) <= most:
         return float(value)
@@ -39,7 +39,7 @@ def number(name: str, value: Any, least: float = 0.0, most: float = math.inf) ->
     raise InputError(f"{name} must be a finite number{bounds if least > -math.inf else ''}, not {value!r}")
 
 
-def choice(name: str, value: Any, options: Collection[Any]) -> Any:
+def check_choice(name: str, value: Any, options: Collection[Any]) -> Any:
     """Return `value`, if it is one of `options`."""
     if value not in list(options):
         raise InputError(f"unknown {name} {value!r}; choose from {', '.join(map(str, options))}")

@@ -11,10 +11,10 @@ import numpy as np
 
 from fastcf.data.ids import Ids
 from fastcf.data.summary import Summary
-from fastcf.errors import InputError, choice, whole
-from fastcf.kernels import blocks, memory
-from fastcf.kernels.csr import CSR, MAX_SIDE
+from fastcf.errors import InputError, check_choice, check_int
+from fastcf.kernels.sparse.csr import CSR, MAX_SIDE
 from fastcf.ratings import Ratings
+from fastcf.runtime import blocks, memory, progress
 
 # From a liking, on a scale of about 1 to 5, to each kind of value.
 VALUES: dict[str, Callable[[np.ndarray], np.ndarray]] = {
@@ -141,7 +141,7 @@ def _ratings(world: _World, counts: np.ndarray, values: str) -> tuple[CSR, np.nd
         sizes.append(np.bincount(rows - start, minlength=len(users)))
         indices.append(cols)
         data.append(VALUES[values](world.liking(rows, ranks[cols])))
-        blocks.report("Generating ratings", done, len(spans))
+        progress.report("Generating ratings", done, len(spans))
     indptr = np.cumsum(np.concatenate([[0], *sizes]))
     return CSR.trusted(indptr, np.concatenate(indices), np.concatenate(data), (len(counts), world.items)), ranks
 
@@ -156,12 +156,12 @@ def generate(users: int, items: int, ratings: int, values: str = "stars", seed: 
 
     `values` is one of stars, half-stars, binary, counts, signed and continuous.
     """
-    users, items, ratings = whole("users", users), whole("items", items), whole("ratings", ratings)
-    choice("values", values, VALUES)
+    users, items, ratings = check_int("users", users), check_int("items", items), check_int("ratings", ratings)
+    check_choice("values", values, VALUES)
     if ratings > users * items or max(users, items) > MAX_SIDE:
         raise InputError(f"cannot generate {ratings:,} ratings for {users:,} users and {items:,} items")
     memory.require(24 * ratings + 100 * users + 700 * items, "generating these ratings", "ask for fewer")
-    rng = np.random.default_rng(whole("seed", seed, 0))
+    rng = np.random.default_rng(check_int("seed", seed, 0))
     matrix, _ = _ratings(_World(users, items, 0.35, rng), _activity(users, items, ratings, rng), values)
     summary = Summary(0, 0, 0, "generated ratings")
     return Ratings(*_numbered(matrix), matrix, None, values != "binary", summary)

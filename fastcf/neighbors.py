@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from fastcf.data.ids import Ids
-from fastcf.errors import InputError, UnknownIdError, choice, whole
+from fastcf.errors import InputError, UnknownIdError, check_choice, check_int
 from fastcf.io.atomic import check_folder
-from fastcf.kernels.csr import CSR
-from fastcf.kernels.engine import Comparison
-from fastcf.kernels.metrics import Measure, metric_named
+from fastcf.kernels.similarity.engine import Comparison
+from fastcf.kernels.similarity.metrics import Measure, metric_named
+from fastcf.kernels.sparse.csr import CSR
 from fastcf.ranking import Ranking
 from fastcf.ratings import Ratings, as_ratings
 
@@ -48,7 +48,7 @@ def similarity(
     With a Dask `client` the work runs on its cluster, and `ratings` may also be a folder of Parquet
     parts, a Dask DataFrame, or `fastcf.Parts`, which no one process then holds.
     """
-    measure, k = checked_measure(metric, between, min_support, shrinkage, **settings), whole("k", k)
+    measure, k = checked_measure(metric, between, min_support, shrinkage, **settings), check_int("k", k)
     if client is not None:
         return _on_cluster(ratings, measure, k, ids, client).gather()
     data = as_ratings(ratings)
@@ -65,7 +65,7 @@ def write_similarity(
 ) -> int:
     """As `similarity` on a cluster, but the workers write the result as Parquet parts. Returns the rows written."""
     check_folder(folder)
-    return _on_cluster(ratings, checked_measure(**options), whole("k", k), ids, client).write(folder)
+    return _on_cluster(ratings, checked_measure(**options), check_int("k", k), ids, client).write(folder)
 
 
 def checked_measure(
@@ -88,7 +88,7 @@ def checked_measure(
         metric,
         min_support=(CORATED_SUPPORT if corated else 1) if min_support is None else min_support,
         shrinkage=(CORATED_SHRINKAGE if corated else 0.0) if shrinkage is None else shrinkage,
-        rows_are_items=choice("between", between, ("users", "items")) == "items",
+        rows_are_items=check_choice("between", between, ("users", "items")) == "items",
         **settings,
     )
 

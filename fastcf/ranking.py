@@ -12,8 +12,8 @@ import pyarrow as pa
 from fastcf.data.arrays import to_arrow
 from fastcf.data.ids import Ids, label_columns
 from fastcf.data.summary import counted
-from fastcf.kernels import memory
-from fastcf.kernels.sorting import offsets_of
+from fastcf.kernels.sparse.sorting import offsets_of
+from fastcf.runtime import memory
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -18,7 +18,7 @@ from fastcf.errors import InputError
 from fastcf.io.opening.sources import blamed_on, is_frame
 from fastcf.io.options import ColumnChoice, ReadOptions
 from fastcf.io.reader import read_log
-from fastcf.kernels.csr import CSR, as_csr
+from fastcf.kernels.sparse.csr import CSR, as_csr
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -7,7 +7,7 @@ import pytest
 
 import fastcf
 from fastcf.cli.app import run
-from fastcf.kernels import engine
+from fastcf.kernels.similarity import engine
 
 
 @pytest.fixture(scope="session")
@@ -21,7 +21,7 @@ def real_data() -> Path:
 @pytest.fixture
 def small_blocks(monkeypatch):
     """Blocks so small that even a test's matrices are shared between threads."""
-    monkeypatch.setattr("fastcf.kernels.blocks.SHORTEST_BLOCK", 500)
+    monkeypatch.setattr("fastcf.runtime.blocks.SHORTEST_BLOCK", 500)
 
 
 @pytest.fixture(params=["tiled", "scattered"])

@@ -11,11 +11,11 @@ import numpy as np
 
 from fastcf.bench.timing import Timing, timed
 from fastcf.errors import InputError
-from fastcf.kernels import memory
-from fastcf.kernels.csr import CSR
+from fastcf.kernels.sparse.csr import CSR
 from fastcf.models.knn import UserKNN
 from fastcf.ranking import Ranking
 from fastcf.ratings import Ratings, read
+from fastcf.runtime import memory
 
 PUBLISHED = Timing("UserCF job, all of MovieLens 1M", None, "C++, as published on other hardware", 258.97)
 _SOURCE = Path(__file__).with_name("baseline.cpp")

@@ -9,8 +9,9 @@ from threadpoolctl import threadpool_limits
 
 from fastcf import kernels, reference
 from fastcf.bench.timing import Timing, timed
-from fastcf.kernels import blocks
+from fastcf.kernels.sparse.csr import as_csr
 from fastcf.ratings import Ratings
+from fastcf.runtime import progress
 
 # The reference is dense, so it gets at most about MovieLens 1M's shape.
 _MOST_USERS, _MOST_CELLS = 6100, 24_000_000
@@ -24,7 +25,7 @@ def _within_reach(matrix: kernels.CSR) -> kernels.CSR:
     if (users, items) == matrix.shape:
         return matrix
     rows, columns = np.argsort(-matrix.row_counts)[:users], np.argsort(-matrix.column_counts)[:items]
-    return kernels.csr.as_csr(matrix.to_scipy()[rows][:, columns])
+    return as_csr(matrix.to_scipy()[rows][:, columns])
 
 
 def _close(ours: Any, theirs: Any, tolerance: float = 1e-5) -> bool:
@@ -53,9 +54,9 @@ def timings(ratings: Ratings, n_jobs: int, note: Callable[[str], None]) -> Itera
         ),
     }
     for done, (name, (ours, theirs)) in enumerate(work.items(), 1):
-        with blocks.watch(lambda *_: None):
+        with progress.watch(lambda *_: None):
             seconds, result = timed(partial(ours, n_jobs=n_jobs), 0.3, warm=True)
         with threadpool_limits(n_jobs):  # the command line starts BLAS on one thread
             their_seconds, expected = timed(theirs, 0.3)
         yield Timing(name, seconds, "NumPy", their_seconds, _close(result, expected, 1e-4 if "ALS" in name else 1e-5))
-        blocks.report("Timing", done, len(work))
+        progress.report("Timing", done, len(work))

@@ -24,7 +24,7 @@ def bench(
     from fastcf.bench import baseline, workloads
     from fastcf.bench.timing import duration
     from fastcf.generator import generate
-    from fastcf.kernels.blocks import thread_count
+    from fastcf.runtime.blocks import thread_count
 
     threads = thread_count(running.jobs)
     if data is None:

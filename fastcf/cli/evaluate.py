@@ -15,11 +15,11 @@ from fastcf.cli.messages import note
 from fastcf.cli.modelling import MODEL_NAMES, Modelling, chosen, load_source, note_alpha, saved_model
 from fastcf.cli.options import DataOrModel, Reading, Running, parse_value
 from fastcf.cli.output import show_columns
-from fastcf.errors import InputError, choice, whole
+from fastcf.errors import InputError, check_choice, check_int
 
 if TYPE_CHECKING:
-    from fastcf.evaluation.comparison import Result
     from fastcf.evaluation.splits import Split
+    from fastcf.selection.comparison import Result
 
 _COUNT_NOTES = {
     "repeated_rows": "Left out test pairs that the models also trained on",
@@ -50,16 +50,16 @@ def evaluate(
 ) -> None:
     """Score models beside their baseline; by default item-knn, user-knn and als. A list (-k 5,10,20) sweeps."""
     from fastcf.data.dislikes import Dislikes
-    from fastcf.evaluation.comparison import compare
-    from fastcf.evaluation.plot import check_plot, plot
     from fastcf.evaluation.splits import kfold, split
     from fastcf.io.atomic import check_destination
     from fastcf.models.catalog import name_of
     from fastcf.models.variants import Variant
     from fastcf.ratings import Ratings
+    from fastcf.selection.comparison import compare
+    from fastcf.selection.plot import check_plot, plot
 
-    whole("-n", n)
-    choice("--split", method or "random", ("random", "kfold", "last", "time"))
+    check_int("-n", n)
+    check_choice("--split", method or "random", ("random", "kfold", "last", "time"))
     if test and (method or test_size):
         raise InputError("--test gives the test ratings, so leave out --split and --test-size")
     if (test_size if method == "kfold" else folds) is not None:
@@ -91,9 +91,9 @@ def evaluate(
 
 
 def _report(results: list[Result], labels: list[tuple[str, dict[str, Any]]], n: int, as_json: bool) -> None:
-    from fastcf.evaluation.comparison import DECIDING
-    from fastcf.evaluation.plot import describe
     from fastcf.evaluation.scores import COUNTS, KNOWN
+    from fastcf.selection.comparison import DECIDING
+    from fastcf.selection.plot import describe
 
     names, counts = [describe(*label) for label in labels], results[0].scores
     if as_json:

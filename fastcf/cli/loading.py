@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 def load(data: str | None, reading: Reading) -> Ratings:
     """The ratings in DATA, or the demo if there is none, with their summary on standard error."""
-    from fastcf.models.archive import is_model
+    from fastcf.io.archive import is_model
     from fastcf.ratings import read
 
     if data is not None and is_model(data):

@@ -87,13 +87,14 @@ def _say(text: str) -> None:
 @contextmanager
 def reporting(quiet: bool) -> Iterator[None]:
     """Show the progress of the work within the block, and say so if it has to compile."""
-    from fastcf.kernels import blocks, jit
+    from fastcf.kernels import jit
+    from fastcf.runtime import progress
 
     _reporter.quiet = quiet
     logging.getLogger("fastcf").addHandler(_NO_LOG)
     compiling = "Compiling kernels that this command is the first to use. Each compiles once, and is kept on disk."
     try:
-        with blocks.watch(_reporter.progress), jit.on_compile(lambda: note(compiling)):
+        with progress.watch(_reporter.progress), jit.on_compile(lambda: note(compiling)):
             yield
     finally:
         logging.getLogger("fastcf").removeHandler(_NO_LOG)

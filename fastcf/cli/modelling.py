@@ -11,7 +11,7 @@ from typer import Option
 from fastcf.cli.loading import load
 from fastcf.cli.messages import note
 from fastcf.cli.options import Reading, Running, Settings, parse_settings, parse_value
-from fastcf.errors import InputError, choice
+from fastcf.errors import InputError, check_choice
 
 if TYPE_CHECKING:
     from fastcf.models.base import Recommender
@@ -48,7 +48,7 @@ def chosen(names: Sequence[str], modelling: Modelling, running: Running, feedbac
     from fastcf.models.catalog import MODELS
     from fastcf.models.variants import variants
 
-    kinds = [MODELS[choice("model", name, MODELS)] for name in names]
+    kinds = [MODELS[check_choice("model", name, MODELS)] for name in names]
     transfers = next((name for name, kind in zip(names, kinds, strict=True) if kind.transfers), None)
     if modelling.source and not transfers:
         raise InputError(f"{names[0]} cannot learn from --source; use --model cmf or ust")
@@ -78,7 +78,8 @@ def load_source(modelling: Modelling, reading: Reading) -> Ratings | None:
 
 def saved_model(data: str | None, running: Running, *unusable: Any) -> Recommender | None:
     """The model in DATA, if it is a saved one. Any of the `unusable` options is then an error."""
-    from fastcf.models import archive, catalog
+    from fastcf.io import archive
+    from fastcf.models import catalog
 
     if data is None or not archive.is_model(data):
         return None

@@ -102,7 +102,7 @@ def command(function: Callable[..., None]) -> Callable[..., None]:
     def run(**given: Any) -> None:
         import pyarrow as pa
 
-        from fastcf.kernels.blocks import thread_count
+        from fastcf.runtime.blocks import thread_count
 
         pa.set_cpu_count(thread_count(given.get("jobs", -1)))
         pa.enable_signal_handlers(False)  # they need a thread, and abort the process if it cannot start

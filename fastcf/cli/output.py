@@ -113,7 +113,7 @@ def _note_the_rest(shown: int, total: int) -> None:
 
 
 def _with_progress(batches: Iterable[pa.RecordBatch], total: int) -> Iterator[pa.RecordBatch]:
-    from fastcf.kernels.blocks import report
+    from fastcf.runtime.progress import report
 
     done = 0
     for batch in batches:

@@ -9,7 +9,7 @@ from fastcf.cli.modelling import Modelling, ModelName, fit_model, saved_model
 from fastcf.cli.options import DataOrModel, Output, Reading, Running
 from fastcf.cli.output import note_namesakes, note_short_lists, on_terminal, show_ranking
 from fastcf.cli.scheduler import Scheduler, client_of, note_parts, output_folder
-from fastcf.errors import InputError, whole
+from fastcf.errors import InputError, check_int
 
 
 def _ids(flag: str, metavar: str, text: str) -> Any:
@@ -33,7 +33,7 @@ def recommend(
     scheduler: Scheduler = None,
 ) -> None:
     """List the best items for every user, some users, or a new visitor. The default model is item-knn."""
-    whole("-n", n)
+    check_int("-n", n)
     if users and liked:
         raise InputError("--user is for known users and --liked for a new visitor; give one or the other")
     folder = output_folder(scheduler, output, data, reading.labels, modelling.source)

@@ -9,7 +9,7 @@ from fastcf.cli.options import Data, Output, Reading, Running, Settings, parse_s
 from fastcf.cli.output import note_namesakes, note_short_lists, show_ranking
 from fastcf.cli.scheduler import Scheduler, client_of, note_parts, output_folder, ratings_for
 from fastcf.data.summary import counted
-from fastcf.errors import InputError, whole
+from fastcf.errors import InputError, check_int
 
 _METRICS = (
     "cosine, cooccurrence, dot, asymmetric_cosine, jaccard, dice, tversky, tfidf, bm25, rp3beta, "
@@ -43,10 +43,10 @@ def sim(
 ) -> None:
     """List the most similar users, or items, for each one."""
     from fastcf import neighbors
-    from fastcf.kernels.blocks import thread_count
+    from fastcf.runtime.blocks import thread_count
 
     # Mistakes in the options are found before a long read, not after it.
-    whole("-k", k)
+    check_int("-k", k)
     thread_count(running.jobs)
     options: dict[str, Any] = {"metric": metric, "between": between, "min_support": min_support}
     options |= {"shrinkage": shrinkage, "min_score": min_score, "binary": binary or None}

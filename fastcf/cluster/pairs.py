@@ -9,23 +9,23 @@ import numpy as np
 
 from fastcf.cluster.results import Block
 from fastcf.cluster.session import Session
-from fastcf.kernels.csr import CSR
-from fastcf.kernels.engine import Comparison, Found
-from fastcf.kernels.metrics import Measure, Side
-from fastcf.kernels.selection import merge_order
+from fastcf.kernels.similarity.engine import Comparison, Neighbors
+from fastcf.kernels.similarity.metrics import Measure, PreparedRows
+from fastcf.kernels.sparse.csr import CSR
+from fastcf.kernels.topk.selection import merge_order
 
-Shard = tuple[np.ndarray, Side]
+Shard = tuple[np.ndarray, PreparedRows]
 
 
 def _applied(function: Callable[[CSR], Any], shard: tuple[np.ndarray, CSR]) -> Any:
     return function(shard[1])
 
 
-def _prepared(prepare: Callable[[CSR], Side], shard: tuple[np.ndarray, CSR]) -> Shard:
+def _prepared(prepare: Callable[[CSR], PreparedRows], shard: tuple[np.ndarray, CSR]) -> Shard:
     return shard[0], prepare(shard[1])
 
 
-def _block(rows: np.ndarray, lists: Found, candidates: np.ndarray) -> Block:
+def _block(rows: np.ndarray, lists: Neighbors, candidates: np.ndarray) -> Block:
     """Lists within a shard, as positions in the whole."""
     return rows, lists._replace(indices=np.append(candidates, -1).astype(np.int32)[lists.indices])
 
@@ -51,7 +51,7 @@ def _merged(one: Block, other: Block) -> Block:
         return np.hstack([first, second]).take(order)
 
     details = {name: best(values, b.details[name]) for name, values in a.details.items()}
-    return rows, Found(best(a.indices, b.indices), best(a.scores, b.scores), details)
+    return rows, Neighbors(best(a.indices, b.indices), best(a.scores, b.scores), details)
 
 
 def compare_shards(

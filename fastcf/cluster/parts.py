@@ -26,9 +26,9 @@ from fastcf.io.contents import Contents
 from fastcf.io.opening.sources import Part, blamed_on, find_parts, name_of
 from fastcf.io.options import ReadOptions
 from fastcf.io.reader import check_part, sum_of
-from fastcf.kernels import blocks
-from fastcf.kernels.csr import CSR
-from fastcf.kernels.sorting import Groups, offsets_of
+from fastcf.kernels.sparse.csr import CSR
+from fastcf.kernels.sparse.sorting import Groups, offsets_of
+from fastcf.runtime import blocks
 
 _MERGED_AT_ONCE = 16  # parts' ids
 _SORTED_AT_ONCE = 1_000_000  # ratings
@@ -101,21 +101,21 @@ def from_parts(parts: Parts, by_item: bool, k: int, session: Session) -> Sharded
     with blamed_on(name):
         inputs, notes = _inputs(parts.source, session)
         names, conventions, census = _survey(inputs, options, side, session)
-        whole = census.contents._replace(notes=(*notes, *census.contents.notes))
-        whole.require_rows()
+        contents = census.contents._replace(notes=(*notes, *census.contents.notes))
+        contents.require_rows()
         planned = plan(census.counts, k, session)
         shard_of = np.empty(len(census.counts), np.int32)
         for at, rows in enumerate(planned):
             shard_of[rows] = at
         routes = _Routes(options, conventions, census, side, shard_of, len(planned))
         shards, facts = _shuffle(inputs, routes, session)
-        summary = _with_sizes(whole.summary(name, names, conventions, options), facts, by_item)
+        summary = _with_sizes(contents.summary(name, names, conventions, options), facts, by_item)
         if options.min_rating is None:  # only that drops ids; one whose goods were all returned stays known
-            summary = replace(summary, users=len(whole.users), items=len(whole.items))
+            summary = replace(summary, users=len(contents.users), items=len(contents.items))
     if parts.options.labels is not None:
-        whole, summary = labels.from_source(whole, summary, parts.options)
+        contents, summary = labels.from_source(contents, summary, parts.options)
     parts.summary = summary
-    return Sharded(_ids(whole, side), shards, "rating" in names or options.duplicates == "sum")
+    return Sharded(_ids(contents, side), shards, "rating" in names or options.duplicates == "sum")
 
 
 def _inputs(source: Any, session: Session) -> tuple[list[Part], list[str]]:
@@ -209,14 +209,14 @@ def _taken(columns: Mapping[str, np.ndarray], rows: np.ndarray) -> dict[str, np.
 
 def _assembled(at: int, routes: _Routes, *pieces: dict[str, np.ndarray]) -> tuple[tuple[np.ndarray, CSR], _ShardFacts]:
     """One shard and its facts. Sorting takes much memory, so it goes a range of rows at a time."""
-    side, whole, own = routes.side, routes.census.contents, np.flatnonzero(routes.shard_of == at)
+    side, contents, own = routes.side, routes.census.contents, np.flatnonzero(routes.shard_of == at)
     rows, arrays, repeats, skipped = [], [], 0, Counter[str]()
     for start, stop in blocks.cut_every(np.cumsum(routes.census.counts[own]), _SORTED_AT_ONCE):
         first, last = own[start], own[stop - 1]
         in_range = [
             _taken(piece, np.flatnonzero((piece[side] >= first) & (piece[side] <= last))) for piece in pieces if piece
         ]
-        log = assembly.sorted_log(assembly.concatenated(in_range), whole.users, whole.items, routes.options)
+        log = assembly.sorted_log(assembly.concatenated(in_range), contents.users, contents.items, routes.options)
         assembly.require_times(log, routes.conventions, routes.options)
         merged = log.merged()
         matrix = merged.matrix.transpose(1) if side == "item" else merged.matrix

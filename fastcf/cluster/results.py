@@ -12,11 +12,11 @@ from fastcf.data.ids import Ids
 from fastcf.errors import InputError
 from fastcf.io.atomic import atomic_folder
 from fastcf.io.writer import write
-from fastcf.kernels import blocks, memory
-from fastcf.kernels.engine import Found
+from fastcf.kernels.similarity.engine import Neighbors
 from fastcf.ranking import Ranking
+from fastcf.runtime import blocks, memory
 
-Block = tuple[np.ndarray, Found]  # positions among the queries, and their lists
+Block = tuple[np.ndarray, Neighbors]  # positions among the queries, and their lists
 _PLACES_PER_TASK = 1 << 22
 
 
@@ -79,4 +79,4 @@ def in_blocks(session: Session, lists_of: Callable[[np.ndarray], tuple], rows: n
 
 def _listed(lists_of: Callable[[np.ndarray], tuple], rows: np.ndarray) -> Block:
     indices, scores = lists_of(rows)
-    return rows, Found(indices, scores, {})
+    return rows, Neighbors(indices, scores, {})

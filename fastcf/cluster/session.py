@@ -10,7 +10,7 @@ from typing import Any
 
 from fastcf import __version__
 from fastcf.errors import InputError, import_extra
-from fastcf.kernels import blocks
+from fastcf.runtime import blocks, progress
 
 CONNECT_SECONDS = 5
 # Ctrl-C reaches local workers too. They need not print a traceback each: they end when this process does.
@@ -121,7 +121,7 @@ class Session:
                 staffed = time.monotonic()
             elif time.monotonic() - staffed > _NO_WORKERS_SECONDS:
                 raise InputError("the cluster has no workers; see their logs, or start some with `dask worker ADDRESS`")
-            blocks.report(label, len(futures) - len(left), len(futures))
+            progress.report(label, len(futures) - len(left), len(futures))
 
     def _result(self, future: Any) -> Any:
         try:

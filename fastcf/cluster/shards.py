@@ -7,8 +7,8 @@ import numpy as np
 
 from fastcf.cluster.session import Session
 from fastcf.data.ids import Ids
-from fastcf.kernels import blocks, memory
 from fastcf.ratings import Ratings
+from fastcf.runtime import blocks, memory
 
 # What a task may need at its peak, with room to spare for the data that its worker is holding.
 _BYTES_PER_RATING, _BYTES_PER_PLACE = 150, 150

@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
-from fastcf.errors import InputError, number
+from fastcf.errors import InputError, check_number
 
 DislikeChoice: TypeAlias = float | Literal["none"] | None
 
@@ -25,7 +25,7 @@ class Dislikes(NamedTuple):
         if choice is None:
             return cls(_usual_threshold(values))
         if not isinstance(choice, str):
-            return cls(number("dislike_below", choice, -math.inf), given=True)
+            return cls(check_number("dislike_below", choice, -math.inf), given=True)
         if choice != "none":
             raise InputError(f'dislike_below must be a number or "none", not {choice!r}')
         return cls(given=True)

@@ -10,7 +10,7 @@ import numpy as np
 from fastcf.data.ids import Ids
 from fastcf.data.summary import describe_skipped
 from fastcf.errors import InputError
-from fastcf.kernels.csr import CSR
+from fastcf.kernels.sparse.csr import CSR
 
 DUPLICATES = ("last", "first", "sum", "mean", "max", "min", "error")
 RETURNED = "pair whose quantities sum to 0 or less"

@@ -1,1 +1,1 @@
-"""Splitting ratings, scoring a model on the held-out part, and comparing models."""
+"""Splitting ratings, and scoring a fitted model on the held-out part."""

@@ -1,15 +1,19 @@
 """How well a fitted model does on held-out ratings."""
 
+from __future__ import annotations
+
 import math
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from fastcf.errors import InputError, whole
+from fastcf.errors import InputError, check_int
 from fastcf.evaluation.splits import REPEATED
-from fastcf.kernels.csr import CSR
-from fastcf.models.base import Recommender
+from fastcf.kernels.sparse.csr import CSR
 from fastcf.ratings import Ratings, as_ratings
+
+if TYPE_CHECKING:
+    from fastcf.models.base import Recommender
 
 KNOWN = "known_"  # before a score's name: over the users who have a training rating
 COUNTS = ("users", "unknown_users", "unknown_rows", "repeated_rows", "disliked_rows")
@@ -24,7 +28,7 @@ def evaluate(model: Recommender, test: Any, n: int = 10) -> dict[str, float]:
     score also stands over the other users alone, as `known_ndcg` and so on. Test pairs that are
     also in training are left out, and so, for lists, are dislikes: see `repeated_rows` and `disliked_rows`.
     """
-    held_out, n = as_ratings(test), whole("n", n)
+    held_out, n = as_ratings(test), check_int("n", n)
     ranks = model.settings.feedback == "implicit"
     if not (ranks or held_out.has_values):
         raise InputError("the test data has no ratings to compare predictions with; use --rating-col")

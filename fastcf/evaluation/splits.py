@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from fastcf.data.log import Log
-from fastcf.errors import InputError, choice, number, whole
-from fastcf.kernels.csr import CSR
+from fastcf.errors import InputError, check_choice, check_int, check_number
+from fastcf.kernels.sparse.csr import CSR
 from fastcf.ratings import Ratings, as_ratings
 
 Split = tuple[Ratings, Ratings]
@@ -25,8 +25,12 @@ def split(ratings: Any, test_size: float = 0.2, random_state: int | None = 0, *,
     out, and counted in the test's summary.
     """
     data, rng = as_ratings(ratings), _generator(random_state)
-    size = whole("test_size", test_size) if isinstance(test_size, Integral) else number("test_size", test_size, most=1)
-    if choice("split", method, ("random", "last", "time")) == "random":
+    size = (
+        check_int("test_size", test_size)
+        if isinstance(test_size, Integral)
+        else check_number("test_size", test_size, most=1)
+    )
+    if check_choice("split", method, ("random", "last", "time")) == "random":
         return _split_pairs(data, rng.permutation(len(data)) < _count(size, len(data)))
     log = data.events()
     if log.times is None:
@@ -61,12 +65,12 @@ def _latest_of_each(events: CSR, times: np.ndarray, size: float, rng: np.random.
 def kfold(ratings: Any, folds: int = 5, random_state: int | None = 0) -> Iterator[Split]:
     """Yield (train, test) `folds` times, so that each rating is tested once."""
     data = as_ratings(ratings)
-    fold_of = _generator(random_state).permutation(len(data)) % whole("folds", folds, 2, len(data))
+    fold_of = _generator(random_state).permutation(len(data)) % check_int("folds", folds, 2, len(data))
     return (_split_pairs(data, fold_of == fold) for fold in range(folds))
 
 
 def _generator(seed: int | None) -> np.random.Generator:
-    return np.random.default_rng(None if seed is None else whole("random_state", seed, 0))
+    return np.random.default_rng(None if seed is None else check_int("random_state", seed, 0))
 
 
 def _require_both_sides(held_out: np.ndarray) -> None:

@@ -14,9 +14,9 @@ from fastcf.io.checking.rows import CleanRows
 from fastcf.io.contents import Contents
 from fastcf.io.opening.files import TOO_LARGE
 from fastcf.io.options import ReadOptions
-from fastcf.kernels import memory
-from fastcf.kernels.csr import CSR
-from fastcf.kernels.sorting import sort_entries
+from fastcf.kernels.sparse.csr import CSR
+from fastcf.kernels.sparse.sorting import sort_entries
+from fastcf.runtime import memory
 
 _MEMORY_PER_ROW = 56
 
@@ -31,13 +31,13 @@ def positions_in(ids: Ids, coded: CodedIds) -> np.ndarray:
     return positions.take(coded.codes)
 
 
-def as_arrays(rows: CleanRows, whole: Contents) -> dict[str, np.ndarray]:
+def as_arrays(rows: CleanRows, contents: Contents) -> dict[str, np.ndarray]:
     """A part's columns by role, with ids as positions among those of all the parts, and no blanks."""
-    columns = {"user": positions_in(whole.users, rows.user), "item": positions_in(whole.items, rows.item)}
+    columns = {"user": positions_in(contents.users, rows.user), "item": positions_in(contents.items, rows.item)}
     if "rating" in rows.values:
         columns["rating"] = to_numpy(rows.values["rating"])
-    if whole.earliest is not None:
-        columns["time"] = to_numpy(rows.values["time"], null=whole.earliest)
+    if contents.earliest is not None:
+        columns["time"] = to_numpy(rows.values["time"], null=contents.earliest)
     if "quantity" in rows.values:
         columns["quantity"] = np.nan_to_num(to_numpy(rows.values["quantity"], null=1.0), nan=1.0)
     return columns

@@ -25,31 +25,31 @@ _LABEL_NAMES = ("title", "name", "label", "description")
 
 
 def from_column(
-    whole: Contents, summary: Summary, positions: Mapping[str, np.ndarray], pieces: Sequence[Column]
+    contents: Contents, summary: Summary, positions: Mapping[str, np.ndarray], pieces: Sequence[Column]
 ) -> tuple[Contents, Summary]:
     """Label the items, or the users if the column's name speaks of them, from each part's column of labels."""
     side = "user" if is_about_users(summary.columns["label"]) else "item"
-    return _labelled(whole, summary, side, positions[side], pieces)
+    return _labelled(contents, summary, side, positions[side], pieces)
 
 
-def from_source(whole: Contents, summary: Summary, options: ReadOptions) -> tuple[Contents, Summary]:
+def from_source(contents: Contents, summary: Summary, options: ReadOptions) -> tuple[Contents, Summary]:
     """Label the items, or the users if it is evidently about them, from a file, DataFrame or mapping."""
     source = options.labels
     if hasattr(source, "iloc") and source.ndim == 1:  # a Series, from id to name
         source = source.to_dict()
     if isinstance(source, Mapping):
         keys, names = (arrays.from_python(list(part)) for part in (source.keys(), source.values()))
-        return _labelled(whole, summary, "item", whole.items.find(keys), [names])
+        return _labelled(contents, summary, "item", contents.items.find(keys), [names])
     file, positions, pieces = Path(name_of(source)).name, [], []
     with blamed_on(name_of(source)):
         for table in _tables(source, options.labels_encoding, ("id", *_LABEL_NAMES, *summary.columns.values())):
             side, key = _key_column(table, summary.columns, file)
             label = _label_column(table, key)
             keys, names = table.load([key, label])
-            positions.append(_positions(whole.users if side == "user" else whole.items, keys))
+            positions.append(_positions(contents.users if side == "user" else contents.items, keys))
             pieces.append(names)
         summary = replace(summary, columns=summary.columns | {"label": f"{table.names[label]} of {file}"})
-        return _labelled(whole, summary, side, np.concatenate(positions), pieces)
+        return _labelled(contents, summary, side, np.concatenate(positions), pieces)
 
 
 def _tables(source: object, encoding: str | None, known: Sequence[str]) -> list[Table]:
@@ -97,10 +97,10 @@ def _label_column(table: Table, key: int) -> int:
 
 
 def _labelled(
-    whole: Contents, summary: Summary, side: str, positions: np.ndarray, pieces: Sequence[Column]
+    contents: Contents, summary: Summary, side: str, positions: np.ndarray, pieces: Sequence[Column]
 ) -> tuple[Contents, Summary]:
     """`positions` has the id that each label is for, or -1."""
-    ids = whole.users if side == "user" else whole.items
+    ids = contents.users if side == "user" else contents.items
     try:
         names = pa.concat_arrays([arrays.joined(piece).cast(TEXT) for piece in pieces])
     except pa.ArrowException:
@@ -113,7 +113,7 @@ def _labelled(
     if labels.null_count:
         summary = replace(summary, notes=(*summary.notes, f"No label for {counted(labels.null_count, side)}."))
     ids = ids.with_labels(labels)
-    return whole._replace(users=ids) if side == "user" else whole._replace(items=ids), summary
+    return contents._replace(users=ids) if side == "user" else contents._replace(items=ids), summary
 
 
 def _commonest(size: int, positions: np.ndarray, names: pa.Array) -> pa.Array:

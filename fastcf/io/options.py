@@ -8,7 +8,7 @@ import numpy as np
 
 from fastcf.data.dislikes import DislikeChoice, Dislikes
 from fastcf.data.log import DUPLICATES
-from fastcf.errors import InputError, choice, number
+from fastcf.errors import InputError, check_choice, check_number
 
 ColumnChoice: TypeAlias = str | int | None
 NO_COLUMN = "none"
@@ -37,10 +37,10 @@ class ReadOptions:
     labels_encoding: str | None = None
 
     def __post_init__(self) -> None:
-        choice("layout", self.layout, _CHOOSABLE)
-        choice("duplicates", self.duplicates, DUPLICATES)
+        check_choice("layout", self.layout, _CHOOSABLE)
+        check_choice("duplicates", self.duplicates, DUPLICATES)
         if self.min_rating is not None:
-            number("min_rating", self.min_rating, -math.inf)
+            check_number("min_rating", self.min_rating, -math.inf)
         Dislikes.of(np.empty(0), self.dislike_below)
         for role, column in self.chosen.items():
             if role not in _CHOOSABLE[self.layout] and column != NO_COLUMN:

@@ -37,29 +37,29 @@ def read_log(source: Any, options: ReadOptions) -> tuple[Log, Summary]:
             source, titles, titles_encoding = named.fetch(source)
             if options.labels is None:
                 options = replace(options, labels=titles, labels_encoding=titles_encoding)
-        parts, names, conventions, whole = _clean_parts(source, options)
-        columns = assembly.concatenated([assembly.as_arrays(part, whole) for part in parts])
-        log = assembly.sorted_log(columns, whole.users, whole.items, options)
+        parts, names, conventions, contents = _clean_parts(source, options)
+        columns = assembly.concatenated([assembly.as_arrays(part, contents) for part in parts])
+        log = assembly.sorted_log(columns, contents.users, contents.items, options)
         assembly.require_times(log, conventions, options)
-        summary = whole.summary(name, names, conventions, options)
+        summary = contents.summary(name, names, conventions, options)
         if "label" in names:
-            whole, summary = labels.from_column(whole, summary, columns, [part.values["label"] for part in parts])
+            contents, summary = labels.from_column(contents, summary, columns, [part.values["label"] for part in parts])
     if options.labels is not None and "label" not in names:
-        whole, summary = labels.from_source(whole, summary, options)
+        contents, summary = labels.from_source(contents, summary, options)
     del parts, columns
     if len(log) > _LARGE:  # Arrow would keep the parser's memory for itself
         pa.default_memory_pool().release_unused()
-    return replace(log, users=whole.users, items=whole.items), summary
+    return replace(log, users=contents.users, items=contents.items), summary
 
 
 def read_pairs(source: Any, **options: Any) -> tuple[pa.Array, pa.Array, dict[str, int]]:
     """A table's (users, items, counts of skipped rows), in its order and with repeats kept."""
     ids_alone = ReadOptions(rating_col=NO_COLUMN, time_col=NO_COLUMN, quantity_col=NO_COLUMN, **options)
     with blamed_on(name_of(source)):
-        parts, _, _, whole = _clean_parts(source, ids_alone)
-        columns = assembly.concatenated([assembly.as_arrays(part, whole) for part in parts])
-    users, items = (ids.values.take(arrays.to_arrow(columns[ids.noun])) for ids in (whole.users, whole.items))
-    return users, items, dict(whole.skipped)
+        parts, _, _, contents = _clean_parts(source, ids_alone)
+        columns = assembly.concatenated([assembly.as_arrays(part, contents) for part in parts])
+    users, items = (ids.values.take(arrays.to_arrow(columns[ids.noun])) for ids in (contents.users, contents.items))
+    return users, items, dict(contents.skipped)
 
 
 def check_part(part: Part, options: ReadOptions) -> CheckedPart | None:
@@ -94,6 +94,6 @@ def _clean_parts(source: Any, options: ReadOptions) -> tuple[list[CleanRows], di
     clues = sum_of(part.clues for part in checked)
     conventions = clues.settle()
     cleaned = [part.cleaned(conventions) for part in checked]
-    whole = Contents.union([Contents.of(part) for part in cleaned])
-    whole.require_rows()
-    return cleaned, clues.names, conventions, whole._replace(notes=(*notes, *whole.notes))
+    contents = Contents.union([Contents.of(part) for part in cleaned])
+    contents.require_rows()
+    return cleaned, clues.names, conventions, contents._replace(notes=(*notes, *contents.notes))

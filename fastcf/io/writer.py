@@ -18,7 +18,7 @@ from fastcf.data.summary import counted
 from fastcf.errors import InputError
 from fastcf.io.atomic import atomic
 from fastcf.io.opening.files import PARQUET_SUFFIXES
-from fastcf.kernels import blocks
+from fastcf.runtime import blocks
 
 _SEPARATORS = {"": ",", ".csv": ",", ".txt": ",", ".tsv": "\t"}
 # What a spreadsheet would run. A sign or @ before one plain word is left alone: such ids must join back.

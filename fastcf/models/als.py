@@ -5,7 +5,7 @@ from typing import Self
 
 import numpy as np
 
-from fastcf.kernels.als import HELD
+from fastcf.kernels.factors.als import HELD
 from fastcf.models.factorization import Problem
 from fastcf.models.factors import FactorModel
 

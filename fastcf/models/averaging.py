@@ -6,13 +6,13 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from fastcf.errors import choice, number, whole
+from fastcf.errors import check_choice, check_int, check_number
 from fastcf.kernels import top_k
-from fastcf.kernels.csr import CSR
-from fastcf.kernels.prediction import Stream, neighbour_sums
-from fastcf.kernels.scoring import Lists, Request
-from fastcf.kernels.shortlist import empty_lists
-from fastcf.kernels.sums import row_means, row_sums
+from fastcf.kernels.scoring.lists import Lists, Request
+from fastcf.kernels.scoring.prediction import Stream, neighbour_sums
+from fastcf.kernels.sparse.csr import CSR
+from fastcf.kernels.sparse.sums import row_means, row_sums
+from fastcf.kernels.topk.shortlist import empty_lists
 from fastcf.models.base import Recommender
 from fastcf.models.reasons import Causes, Reasons
 
@@ -35,13 +35,13 @@ class Averaging(Recommender):
     damping: float | None = None
 
     def _check_averaging(self) -> None:
-        whole("k", self.k)
-        choice("center", self.center, ("none", "mean", "zscore", "baseline"))
-        number("damping", self.damping)
+        check_int("k", self.k)
+        check_choice("center", self.center, ("none", "mean", "zscore", "baseline"))
+        check_number("damping", self.damping)
 
     @cached_property
     def _k(self) -> int:
-        return whole("k", self.settings.k)
+        return check_int("k", self.settings.k)
 
     def _stream(self, history: CSR) -> Stream:
         """The similarities of the items, or else of the rows of `history`, to all known ones."""

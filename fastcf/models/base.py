@@ -12,16 +12,16 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from fastcf.data.ids import Ids
-from fastcf.errors import InputError, whole
+from fastcf.errors import InputError, check_int
 from fastcf.io.roles import role_of
-from fastcf.kernels import blocks, memory
-from fastcf.kernels.biases import fit_baseline, total_of
-from fastcf.kernels.csr import CSR, frozen, pack, positions
-from fastcf.kernels.scatter import NO_ROWS
-from fastcf.kernels.scoring import Lists, Request, SharedScorer
+from fastcf.kernels.scoring.lists import Lists, Request, SharedTop
+from fastcf.kernels.similarity.scatter import NO_ROWS
+from fastcf.kernels.sparse.biases import aggregator_of, fit_baseline
+from fastcf.kernels.sparse.csr import CSR, frozen, pack, positions
 from fastcf.models.estimator import Estimator
 from fastcf.models.reasons import Reasons
 from fastcf.ranking import Ranking
+from fastcf.runtime import memory, progress
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -43,7 +43,7 @@ class Biases(NamedTuple):
 
     @classmethod
     def of(cls, ratings: CSR, *options: Any) -> Biases:
-        fitted = fit_baseline(total_of(ratings), False, *options)
+        fitted = fit_baseline(aggregator_of(ratings), False, *options)
         return cls(fitted.mean, np.append(fitted.rows(ratings), 0), np.append(fitted.columns, 0), fitted.rows)
 
 
@@ -145,7 +145,7 @@ class Recommender(Estimator):
         for place, (row, length) in enumerate(zip(rows, ranking.lengths(), strict=True)):
             found = self.reasons(history, int(row), ranking.indices[place, :length]) if length else []
             words[place, :length] = [reasons.in_words() for reasons in found]
-            blocks.report("Explaining", place + 1, len(words))
+            progress.report("Explaining", place + 1, len(words))
         parts = (ranking.queries, ranking.candidates, ranking.rows, ranking.indices, ranking.scores, ranking.names)
         return Ranking(*parts, {"reason": words})
 
@@ -176,8 +176,8 @@ class Recommender(Estimator):
         return biases.mean + users[rows] + biases.items[items]
 
     @cached_property
-    def _best_rated(self) -> SharedScorer:
-        return SharedScorer(self._biases.items[:-1])
+    def _best_rated(self) -> SharedTop:
+        return SharedTop(self._biases.items[:-1])
 
     def _rank_by_baseline(self, history: CSR, request: Request) -> Lists:
         indices, _ = self._best_rated.top(request)
@@ -185,8 +185,8 @@ class Recommender(Estimator):
         return indices, np.where(indices < 0, 0, scores).astype(np.float32)
 
     @cached_property
-    def _popular(self) -> SharedScorer:
-        return SharedScorer(self._known_evidence.column_counts)
+    def _popular(self) -> SharedTop:
+        return SharedTop(self._known_evidence.column_counts)
 
     @cached_property
     def _known_evidence(self) -> CSR:
@@ -231,7 +231,7 @@ class Recommender(Estimator):
                 if keys is not None:
                     allowed[self.items.locate(keys)] = verdict
             gate = frozen(np.where(allowed, gate, np.nan), np.float64)
-        return Request(rows, min(whole("n", n), len(gate)), history if exclude_seen else NO_ROWS, gate, self.n_jobs)
+        return Request(rows, min(check_int("n", n), len(gate)), history if exclude_seen else NO_ROWS, gate, self.n_jobs)
 
     def _top(self, history: CSR, request: Request) -> Lists:
         rows = request.rows

@@ -6,10 +6,10 @@ from typing import Self
 
 import numpy as np
 
-from fastcf.errors import number, whole
-from fastcf.kernels.biases import ITEM_PENALTY, SWEEPS, USER_PENALTY
-from fastcf.kernels.csr import CSR
-from fastcf.kernels.scoring import Lists, Request
+from fastcf.errors import check_int, check_number
+from fastcf.kernels.scoring.lists import Lists, Request
+from fastcf.kernels.sparse.biases import ITEM_PENALTY, SWEEPS, USER_PENALTY
+from fastcf.kernels.sparse.csr import CSR
 from fastcf.models.base import MOST_ITERATIONS, Biases, Recommender
 from fastcf.models.reasons import Reasons
 
@@ -38,9 +38,9 @@ class Bias(Recommender):
     item_regularization: float = ITEM_PENALTY
 
     def _resolved(self) -> Self:
-        whole("iterations", self.iterations, most=MOST_ITERATIONS)
-        number("user_regularization", self.user_regularization, most=1e12)
-        number("item_regularization", self.item_regularization, most=1e12)
+        check_int("iterations", self.iterations, most=MOST_ITERATIONS)
+        check_number("user_regularization", self.user_regularization, most=1e12)
+        check_number("item_regularization", self.item_regularization, most=1e12)
         return super()._resolved()
 
     @cached_property

@@ -3,9 +3,9 @@
 from os import PathLike
 from typing import Any
 
-from fastcf.errors import InputError, choice
+from fastcf.errors import InputError, check_choice
+from fastcf.io.archive import Archive
 from fastcf.models.als import ALS
-from fastcf.models.archive import Archive
 from fastcf.models.base import Recommender
 from fastcf.models.baselines import Bias, Popular
 from fastcf.models.cmf import CMF
@@ -43,7 +43,7 @@ def load(path: str | PathLike) -> Recommender:
 
 def _restored(stored: Archive) -> Recommender:
     kinds = {kind.__name__: kind for kind in MODELS.values()}
-    kind = kinds[choice("model", stored.header.get("model"), kinds)]
+    kind = kinds[check_choice("model", stored.header.get("model"), kinds)]
     params, settings = stored.header.get("params"), stored.header.get("settings")
     if not (isinstance(params, dict) and isinstance(settings, dict)):
         raise InputError("its arguments are missing")

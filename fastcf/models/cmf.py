@@ -6,11 +6,11 @@ from typing import Any, Self
 import numpy as np
 
 from fastcf.data.ids import Ids
-from fastcf.errors import number
-from fastcf.kernels.als import HELD
-from fastcf.kernels.csr import CSR, pack
-from fastcf.kernels.products import pair_products
-from fastcf.models.archive import Archive
+from fastcf.errors import check_number
+from fastcf.io.archive import Archive
+from fastcf.kernels.factors.als import HELD
+from fastcf.kernels.factors.products import pair_products
+from fastcf.kernels.sparse.csr import CSR, pack
 from fastcf.models.base import likes
 from fastcf.models.domains import matched
 from fastcf.models.factorization import Problem
@@ -53,9 +53,9 @@ class CMF(FactorModel):
         else:
             factors, regularization = (10, 12.0) if s.biases in (None, True) else (4, 1.0)
             s._fill(factors=factors, iterations=15, regularization=regularization, penalty="plain")
-        number("source_weight", s.source_weight, 0.001, 0.999)
+        check_number("source_weight", s.source_weight, 0.001, 0.999)
         if s.offset_regularization is not None:
-            number("offset_regularization", s.offset_regularization, most=1e12)
+            check_number("offset_regularization", s.offset_regularization, most=1e12)
         return s._checked()
 
     def _pose(self) -> Problem:

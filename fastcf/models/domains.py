@@ -6,7 +6,7 @@ import numpy as np
 
 from fastcf.data.ids import Ids
 from fastcf.errors import InputError
-from fastcf.kernels.csr import pack
+from fastcf.kernels.sparse.csr import pack
 from fastcf.ratings import Ratings, as_ratings
 
 

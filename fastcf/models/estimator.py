@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 import numpy as np
 
 from fastcf.data.ids import Ids
-from fastcf.errors import InputError, choice
-from fastcf.kernels import blocks
-from fastcf.kernels.csr import CSR
-from fastcf.models import archive
+from fastcf.errors import InputError, check_choice
+from fastcf.io import archive
+from fastcf.kernels.sparse.csr import CSR
 from fastcf.ratings import Ratings, as_ratings
+from fastcf.runtime import blocks
 
 _LARGEST_RATING = 1e30  # scores are float32
 
@@ -37,7 +37,7 @@ class Estimator:
     def set_params(self, **params: Any) -> Self:
         """Change arguments. They take effect at the next `fit`, but for `n_jobs`, which does at once."""
         for name in params:
-            choice(f"{type(self).__name__} argument", name, self.get_params())
+            check_choice(f"{type(self).__name__} argument", name, self.get_params())
         vars(self).update(params)
         return self
 
@@ -63,8 +63,10 @@ class Estimator:
         model.settings = model._resolved()
         if model.settings.feedback == "explicit" and not data.has_values:
             raise InputError('feedback="explicit" predicts ratings and this data has none; use --rating-col')
-        if model.settings.feedback == "explicit" and data.matrix.survey.largest > _LARGEST_RATING:
-            raise InputError(f"ratings of size {data.matrix.survey.largest:g} are past the limit of 1e30; rescale them")
+        if model.settings.feedback == "explicit" and data.matrix.value_stats.largest > _LARGEST_RATING:
+            raise InputError(
+                f"ratings of size {data.matrix.value_stats.largest:g} are past the limit of 1e30; rescale them"
+            )
         if model.settings.feedback == "implicit" and data.summary.dislikes == len(data):
             raise InputError(f"every rating is a dislike, below {data.dislikes.below:g}; change --dislike-below")
         model._fit(data)
@@ -105,7 +107,7 @@ class Estimator:
 
     def _resolved(self) -> Self:
         """A copy of the arguments, checked, with the defaults filled in."""
-        choice(f"{type(self).__name__} feedback", self.feedback, self.feedbacks)
+        check_choice(f"{type(self).__name__} feedback", self.feedback, self.feedbacks)
         blocks.thread_count(self.n_jobs)
         plain = {name: value.item() for name, value in self.get_params().items() if isinstance(value, np.generic)}
         if self.get_params().get("random_state", 0) is None:  # a fresh seed, which `settings` then records

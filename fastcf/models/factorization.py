@@ -6,10 +6,10 @@ from typing import NamedTuple
 import numpy as np
 
 from fastcf.errors import InputError
-from fastcf.kernels import blocks, memory
-from fastcf.kernels.als import HalfSweep
-from fastcf.kernels.csr import CSR
-from fastcf.kernels.products import widened
+from fastcf.kernels.factors.als import HalfSweep
+from fastcf.kernels.factors.products import widened
+from fastcf.kernels.sparse.csr import CSR
+from fastcf.runtime import memory, progress
 
 PENALTY_POWERS = {"plain": 0.0, "sqrt": 0.5, "count": 1.0}
 _START = 0.3  # the range of the random starting factors
@@ -78,7 +78,7 @@ class Problem(NamedTuple):
         start = np.random.default_rng(seed).random((columns, self.rank), np.float32)
         # With nothing else to explain the mean rating, the factors must start on its side of zero.
         items[:, : self.rank] = start if self.alpha is None and not self.user_biases else (start - 0.5) * _START
-        largest = self.targets.survey.largest
+        largest = self.targets.value_stats.largest
         if largest > _LARGEST_TARGET:
             raise InputError(f"values of size {largest:g} are past this model's limit of 1e12; rescale them")
         steps = None if size <= _EXACT_UP_TO or (self.alpha is None and largest > _ITERATED_UP_TO) else cg_steps
@@ -86,7 +86,7 @@ class Problem(NamedTuple):
         for iteration in range(iterations):
             update_users(items, users)
             update_items(users, items)
-            blocks.report("Factorising", iteration + 1, iterations)
+            progress.report("Factorising", iteration + 1, iterations)
         if not all(-LARGEST_FACTOR <= side.min() <= side.max() <= LARGEST_FACTOR for side in (users, items)):
             raise InputError("the factors overflowed; rescale the values, or lower alpha")
         return np.ascontiguousarray(users[:, :size]), np.ascontiguousarray(items[:, :size])

@@ -7,13 +7,13 @@ from typing import Any, Self
 import numpy as np
 
 from fastcf.data.ids import Ids
-from fastcf.errors import InputError, choice, number, whole
-from fastcf.kernels.als import HELD, gram_matrix
-from fastcf.kernels.csr import CSR, frozen, identity
-from fastcf.kernels.products import pair_products, widened
-from fastcf.kernels.scoring import FactorScorer, Lists, Request
-from fastcf.kernels.sums import row_means
-from fastcf.models.archive import Archive
+from fastcf.errors import InputError, check_choice, check_int, check_number
+from fastcf.io.archive import Archive
+from fastcf.kernels.factors.als import HELD, gram_matrix
+from fastcf.kernels.factors.products import pair_products, widened
+from fastcf.kernels.scoring.lists import FactorTop, Lists, Request
+from fastcf.kernels.sparse.csr import CSR, frozen, identity
+from fastcf.kernels.sparse.sums import row_means
 from fastcf.models.base import MOST_ITERATIONS, Recommender
 from fastcf.models.factorization import LARGEST_FACTOR, PENALTY_POWERS, Problem
 from fastcf.models.reasons import Causes, Reasons
@@ -49,17 +49,17 @@ class FactorModel(Recommender):
         """Fill in what depends only on the feedback, and check every argument."""
         explicit = self.feedback == "explicit"
         self._fill(binary=not explicit, biases=explicit, alpha=2.0)
-        if choice("binary", self.binary, (False, True)) and explicit:
+        if check_choice("binary", self.binary, (False, True)) and explicit:
             raise InputError('binary drops the ratings that feedback="explicit" predicts')
-        choice("biases", self.biases, (False, True))
-        whole("factors", self.factors, most=MOST_FACTORS)
-        whole("iterations", self.iterations, most=MOST_ITERATIONS)
-        whole("cg_steps", 1 if self.cg_steps is None else self.cg_steps, most=MOST_ITERATIONS)
-        whole("random_state", self.random_state, 0)
+        check_choice("biases", self.biases, (False, True))
+        check_int("factors", self.factors, most=MOST_FACTORS)
+        check_int("iterations", self.iterations, most=MOST_ITERATIONS)
+        check_int("cg_steps", 1 if self.cg_steps is None else self.cg_steps, most=MOST_ITERATIONS)
+        check_int("random_state", self.random_state, 0)
         if self.regularization is not None:
-            number("regularization", self.regularization, most=1e12)
-        number("alpha", self.alpha, most=1e9)
-        choice("penalty", self.penalty, PENALTY_POWERS)
+            check_number("regularization", self.regularization, most=1e12)
+        check_number("alpha", self.alpha, most=1e9)
+        check_choice("penalty", self.penalty, PENALTY_POWERS)
         return self
 
     @cached_property
@@ -130,8 +130,8 @@ class FactorModel(Recommender):
         return factors[:, : problem.size]
 
     @cached_property
-    def _scorer(self) -> FactorScorer:
-        return FactorScorer(self.item_factors[: len(self.items)])
+    def _scorer(self) -> FactorTop:
+        return FactorTop(self.item_factors[: len(self.items)])
 
     def _rank(self, history: CSR, request: Request) -> Lists:
         factors = self._factors(history)
@@ -196,6 +196,6 @@ class FactorModel(Recommender):
         norms = np.linalg.norm(tastes, axis=1)
         units = tastes / np.where(norms > 0, norms, np.nan)[:, None]  # no direction, so no neighbours
         gate = frozen(np.ones(len(ids)), np.float64)
-        request = Request(rows, min(whole("k", k), len(ids)), identity(len(ids)), gate, self.n_jobs)
-        indices, scores = FactorScorer(units).top(units, request)
+        request = Request(rows, min(check_int("k", k), len(ids)), identity(len(ids)), gate, self.n_jobs)
+        indices, scores = FactorTop(units).top(units, request)
         return Ranking(ids, ids, rows, indices, np.clip(scores, -1, 1), (ids.noun, "neighbor"))

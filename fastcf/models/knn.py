@@ -7,15 +7,15 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from fastcf.errors import choice
-from fastcf.kernels.biases import total_of
-from fastcf.kernels.csr import CSR
-from fastcf.kernels.engine import Comparison
-from fastcf.kernels.metrics import Measure, Side, metric_named
-from fastcf.kernels.prediction import Stream
-from fastcf.kernels.scoring import Lists, Request, SparseScorer
-from fastcf.kernels.sorting import offsets_of
-from fastcf.models.archive import Archive
+from fastcf.errors import check_choice
+from fastcf.io.archive import Archive
+from fastcf.kernels.scoring.lists import Lists, Request, SparseTop
+from fastcf.kernels.scoring.prediction import Stream
+from fastcf.kernels.similarity.engine import Comparison
+from fastcf.kernels.similarity.metrics import Measure, PreparedRows, metric_named
+from fastcf.kernels.sparse.biases import aggregator_of
+from fastcf.kernels.sparse.csr import CSR
+from fastcf.kernels.sparse.sorting import offsets_of
 from fastcf.models.averaging import Averaging
 from fastcf.models.reasons import Causes, Reasons
 from fastcf.neighbors import CORATED_SHRINKAGE, require_values
@@ -64,10 +64,10 @@ class Neighbourhood(Averaging):
         """A metric that centres or compares the values needs the low ones too. Any other would take them as likes."""
         return history if metric_named(str(self.settings.metric)).needs_values else self._evidence(history)
 
-    def _prepared(self) -> tuple[Callable[[CSR], Side], Side]:
+    def _prepared(self) -> tuple[Callable[[CSR], PreparedRows], PreparedRows]:
         matrix = self._compared(self.ratings)
         matrix = matrix.transpose(self.n_jobs) if self.by_item else matrix
-        prepare = self.settings._measure().preparer(total_of(matrix))
+        prepare = self.settings._measure().preparer(aggregator_of(matrix))
         return prepare, prepare(matrix)
 
     _sides = cached_property(_prepared)
@@ -114,7 +114,7 @@ class Neighbourhood(Averaging):
         return self._known_evidence.binary()
 
     @cached_property
-    def _scorer(self) -> SparseScorer:
+    def _scorer(self) -> SparseTop:
         raise NotImplementedError
 
     def _queries(self, history: CSR) -> CSR:
@@ -156,8 +156,8 @@ class UserKNN(Neighbourhood):
     }
 
     @cached_property
-    def _scorer(self) -> SparseScorer:
-        return SparseScorer(self._seen)
+    def _scorer(self) -> SparseTop:
+        return SparseTop(self._seen)
 
     _known_queries = cached_property(Neighbourhood._graph)
 
@@ -185,13 +185,13 @@ class ItemKNN(Neighbourhood):
     scoring: str = field(default="gather", kw_only=True)
 
     def _resolved(self) -> Self:
-        choice("scoring", self.scoring, ("gather", "scatter"))
+        check_choice("scoring", self.scoring, ("gather", "scatter"))
         return super()._resolved()
 
     @cached_property
-    def _scorer(self) -> SparseScorer:
+    def _scorer(self) -> SparseTop:
         graph = self._graph()
-        return SparseScorer(graph.transpose(self.n_jobs) if self.settings.scoring == "gather" else graph)
+        return SparseTop(graph.transpose(self.n_jobs) if self.settings.scoring == "gather" else graph)
 
     def _queries(self, history: CSR) -> CSR:
         return self._seen if history is self.ratings else self._evidence(history).binary()

@@ -7,14 +7,14 @@ from typing import Any, Self
 
 import numpy as np
 
-from fastcf.errors import choice, number, whole
-from fastcf.kernels.csr import CSR
-from fastcf.kernels.engine import Comparison
-from fastcf.kernels.job import Consumer
-from fastcf.kernels.metrics import Measure
-from fastcf.kernels.prediction import Stream
-from fastcf.kernels.products import product, transposed_panels
-from fastcf.models.archive import Archive
+from fastcf.errors import check_choice, check_int, check_number
+from fastcf.io.archive import Archive
+from fastcf.kernels.factors.products import product, transposed_panels
+from fastcf.kernels.scoring.prediction import Stream
+from fastcf.kernels.similarity.engine import Comparison
+from fastcf.kernels.similarity.job import Consumer
+from fastcf.kernels.similarity.metrics import Measure
+from fastcf.kernels.sparse.csr import CSR
 from fastcf.models.averaging import Averaging
 from fastcf.models.base import Biases
 from fastcf.models.domains import matched
@@ -57,12 +57,12 @@ class UST(Averaging):
         s = super()._resolved()
         s._fill(k=50, center="baseline", damping=30.0 if s.center in (None, "baseline") else 0.0)
         s._check_averaging()
-        whole("factors", s.factors, most=MOST_FACTORS)
-        whole("random_state", s.random_state, 0)
-        number("regularization", s.regularization, most=1e12)
+        check_int("factors", s.factors, most=MOST_FACTORS)
+        check_int("random_state", s.random_state, 0)
+        check_number("regularization", s.regularization, most=1e12)
         if s.alpha is not None:
-            number("alpha", s.alpha, most=1)
-        choice("impute", s.impute, (False, True))
+            check_number("alpha", s.alpha, most=1)
+        check_choice("impute", s.impute, (False, True))
         return s
 
     def _factorised(self, ratings: CSR) -> list[np.ndarray]:

@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 from itertools import product
 from typing import Any, NamedTuple
 
-from fastcf.errors import choice
-from fastcf.kernels.metrics import METRICS
+from fastcf.errors import check_choice
+from fastcf.kernels.similarity.metrics import METRICS
 from fastcf.models.base import Recommender
 from fastcf.models.catalog import MODELS
 
@@ -24,10 +24,10 @@ def variants(names: Sequence[str], lists: Mapping[str, Sequence[Any]], **usual: 
 
     A listed setting must suit at least one of the models. A `usual` one goes to those that take it.
     """
-    kinds = {name: MODELS[choice("model", name, MODELS)] for name in names}
+    kinds = {name: MODELS[check_choice("model", name, MODELS)] for name in names}
     taken = {kind: _arguments(kind, lists.get("metric", ())) for kind in kinds.values()}
     for setting in lists:
-        choice(f"{' or '.join(kinds)} argument", setting, dict.fromkeys(sum(taken.values(), [])))
+        check_choice(f"{' or '.join(kinds)} argument", setting, dict.fromkeys(sum(taken.values(), [])))
     found = []
     for kind, arguments in taken.items():
         own = [setting for setting in lists if setting in arguments]

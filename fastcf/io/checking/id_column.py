@@ -12,8 +12,8 @@ from fastcf.data.arrays import Column, matches, to_arrow, to_numpy
 from fastcf.data.ids import Ids
 from fastcf.io.checking.conventions import IdClues, IdRule
 from fastcf.io.parsing.dialect import MISSING
-from fastcf.kernels.csr import frozen
-from fastcf.kernels.sorting import count_keys
+from fastcf.kernels.sparse.csr import frozen
+from fastcf.kernels.sparse.sorting import count_keys
 
 PLACEHOLDER = rf"{MISSING}|^(nil|undefined|\(null\)|[-?])$"
 _DIGITS = r"^-?[0-9]+$"

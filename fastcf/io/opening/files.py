@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from fastcf.errors import InputError
 from fastcf.io.roles import listed
-from fastcf.kernels import memory
+from fastcf.runtime import memory
 
 File: TypeAlias = Path | zipfile.Path | Literal["-"]
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import platformdirs
 
 from fastcf.errors import InputError
-from fastcf.kernels import blocks
+from fastcf.runtime import progress
 
 BASE_URL = "https://files.grouplens.org/datasets/movielens/"
 _RETRIES = 2
@@ -99,7 +99,7 @@ class _Progress:
     def update(self, size: int) -> None:
         self.done += size
         if self.total:
-            blocks.report(self.label, min(self.done, self.total), self.total)
+            progress.report(self.label, min(self.done, self.total), self.total)
 
     def reset(self) -> None:
         self.done = 0

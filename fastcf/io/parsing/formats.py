@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from fastcf.data import arrays
-from fastcf.errors import InputError, choice
+from fastcf.errors import InputError, check_choice
 from fastcf.io.opening import files
 from fastcf.io.opening.sources import Part, is_frame
 from fastcf.io.options import ReadOptions
@@ -64,7 +64,7 @@ def _workbook(data: bytes, options: ReadOptions) -> Parsed:
 
     try:
         book = CalamineWorkbook.from_filelike(io.BytesIO(data))
-        names = book.sheet_names if options.sheet is None else [choice("sheet", options.sheet, book.sheet_names)]
+        names = book.sheet_names if options.sheet is None else [check_choice("sheet", options.sheet, book.sheet_names)]
         filled = [sheet for name in names if (sheet := book.get_sheet_by_name(name, load_merged_cells=True)).height]
     except CalamineError as error:
         raise InputError(f"it is not a workbook that can be read ({error})") from None

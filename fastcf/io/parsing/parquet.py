@@ -10,7 +10,7 @@ from fastcf.data import arrays
 from fastcf.errors import InputError
 from fastcf.io.opening.files import PARQUET_START, TOO_LARGE
 from fastcf.io.parsing.tables import EmptyError, TypedTable
-from fastcf.kernels import memory
+from fastcf.runtime import memory
 
 _MEMORY_PER_ROW = 64
 

@@ -1,0 +1,1 @@
+"""Dense factors: their products, and the solvers of alternating least squares."""

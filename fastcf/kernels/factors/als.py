@@ -1,0 +1,135 @@
+"""One half-sweep of alternating least squares, for explicit, implicit and collective factorisation."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from fastcf.errors import InputError, check_int, check_number
+from fastcf.kernels.factors import solvers
+from fastcf.kernels.factors.products import PANEL, as_panels, product, widened
+from fastcf.kernels.sparse.csr import CSR, as_csr
+from fastcf.runtime import blocks
+
+HELD = np.inf  # as a bias penalty: the column keeps its starting value
+_GRAM_ROWS = 256  # rows summed in float32, and few enough to stay in cache
+_GRAM_PARTS = 16  # fixed, so that the sum's order does not depend on the thread count
+
+
+def gram_matrix(fixed: np.ndarray, weights: np.ndarray | None = None, n_jobs: int = -1) -> np.ndarray:
+    """fixed' diag(weights) fixed, for a `widened` matrix."""
+    width, starts = fixed.shape[1], range(0, len(fixed), _GRAM_ROWS)
+    parts = np.zeros((_GRAM_PARTS if fixed.size * width > 1e8 else 1, width, width))
+
+    def task(part: int) -> None:
+        for start in starts[part :: len(parts)]:
+            rows = fixed[start : start + _GRAM_ROWS]
+            left = rows if weights is None else rows * weights[start : start + _GRAM_ROWS, None].astype(np.float32)
+            parts[part] += product(left.T, as_panels(rows))
+
+    blocks.run(task, [(part,) for part in range(len(parts))], n_jobs)
+    return parts.sum(axis=0)
+
+
+class HalfSweep:
+    """The update of one side's `size` factors, planned once and run every sweep. See `als_update`."""
+
+    def __init__(
+        self,
+        matrix: CSR,
+        size: int,
+        regularization: ArrayLike,
+        alpha: float | None = None,
+        column_weights: np.ndarray | None = None,
+        bias_penalties: Sequence[float] = (),
+        cg_steps: int | None = 3,
+        n_jobs: int = -1,
+    ):
+        self.size, self.implicit, self.cg_steps, self.n_jobs = size, alpha is not None, cg_steps, n_jobs
+        self.column_weights = None if column_weights is None else column_weights.astype(np.float32)
+        rank, width = size - len(bias_penalties), -(-size // PANEL) * PANEL
+        penalties = np.array([*[0] * rank, *bias_penalties, *[HELD] * (width - size)], np.float32)
+        self.system = solvers.System(
+            matrix.arrays,
+            # The Gram matrix already counts every cell once, so an implicit entry adds only the rest.
+            (1.0, 0.0, 0.0, 1.0) if alpha is None else (0.0, float(alpha), 1.0, float(alpha)),
+            np.empty(0, np.float32) if self.column_weights is None else self.column_weights,
+            np.full(matrix.shape[0], regularization, np.float32),
+            rank,
+            np.where(penalties < HELD, penalties, np.float32(0)),
+            (penalties < HELD).astype(np.float32),
+        )
+        counts = matrix.row_counts
+        if cg_steps is None:
+            costs = (counts + size / 3) * (5 + 0.05 * size * width)
+        else:
+            costs = (cg_steps + 1) * width * (0.03 * counts + 0.5 + 0.01 * width * self.implicit)
+        self.blocks = blocks.cut(costs, n_jobs)
+        longest = int(counts.max(initial=0))
+        self.scratch = blocks.per_thread(lambda: solvers.new_scratch(longest, width))
+
+    def __call__(self, fixed: np.ndarray, factors: np.ndarray, gram: np.ndarray | None = None) -> None:
+        """Update `factors` in place. Both matrices are `widened`; `gram` saves working it out."""
+        panels = np.empty((0, fixed.shape[1], PANEL), np.float32)
+        if self.implicit:
+            gram = gram_matrix(fixed, self.column_weights, self.n_jobs) if gram is None else gram
+            panels = widened(as_panels(gram).reshape(-1, PANEL)).reshape(-1, len(gram), PANEL)
+        solve = solvers.conjugate_gradient if self.cg_steps else solvers.exact
+
+        def task(part: slice) -> None:
+            solve(
+                self.system, fixed, panels, factors, part.start, part.stop, self.cg_steps or self.size, self.scratch()
+            )
+
+        blocks.run(task, self.blocks, self.n_jobs)
+
+
+def _finite(name: str, values: ArrayLike, shape: tuple[int, ...], least: float = -np.inf) -> np.ndarray:
+    array = np.asarray(values)
+    if array.shape != shape or array.dtype.kind not in "biuf":
+        raise InputError(f"{name} must be numbers of shape {shape}, not {array.dtype} of shape {array.shape}")
+    if not ((np.abs(array) < 1e18) & (array >= least)).all():
+        raise InputError(f"{name} must be finite{' and not negative' if least == 0 else ''}, and under 1e18")
+    return array
+
+
+def als_update(
+    X: Any,
+    fixed_factors: ArrayLike,
+    start: ArrayLike | None = None,
+    *,
+    regularization: ArrayLike = 1.0,
+    alpha: float | None = None,
+    column_weights: ArrayLike | None = None,
+    bias_penalties: Sequence[float] = (),
+    cg_steps: int | None = None,
+    n_jobs: int = -1,
+) -> np.ndarray:
+    """Return the float32 factors x of X's rows that best fit it, given the factors y of its columns.
+
+    Without `alpha`, each row minimises the sum over its entries r of (r - x.y)^2. With it, the sum
+    over all columns of (1 + alpha r)(p - x.y)^2, where p is 1 for an entry and 0 elsewhere. To
+    either is added `regularization` (one value, or one per row) times |x|^2.
+
+    `column_weights` scale each column's terms. `bias_penalties` replace the penalty of the last
+    factors; infinity holds one at its value in `start`. The solve is exact, unless `cg_steps` asks
+    for that many steps of conjugate gradient from `start` (default 0), which is far faster.
+    """
+    matrix, fixed = as_csr(X, n_jobs), np.asarray(fixed_factors)
+    rows, columns = matrix.shape
+    size = check_int("the number of factors", fixed.shape[-1] if fixed.ndim else 0, max(len(bias_penalties), 1))
+    _finite("the values of X", matrix.data, matrix.data.shape, -np.inf if alpha is None else 0)
+    sweep = HalfSweep(
+        matrix,
+        size,
+        _finite("regularization", regularization, (rows,) if np.ndim(regularization) else (), 0),
+        None if alpha is None else check_number("alpha", alpha),
+        None if column_weights is None else _finite("column_weights", column_weights, (columns,), 0),
+        [penalty if penalty == HELD else check_number("a bias penalty", penalty) for penalty in bias_penalties],
+        None if cg_steps is None else check_int("cg_steps", cg_steps),
+        n_jobs,
+    )
+    factors = widened(np.zeros((rows, size)) if start is None else _finite("start", start, (rows, size)))
+    sweep(widened(_finite("fixed_factors", fixed, (columns, size))), factors)
+    return np.ascontiguousarray(factors[:, :size])

@@ -1,0 +1,228 @@
+"""Two ways to solve each row's normal equations in an ALS half-sweep.
+
+For a row whose entries have fixed factors y, weights a and targets b, they are
+
+    (gram + sum of a y y' + diag(penalty)) x = sum of b y.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from fastcf.kernels.factors.normal_equations import GROUP, add_group, add_panel
+from fastcf.kernels.factors.products import PANEL, TILE_ROWS, dot, multiply
+from fastcf.kernels.jit import helper, inlined, kernel
+from fastcf.kernels.simd import aligned, prefetch
+from fastcf.kernels.sparse.csr import Rows
+
+_SHARED_ENTRIES = 1024  # rows are solved together only while their fixed factors stay in cache
+_NEGLIGIBLE = 1e-15  # smaller factors become 0 before they turn into slow denormals
+
+
+class System(NamedTuple):
+    matrix: Rows
+    line: tuple[float, float, float, float]  # a value r gives a = line[0] + line[1] r and b = line[2] + line[3] r
+    column_weights: np.ndarray  # multiply a and b; empty for all 1
+    row_penalties: np.ndarray  # on the first `rank` factors
+    rank: int
+    penalties: np.ndarray  # on each factor, besides
+    free: np.ndarray  # 1 for a factor to solve, 0 for one held at its start
+
+
+class Scratch(NamedTuple):
+    columns: np.ndarray  # the entries of the rows in hand, each row's padded to whole groups
+    weights: np.ndarray
+    targets: np.ndarray
+    bounds: np.ndarray
+    vectors: np.ndarray  # for conjugate gradient: residuals, directions and images
+    norms: np.ndarray
+    square: np.ndarray  # for the exact solve: the matrix, with the right side as its last row
+
+
+def new_scratch(longest_row: int, width: int) -> Scratch:
+    size = longest_row + _SHARED_ENTRIES + GROUP * (TILE_ROWS + 2)
+    return Scratch(
+        np.zeros(size, np.uint32),
+        np.empty(size, np.float32),
+        np.empty(size, np.float32),
+        np.zeros(TILE_ROWS + 1, np.int64),
+        aligned(3 * TILE_ROWS * width, np.float32).reshape(3, TILE_ROWS, width),
+        np.empty(TILE_ROWS, np.float32),
+        aligned((width + 1) * width, np.float64).reshape(-1, width),
+    )
+
+
+@helper
+def _take_entries(system: System, row: int, place: int, scratch: Scratch) -> None:
+    span, at, line = (
+        slice(system.matrix.indptr[row], system.matrix.indptr[row + 1]),
+        scratch.bounds[place],
+        system.line,
+    )
+    indices, values = system.matrix.indices[span], system.matrix.data[span]
+    columns, weights, targets = scratch.columns[at:], scratch.weights[at:], scratch.targets[at:]
+    for i in range(len(indices)):
+        columns[i], weights[i], targets[i] = (indices[i], line[0] + line[1] * values[i], line[2] + line[3] * values[i])
+    for i in range(len(indices) if len(system.column_weights) else 0):
+        weights[i] *= system.column_weights[indices[i]]
+        targets[i] *= system.column_weights[indices[i]]
+    for i in range(len(indices), len(indices) + GROUP):
+        columns[i], weights[i], targets[i] = columns[0], 0, 0
+    scratch.bounds[place + 1] = at + (len(indices) + GROUP - 1) // GROUP * GROUP
+
+
+@inlined
+def _penalty(system: System, row: int, factor: int) -> np.float32:
+    return system.penalties[factor] + (system.row_penalties[row] if factor < system.rank else np.float32(0))
+
+
+@helper
+def _apply(
+    system: System,
+    fixed: np.ndarray,
+    gram: np.ndarray,
+    first: int,
+    vectors: np.ndarray,
+    out: np.ndarray,
+    pull: np.float32,
+    scratch: Scratch,
+) -> None:
+    """out = each row's matrix times its vector, less `pull` times its right side."""
+    width, columns = fixed.shape[1], scratch.columns
+    if len(gram):
+        multiply(vectors, gram, out)  # several rows share one pass over the Gram matrix
+    for place in range(len(vectors)):
+        vector, image = vectors[place], out[place]
+        for factor in range(width):
+            own = _penalty(system, first + place, factor) * vector[factor]
+            image[factor] = own + image[factor] if len(gram) else own
+        for entry in range(scratch.bounds[place], scratch.bounds[place + 1], GROUP):
+            if pull:  # the first pass over these entries, so their factors are not yet in cache
+                for soon in range(entry + GROUP, entry + 2 * GROUP):
+                    for factor in range(0, width, PANEL):
+                        prefetch(fixed, np.int64(columns[np.uint64(soon)]) * width + factor)
+            add_group(fixed, columns, scratch.weights, scratch.targets, vector, image, entry, pull)
+        for factor in range(width):
+            image[factor] *= system.free[factor]
+
+
+@helper
+def _step(
+    x: np.ndarray, residual: np.ndarray, direction: np.ndarray, image: np.ndarray, norm: np.float32
+) -> np.float32:
+    """One step of conjugate gradient. Returns the residual's new squared norm."""
+    curvature = dot(direction, image)
+    if not (norm > 1e-30 and curvature > 1e-30):
+        return np.float32(0)
+    length = norm / curvature
+    for factor in range(len(x)):
+        x[factor] += length * direction[factor]
+        residual[factor] -= length * image[factor]
+    left = dot(residual, residual)
+    for factor in range(len(x)):
+        direction[factor] = residual[factor] + left / norm * direction[factor]
+    return left if left > 1e-12 * norm else np.float32(0)  # the rest is rounding
+
+
+@kernel
+def conjugate_gradient(
+    system: System,
+    fixed: np.ndarray,
+    gram: np.ndarray,
+    factors: np.ndarray,
+    start: int,
+    stop: int,
+    steps: int,
+    scratch: Scratch,
+) -> None:
+    """Improve factors[start:stop] in place. `gram` is in panels, or empty."""
+    width, indptr = fixed.shape[1], system.matrix.indptr
+    while start < stop:
+        count = 0
+        while count < min(TILE_ROWS, stop - start) and scratch.bounds[count] < _SHARED_ENTRIES:
+            _take_entries(system, start + count, count, scratch)
+            count += 1
+        x = factors[start : start + count]
+        residuals, directions, images = (
+            scratch.vectors[0, :count],
+            scratch.vectors[1, :count],
+            scratch.vectors[2, :count],
+        )
+        _apply(system, fixed, gram, start, x, images, np.float32(1), scratch)
+        for place in range(count):
+            for factor in range(width):
+                residuals[place, factor] = directions[place, factor] = -images[place, factor]
+            scratch.norms[place] = dot(residuals[place], residuals[place])
+        for _ in range(steps):
+            _apply(system, fixed, gram, start, directions, images, np.float32(0), scratch)
+            for i in range(count):
+                scratch.norms[i] = _step(x[i], residuals[i], directions[i], images[i], scratch.norms[i])
+        for place in range(count):
+            empty = indptr[start + place] == indptr[start + place + 1]  # its exact solution is 0
+            for factor in range(width):
+                vanishes = (empty or abs(x[place, factor]) < _NEGLIGIBLE) and system.free[factor] != 0
+                x[place, factor] = 0 if vanishes else x[place, factor]
+        start += count
+
+
+@inlined
+def _add_multiple(line: np.ndarray, weight: float, y: np.ndarray, count: int) -> None:
+    """Add to the first `count` cells, and to the rest of their last panel, which makes whole vectors."""
+    for panel in range((count + PANEL - 1) // PANEL):
+        add_panel(line, np.float64(weight), y, panel * PANEL)
+
+
+@helper
+def _cholesky_solve(square: np.ndarray, size: int) -> None:
+    """Solve in place from the lower triangle; the last row is the right side, and becomes the solution.
+
+    A factor that the data leaves undetermined gets 0.
+    """
+    right = square[len(square) - 1]
+    for i in range(size):
+        line = square[i]
+        for j in range(i):
+            line[j] = (line[j] - dot(line[:j], square[j, :j])) * square[j, j]
+        pivot = line[i] - dot(line[:i], line[:i])
+        line[i] = 1 / math.sqrt(pivot) if pivot > 1e-10 * line[i] else 0.0  # the diagonal is kept inverted
+        right[i] = (right[i] - dot(line[:i], right[:i])) * line[i]
+    for i in range(size - 1, -1, -1):
+        right[i] *= square[i, i]
+        for j in range(i):
+            right[j] -= square[i, j] * right[i]
+
+
+@kernel
+def exact(
+    system: System,
+    fixed: np.ndarray,
+    gram: np.ndarray,
+    factors: np.ndarray,
+    start: int,
+    stop: int,
+    size: int,
+    scratch: Scratch,
+) -> None:
+    """Solve the first `size` columns of factors[start:stop], in float64. `gram` is in panels, or empty."""
+    square, right, free = scratch.square, scratch.square[fixed.shape[1]], system.free
+    for row in range(start, stop):
+        _take_entries(system, row, np.int64(0), scratch)
+        x = factors[row]
+        square[:size], right[:] = 0, 0
+        for i in range(size):
+            for j in range(i + 1 if len(gram) else 0):
+                square[i, j] = gram[j // PANEL, i, j % PANEL]
+            square[i, i] += _penalty(system, row, i)
+        for entry in range(system.matrix.indptr[row + 1] - system.matrix.indptr[row]):
+            y = fixed[scratch.columns[entry]]
+            _add_multiple(right, scratch.targets[entry], y, size)
+            for i in range(size):
+                _add_multiple(square[i], np.float64(scratch.weights[entry]) * y[i], y, i + 1)
+        for held in range(size):  # a held factor is known, so it moves to the right side
+            for i in range(0 if free[held] else size):
+                right[i] -= square[max(i, held), min(i, held)] * x[held]
+                square[max(i, held), min(i, held)] = 0
+        _cholesky_solve(square, size)
+        for i in range(size):
+            x[i] = right[i] if free[i] else x[i]

@@ -1,0 +1,1 @@
+"""Comparing rows. A new metric is a row of `metrics.METRICS`; `engine` picks a strategy and runs it."""

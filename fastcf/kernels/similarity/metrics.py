@@ -1,0 +1,218 @@
+"""The table of metrics. A metric is data: how to prepare values, and which formula finishes the sums."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastcf.errors import InputError, check_choice, check_int, check_number
+from fastcf.kernels.similarity import weighting
+from fastcf.kernels.similarity.finish import (
+    CORATED_COSINE,
+    DIFFERENCES,
+    MOMENTS,
+    MSD,
+    OVER_PRODUCT,
+    OVER_SUM,
+    PEARSON,
+    PIVOTED,
+    PRODUCTS,
+    Formula,
+)
+from fastcf.kernels.similarity.lanes import BYTE_STEPS
+from fastcf.kernels.sparse.biases import Aggregator
+from fastcf.kernels.sparse.csr import CSR, frozen
+from fastcf.kernels.sparse.sums import row_sums
+from fastcf.kernels.sparse.value_stats import ValueStats
+
+# Each row's term in the denominator: as the query, and as the candidate.
+Terms = tuple[np.ndarray, np.ndarray]
+
+_EXTREME = 1e60  # Pearson multiplies four values, and float64 must hold the product
+
+
+def _ones(prepared: CSR, **_: Any) -> Terms:
+    return (ones := np.ones(prepared.shape[0])), ones
+
+
+def _norms(prepared: CSR, alpha: float = 0.5, **_: Any) -> Terms:
+    squares = row_sums(prepared, squared=True)
+    own = squares**alpha
+    return own, own if alpha == 0.5 else squares ** (1 - alpha)
+
+
+def _sizes(prepared: CSR, alpha: float, beta: float, **_: Any) -> Terms:
+    sizes = row_sums(prepared, squared=True)
+    return alpha * sizes, beta * sizes
+
+
+def _degrees(prepared: CSR, given: CSR, alpha: float, beta: float, **_: Any) -> Terms:
+    sums = row_sums(given)
+    return sums**alpha, sums**beta
+
+
+@dataclass(frozen=True)
+class Metric:
+    kind: int = OVER_PRODUCT
+    values: Callable[..., weighting.Prepare] = weighting.unchanged
+    terms: Callable[..., Terms] = _ones
+    settings: Mapping[str, float] = field(default_factory=dict)  # the caller's to change, with defaults
+    fixed: Mapping[str, float] = field(default_factory=dict)
+    on_sets: bool = False  # the values are ignored
+    centred: bool = False
+    non_negative: bool = False  # takes roots or powers of the values
+    shrinks: bool = True
+    bounded: bool = True  # never above 1
+    least_support: int = 1
+
+    @property
+    def corated(self) -> bool:
+        return self.kind not in (OVER_PRODUCT, OVER_SUM)
+
+    @property
+    def needs_values(self) -> bool:
+        return self.corated or self.centred
+
+    @property
+    def discounts(self) -> bool:
+        return self.kind not in (PEARSON, MSD)
+
+
+METRICS = {
+    "cooccurrence": Metric(on_sets=True, shrinks=False, bounded=False),
+    "dot": Metric(shrinks=False, bounded=False),
+    "cosine": Metric(terms=_norms),
+    "asymmetric_cosine": Metric(terms=_norms, settings={"alpha": 0.5}, bounded=False),
+    "jaccard": Metric(OVER_SUM, terms=_sizes, on_sets=True, fixed={"alpha": 1.0, "beta": 1.0}),
+    "dice": Metric(OVER_SUM, terms=_sizes, on_sets=True, fixed={"alpha": 0.5, "beta": 0.5}),
+    "tversky": Metric(OVER_SUM, terms=_sizes, on_sets=True, settings={"alpha": 1.0, "beta": 1.0}),
+    "tfidf": Metric(values=weighting.tfidf, terms=_norms, non_negative=True),
+    "bm25": Metric(
+        values=weighting.bm25, settings={"k1": 1.2, "b": 0.75}, non_negative=True, shrinks=False, bounded=False
+    ),
+    "rp3beta": Metric(
+        values=weighting.random_walk,
+        terms=_degrees,
+        settings={"alpha": 1.0, "beta": 0.5},
+        non_negative=True,
+        shrinks=False,
+        bounded=False,
+    ),
+    "centered_cosine": Metric(values=weighting.less_row_means, terms=_norms, centred=True),
+    "pearson": Metric(PEARSON, centred=True),
+    "corated_cosine": Metric(CORATED_COSINE),
+    "adjusted_cosine": Metric(CORATED_COSINE, weighting.less_column_means, centred=True),
+    "pearson_baseline": Metric(CORATED_COSINE, weighting.less_baseline, centred=True, least_support=2),
+    "msd": Metric(MSD),
+}
+_UPPER_BOUNDS = {("asymmetric_cosine", "alpha"): 1, ("bm25", "b"): 1, ("rp3beta", "alpha"): 4, ("rp3beta", "beta"): 4}
+
+
+def metric_named(name: str) -> Metric:
+    return METRICS[check_choice("metric", name, METRICS)]
+
+
+class PreparedRows(NamedTuple):
+    """Rows made ready to be compared under one measure."""
+
+    matrix: CSR
+    as_query: np.ndarray
+    as_candidate: np.ndarray
+
+    def borrowed(self) -> "PreparedRows":
+        """The same arrays, read-only as kernels expect, under a matrix whose transpose goes when it does."""
+        terms = frozen(self.as_query, np.float64), frozen(self.as_candidate, np.float64)
+        return PreparedRows(self.matrix.with_data(self.matrix.data), *terms)
+
+
+class Measure:
+    """A metric with its settings, checked."""
+
+    def __init__(
+        self,
+        metric: str = "cosine",
+        *,
+        min_support: int = 1,
+        shrinkage: float = 0.0,
+        min_score: float = 0.0,
+        binary: bool = False,
+        discount: str = "none",
+        rows_are_items: bool = False,
+        **settings: float,
+    ):
+        self.name, self.metric = metric, metric_named(metric)
+        self.min_support = max(min(check_int("min_support", min_support), 2**62), self.metric.least_support)
+        self.shrinkage = check_number("shrinkage", shrinkage)
+        self.min_score = check_number("min_score", -3e38 if min_score == -np.inf else min_score, -3e38, 3e38)
+        self.binary = check_choice("binary", binary, (False, True)) or self.metric.on_sets
+        self.discount = check_choice("discount", discount, ("none", *weighting.DISCOUNTS))
+        self.rows_are_items = rows_are_items
+        self.settings = {**self.metric.fixed, **self.metric.settings}
+        for name, value in settings.items():
+            if name not in self.metric.settings:
+                known = ", ".join(self.metric.settings) or "none of its own"
+                raise InputError(f"unknown argument {name!r}; the settings of {metric} are: {known}")
+            self.settings[name] = check_number(name, value, most=_UPPER_BOUNDS.get((metric, name), 1e6))
+        if self.shrinkage and not self.metric.shrinks:
+            raise InputError(f"{metric} takes no shrinkage; leave it out, or use cosine")
+        if discount != "none" and not self.metric.discounts:
+            raise InputError(f"{metric} takes no discount; leave it out, or use centered_cosine")
+        if binary and self.metric.centred:
+            raise InputError(f"{metric} needs rating values, and binary drops them; use cosine")
+
+    def preparer(self, total: Aggregator) -> Callable[[CSR], PreparedRows]:
+        """Read the statistics of the whole data, and return the step that prepares any rows of it."""
+
+        def given_total(function: Callable[[CSR], Any]) -> Any:
+            return total(lambda part: function(self._given(part)))
+
+        steps = [self.metric.values(given_total, rows_are_items=self.rows_are_items, **self.settings)]
+        if self.discount != "none":
+            steps.append(weighting.discounted(total, self.discount))
+
+        def prepare(matrix: CSR) -> PreparedRows:
+            prepared = given = self._given(matrix)
+            for step in steps:
+                prepared = step(prepared)
+            terms = self.metric.terms(prepared, given=given, **self.settings)
+            return PreparedRows(prepared, frozen(terms[0], np.float64), frozen(terms[1], np.float64))
+
+        return prepare
+
+    def _given(self, matrix: CSR) -> CSR:
+        if self.binary:
+            return matrix.binary()
+        values = matrix.value_stats
+        if values.signed and self.metric.non_negative:
+            raise InputError(f"{self.name} cannot take negative values; drop them, or use binary or cosine")
+        if values.largest > _EXTREME or 0 < values.largest < 1 / _EXTREME:
+            raise InputError(f"values of size {values.largest:g} are past the limit of 1e±60; rescale them")
+        return matrix
+
+    def _sums(self, values: ValueStats) -> int:
+        """What to sum for a pair whose shared columns must be counted."""
+        if self.metric.kind == MSD:
+            return DIFFERENCES
+        if self.metric.kind == PEARSON and not values.fits(BYTE_STEPS):  # the plain moments of stars are exact
+            return PIVOTED
+        return MOMENTS
+
+    def formula(self, values: ValueStats) -> Formula:
+        """The cheapest formula that is exact for prepared values like these."""
+        metric, above = self.metric, self.min_score
+        if values.positive and not metric.corated:
+            above = max(above, 0.0)  # no overlap is the only way to score 0
+        # Below 0, a sum that cancelled must be told from a pair that shares nothing.
+        counted = metric.corated or ((self.min_support > 1 or above < 0) and not values.all_ones)
+        cancels = metric.centred or (metric.bounded and values.signed and metric.kind != MSD)
+        return Formula(
+            kind=metric.kind,
+            sums=self._sums(values) if counted else PRODUCTS,
+            overlap=1 - self.settings["alpha"] - self.settings["beta"] if metric.kind == OVER_SUM else 0.0,
+            shrinkage=self.shrinkage,
+            support=float(self.min_support) if counted or values.all_ones else -np.inf,
+            ceiling=1.0 if metric.bounded else float(np.finfo(np.float32).max),
+            noise=1e-13 if cancels else 0.0,
+            above=above,
+        )

@@ -1,0 +1,259 @@
+"""The scattered way, for wide and sparse data, and the scorer of the neighbourhood models.
+
+A query row follows each of its columns to the candidates that have it, and adds into their
+cells. Only touched cells are read back, so the cost follows the overlaps and not the row count.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from fastcf.kernels.jit import helper, inlined, kernel
+from fastcf.kernels.simd import aligned, prefetch, signed
+from fastcf.kernels.similarity.finish import (
+    BATCH,
+    COUNT,
+    DIFFERENCES,
+    MOMENTS,
+    PIVOT_X,
+    PIVOT_Y,
+    PIVOTED,
+    PRODUCTS,
+    XX,
+    XY,
+    YY,
+    Formula,
+    X,
+    Y,
+    finish,
+    tags_for,
+)
+from fastcf.kernels.similarity.job import NO_DENSE, Batch, Consumer, Job, new_batch
+from fastcf.kernels.sparse.csr import CSR, Rows, identity
+from fastcf.kernels.topk import shortlist as short
+from fastcf.runtime import blocks
+
+_AHEAD = 6  # entries between asking for a column's cache lines and using them
+_FETCHED = 64  # entries of such a column to ask for; the hardware follows a longer one by itself
+# By what is summed: nanoseconds to add to a cell, and to read one.
+_COSTS = {PRODUCTS: (0.9, 2.0), DIFFERENCES: (1.5, 6.0), MOMENTS: (2.5, 6.0), PIVOTED: (3.5, 6.0)}
+_STREAM_CELLS = 1 << 20
+NO_ROWS = CSR.trusted(np.zeros(1), np.empty(0), np.empty(0), (0, 0))
+NO_TERMS = NO_ROWS.data  # stands for a term of 1 in every row
+_NO_LISTS = short.empty_lists(0, 0)
+
+
+class Cells(NamedTuple):
+    """One thread's running sums: one per candidate, or a cache line of eight where there are more."""
+
+    sums: np.ndarray
+    touched: np.ndarray  # past its length, it is cheaper to read back everyone
+    everyone: np.ndarray
+
+
+def new_cells(candidates: int, sums: int) -> Cells:
+    cells = aligned(candidates * (1 if sums == PRODUCTS else 8), np.float64)
+    return Cells(cells, np.empty(candidates // 2, np.uint32), np.arange(candidates, dtype=np.uint32))
+
+
+@inlined
+def _fetch_ahead(queries: Rows, entry: int, columns: Rows) -> None:
+    last = len(queries.indices) - 1
+    prefetch(columns.indptr, queries.indices[np.uint64(min(signed(entry) + 2 * _AHEAD, last))])
+    soon = np.int64(columns.indptr[queries.indices[np.uint64(min(signed(entry) + _AHEAD, last))]])
+    for offset in range(0, _FETCHED, 16):
+        prefetch(columns.indices, soon + offset)
+        prefetch(columns.data, soon + offset)
+        prefetch(columns.data, soon + offset + 8)
+
+
+@inlined
+def _add_moments(sums: np.ndarray, cell: int, x: float, y: float) -> None:
+    sums[cell + XY] += x * y
+    sums[cell + COUNT] += 1
+    sums[cell + XX] += x * x
+    sums[cell + YY] += y * y
+    sums[cell + X] += x
+    sums[cell + Y] += y
+
+
+@helper
+def _add(summed: int, queries: Rows, row: int, columns: Rows, cells: Cells) -> int:
+    """Add a row's products into the cells, and return how many there were.
+
+    Each is noted in `touched`, repeats and all. Testing for a repeat would make every step wait
+    for the last one's cache miss, and a repeat does no harm: it reads back as no overlap.
+    """
+    sums, touched, count = cells.sums, cells.touched, np.uint64(0)
+    indptr, indices, values = columns
+    for entry in range(queries.indptr[row], queries.indptr[row + 1]):
+        _fetch_ahead(queries, entry, columns)
+        column, x = queries.indices[entry], queries.data[entry]
+        start, stop = indptr[column], indptr[column + 1]
+        if summed == PRODUCTS:
+            for at in range(start, stop):
+                sums[indices[at]] += x * values[at]
+        elif summed == DIFFERENCES:
+            for at in range(start, stop):
+                cell, difference = 8 * np.int64(indices[at]), x - values[at]
+                sums[cell + XY] += difference * difference
+                sums[cell + COUNT] += 1
+        elif summed == MOMENTS:
+            for at in range(start, stop):
+                _add_moments(sums, 8 * np.int64(indices[at]), x, values[at])
+        else:
+            for at in range(start, stop):
+                cell, y = 8 * np.int64(indices[at]), values[at]
+                if sums[cell + COUNT] == 0:
+                    sums[cell + PIVOT_X], sums[cell + PIVOT_Y] = x, y
+                _add_moments(sums, cell, x - sums[cell + PIVOT_X], y - sums[cell + PIVOT_Y])
+        if count + stop - start <= len(touched):
+            for i in range(stop - start):
+                touched[count + i] = indices[start + i]
+        count += stop - start
+    return signed(count)
+
+
+@helper
+def _collect(
+    formula: Formula, others: np.ndarray, in_a_row: bool, terms: np.ndarray, sums: np.ndarray, batch: Batch
+) -> None:
+    """Move the cells of `others` into the batch, leaving them at 0 for the next row."""
+    if formula.sums == PRODUCTS and in_a_row:  # the same as below, in a form that vectorises
+        cells, their_terms = sums[others[0] :], terms[others[0] :]
+        for i in range(len(others)):
+            batch.sums[XY, i], batch.terms[i] = cells[i], their_terms[i]
+            cells[i] = 0
+    elif formula.sums == PRODUCTS:
+        for i, other in enumerate(others):
+            batch.sums[XY, i], batch.terms[i] = sums[other], terms[other]
+            sums[other] = 0
+    else:
+        for i, other in enumerate(others):
+            batch.terms[i] = terms[other]
+            for which in range(MOMENTS):  # pivots can stay: a count of 0 replaces them
+                batch.sums[which, i] = sums[8 * np.int64(other) + which]
+                sums[8 * np.int64(other) + which] = 0
+
+
+@kernel
+def scatter_rows(
+    formula: Formula,
+    rows: np.ndarray,
+    queries: Rows,
+    query_terms: np.ndarray,
+    columns: Rows,
+    terms: np.ndarray,
+    barred: Rows,
+    cells: Cells,
+    batch: Batch,
+    shortlist: np.ndarray,
+    tags: np.ndarray,
+    scores: np.ndarray,
+    dense: np.ndarray,
+) -> None:
+    """Score `rows` against the candidates in `columns` (their transpose), bar those in the same row of `barred`."""
+    listing, stride = len(dense) == 0, 1 if formula.sums == PRODUCTS else 8
+    if listing:
+        short.start(shortlist, tags.shape[1], formula.above)
+    for place, row in enumerate(rows):
+        count = _add(formula.sums, queries, row, columns, cells)
+        everyone = count > len(cells.touched)
+        found = cells.everyone if everyone else cells.touched[:count]
+        term = query_terms[row] if len(query_terms) else 1.0
+        shut = barred.indices[barred.indptr[row] : barred.indptr[row + 1]] if len(barred.indices) else barred.indices
+        for other in shut:
+            cells.sums[stride * other] = np.nan
+        for base in range(0, len(found), BATCH):
+            others = found[base : base + BATCH]
+            _collect(formula, others, everyone, terms, cells.sums, batch)
+            finish(formula, batch.sums, term, batch.terms[: len(others)], batch.scores)
+            if not listing:
+                for i, other in enumerate(others):
+                    dense[place, other] += 0 if np.isnan(batch.scores[i]) else batch.scores[i]
+                continue
+            if formula.support_bits:
+                tags_for(formula, batch.sums, others, batch.tags)
+            short.offer(shortlist, batch.scores, batch.tags if formula.support_bits else others, len(others), False)
+        for other in shut:
+            cells.sums[stride * other] = 0
+        if listing:
+            short.drain(shortlist, tags[place], scores[place])
+
+
+@kernel
+def _erase(queries: Rows, rows: np.ndarray, columns: Rows, dense: np.ndarray) -> None:
+    """Zero just the scores that `scatter_rows` can have written."""
+    for place, row in enumerate(rows):
+        for column in queries.indices[queries.indptr[row] : queries.indptr[row + 1]]:
+            for other in columns.indices[columns.indptr[column] : columns.indptr[column + 1]]:
+                dense[place, other] = 0
+
+
+@kernel
+def _overlaps(queries: Rows, rows: np.ndarray, lengths: np.ndarray, work: np.ndarray) -> None:
+    for place, row in enumerate(rows):
+        total = 0
+        for entry in range(queries.indptr[row], queries.indptr[row + 1]):
+            total += lengths[queries.indices[entry]]
+        work[place] = total
+
+
+def row_costs(queries: CSR, rows: np.ndarray, lengths: np.ndarray, candidates: int, sums: int) -> np.ndarray:
+    """Estimated nanoseconds for each of `rows`, where column j reaches lengths[j] candidates."""
+    work = np.empty(len(rows))
+    _overlaps(queries.arrays, rows, lengths, work)
+    adding, reading = _COSTS[sums]
+    return adding * work + reading * np.minimum(work, candidates) + 5.0 * queries.row_counts[rows] + 200
+
+
+def least_cost(job: Job) -> float:
+    """A bound on the cost of all pairs, which needs no pass over the rows."""
+    return _COSTS[job.formula.sums][0] * np.square(job.candidates.matrix.column_counts, dtype=float).sum()
+
+
+class Scattered:
+    """A job planned the scattered way. `cost` is its estimated time in nanoseconds."""
+
+    def __init__(self, job: Job):
+        self.job, matrix = job, job.candidates.matrix
+        self.costs = row_costs(job.queries.matrix, job.rows, matrix.column_counts, matrix.shape[0], job.formula.sums)
+        self.cost = self.costs.sum() + (0 if matrix.has_transpose else 5.0 * matrix.nnz)
+
+    def top(self, tags: np.ndarray, scores: np.ndarray, n_jobs: int, label: str) -> None:
+        selves = identity(self.job.queries.matrix.shape[0]) if self.job.same else NO_ROWS
+        score = self._scorer(selves, tags.shape[1], n_jobs)
+        blocks.run_parts(lambda part: score(part, tags[part], scores[part], NO_DENSE), self.costs, n_jobs, label)
+
+    def dense(self, out: np.ndarray, n_jobs: int, label: str) -> None:
+        score = self._scorer(NO_ROWS, 0, n_jobs)
+        blocks.run_parts(lambda part: score(part, *_NO_LISTS, out[part]), self.costs, n_jobs, label)
+
+    def stream(self, consume: Consumer, extra: np.ndarray, n_jobs: int, label: str) -> None:
+        score, columns = self._scorer(NO_ROWS, 0, n_jobs), self.job.candidates.matrix.transpose()
+        step = _STREAM_CELLS // (columns.shape[1] + 1) + 1
+        buffer = blocks.per_thread(lambda: np.zeros((step, columns.shape[1]), np.float32))
+
+        def task(block: slice) -> None:
+            for start in range(block.start, block.stop, step):
+                part = slice(start, min(start + step, block.stop))
+                dense = buffer()[: part.stop - start]
+                score(part, *_NO_LISTS, dense)
+                consume(part, dense)
+                if self.costs[part].sum() > dense.size / 8:
+                    dense.fill(0)
+                else:
+                    _erase(self.job.queries.matrix.arrays, self.job.rows[part], columns.arrays, dense)
+
+        blocks.run_parts(task, self.costs + extra, n_jobs, label)
+
+    def _scorer(self, barred: CSR, k: int, n_jobs: int) -> Callable[..., None]:
+        """A function that fills (tags, scores, dense) for a slice of the job's rows."""
+        queries, candidates, rows, formula, *_ = self.job
+        columns = candidates.matrix.transpose(n_jobs)
+        scratch = blocks.per_thread(
+            lambda: (new_cells(columns.shape[1], formula.sums), new_batch(), short.new_shortlist(k))
+        )
+        inputs = (queries.matrix.arrays, queries.as_query, columns.arrays, candidates.as_candidate, barred.arrays)
+        return lambda part, *outputs: scatter_rows(formula, rows[part], *inputs, *scratch(), *outputs)

@@ -1,0 +1,157 @@
+"""The tiled way, for data whose rows overlap a lot.
+
+Candidates are cut into tiles, and each tile is spread into a dense panel. Query rows then walk
+their entries over it, scoring the whole tile at once (see `lanes`). A tile with too many columns
+for the cache is taken a band of columns at a time.
+
+When all pairs are wanted, each is summed once and offered to both rows. Tiles then go from the
+longest rows to the shortest, and only later rows walk a tile: a pair costs the shorter row's length.
+"""
+
+from functools import partial
+from itertools import pairwise
+
+import numpy as np
+
+from fastcf.kernels.simd import aligned, padded
+from fastcf.kernels.similarity.finish import BATCH, DIFFERENCES, MOMENTS, PIVOTED, PRODUCTS
+from fastcf.kernels.similarity.job import NO_DENSE, Batch, Consumer, Job, new_batch
+from fastcf.kernels.similarity.lanes import LINE, narrowest
+from fastcf.kernels.similarity.panel import Panel, Pass, Results, Walkers, drain_all, fill, start_all, walk
+from fastcf.kernels.topk.shortlist import HEADER, shortlist_length
+from fastcf.runtime import blocks, progress
+
+BAND_LINES = 32_000  # a panel of up to 8 MB, which the last-level cache holds for several cores
+_BANDED_SUMS = 4096  # rows of sums that wait between bands
+_PAIR_COSTS = {PRODUCTS: 0.5, DIFFERENCES: 1.0, MOMENTS: 1.3, PIVOTED: 1.3}  # nanoseconds to finish and offer a pair
+# By the lanes' size and sums: nanoseconds to walk one entry over a panel.
+_ENTRY_COSTS = {(1, PRODUCTS): 3.0, (1, DIFFERENCES): 5.0, (1, MOMENTS): 9.0, (8, MOMENTS): 4.5, (8, PIVOTED): 7.0}
+_STREAM_CELLS = 1 << 23
+_NO_LISTS = np.empty((0, HEADER), np.int64)
+
+
+def least_cost(job: Job) -> float:
+    """A bound on the cost of all pairs, which needs no plan."""
+    return _PAIR_COSTS[job.formula.sums] * np.count_nonzero(job.queries.matrix.row_counts) ** 2 / 2
+
+
+class Tiled:
+    """A job planned the tiled way. `cost` is its estimated time in nanoseconds."""
+
+    def __init__(self, job: Job, listing: bool):
+        self.job = job
+        self.lanes = narrowest(job.queries.matrix.value_stats | job.candidates.matrix.value_stats, job.formula.sums)
+        self.width, self.columns = LINE // self.lanes.size, job.candidates.matrix.shape[1]
+        lengths = job.candidates.matrix.row_counts
+        if listing:  # empty rows have no neighbours
+            self.order = _longest_first(lengths)[: np.count_nonzero(lengths)].astype(np.uint32)
+        else:  # a dense result is written fastest in its own order
+            self.order = np.arange(len(lengths), dtype=np.uint32)
+        self.rows = self.order if job.all_pairs else job.rows
+        firsts = np.arange(0, len(self.order), self.width)
+        self.starts = firsts if job.all_pairs else np.zeros_like(firsts)
+        self.entries = np.add.reduceat(lengths[self.order], firsts)
+        self.bands = np.minimum(self.entries, self.columns) // BAND_LINES + 1
+
+        per_entry = _ENTRY_COSTS.get(self.lanes[:2], 2.2)
+        per_row = 40 + self.width * _PAIR_COSTS[self.lanes.sums]
+        self.ends = np.cumsum(np.append(0, job.queries.matrix.row_counts[self.rows] * per_entry + per_row))
+        between_bands = (self.bands - 1) @ (len(self.rows) - self.starts) * per_row
+        self.cost = (self.ends[-1] - self.ends[self.starts]).sum() + between_bands + 3.0 * self.entries.sum()
+
+    def top(self, tags: np.ndarray, scores: np.ndarray, n_jobs: int, label: str) -> None:
+        rows, k = tags.shape
+        length = shortlist_length(k)
+        lists = aligned(rows * length, np.int64, zeroed=False).reshape(rows, length)
+        blocks.run_parts(lambda part: start_all(lists[part], k, self.job.formula.above), np.full(rows, length), n_jobs)
+        member_lists = lists[len(self.job.rows) :] if self.job.both_ways else lists
+        self._run(Results(lists, member_lists, NO_DENSE), n_jobs, label)
+        blocks.run_parts(
+            lambda part: drain_all(lists[part], tags[part], scores[part]), np.full(rows, 4 * length), n_jobs
+        )
+
+    def dense(self, out: np.ndarray, n_jobs: int, label: str) -> None:
+        self._run(Results(_NO_LISTS, _NO_LISTS, out), n_jobs, label)
+
+    def stream(self, consume: Consumer, extra: np.ndarray, n_jobs: int, label: str) -> None:
+        rows, size = self.job.rows, len(self.order)
+        step = max(_STREAM_CELLS // (size + 1), 32)  # each step fills every panel again
+        buffer = np.empty((min(step, len(rows)), size), np.float32)
+
+        def task(start: int, part: slice) -> None:
+            consume(slice(start + part.start, start + part.stop), buffer[part])
+
+        for start in range(0, len(rows), step):
+            job = self.job._replace(rows=rows[start : start + step], all_pairs=False)
+            Tiled(job, listing=False).dense(buffer, n_jobs, "")
+            blocks.run_parts(partial(task, start), extra[start : start + step], n_jobs)
+            progress.report(label, start + len(job.rows), len(rows))
+
+    def _blocks(self, n_jobs: int) -> list[tuple[int, int, int]]:
+        """(tile, start, stop). A tile is shared out only when refilling its panel is worth it."""
+        found, usual = [], 4 * blocks.block_cost(self.cost, n_jobs)
+        # However few the tiles, every thread gets a block.
+        share = max(1.01 * self.ends[-1] * len(self.starts) / blocks.thread_count(n_jobs), usual)
+        for tile, (start, entries) in enumerate(zip(self.starts.tolist(), self.entries.tolist(), strict=True)):
+            edges, banded = {start, len(self.rows)}, self.bands[tile] > 1
+            step = max(usual, 10.0 * entries) if banded else min(max(usual, 6.0 * entries), 3 * blocks.LONGEST_BLOCK)
+            step = min(step, share)
+            if self.ends[-1] - self.ends[start] > step:
+                edges |= {start + low for low, _ in blocks.cut_every(self.ends[start + 1 :] - self.ends[start], step)}
+            for low, high in pairwise(sorted(edges)):
+                most = _BANDED_SUMS // self.lanes.sums if banded else high - low
+                found += [(tile, at, min(at + most, high)) for at in range(low, high, most)]
+        return found
+
+    def _walkers(self) -> Walkers:
+        queries, rows = self.job.queries, self.rows.copy()
+        own = np.full(queries.matrix.shape[0], -1)
+        if self.job.same:
+            own[self.order] = np.arange(len(self.order))
+        places = rows if self.job.all_pairs else np.arange(len(rows), dtype=np.uint32)
+        return Walkers(queries.matrix.arrays, rows, places, own[rows], queries.as_query, queries.as_candidate)
+
+    def _scratch(self, list_length: int) -> tuple[Panel, Batch, list]:
+        lines = min(self.columns, self.entries.max()) + 1  # the most it could need; only those used take memory
+        cells = aligned(lines * LINE, np.uint8, zeroed=False)
+        cells[:LINE] = 0
+        sums = PIVOTED + _BANDED_SUMS * (self.bands.max() > 1)  # room for the most that a pair has
+        panel = Panel(
+            cells,
+            np.zeros(self.columns, np.uint32),
+            np.zeros(lines, np.uint32),
+            np.empty((self.width, list_length), np.int64),
+            aligned(padded(BATCH), np.float32),
+            aligned(padded(BATCH), np.uint32),
+            aligned(self.width, np.float64),
+            aligned(self.width, np.float64),
+            aligned(sums * BATCH, np.float64, zeroed=False).reshape(-1, BATCH),
+            np.empty(self.width + _BANDED_SUMS, np.int64),
+        )
+        return panel, new_batch(), []
+
+    def _run(self, results: Results, n_jobs: int, label: str) -> None:
+        job, candidates, walkers = self.job, self.job.candidates, self._walkers()
+        symmetric = all(np.array_equal(side.as_query, side.as_candidate) for side in (job.queries, candidates))
+        scratch = blocks.per_thread(lambda: self._scratch(results.lists.shape[1]))
+
+        def task(tile: int, start: int, stop: int) -> None:
+            (panel, batch, holds), first, bands = scratch(), tile * self.width, int(self.bands[tile])
+            members = self.order[first : first + self.width]
+            panel.as_candidate[: len(members)] = candidates.as_candidate[members]
+            panel.as_query[: len(members)] = candidates.as_query[members]
+            mirror = first + self.width if job.all_pairs else 0 if job.both_ways else stop
+            for low, high in pairwise(self.columns * band // bands for band in range(bands + 1)):
+                step = Pass(first, start, stop, mirror, symmetric, low, high, high == self.columns)
+                if holds != [tile, low]:
+                    holds[:] = tile, low
+                    fill(self.lanes, candidates.matrix.arrays, members, step, panel)
+                walk(job.formula, self.lanes, walkers, step, members, panel, batch, results)
+
+        blocks.run(task, self._blocks(n_jobs), n_jobs, label)
+
+
+def _longest_first(lengths: np.ndarray) -> np.ndarray:
+    longest = lengths.max(initial=0)
+    keys = (longest - lengths).astype(np.min_scalar_type(longest))  # short keys sort by radix
+    return np.argsort(keys, kind="stable")

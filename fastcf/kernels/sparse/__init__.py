@@ -1,0 +1,1 @@
+"""The sparse matrix, and passes over it: sorting, sums and biases."""

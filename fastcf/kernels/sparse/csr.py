@@ -1,0 +1,275 @@
+"""The sparse matrix that kernels work on, and the checks that keep bad input away from them."""
+
+from __future__ import annotations
+
+from functools import cached_property, reduce
+from operator import or_
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from fastcf.errors import InputError, check_int
+from fastcf.kernels.jit import kernel
+from fastcf.kernels.sparse.sorting import count_keys, first_from, offsets_of, sort_entries, transpose
+from fastcf.kernels.sparse.value_stats import ValueStats, value_stats
+from fastcf.runtime import blocks, memory
+
+MAX_SIDE = 2**31 - 1  # indices are 32-bit; offsets are 64-bit, so entries have no such limit
+
+
+class Rows(NamedTuple):
+    """A CSR as kernels take it. Unsigned indices spare Numba's wrap-around test on every access."""
+
+    indptr: np.ndarray
+    indices: np.ndarray
+    data: np.ndarray
+
+
+class CSR:
+    """A read-only sparse matrix: int64 `indptr`, sorted int32 `indices` and float64 `data`.
+
+    A stored 0 is an entry like any other. The constructor checks and copies its arguments.
+    """
+
+    indptr: np.ndarray
+    indices: np.ndarray
+    data: np.ndarray
+    shape: tuple[int, int]
+
+    def __init__(self, indptr: ArrayLike, indices: ArrayLike, data: ArrayLike, shape: tuple[int, int]):
+        vars(self).update(vars(checked(np.array(indptr), np.array(indices), np.array(data), shape)))
+
+    @classmethod
+    def trusted(cls, indptr: np.ndarray, indices: np.ndarray, data: np.ndarray, shape: tuple[int, int]) -> CSR:
+        """Wrap arrays that fastcf itself made, without checking or copying them."""
+        matrix = cls.__new__(cls)
+        vars(matrix).update(
+            indptr=frozen(indptr, np.int64),
+            indices=frozen(indices, np.int32),
+            data=frozen(data, np.float64),
+            shape=(int(shape[0]), int(shape[1])),
+        )
+        return matrix
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        raise AttributeError("a CSR is read-only; make a new one")
+
+    def __reduce__(self) -> tuple:
+        return CSR.trusted, (self.indptr, self.indices, self.data, self.shape)
+
+    def __repr__(self) -> str:
+        return f"<CSR {self.shape[0]:,} x {self.shape[1]:,}, {self.nnz:,} entries>"
+
+    def __sizeof__(self) -> int:
+        return self.indptr.nbytes + self.indices.nbytes + self.data.nbytes
+
+    @property
+    def nnz(self) -> int:
+        return len(self.data)
+
+    @cached_property
+    def arrays(self) -> Rows:
+        return Rows(self.indptr.view(np.uint64), self.indices.view(np.uint32), self.data)
+
+    @cached_property
+    def row_counts(self) -> np.ndarray:
+        return frozen(np.diff(self.indptr), np.int64)
+
+    @cached_property
+    def value_stats(self) -> ValueStats:
+        return value_stats(self.data)
+
+    @property
+    def has_transpose(self) -> bool:
+        return "_transposed" in vars(self)
+
+    @cached_property
+    def column_counts(self) -> np.ndarray:
+        if self.has_transpose:
+            return self.transpose().row_counts
+        return frozen(count_keys(self.arrays.indices, self.shape[1]), np.int64)
+
+    def transpose(self, n_jobs: int = -1) -> CSR:
+        """The transposed matrix. It is made once, and each of the two then shares the other's arrays."""
+        if not self.has_transpose:
+            other = CSR.trusted(*transpose(self.arrays, self.shape[1], n_jobs), self.shape[::-1])
+            vars(other)["_transposed"] = self.with_data(self.data)  # a twin, so no reference cycle forms
+            vars(self)["_transposed"] = other
+            if "value_stats" in vars(self):
+                vars(other)["value_stats"] = self.value_stats
+        return vars(self)["_transposed"]
+
+    def entry_rows(self) -> np.ndarray:
+        """The row of every entry, aligned with `indices` and `data`."""
+        return self.spread(np.arange(self.shape[0], dtype=np.int32))
+
+    def spread(self, per_row: np.ndarray) -> np.ndarray:
+        """Repeat one value per row for each of the row's entries."""
+        return np.repeat(per_row, self.row_counts)
+
+    def row(self, position: int) -> tuple[np.ndarray, np.ndarray]:
+        """One row's (columns, values)."""
+        span = slice(self.indptr[position], self.indptr[position + 1])
+        return self.indices[span], self.data[span]
+
+    def find(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+        """The position in `data` of each (rows[i], columns[i]); -1 if there is no such entry, or either is -1."""
+        entries = np.empty(len(rows), np.int64)
+        _find(self.arrays, frozen(rows, np.int32), frozen(columns, np.int32), entries)
+        return entries
+
+    def with_data(self, data: np.ndarray) -> CSR:
+        """The same entries with other values."""
+        return CSR.trusted(self.indptr, self.indices, data, self.shape)
+
+    def binary(self) -> CSR:
+        """The same entries, all 1."""
+        return self if self.value_stats.all_ones else self.with_data(np.ones(self.nnz))
+
+    def select(self, keep: np.ndarray) -> CSR:
+        """The entries where the boolean array `keep` is true, in the same shape."""
+        kept = np.flatnonzero(keep)
+        return CSR.trusted(np.searchsorted(kept, self.indptr), self.indices[kept], self.data[kept], self.shape)
+
+    def take(self, rows: np.ndarray) -> CSR:
+        """A matrix of these rows."""
+        indptr = offsets_of(counts := self.row_counts[rows])
+        entries = np.arange(indptr[-1]) + np.repeat(self.indptr[rows] - indptr[:-1], counts)
+        return CSR.trusted(indptr, self.indices[entries], self.data[entries], (len(rows), self.shape[1]))
+
+    def to_scipy(self) -> Any:
+        """A copy, as a `scipy.sparse.csr_matrix`."""
+        from scipy.sparse import csr_matrix
+
+        return csr_matrix((self.data, self.indices, self.indptr), shape=self.shape, copy=True)
+
+
+def frozen(array: np.ndarray, dtype: type) -> np.ndarray:
+    """A read-only view. Numba compiles anew for each kind of array, so kernels see only this kind."""
+    view: np.ndarray = np.ascontiguousarray(array, dtype).view()
+    view.setflags(write=False)
+    return view
+
+
+def pack(
+    rows: ArrayLike, cols: ArrayLike, values: ArrayLike | None = None, shape: tuple[int, int] | None = None
+) -> CSR:
+    """Pack (row, column, value) triples, in any order, into a CSR. Without `values`, all are 1."""
+    rows, cols = positions("row", rows, MAX_SIDE), positions("column", cols, MAX_SIDE)
+    data = np.ones(len(rows)) if values is None else _real(values)
+    if not len(rows) == len(cols) == len(data):
+        raise InputError(f"rows, cols and values differ in length: {len(rows)}, {len(cols)} and {len(data)}")
+    if shape is None:
+        shape = (int(rows.max(initial=-1)) + 1, int(cols.max(initial=-1)) + 1)
+    shape = _sides(shape)
+    indptr, order = sort_entries(positions("row", rows, shape[0]), positions("column", cols, shape[1]), shape)
+    matrix = CSR.trusted(indptr, cols[order], data[order], shape)
+    if not np.isfinite(matrix.value_stats.largest):
+        raise InputError("the values hold NaN or inf; every entry must be finite")
+    if not _in_order(matrix.arrays, 0, *shape):
+        rows, cols = rows[order], matrix.indices
+        at = np.flatnonzero((rows[1:] == rows[:-1]) & (cols[1:] == cols[:-1]))[0]
+        raise InputError(f"repeated entry at row {rows[at]}, column {cols[at]}; merge the duplicates first")
+    return matrix
+
+
+def identity(size: int) -> CSR:
+    return CSR.trusted(np.arange(size + 1), np.arange(size), np.ones(size), (size, size))
+
+
+def as_csr(matrix: Any, n_jobs: int = -1) -> CSR:
+    """Check a SciPy sparse matrix and see it as a CSR, sharing arrays where their types allow."""
+    if isinstance(matrix, CSR):
+        return matrix
+    if not hasattr(matrix, "tocoo") or len(matrix.shape) != 2:
+        raise InputError(
+            f"expected a kernels.CSR or a 2-D SciPy sparse matrix, not {type(matrix).__name__}; "
+            "use kernels.pack or scipy.sparse.csr_matrix"
+        )
+    if matrix.format == "csr":
+        return checked(matrix.indptr, matrix.indices, matrix.data, matrix.shape, n_jobs)
+    if matrix.format == "csc":
+        return checked(matrix.indptr, matrix.indices, matrix.data, matrix.shape[::-1], n_jobs).transpose(n_jobs)
+    entries = matrix.tocoo()
+    return pack(entries.row, entries.col, entries.data, matrix.shape)
+
+
+def positions(name: str, values: ArrayLike, limit: int, least: int = 0) -> np.ndarray:
+    """Check that `values` is a flat list of indices below `limit`, and return it as int32."""
+    array = np.asarray(values)
+    if array.ndim != 1 or (array.size and array.dtype.kind not in "iu"):
+        raise InputError(f"{name} indices must be a flat array of integers, not {array.ndim}-D {array.dtype}")
+    for extreme in (array.min(), array.max()) if array.size else ():
+        if not least <= extreme < limit:
+            raise InputError(f"{name} index {extreme} is out of range: it must be from {least} to {limit - 1}")
+    return frozen(array, np.int32)
+
+
+def _sides(shape: tuple[int, int]) -> tuple[int, int]:
+    if len(shape) != 2 or max(sides := [check_int("each side of the shape", side, 0) for side in shape]) > MAX_SIDE:
+        raise InputError(f"a matrix has two sides of at most {MAX_SIDE:,} each, not the shape {shape}")
+    memory.require(32 * sum(sides), f"a matrix of shape {shape}", "number its rows and columns without gaps")
+    return sides[0], sides[1]
+
+
+def _real(values: ArrayLike) -> np.ndarray:
+    array = np.asarray(values)
+    if array.ndim != 1 or array.dtype.kind not in "biuf":
+        raise InputError(f"values must be a flat array of real numbers, not {array.ndim}-D {array.dtype}")
+    return array
+
+
+def checked(indptr: np.ndarray, indices: np.ndarray, data: np.ndarray, shape: tuple[int, int], n_jobs: int = -1) -> CSR:
+    """A CSR of these arrays, sharing them where their types allow, once they have passed every check."""
+    shape = _sides(shape)
+    if (
+        indptr.shape != (shape[0] + 1,)
+        or indptr.dtype.kind not in "iu"
+        or indptr[0] != 0
+        or (indptr[1:] < indptr[:-1]).any()
+        or not indptr[-1] == indices.size == data.size
+    ):
+        raise InputError(
+            f"broken indptr: it must be {shape[0] + 1} integers that rise from 0 to the number of entries "
+            f"({indices.size} indices, {data.size} values)"
+        )
+    if indices.dtype != np.int32 or indices.ndim != 1:
+        indices = positions("column", indices, shape[1])
+    values = _real(data) if data.dtype == np.float64 and data.flags.c_contiguous else np.empty(len(_real(data)))
+    matrix, found = CSR.trusted(indptr, indices, values, shape), []
+
+    def check(rows: slice) -> None:
+        span = slice(matrix.indptr[rows.start], matrix.indptr[rows.stop])
+        if values is not data:
+            values[span] = data[span]
+        found.append((_in_order(matrix.arrays, rows.start, rows.stop, shape[1]), value_stats(matrix.data[span])))
+
+    blocks.run(check, blocks.cut(matrix.row_counts + 5, n_jobs) or [(slice(0, 0),)], n_jobs)
+    vars(matrix)["value_stats"] = reduce(or_, (part for _, part in found))
+    if all(ordered for ordered, _ in found) and np.isfinite(matrix.value_stats.largest):
+        return matrix
+    return pack(matrix.entry_rows(), matrix.indices, matrix.data, shape)  # sorts it, or names the fault
+
+
+@kernel
+def _in_order(matrix: Rows, start: int, stop: int, columns: int) -> bool:
+    """Whether the indices of these rows rise strictly, and lie within the columns."""
+    faults = 0
+    for row in range(start, stop):
+        indices = matrix.indices[matrix.indptr[row] : matrix.indptr[row + 1]]
+        for i in range(len(indices) - 1):
+            faults += indices[i] >= indices[i + 1]
+        faults += len(indices) > 0 and indices[len(indices) - 1] >= columns
+    return faults == 0
+
+
+@kernel
+def _find(matrix: Rows, rows: np.ndarray, columns: np.ndarray, entries: np.ndarray) -> None:
+    for pair, row in enumerate(rows):
+        entries[pair] = -1
+        if row >= 0:
+            indices = matrix.indices[matrix.indptr[row] : matrix.indptr[row + 1]]
+            at = first_from(indices, columns[pair])
+            if at < len(indices) and indices[at] == columns[pair]:
+                entries[pair] = np.int64(matrix.indptr[row]) + at

@@ -1,0 +1,122 @@
+"""Counting sorts: triples into row order, and a CSR into its transpose."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from fastcf.kernels.jit import inlined, kernel
+from fastcf.kernels.simd import prefetch, signed
+from fastcf.runtime import blocks
+
+if TYPE_CHECKING:
+    from fastcf.kernels.sparse.csr import Rows
+
+_AHEAD = 16  # entries between asking for a cache line and writing to it
+_STEP = 1 << 24  # entries per kernel call, so that Ctrl-C gets a turn
+
+
+@kernel
+def _count(keys: np.ndarray, counts: np.ndarray) -> None:
+    for key in keys:
+        counts[key] += 1
+
+
+@kernel
+def _place(keys: np.ndarray, entries: np.ndarray, cursors: np.ndarray, order: np.ndarray) -> None:
+    for i, entry in enumerate(entries):
+        prefetch(keys, entries[min(i + 2 * _AHEAD, len(entries) - 1)])
+        key = keys[np.uint64(entry)]
+        order[np.uint64(cursors[key])] = entry
+        cursors[key] += 1
+
+
+@kernel
+def _place_rows(matrix: Rows, start: int, stop: int, cursors: np.ndarray, rows: np.ndarray, data: np.ndarray) -> None:
+    indptr, indices, values = matrix
+    for row in range(start, stop):
+        for entry in range(indptr[row], indptr[row + 1]):
+            soon = cursors[indices[np.uint64(min(signed(entry) + _AHEAD, len(indices) - 1))]]
+            prefetch(rows, soon)
+            prefetch(data, soon)
+            at = np.uint64(cursors[indices[entry]])
+            cursors[indices[entry]] += 1
+            rows[at], data[at] = row, values[entry]
+
+
+@inlined
+def first_from(items: np.ndarray, least: int) -> int:
+    """Where the first item of at least `least` lies in a sorted array."""
+    low, size = 0, len(items)
+    while size:
+        half = size >> 1
+        below = items[np.uint32(low + half)] < least
+        low, size = (low + half + 1, size - half - 1) if below else (low, half)
+    return low
+
+
+def count_keys(keys: np.ndarray, size: int) -> np.ndarray:
+    """How often each of `size` keys occurs in a uint32 array."""
+    counts = np.zeros(size, np.int64)
+    _count(keys, counts)
+    return counts
+
+
+def offsets_of(counts: np.ndarray) -> np.ndarray:
+    """The `indptr` of rows with these lengths."""
+    return np.concatenate(([0], np.cumsum(counts)))
+
+
+def sort_entries(rows: np.ndarray, cols: np.ndarray, shape: tuple[int, int]) -> tuple[np.ndarray, np.ndarray]:
+    """Return (indptr, order), where `order` sorts entries by row, then column, then arrival.
+
+    `rows` and `cols` are int32 and must lie within `shape`.
+    """
+    return _sort_by(rows, shape[0], _sort_by(cols, shape[1], np.arange(len(cols)))[1])
+
+
+def _sort_by(side: np.ndarray, size: int, entries: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    keys = np.ascontiguousarray(side, np.int32).view(np.uint32)
+    keys.setflags(write=False)
+    offsets = offsets_of(count_keys(keys, size))
+    cursors, order = offsets.copy(), np.empty_like(entries)
+    for start in range(0, len(entries), _STEP):
+        _place(keys, entries[start : start + _STEP], cursors, order)
+    return offsets, order
+
+
+class Groups(NamedTuple):
+    """Positions grouped by their key: those of keys[g] are order[starts[g] : starts[g + 1]]."""
+
+    keys: np.ndarray
+    starts: np.ndarray
+    order: np.ndarray
+
+    @classmethod
+    def of(cls, keys: np.ndarray, size: int) -> Groups:
+        offsets, order = _sort_by(keys, size, np.arange(len(keys)))
+        present = np.flatnonzero(np.diff(offsets))
+        return cls(present, np.append(offsets[present], len(keys)), order)
+
+
+def transpose(matrix: Rows, columns: int, n_jobs: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The (indptr, indices, data) of the transpose. Each part of the rows has its own cursors."""
+    size = len(matrix.data)
+    wanted = max(blocks.thread_count(n_jobs), size // _STEP)
+    count = max(min(wanted, size // max(columns, 50_000)), 1)  # the cursors never outweigh the matrix
+    spans = blocks.cut_every(matrix.indptr[1:], size / count + 1) if size else []
+    parts = [(part, *span) for part, span in enumerate(spans)]
+    counts = np.zeros((len(parts), columns), np.int64)
+
+    def count_part(part: int, start: int, stop: int) -> None:
+        _count(matrix.indices[matrix.indptr[start] : matrix.indptr[stop]], counts[part])
+
+    blocks.run(count_part, parts, n_jobs)
+    indptr = offsets_of(counts.sum(axis=0))
+    cursors = np.empty_like(counts)
+    for part in range(len(parts)):
+        cursors[part] = cursors[part - 1] + counts[part - 1] if part else indptr[:-1]
+    rows, data = np.empty(size, np.int32), np.empty(size)
+    blocks.run(lambda part, *span: _place_rows(matrix, *span, cursors[part], rows, data), parts, n_jobs)
+    return indptr, rows, data

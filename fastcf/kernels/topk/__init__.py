@@ -1,0 +1,1 @@
+"""Keeping the k best of many scores."""

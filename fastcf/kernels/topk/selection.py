@@ -1,0 +1,90 @@
+"""Top-K over dense scores."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from fastcf.errors import InputError, check_int
+from fastcf.kernels.jit import kernel
+from fastcf.kernels.simd import aligned, padded
+from fastcf.kernels.sparse.csr import frozen
+from fastcf.kernels.topk import shortlist as short
+from fastcf.runtime import blocks, memory
+
+
+@kernel
+def _select(
+    dense: np.ndarray,
+    line: np.ndarray,
+    columns: np.ndarray,
+    shortlist: np.ndarray,
+    tags: np.ndarray,
+    scores: np.ndarray,
+) -> None:
+    short.start(shortlist, tags.shape[1], -np.inf)
+    for row in range(len(dense)):
+        for column in range(dense.shape[1]):
+            line[column] = dense[row, column]
+        short.offer(shortlist, line, columns, dense.shape[1], False)
+        short.drain(shortlist, tags[row], scores[row])
+
+
+def top_k(scores: ArrayLike, k: int, *, n_jobs: int = -1) -> tuple[np.ndarray, np.ndarray]:
+    """The k largest of each row: (indices, scores), best first, with ties to the lower index.
+
+    NaN and -inf are never chosen; a row with fewer than k others is padded with index -1 and score 0.
+    """
+    given, k = np.asarray(scores), check_int("k", k)
+    if given.ndim not in (1, 2) or given.dtype.kind not in "biuf":
+        raise InputError(f"scores must be a 1-D or 2-D array of real numbers, not {given.ndim}-D {given.dtype}")
+    dense = np.atleast_2d(given)
+    rows, width = dense.shape
+    memory.require(24 * rows * k + 16 * k, f"{rows:,} lists of {k:,}", "lower k")
+    indices, best = np.empty((rows, k), np.int32), np.empty((rows, k), dense.dtype)
+    columns = np.arange(width, dtype=np.uint32)
+
+    def task(span: slice) -> None:
+        part = dense[span]
+        tags, rounded = short.empty_lists(len(part), k + 1)
+        with np.errstate(over="ignore"):
+            narrow = frozen(part, np.float32)
+        shortlist = short.new_shortlist(k + 1)
+        _select(narrow, aligned(padded(width), np.float32), columns, shortlist, tags, rounded)
+        if part.dtype != np.float32 and not np.array_equal(narrow, part, equal_nan=True):
+            _settle_rounded_ties(part, tags, rounded)
+        indices[span] = tags = tags[:, :k]
+        best[span] = np.where(tags < 0, 0, np.take_along_axis(part, tags, 1) if width else 0)
+
+    blocks.run_parts(task, np.full(rows, width + 30 * k), n_jobs)
+    return (indices, best) if given.ndim == 2 else (indices[0], best[0])
+
+
+def _settle_rounded_ties(dense: np.ndarray, tags: np.ndarray, rounded: np.ndarray) -> None:
+    """Rounding to float32 keeps the order but can make ties, or -inf. Sort those few rows exactly."""
+    for row in np.flatnonzero((rounded[:, 1:] == rounded[:, :-1]).any(axis=1) | (tags[:, -1] < 0)):
+        valid = np.flatnonzero(dense[row] > -np.inf)[::-1]
+        order = valid[np.argsort(dense[row, valid], kind="stable")[::-1][: tags.shape[1]]]
+        tags[row, : len(order)] = order
+
+
+@kernel
+def _merge(indices: tuple[np.ndarray, ...], scores: tuple[np.ndarray, ...], order: np.ndarray) -> None:
+    k = order.shape[1]
+    for row in range(len(order)):
+        a = b = 0
+        for rank in range(k):
+            first = short.key_of(scores[0][row, a], np.uint32(indices[0][row, a]))
+            second = short.key_of(scores[1][row, b], np.uint32(indices[1][row, b]))
+            takes_first = (indices[1][row, b] < 0) | ((indices[0][row, a] >= 0) & (first < second))
+            order[row, rank] = 2 * k * row + (a if takes_first else k + b)
+            a, b = a + takes_first, b + (not takes_first)
+
+
+def merge_order(indices: np.ndarray, scores: np.ndarray, others: np.ndarray, their_scores: np.ndarray) -> np.ndarray:
+    """Where each row's k best lie, as flat positions, once two sets of lists of k are put side by side."""
+    order = np.empty(indices.shape, np.int64)
+    both = (
+        (frozen(indices, np.int32), frozen(others, np.int32)),
+        (frozen(scores, np.float32), frozen(their_scores, np.float32)),
+    )
+    _merge(*both, order)
+    return order

@@ -1,0 +1,124 @@
+"""The block runner: kernels release the GIL and run over blocks of rows on a pool of threads.
+
+Unlike Numba's own `parallel=True`, this is safe from several threads and after a fork, balances
+skewed rows, and returns to Python between blocks for progress and Ctrl-C.
+"""
+
+import threading
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import FIRST_EXCEPTION, Future, ThreadPoolExecutor, wait
+from functools import cache, wraps
+from itertools import pairwise
+from numbers import Integral
+from typing import Any, TypeVar
+
+import loky
+import numpy as np
+
+from fastcf.errors import InputError
+from fastcf.runtime.progress import report
+
+T = TypeVar("T")
+
+# Costs are estimates in nanoseconds. A shorter block does not pay for its thread; a longer one
+# would delay Ctrl-C.
+SHORTEST_BLOCK = 300_000
+LONGEST_BLOCK = 100_000_000
+_BLOCKS_PER_THREAD = 16
+
+
+@cache
+def core_count() -> int:
+    """The cores this process may use, given its affinity and a container's quota."""
+    return loky.cpu_count()
+
+
+def thread_count(n_jobs: int | None) -> int:
+    """The threads to use: -1 or None is every core this process may use, -2 all but one, and so on."""
+    n_jobs = -1 if n_jobs is None else n_jobs
+    if not isinstance(n_jobs, Integral) or n_jobs == 0:
+        raise InputError(f"n_jobs (--jobs) must be a number of threads, or -1 for all cores, not {n_jobs!r}")
+    cores = core_count()
+    # Each thread has scratch memory, and many more threads than cores gain nothing.
+    return min(int(n_jobs), 4 * cores) if n_jobs > 0 else max(cores + 1 + int(n_jobs), 1)
+
+
+def block_cost(total: float, n_jobs: int) -> float:
+    """The cost to aim at for one block of a job that costs `total`."""
+    return min(max(total / (thread_count(n_jobs) * _BLOCKS_PER_THREAD), SHORTEST_BLOCK), LONGEST_BLOCK)
+
+
+def cut(costs: np.ndarray, n_jobs: int) -> list[tuple[slice]]:
+    """Cut rows with the given costs into blocks of about equal cost, each a slice for `run` to pass on."""
+    ends = np.cumsum(costs)
+    return [(slice(*span),) for span in cut_every(ends, block_cost(ends[-1], n_jobs))] if len(ends) else []
+
+
+def cut_every(ends: np.ndarray, step: float) -> list[tuple[int, int]]:
+    """Cut rows into (start, stop) blocks wherever their running cost `ends` passes another `step`."""
+    if ends[-1] <= step:
+        return [(0, len(ends))]
+    edges = np.searchsorted(ends, np.arange(step, ends[-1], step), side="right")
+    return list(pairwise(sorted({0, *edges.tolist(), len(ends)})))
+
+
+def per_thread(make: Callable[[], T]) -> Callable[[], T]:
+    """Wrap `make` so that each thread makes its scratch memory once and then reuses it."""
+    local = threading.local()
+
+    @wraps(make)
+    def get() -> T:
+        if not hasattr(local, "scratch"):
+            local.scratch = make()
+        return local.scratch
+
+    return get
+
+
+def run(task: Callable[..., Any], blocks: Sequence[tuple], n_jobs: int, label: str = "") -> None:
+    """Call `task(*block)` for every block, starting them in order. A `label` turns progress on."""
+    if len(blocks) <= 1:
+        for block in blocks:
+            task(*block)
+        return
+    waiting = deque(blocks)
+
+    def work() -> None:
+        while True:
+            try:
+                block = waiting.popleft()
+            except IndexError:
+                return
+            task(*block)
+
+    # A pool per call: no thread outlives the work, so a forked child inherits nothing broken.
+    threads = min(thread_count(n_jobs), len(blocks))
+    pool = ThreadPoolExecutor(threads)
+    try:
+        running = {pool.submit(work) for _ in range(threads)}
+        while running:
+            finished, running = wait(running, timeout=0.1, return_when=FIRST_EXCEPTION)
+            for future in finished:
+                future.result()
+            report(label, max(len(blocks) - len(waiting) - len(running), 0), len(blocks))
+    finally:
+        waiting.clear()
+        pool.shutdown(wait=False)
+
+
+def run_parts(task: Callable[[slice], Any], costs: np.ndarray, n_jobs: int, label: str = "") -> None:
+    """Call `task` on slices that together cover rows with the given costs."""
+    run(task, cut(costs, n_jobs), n_jobs, label)
+
+
+def in_order(task: Callable[[Any], T], items: Iterable[Any], n_jobs: int = -1) -> Iterator[T]:
+    """Yield `task(item)` for each item, working only a few items ahead so that memory stays bounded."""
+    threads = min(thread_count(n_jobs), 8)
+    with ThreadPoolExecutor(threads) as pool:
+        ahead: deque[Future[T]] = deque()
+        for item in items:
+            ahead.append(pool.submit(task, item))
+            if len(ahead) > threads:
+                yield ahead.popleft().result()
+        yield from (future.result() for future in ahead)

@@ -1,0 +1,1 @@
+"""Choosing among models: comparing them on the same splits, and drawing the result."""
