@@ -29,15 +29,15 @@ def steps(folder: Path) -> None:
     source, target = (fastcf.read(frame[frame.item % 2 == side]) for side in (0, 1))
     print(heading("Python / command", "fit", "recommend, all", "recommend, one", "predict", "evaluate", "save", "load"))
     for name, kind in MODELS.items():
-        train, test = fastcf.split(target if kind.transfers else real("ML-1M"))
+        train, test = fastcf.split(target if kind.source_names else real("ML-1M"))
         files = {part: folder / f"{part}.parquet" for part in ("train", "test", "source")}
         for part, ratings in zip(files.values(), (train, test, source), strict=True):
             ratings.to_frame().to_parquet(part)
-        for feedback in kind.feedbacks:
+        for feedback in kind.defaults:
             model, pairs = kind(feedback=feedback), test.to_frame()
             fit = ["fit", files["train"], "--model", name, "--feedback", feedback, "-o", saved]
             work = [
-                (partial(fitted, model, train, source), fit + ["--source", files["source"]] * kind.transfers),
+                (partial(fitted, model, train, source), fit + ["--source", files["source"]] * len(kind.source_names)),
                 (model.recommend, ["recommend", saved]),
                 (partial(model.recommend, 23), ["recommend", saved, "--user", 23]),
                 (partial(model.predict, pairs.user, pairs.item), ["predict", saved, "--pairs", files["test"]]),

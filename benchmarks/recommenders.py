@@ -18,8 +18,16 @@ ONE_USER_CALLS = len(_USERS)
 
 def _ndcg(users: np.ndarray, items: np.ndarray) -> float:
     """Anyone's factors, scored by the same code."""
-    model = fastcf.ALS(FACTORS, 1).fit(_binary())
-    model.user_factors, model.item_factors = (np.ascontiguousarray(side, np.float32) for side in (users, items))
+
+    class Products(fastcf.Scorer):
+        def score(self, queries: fastcf.Queries, wanted: np.ndarray) -> np.ndarray:
+            return users[queries.rows] @ items[wanted].T
+
+    class Given(fastcf.Recommender):
+        def build(self, ratings: fastcf.Ratings, settings: Any) -> fastcf.Scorer:
+            return Products()
+
+    model = Given().fit(_binary())
     return fastcf.evaluate(model, matrix("ML-1M, test").sign())["ndcg"]
 
 
@@ -94,7 +102,7 @@ def _fitted(kind: str, threads: int) -> Any:
 def _weights(threads: int) -> tuple[Any, Any]:
     """The seen items and our model's neighbours, so that the peers score the same thing."""
     model = _fitted("knn", threads)
-    graph = fastcf.Ranking(model.items, model.items, None, model.neighbors, model.similarities).to_sparse()
+    graph = model.similar_items(k=50).to_sparse()
     return model.ratings.binary().to_scipy().astype(np.float32), sparse.csr_matrix(graph.T)
 
 

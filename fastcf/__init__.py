@@ -16,13 +16,16 @@ if TYPE_CHECKING:
     from fastcf.generator import demo as demo
     from fastcf.generator import generate as generate
     from fastcf.models.als import ALS as ALS
+    from fastcf.models.base import Recommender as Recommender
     from fastcf.models.baselines import Bias as Bias
     from fastcf.models.baselines import Popular as Popular
     from fastcf.models.catalog import load as load
-    from fastcf.models.cmf import CMF as CMF
     from fastcf.models.knn import ItemKNN as ItemKNN
     from fastcf.models.knn import UserKNN as UserKNN
-    from fastcf.models.ust import UST as UST
+    from fastcf.models.queries import Queries as Queries
+    from fastcf.models.scorers.base import Scorer as Scorer
+    from fastcf.models.transfer.cmf import CMF as CMF
+    from fastcf.models.transfer.ust import UST as UST
     from fastcf.neighbors import similarity as similarity
     from fastcf.neighbors import write_similarity as write_similarity
     from fastcf.ranking import Ranking as Ranking
@@ -34,12 +37,15 @@ if TYPE_CHECKING:
 _HOMES = {
     "Parts": "cluster.parts",
     "write_similarity": "neighbors",
+    "Recommender": "models.base",
+    "Scorer": "models.scorers.base",
+    "Queries": "models.queries",
     "ALS": "models.als",
     "Bias": "models.baselines",
-    "CMF": "models.cmf",
+    "CMF": "models.transfer.cmf",
     "ItemKNN": "models.knn",
     "Popular": "models.baselines",
-    "UST": "models.ust",
+    "UST": "models.transfer.ust",
     "UserKNN": "models.knn",
     "compare": "selection.comparison",
     "evaluate": "evaluation.scores",

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -121,6 +122,16 @@ class Ratings:
     @property
     def shape(self) -> tuple[int, int]:
         return self.matrix.shape
+
+    @cached_property
+    def likes(self) -> CSR:
+        """`matrix` without the dislikes."""
+        return self.matrix.select(self.matrix.data >= self.dislikes.below) if self.summary.dislikes else self.matrix
+
+    @cached_property
+    def liked(self) -> CSR:
+        """`likes`, with every value 1."""
+        return self.likes.binary()
 
     def __len__(self) -> int:
         return self.matrix.nnz

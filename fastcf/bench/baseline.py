@@ -49,7 +49,7 @@ def timing(ratings: Ratings, full: bool, seed: int, n_jobs: int, note: Callable[
         their_seconds, run = timed(lambda: subprocess.run(command, capture_output=True, text=True), 0)
     if run.returncode:
         raise InputError(f"the C++ baseline ended with status {run.returncode}; it may have run out of memory")
-    ours = [model.users.take(row[row >= 0]).tolist() for row in model.neighbors]
+    ours = [model.users.take(row[row >= 0]).tolist() for row in model.fitted.scorer.learned()["neighbors"]]
     ours.append(model.items.take(top.indices[top.indices >= 0]).tolist())
     theirs = [[int(word) for word in line.split()] for line in run.stdout.splitlines()]
     return Timing(work, seconds, "C++", their_seconds, ours == theirs)

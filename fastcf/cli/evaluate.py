@@ -49,12 +49,10 @@ def evaluate(
     picture: Annotated[str | None, Option("--plot", metavar="PNG", help="Also draw the results.")] = None,
 ) -> None:
     """Score models beside their baseline; by default item-knn, user-knn and als. A list (-k 5,10,20) sweeps."""
-    from fastcf.data.dislikes import Dislikes
     from fastcf.evaluation.splits import kfold, split
     from fastcf.io.atomic import check_destination
     from fastcf.models.catalog import name_of
     from fastcf.models.variants import Variant
-    from fastcf.ratings import Ratings
     from fastcf.selection.comparison import compare
     from fastcf.selection.plot import check_plot, plot
 
@@ -71,7 +69,7 @@ def evaluate(
         if not test:
             raise InputError("a saved model has seen all its ratings; give others with --test FILE")
         asked = [Variant(model, {})]
-        train = Ratings(model.users, model.items, model.ratings, dislikes=Dislikes(model.dislike_below))
+        train = model.fitted.ratings
     else:
         asked = chosen(names or [*modelling.default("item-knn", "user-knn"), "als"], modelling, running)
         train = load(data, reading)
@@ -91,8 +89,7 @@ def evaluate(
 
 
 def _report(results: list[Result], labels: list[tuple[str, dict[str, Any]]], n: int, as_json: bool) -> None:
-    from fastcf.evaluation.scores import COUNTS, KNOWN
-    from fastcf.selection.comparison import DECIDING
+    from fastcf.evaluation.scores import COUNTS, DECIDING, KNOWN
     from fastcf.selection.plot import describe
 
     names, counts = [describe(*label) for label in labels], results[0].scores

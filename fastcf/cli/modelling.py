@@ -49,7 +49,7 @@ def chosen(names: Sequence[str], modelling: Modelling, running: Running, feedbac
     from fastcf.models.variants import variants
 
     kinds = [MODELS[check_choice("model", name, MODELS)] for name in names]
-    transfers = next((name for name, kind in zip(names, kinds, strict=True) if kind.transfers), None)
+    transfers = next((name for name, kind in zip(names, kinds, strict=True) if kind.source_names), None)
     if modelling.source and not transfers:
         raise InputError(f"{names[0]} cannot learn from --source; use --model cmf or ust")
     if transfers and not modelling.source:
@@ -58,7 +58,7 @@ def chosen(names: Sequence[str], modelling: Modelling, running: Running, feedbac
     given = parse_settings([*flags, *(modelling.settings or ())], str)
     lists = {name: [_value(name, text) for text in texts.split(",")] for name, texts in given.items()}
     # A model that does only one of the two jobs decides it for all.
-    only = next((kind.feedbacks[0] for kind in kinds if len(kind.feedbacks) == 1), "implicit")
+    only = next((feedback for kind in kinds if len(kind.defaults) == 1 for feedback in kind.defaults), "implicit")
     feedback = modelling.feedback or feedback or only
     return variants(names, lists, feedback=feedback, n_jobs=running.jobs, random_state=running.seed)
 

@@ -37,7 +37,11 @@ def predict(
         data, name, reading, modelling, running, "explicit"
     )
     rows, cols = model.users.match(users), model.items.match(items)
-    table = {"user": users, "item": items, "score": to_arrow(model.predict_at(rows, cols).astype("float32"))}
+    table = {
+        "user": users,
+        "item": items,
+        "score": to_arrow(model.fitted.predict(rows, cols, running.jobs).astype("float32")),
+    }
     table |= label_columns(model.users, "user", to_arrow(rows, rows >= 0))
     table |= label_columns(model.items, "item", to_arrow(cols, cols >= 0))
     show_rows(pa.Table.from_arrays(list(table.values()), list(table)).to_batches(1 << 18), len(rows), output)

@@ -69,12 +69,16 @@ def _write(block: Block, path: Path, ids: tuple[Ids, Ids], names: tuple[str, str
     return len(ranking)
 
 
-def in_blocks(session: Session, lists_of: Callable[[np.ndarray], tuple], rows: np.ndarray, k: int) -> list[Any]:
-    """Futures of the blocks that `lists_of(some rows)` makes. The function goes to each worker once."""
-    held, rows = session.hold(lists_of), np.unique(rows)
-    step = min(len(rows) / (4 * session.threads) + 1, _PLACES_PER_TASK / k + 1)
-    spans = blocks.cut_every(np.arange(1, len(rows) + 1), step) if len(rows) else [(0, 0)]
-    return [session.submit(_listed, held, rows[start:stop]) for start, stop in spans]
+def lists_in_blocks(
+    client: Any, lists_of: Callable[[np.ndarray], tuple], users: Ids, items: Ids, rows: np.ndarray, k: int
+) -> Pending:
+    """The lists that `lists_of(some rows)` makes on the workers. The function goes to each worker once."""
+    session = Session(client)
+    held, distinct = session.hold(lists_of), np.unique(rows)
+    step = min(len(distinct) / (4 * session.threads) + 1, _PLACES_PER_TASK / k + 1)
+    spans = blocks.cut_every(np.arange(1, len(distinct) + 1), step) if len(distinct) else [(0, 0)]
+    futures = [session.submit(_listed, held, distinct[start:stop]) for start, stop in spans]
+    return Pending(session, users, items, rows, k, ("user", "item"), futures)
 
 
 def _listed(lists_of: Callable[[np.ndarray], tuple], rows: np.ndarray) -> Block:

@@ -14,40 +14,56 @@ from fastcf.ratings import Ratings, as_ratings
 
 if TYPE_CHECKING:
     from fastcf.models.base import Recommender
+    from fastcf.models.fitted import Fitted
+    from fastcf.types import RatingsLike
 
 KNOWN = "known_"  # before a score's name: over the users who have a training rating
+# For each feedback, the score that decides, and its sign: higher is better once multiplied by it.
+DECIDING = {"implicit": ("ndcg", 1), "explicit": ("rmse", -1)}
 COUNTS = ("users", "unknown_users", "unknown_rows", "repeated_rows", "disliked_rows")
 
 
-def evaluate(model: Recommender, test: Any, n: int = 10) -> dict[str, float]:
-    """Score an explicit model by `rmse` and `mae`, and an implicit one by its top-n lists.
+def evaluate(model: Recommender, test: RatingsLike, n: int = 10) -> dict[str, float]:
+    """Score an explicit model by its errors, and an implicit one by its lists.
 
-    Lists get `precision`, `recall`, `coverage`, `popularity`, `ndcg`, `map` and `hit_rate`, over the
-    `users` with test rows. `unknown_rows` counts test rows whose user or item had no training
-    rating; they are scored, not dropped, and the `unknown_users` get the most popular items. Each
-    score also stands over the other users alone, as `known_ndcg` and so on. Test pairs that are
-    also in training are left out, and so, for lists, are dislikes: see `repeated_rows` and `disliked_rows`.
+    Parameters
+    ----------
+    model : Recommender
+        A fitted model.
+    test : Ratings, DataFrame or SciPy matrix
+        Held-out ratings. Pairs that are also in training are left out, and so, for lists, are dislikes.
+    n : int, default 10
+        The length of each list.
+
+    Returns
+    -------
+    dict
+        `rmse` and `mae`; or `precision`, `recall`, `coverage`, `popularity`, `ndcg`, `map` and `hit_rate`. Each also
+        stands over the users who have a training rating, as `known_ndcg` and so on. The counts are `users`,
+        `unknown_users`, `unknown_rows`, `repeated_rows` and `disliked_rows`.
     """
+    fitted = model.fitted
+    train = fitted.ratings
     held_out, n = as_ratings(test), check_int("n", n)
-    ranks = model.settings.feedback == "implicit"
+    ranks = fitted.settings.feedback == "implicit"
     if not (ranks or held_out.has_values):
-        raise InputError("the test data has no ratings to compare predictions with; use --rating-col")
-    users, items = model.users.find(held_out.users), model.items.find(held_out.items)
-    pairs, left_out = _scored_pairs(model, held_out, users, items, ranks)
+        raise InputError("the test data has no ratings to compare predictions with; use `rating_col`")
+    users, items = train.users.find(held_out.users), train.items.find(held_out.items)
+    pairs, left_out = _scored_pairs(train, held_out, users, items, ranks)
     tested = np.flatnonzero(pairs.row_counts)
     pairs, users = pairs.take(tested), users[tested]
     items = items[pairs.indices]
-    known_users = (users >= 0) & (model.ratings.row_counts[users] > 0)
-    known_items = (items >= 0) & (model.ratings.column_counts[items] > 0)
+    known_users = (users >= 0) & (train.matrix.row_counts[users] > 0)
+    known_items = (items >= 0) & (train.matrix.column_counts[items] > 0)
 
     if ranks:
-        lists = model.recommend_at(users, n)
-        hits, counts = _hits(lists, pairs, items), model.ratings.column_counts
+        lists = _lists(fitted, users, n, model.n_jobs)
+        hits, counts = _hits(lists, pairs, items), train.matrix.column_counts
 
         def scores_of(some: np.ndarray) -> dict[str, Any]:
             return _list_scores(lists[some], hits[some], pairs.row_counts[some], counts, n)
     else:
-        errors = model.predict_at(pairs.spread(users), items) - pairs.data
+        errors = fitted.predict(pairs.spread(users), items, model.n_jobs) - pairs.data
 
         def scores_of(some: np.ndarray) -> dict[str, Any]:
             return _error_scores(errors[pairs.spread(some)])
@@ -67,16 +83,26 @@ def evaluate(model: Recommender, test: Any, n: int = 10) -> dict[str, float]:
     }
 
 
+def _lists(fitted: Fitted, users: np.ndarray, n: int, n_jobs: int) -> np.ndarray:
+    """The best items for these positions among the users. An unknown one, -1, gets what a stranger would."""
+    n, known = min(n, len(fitted.ratings.items)), users >= 0
+    lists = np.empty((len(users), n), np.int32)
+    lists[known] = fitted.top(fitted.known(users[known], n_jobs), n)[0]
+    if not known.all():
+        lists[~known] = fitted.top(fitted.stranger(1, n_jobs), n)[0]
+    return lists
+
+
 def _scored_pairs(
-    model: Recommender, test: Ratings, users: np.ndarray, items: np.ndarray, ranks: bool
+    train: Ratings, test: Ratings, users: np.ndarray, items: np.ndarray, ranks: bool
 ) -> tuple[CSR, dict[str, int]]:
     """The test pairs that count, and how many of the others there are."""
     pairs = test.matrix
-    repeated = model.ratings.find(pairs.spread(users), items[pairs.indices]) >= 0
+    repeated = train.matrix.find(pairs.spread(users), items[pairs.indices]) >= 0
     disliked = np.zeros(pairs.nnz, bool)
     if ranks and test.has_values:
         # A test set is too small a sample to show the scale, so the model's threshold serves unless one was given.
-        disliked = ~repeated & (pairs.data < (test.dislikes.below if test.dislikes.given else model.dislike_below))
+        disliked = ~repeated & (pairs.data < (test.dislikes.below if test.dislikes.given else train.dislikes.below))
     repeats, dislikes = int(repeated.sum()) + test.summary.skipped.get(REPEATED, 0), int(disliked.sum())
     if (repeated | disliked).all():
         why = f" (pairs that the model also trained on: {repeats:,}; dislikes: {dislikes:,})"

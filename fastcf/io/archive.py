@@ -15,15 +15,25 @@ from fastcf.io.atomic import atomic
 from fastcf.kernels.sparse.csr import CSR, checked
 from fastcf.runtime import memory
 
-FORMAT = 2
 _HEADER = "fastcf"
 _LARGEST = 1e30  # nothing that a model learns comes near, and float32 sums of such values stay finite
 
 
 def write(path: str | PathLike, header: Mapping[str, Any], parts: Mapping[str, Any]) -> None:
     """Save vocabularies, sparse matrices and arrays under their names."""
-    text = json.dumps({"format": FORMAT, **header}, default=lambda value: value.item())
-    arrays = {_HEADER: np.array(text)}
+    arrays = {_HEADER: np.array(json.dumps(header, default=_as_json)), **_as_arrays(parts)}
+    with atomic(path) as file:
+        np.savez(file, **arrays)  # type: ignore[arg-type]
+
+
+def _as_json(value: Any) -> Any:
+    if not isinstance(value, np.generic):
+        raise InputError(f"a model's arguments must be numbers, text or lists to be saved, not {type(value).__name__}")
+    return value.item()
+
+
+def _as_arrays(parts: Mapping[str, Any]) -> dict[str, np.ndarray]:
+    arrays = {}
     for name, part in parts.items():
         if isinstance(part, Ids):
             arrays |= {f"{name}.{key}": array for key, array in part.to_arrays().items()}
@@ -31,8 +41,7 @@ def write(path: str | PathLike, header: Mapping[str, Any], parts: Mapping[str, A
             arrays |= {f"{name}.{key}": getattr(part, key) for key in ("indptr", "indices", "data")}
         else:
             arrays[name] = np.asarray(part)
-    with atomic(path) as file:
-        np.savez(file, **arrays)  # type: ignore[arg-type]
+    return arrays
 
 
 def is_model(path: str) -> bool:
@@ -63,10 +72,10 @@ class Archive:
                 raise InputError("it is not a fastcf model; make one with `fastcf fit`") from None
             except Exception as error:  # zipfile and NumPy have a dozen ways to say that bytes are broken
                 raise InputError(f"it is cut short, damaged or not a fastcf model ({error})") from None
-        if (found := self.header.get("format")) == 1:  # it knew no dislikes
-            self._arrays |= dict.fromkeys(("dislike_below", "source_dislike_below"), np.array(-np.inf))
-        elif found != FORMAT:
-            raise InputError(f"its format is {found!r} and this fastcf reads {FORMAT}; it needs a newer fastcf")
+
+    def put(self, parts: Mapping[str, Any]) -> None:
+        """Add parts that an earlier format lacks."""
+        self._arrays |= _as_arrays(parts)
 
     def _raw(self, name: str) -> np.ndarray:
         if name not in self._arrays:
@@ -84,9 +93,6 @@ class Archive:
         if not fits or array.dtype != dtype or (array.size and not low <= array.min() <= array.max() <= high):
             raise InputError(f"its part {name!r} does not agree with the rest")
         return np.require(array, requirements="C")
-
-    def threshold(self, name: str) -> float:
-        return float(self.array(name, np.float64, (), -np.inf, np.inf))
 
     def matrix(self, name: str, shape: tuple[int, int]) -> CSR:
         indptr, indices, data = (self._raw(f"{name}.{key}") for key in ("indptr", "indices", "data"))

@@ -1,44 +1,76 @@
 """Matrix factorisation by alternating least squares."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Self
+from functools import partial
+from typing import Any
 
 import numpy as np
 
+from fastcf.errors import check_number
 from fastcf.kernels.factors.als import HELD
+from fastcf.models.arguments import Settings, argument, check_iterations, check_penalty
+from fastcf.models.factor_model import FactorModel, basic_problem, encoding_of
 from fastcf.models.factorization import Problem
-from fastcf.models.factors import FactorModel
+from fastcf.ratings import Ratings
 
 _BIAS_PENALTY = 5.0
+_USUAL = {"iterations": 10, "regularization": None, "penalty": "sqrt"}
 
 
 @dataclass(eq=False, repr=False)
 class ALS(FactorModel):
-    """Implicit: fits every cell, trusting an entry r by 1 + alpha * r. Explicit: fits the observed ratings.
+    """Learns factors for users and items, whose products are the scores.
 
-    A row's penalty is `regularization` times 1, the root of its count or its count, as `penalty`
-    is "plain", "sqrt" or "count". `cg_steps=None` solves exactly. An argument left at None gets
-    its tuned default; that of `regularization` comes from the data.
+    Parameters
+    ----------
+    factors : int, default 128; explicit, 32
+        The factors of each user and item.
+    iterations : int, default 10
+        Sweeps over the users and the items.
+    regularization : float, optional
+        The penalty on a row's factors. By default it comes from the data.
+    alpha : float, default 2
+        Implicit only: an entry r is trusted by 1 + alpha * r.
+    feedback : {"implicit", "explicit"}, default "implicit"
+        Whether to fit 1 where a user likes an item and 0 elsewhere, or to fit the observed ratings.
+    binary : bool, default True; explicit, False
+        Count every like as 1.
+    biases : bool, default False; explicit, True
+        Explicit: standardise the ratings, and fit user and item biases. Implicit: an item bias for popularity.
+    penalty : {"plain", "sqrt", "count"}, default "sqrt"; explicit without biases, "plain"
+        A row's penalty is `regularization` times 1, the root of its count of ratings, or that count.
+    cg_steps : int or None, default 3
+        Steps of conjugate gradient in each sweep. None solves exactly, as do models of up to 16 factors.
+    random_state : int or None, default 0
+        The seed of the starting factors.
+    n_jobs : int, default -1
+        The threads to use; -1 is every core.
     """
 
+    defaults = {
+        "implicit": _USUAL | {"factors": 128, "binary": True, "biases": False, "alpha": 2.0},
+        "explicit": _USUAL | {"factors": 32, "binary": False, "biases": True},
+    }
+
     # Declared again so that they may be given by position.
-    iterations: int | None = None
-    regularization: float | None = None
-    alpha: float | None = None
+    iterations: int | None = argument(check_iterations)
+    regularization: float | None = argument(check_penalty)
+    alpha: float | None = argument(partial(check_number, most=1e9))
 
-    def _resolved(self) -> Self:
-        s = super()._resolved()
-        s._fill(factors=128 if s.feedback == "implicit" else 32, iterations=10)
-        s._fill(penalty="plain" if (s.feedback, s.biases) == ("explicit", False) else "sqrt")
-        return s._checked()
+    def _defaults(self) -> Mapping[str, Any]:
+        is_plain = self.feedback == "explicit" and self.biases is not None and not self.biases
+        return {**super()._defaults(), "penalty": "plain" if is_plain else "sqrt"}
 
-    def _pose(self) -> Problem:
-        targets = self._targets(self._known_evidence, self._standard)
-        if self.settings.feedback == "implicit" or not self.settings.biases:
-            return self._posed(targets)
+    def _problem(self, ratings: Ratings, settings: Settings, **sources: Ratings) -> Problem:
+        encoding = encoding_of(ratings, settings)
+        if settings.alpha is not None or not settings.biases:
+            return basic_problem(encoding.targets(ratings), encoding, settings)
         # Users end with (bias, 1) and items with (1, bias), so their product adds both biases.
-        return self._posed(
-            targets,
+        return basic_problem(
+            encoding.targets(ratings),
+            encoding,
+            settings,
             user_biases=(_BIAS_PENALTY, HELD),
             item_biases=(HELD, _BIAS_PENALTY),
             user_tail=np.array([[0, 1]]),

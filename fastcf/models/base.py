@@ -1,279 +1,340 @@
-"""What every model shares: ids, filters, ranking, predicting and reasons."""
+"""What every model shares: fitting, ids and filters."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from copy import copy
 from dataclasses import dataclass
-from functools import cached_property
-from os import PathLike
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 
 from fastcf.data.ids import Ids
 from fastcf.errors import InputError, check_int
+from fastcf.evaluation.scores import DECIDING, evaluate
+from fastcf.io.archive import Archive
 from fastcf.io.roles import role_of
-from fastcf.kernels.scoring.lists import Lists, Request, SharedTop
-from fastcf.kernels.similarity.scatter import NO_ROWS
-from fastcf.kernels.sparse.biases import aggregator_of, fit_baseline
-from fastcf.kernels.sparse.csr import CSR, frozen, pack, positions
-from fastcf.models.estimator import Estimator
-from fastcf.models.reasons import Reasons
+from fastcf.kernels.scoring.lists import Lists, Request
+from fastcf.kernels.sparse.csr import CSR, frozen, identity
+from fastcf.models import storage
+from fastcf.models.arguments import HasArguments, Settings
+from fastcf.models.fitted import BY_FEEDBACK, NOTHING_BARRED, Fitted
+from fastcf.models.queries import Queries
+from fastcf.models.scorers.base import Scorer
 from fastcf.ranking import Ranking
-from fastcf.runtime import memory, progress
+from fastcf.ratings import Ratings, as_ratings
+from fastcf.runtime import progress
 
 if TYPE_CHECKING:
     import pandas as pd
 
     from fastcf.cluster.results import Pending
+    from fastcf.types import Client, Id, IdsLike, Path, RatingsLike
 
-MOST_ITERATIONS = 10_000
 _COLUMNS = ("user", "item")
-_FIRST_ROW = frozen(np.zeros(1), np.uint32)
 
 
-class Biases(NamedTuple):
-    """The baseline estimate. Each array ends with a 0, which is what position -1, an unknown id, finds."""
-
-    mean: float
-    users: np.ndarray
-    items: np.ndarray
-    of_visitor: Callable[[CSR], np.ndarray]
-
-    @classmethod
-    def of(cls, ratings: CSR, *options: Any) -> Biases:
-        fitted = fit_baseline(aggregator_of(ratings), False, *options)
-        return cls(fitted.mean, np.append(fitted.rows(ratings), 0), np.append(fitted.columns, 0), fitted.rows)
+class NotFittedError(InputError, AttributeError):
+    """A model was used before `fit`."""
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
-class Recommender(Estimator):
-    """A model of ratings. `feedback="implicit"` ranks items; `"explicit"` predicts ratings and ranks by them.
+class Recommender(HasArguments):
+    """The base of every model. A subclass declares its arguments and defines `build`.
 
-    Subclasses score a `history`: `self.ratings`, or a one-row matrix of a new visitor's items.
+    Parameters
+    ----------
+    feedback : {"implicit", "explicit"}, default "implicit"
+        Whether to rank items from who liked what, or to predict ratings. A subclass lists those that it
+        supports as the keys of `defaults`.
+    n_jobs : int, default -1
+        The threads to use; -1 is every core.
     """
+
+    source_names: ClassVar[tuple[str, ...]] = ()  # the other domains that `fit` takes
+    feedback: str = "implicit"
+    n_jobs: int = -1
+
+    def build(self, ratings: Ratings, settings: Settings) -> Scorer:
+        """Learn from `ratings` under the resolved `settings`, without changing the model. `fit` calls this."""
+        raise NotImplementedError
+
+    def restore(self, stored: Archive, ratings: Ratings, settings: Settings, **sources: Ratings) -> Scorer:
+        """The scorer of a saved model, from what its `learned` gave. By default it is built again."""
+        return self.build(ratings, settings, **sources)
+
+    def fit(self, ratings: RatingsLike) -> Self:
+        """Learn from `ratings`, and return the model. A fit that fails leaves it as it was."""
+        return self._fit(as_ratings(ratings), {})
+
+    def _fit(self, ratings: Ratings, sources: Mapping[str, Ratings]) -> Self:
+        return self._become(self._resolve(), ratings, sources, self.build)
+
+    def _become(
+        self, settings: Settings, ratings: Ratings, sources: Mapping[str, Ratings], make: Callable[..., Scorer]
+    ) -> Self:
+        """Take as the fitted state the scorer that `make` gives, which has the arguments of `build`."""
+        if not len(ratings):
+            raise InputError("there are no ratings to fit")
+        kind = BY_FEEDBACK[settings.feedback]
+        kind.require_usable(ratings)
+        histories = kind.as_evidence(ratings)
+        scorer = make(histories, settings, **{name: kind.as_evidence(source) for name, source in sources.items()})
+        self._fitted = kind(settings.replaced(**scorer.chosen()), ratings, sources, histories, scorer)
+        return self
+
+    @property
+    def fitted(self) -> Fitted:
+        """All that fitting gave, as one object that never changes."""
+        try:
+            return self._fitted
+        except AttributeError:
+            raise NotFittedError(f"this {type(self).__name__} is not fitted; call fit first") from None
+
+    @property
+    def settings(self) -> Settings:
+        """The arguments that the model was fitted with, defaults included."""
+        return self.fitted.settings
+
+    @property
+    def users(self) -> Ids:
+        return self.fitted.ratings.users
+
+    @property
+    def items(self) -> Ids:
+        return self.fitted.ratings.items
+
+    @property
+    def ratings(self) -> CSR:
+        """The users x items matrix that the model was fitted to."""
+        return self.fitted.ratings.matrix
 
     def recommend(
         self,
-        users: Any = None,
+        users: IdsLike | None = None,
         n: int = 10,
         *,
         exclude_seen: bool = True,
-        only: Any = None,
-        exclude: Any = None,
-        client: Any = None,
+        only: IdsLike | None = None,
+        exclude: IdsLike | None = None,
+        client: Client | None = None,
     ) -> Ranking:
-        """The n best items for one user, several, or all; on a cluster, if a Dask `client` is given.
+        """The best items for known users.
 
-        `only` and `exclude` list items, and apply before the cut.
+        Parameters
+        ----------
+        users : id or list of ids, optional
+            By default, every user.
+        n : int, default 10
+            The length of each list.
+        exclude_seen : bool, default True
+            Leave out the items that a user has.
+        only, exclude : id or list of ids, optional
+            The items to choose among, and those never to list. They apply before the cut.
+        client : distributed.Client, optional
+            Run on this Dask cluster.
         """
+        fitted = self.fitted
+        queries = _filtered(self._known(fitted, users), exclude_seen, only, exclude)
         if client is not None:
-            return self._on_cluster(client, users, n, exclude_seen, only, exclude).gather()
-        request = self._request(self.ratings, self._rows(users), n, exclude_seen, only, exclude)
-        return Ranking(self.users, self.items, request.rows, *self._top(self.ratings, request), _COLUMNS)
+            return _on_cluster(client, fitted, queries, n).gather()
+        lists = fitted.top(queries, _length(n, queries))
+        return Ranking(fitted.ratings.users, fitted.ratings.items, queries.rows, *lists, _COLUMNS)
 
-    def recommend_at(self, rows: np.ndarray, n: int) -> np.ndarray:
-        """The positions of the n best items, for positions in `users`. An unknown user, -1, gets the most popular."""
-        known = positions("user", rows, len(self.users), -1) >= 0
-        request = self._request(self.ratings, frozen(rows[known], np.uint32), n, True, None, None)
-        lists = np.repeat(self._popular.top(request._replace(rows=_FIRST_ROW, barred=NO_ROWS))[0], len(rows), axis=0)
-        lists[known] = self._top(self.ratings, request)[0]
-        return lists
-
-    def write_recommendations(self, folder: str | PathLike, *, client: Any, **options: Any) -> int:
-        """As `recommend` on a cluster, but the workers write Parquet parts. Returns the rows written."""
-        return self._on_cluster(client, **options).write(folder)
-
-    def _on_cluster(
+    def write_recommendations(
         self,
-        client: Any,
-        users: Any = None,
+        folder: Path,
+        *,
+        client: Client,
+        users: IdsLike | None = None,
         n: int = 10,
         exclude_seen: bool = True,
-        only: Any = None,
-        exclude: Any = None,
-    ) -> Pending:
-        from fastcf.cluster import results, session
+        only: IdsLike | None = None,
+        exclude: IdsLike | None = None,
+    ) -> int:
+        """As `recommend` with a `client`, but the workers write Parquet parts to `folder`. Returns the rows written.
 
-        request = self._request(self.ratings, self._rows(users), n, exclude_seen, only, exclude)
-        model, cluster, n, gate = copy(self), session.Session(client), request.n, request.gate
-
-        def lists_of(some: np.ndarray) -> Lists:
-            barred = model.ratings if exclude_seen else NO_ROWS
-            return model._top(model.ratings, Request(frozen(some, np.uint32), n, barred, frozen(gate, np.float64), 1))
-
-        model.n_jobs, rows = 1, request.rows
-        pending = results.in_blocks(cluster, lists_of, rows, n)
-        return results.Pending(cluster, self.users, self.items, rows, n, _COLUMNS, pending)
+        `users`, `n`, `exclude_seen`, `only` and `exclude` are as in `recommend`.
+        """
+        fitted = self.fitted
+        queries = _filtered(self._known(fitted, users), exclude_seen, only, exclude)
+        return _on_cluster(client, fitted, queries, n).write(folder)
 
     def recommend_new(
-        self, items: Any, n: int = 10, *, exclude_seen: bool = True, only: Any = None, exclude: Any = None
+        self,
+        items: IdsLike | Mapping[Id, float],
+        n: int = 10,
+        *,
+        exclude_seen: bool = True,
+        only: IdsLike | None = None,
+        exclude: IdsLike | None = None,
     ) -> Ranking:
-        """The n best items for a visitor, from the items they liked or `{item: rating}`, with no refit."""
-        history = self._visitor(items)
-        lists = self._top(history, self._request(history, _FIRST_ROW, n, exclude_seen, only, exclude))
-        return Ranking(None, self.items, None, *lists, _COLUMNS)
+        """The best items for a visitor, with no refit.
 
-    def predict(self, users: Any, items: Any) -> np.ndarray:
-        """The rating of each (users[i], items[i]) pair. An unknown id falls back on means and biases."""
-        rows, cols = self.users.match(users), self.items.match(items)
-        if len(rows) != len(cols) and 1 not in (len(rows), len(cols)):
-            raise InputError(f"predict takes aligned pairs, not {len(rows):,} users and {len(cols):,} items")
-        return self.predict_at(*np.broadcast_arrays(rows, cols))
+        Parameters
+        ----------
+        items : id, list of ids, or mapping
+            The items that they liked, or `{item: rating}`.
+        n, exclude_seen, only, exclude
+            As in `recommend`.
+        """
+        fitted = self.fitted
+        queries = _filtered(self._visitor(fitted, items), exclude_seen, only, exclude)
+        return Ranking(None, fitted.ratings.items, None, *fitted.top(queries, _length(n, queries)), _COLUMNS)
 
-    def predict_at(self, rows: np.ndarray, cols: np.ndarray) -> np.ndarray:
-        """As `predict`, for positions in `users` and `items`; -1 is an unknown id."""
-        if self.settings.feedback != "explicit":
-            raise InputError('this model only ranks; to predict, fit it with feedback="explicit" (--feedback explicit)')
-        rows, cols = (positions("user", rows, len(self.users), -1), positions("item", cols, len(self.items), -1))
-        return np.clip(self._predict(self.ratings, rows, cols), *self.scale)
+    def similar_items(
+        self, items: IdsLike | None = None, k: int = 10, *, only: IdsLike | None = None, exclude: IdsLike | None = None
+    ) -> Ranking:
+        """The items that the model holds to be nearest to each of some items.
 
-    def explain(self, user: Any, item: Any) -> pd.DataFrame:
+        Parameters
+        ----------
+        items : id or list of ids, optional
+            By default, every item.
+        k : int, default 10
+            The length of each list. A model that keeps lists of neighbours can give no more than it kept.
+        only, exclude : id or list of ids, optional
+            As in `recommend`.
+        """
+        fitted = self.fitted
+        return self._similar(fitted.ratings.items, fitted.scorer.similar_items, items, k, only, exclude)
+
+    def _similar(
+        self,
+        ids: Ids,
+        top: Callable[[Request], Lists],
+        keys: IdsLike | None,
+        k: int,
+        only: IdsLike | None = None,
+        exclude: IdsLike | None = None,
+    ) -> Ranking:
+        rows = frozen(_positions(ids, keys), np.uint32)
+        allowed = _allowed(ids, frozen(np.ones(len(ids)), np.float64), only, exclude)
+        lists = top(Request(rows, min(check_int("k", k), len(ids)), identity(len(ids)), allowed, self.n_jobs))
+        return Ranking(ids, ids, rows, *lists, (ids.noun, "neighbor"))
+
+    def score_pairs(self, users: IdsLike, items: IdsLike) -> np.ndarray:
+        """The score of each pair (users[i], items[i]), as lists show it. One id pairs with all of the other side."""
+        fitted = self.fitted
+        rows, columns = _aligned(fitted.ratings.users.locate(users), fitted.ratings.items.locate(items))
+        return fitted.score_pairs(fitted.known(rows, self.n_jobs), columns).astype(np.float32)
+
+    def predict(self, users: IdsLike, items: IdsLike) -> np.ndarray:
+        """The rating of each pair (users[i], items[i]). An unknown id falls back on means and biases."""
+        fitted = self.fitted
+        rows, columns = _aligned(fitted.ratings.users.match(users), fitted.ratings.items.match(items))
+        return fitted.predict(rows, columns, self.n_jobs)
+
+    def score(self, test: RatingsLike) -> float:
+        """How good the model is on `test`, where higher is better: nDCG@10, or minus the RMSE."""
+        if hasattr(test, "tocoo") and getattr(test, "shape", None) != self.ratings.shape:
+            raise InputError("a matrix's ids are its positions, so it must have the fitted shape; or use a DataFrame")
+        name, sign = DECIDING[self.settings.feedback]
+        return sign * evaluate(self, test)[name]
+
+    def explain(self, user: Id, item: Id) -> pd.DataFrame:
         """Why `user` gets that score for `item`: reasons, largest first, whose contributions add up to it."""
-        return self.reasons(self.ratings, _one(self.users, user), [_one(self.items, item)])[0].to_frame()
+        fitted = self.fitted
+        query = fitted.known(_one(fitted.ratings.users, user), self.n_jobs)
+        return fitted.explain(query, _one(fitted.ratings.items, item))[0].to_frame()
 
-    def explain_new(self, items: Any, item: Any) -> pd.DataFrame:
-        """As `explain`, for the visitor of `recommend_new`."""
-        return self.reasons(self._visitor(items), 0, [_one(self.items, item)])[0].to_frame()
+    def explain_new(self, items: IdsLike | Mapping[Id, float], item: Id) -> pd.DataFrame:
+        """As `explain`, for the visitor who has `items`, as in `recommend_new`."""
+        fitted = self.fitted
+        return fitted.explain(self._visitor(fitted, items), _one(fitted.ratings.items, item))[0].to_frame()
 
-    def with_reasons(self, ranking: Ranking, visitor: Any = None) -> Ranking:
-        """This model's `ranking`, with a `reason` column in words. A visitor's needs their items again."""
-        history = self.ratings if visitor is None else self._visitor(visitor)
+    def with_reasons(self, ranking: Ranking, visitor: IdsLike | Mapping[Id, float] | None = None) -> Ranking:
+        """This model's `ranking`, with a `reason` column in words. A visitor's needs their items again, as `visitor`."""
+        fitted = self.fitted
+        queries = (
+            fitted.known(np.asarray(ranking.rows), self.n_jobs) if visitor is None else self._visitor(fitted, visitor)
+        )
         words = np.full(ranking.indices.shape, "", object)
-        rows = _FIRST_ROW if ranking.rows is None else ranking.rows
-        for place, (row, length) in enumerate(zip(rows, ranking.lengths(), strict=True)):
-            found = self.reasons(history, int(row), ranking.indices[place, :length]) if length else []
+        for place, length in enumerate(ranking.lengths()):
+            items = ranking.indices[place, :length].astype(np.int64)
+            found = fitted.explain(queries.take([place]), items) if length else []
             words[place, :length] = [reasons.in_words() for reasons in found]
             progress.report("Explaining", place + 1, len(words))
-        parts = (ranking.queries, ranking.candidates, ranking.rows, ranking.indices, ranking.scores, ranking.names)
-        return Ranking(*parts, {"reason": words})
+        explained = copy(ranking)
+        explained.extras = {"reason": words}
+        return explained
 
-    def reasons(self, history: CSR, row: int, items: Any) -> list[Reasons]:
-        """The reasons for one row's scores of the items at these positions."""
-        items = np.asarray(items, np.int64)
-        if (blank := self._blank_rows(history)) is not None and blank[row]:
-            return self._by_popularity(items)
-        found = self._reasons(history, row, items)
-        if (self._evidence(history).row(row)[1] < self.scale[1]).any():  # "liked" would then say too much
-            found = [reasons._replace(verb="rated") for reasons in found]
-        if self.settings.feedback == "implicit":
-            return found
-        return [reasons._replace(score=float(np.clip(reasons.score, *self.scale))) for reasons in found]
+    def save(self, path: Path) -> None:
+        """Write the model to `path` as one .npz file, which `fastcf.load` opens. It appears whole or not at all."""
+        storage.save(path, self)
 
-    @cached_property
-    def scale(self) -> tuple[float, float]:
-        """The lowest and highest rating."""
-        return float(self.ratings.data.min()), float(self.ratings.data.max())
+    def _known(self, fitted: Fitted, users: IdsLike | None) -> Queries:
+        return fitted.known(_positions(fitted.ratings.users, users), self.n_jobs)
 
-    @cached_property
-    def _biases(self) -> Biases:
-        return Biases.of(self.ratings)
-
-    def _baseline(self, history: CSR, rows: np.ndarray, items: np.ndarray) -> np.ndarray:
-        biases = self._biases
-        users = biases.users if history is self.ratings else biases.of_visitor(history)
-        return biases.mean + users[rows] + biases.items[items]
-
-    @cached_property
-    def _best_rated(self) -> SharedTop:
-        return SharedTop(self._biases.items[:-1])
-
-    def _rank_by_baseline(self, history: CSR, request: Request) -> Lists:
-        indices, _ = self._best_rated.top(request)
-        scores = self._baseline(history, request.rows[:, None], indices)
-        return indices, np.where(indices < 0, 0, scores).astype(np.float32)
-
-    @cached_property
-    def _popular(self) -> SharedTop:
-        return SharedTop(self._known_evidence.column_counts)
-
-    @cached_property
-    def _known_evidence(self) -> CSR:
-        return self.ratings if self.settings.feedback == "explicit" else likes(self.ratings, self.dislike_below)
-
-    def _evidence(self, history: CSR) -> CSR:
-        """What scores may rest on. For ranking, a dislike is seen and nothing more."""
-        if history is self.ratings:
-            return self._known_evidence
-        return history if self.settings.feedback == "explicit" else likes(history, self.dislike_below)
-
-    def _history_lengths(self) -> np.ndarray:
-        return self._known_evidence.row_counts
-
-    def _blank_rows(self, history: CSR) -> np.ndarray | None:
-        if history is self.ratings:
-            return self._blank
-        return None if self._evidence(history).nnz else np.ones(1, bool)
-
-    @cached_property
-    def _blank(self) -> np.ndarray | None:
-        """Which users, if any, have no history to rank from. They get the most popular items."""
-        blank = self._history_lengths() == 0
-        return blank if self.settings.feedback == "implicit" and blank.any() else None
-
-    def _by_popularity(self, items: np.ndarray) -> list[Reasons]:
-        return [Reasons(float(count), rest="popularity") for count in self._known_evidence.column_counts[items]]
-
-    @cached_property
-    def _gate(self) -> np.ndarray:
-        """Nothing is known of an item that nobody has, so it is never listed."""
-        return frozen(np.where(self._known_evidence.column_counts > 0, 1, np.nan), np.float64)
-
-    def _rows(self, users: Any) -> np.ndarray:
-        return frozen(np.arange(len(self.users)) if users is None else self.users.locate(users), np.uint32)
-
-    def _request(self, history: CSR, rows: np.ndarray, n: int, exclude_seen: bool, only: Any, exclude: Any) -> Request:
-        gate = self._gate
-        if only is not None or exclude is not None:
-            allowed = np.full(len(gate), only is None)
-            for keys, verdict in ((only, True), (exclude, False)):
-                if keys is not None:
-                    allowed[self.items.locate(keys)] = verdict
-            gate = frozen(np.where(allowed, gate, np.nan), np.float64)
-        return Request(rows, min(check_int("n", n), len(gate)), history if exclude_seen else NO_ROWS, gate, self.n_jobs)
-
-    def _top(self, history: CSR, request: Request) -> Lists:
-        rows = request.rows
-        memory.require(8 * request.n * len(rows), "listing so many items", "lower n, or ask for fewer users at a time")
-        indices, scores = self._rank(history, request)
-        if (blank_rows := self._blank_rows(history)) is not None and (blank := blank_rows[rows]).any():
-            indices[blank], scores[blank] = self._popular.top(request._replace(rows=frozen(rows[blank], np.uint32)))
-        if self.settings.feedback == "explicit":  # clipped only now, so that the order still tells the best apart
-            np.clip(scores, *self.scale, out=scores, where=indices >= 0)
-        return indices, scores
-
-    def _visitor(self, items: Any) -> CSR:
-        """A one-row history. An item given without a rating has the highest."""
-        rated = isinstance(items, Mapping)
+    def _visitor(self, fitted: Fitted, items: Any) -> Queries:
+        """An item given without a rating has the highest."""
         # Only its name can say that a Series holds items: an index of ids may look like row numbers.
         if hasattr(items, "iloc") and items.ndim == 1 and role_of(str(items.name)) != "item":
             raise InputError("a Series could hold items or their ratings; pass .tolist() or .to_dict()")
-        found = self.items.locate(list(items.keys()) if rated else items)
+        is_rated = isinstance(items, Mapping)
+        found = fitted.ratings.items.locate(list(items) if is_rated else items)
         if not len(found):
             raise InputError("a new visitor needs at least one item")
-        values = np.array([value for _, value in items.items()]) if rated else np.full(len(found), self.scale[1])
-        found, last = np.unique(found[::-1], return_index=True)
-        return pack(np.zeros_like(found), found, values[::-1][last], (1, len(self.items)))
+        values = np.array(list(items.values())) if is_rated else np.full(len(found), fitted.scale[1])
+        return fitted.visitor(found, values, self.n_jobs)
 
-    def _rank(self, history: CSR, request: Request) -> Lists:
-        raise NotImplementedError
+    def __sklearn_is_fitted__(self) -> bool:
+        return "_fitted" in vars(self)
 
-    def _predict(self, history: CSR, rows: np.ndarray, items: np.ndarray) -> np.ndarray:
-        """Unclipped ratings. Position -1 is an unknown id."""
-        raise NotImplementedError
+    def __sklearn_tags__(self) -> Any:
+        from sklearn.utils import InputTags, Tags, TargetTags
 
-    def _reasons(self, history: CSR, row: int, items: np.ndarray) -> list[Reasons]:
-        raise NotImplementedError
+        return Tags(None, TargetTags(required=False), input_tags=InputTags(sparse=True, string=True))
 
 
-def likes(ratings: CSR, dislike_below: float) -> CSR:
-    liked = ratings.data >= dislike_below
-    return ratings if liked.all() else ratings.select(liked)
+def _positions(ids: Ids, keys: IdsLike | None) -> np.ndarray:
+    return np.arange(len(ids)) if keys is None else ids.locate(keys)
 
 
-def _one(ids: Ids, key: Any) -> int:
+def _one(ids: Ids, key: Id) -> np.ndarray:
     found = ids.locate(key)
     if len(found) != 1:
         raise InputError(f"expected one {ids.noun}, not {len(found):,}")
-    return int(found[0])
+    return found
+
+
+def _aligned(rows: np.ndarray, columns: np.ndarray) -> tuple[np.ndarray, ...]:
+    if len(rows) != len(columns) and 1 not in (len(rows), len(columns)):
+        raise InputError(f"expected aligned pairs, not {len(rows):,} users and {len(columns):,} items")
+    return tuple(np.broadcast_arrays(rows, columns))
+
+
+def _length(n: int, queries: Queries) -> int:
+    return min(check_int("n", n), len(queries.allowed))
+
+
+def _allowed(items: Ids, listable: np.ndarray, only: IdsLike | None, exclude: IdsLike | None) -> np.ndarray:
+    if only is None and exclude is None:
+        return listable
+    wanted = np.full(len(items), only is None)
+    if only is not None:
+        wanted[items.locate(only)] = True
+    if exclude is not None:
+        wanted[items.locate(exclude)] = False
+    return frozen(np.where(wanted, listable, np.nan), np.float64)
+
+
+def _filtered(queries: Queries, exclude_seen: bool, only: IdsLike | None, exclude: IdsLike | None) -> Queries:
+    if not exclude_seen:
+        queries = queries._replace(barred=NOTHING_BARRED)
+    if only is not None or exclude is not None:
+        queries = queries._replace(allowed=_allowed(queries.ratings.items, queries.allowed, only, exclude))
+    return queries
+
+
+def _on_cluster(client: Client, fitted: Fitted, queries: Queries, n: int) -> Pending:
+    """The one hand-over to Dask: a function from some users' positions to their lists."""
+    from fastcf.cluster.results import lists_in_blocks
+
+    n = _length(n, queries)
+
+    def lists_of(rows: np.ndarray) -> Lists:
+        allowed = frozen(queries.allowed, np.float64)  # it arrives writable
+        return fitted.top(queries._replace(rows=frozen(rows, np.uint32), allowed=allowed, n_jobs=1), n)
+
+    return lists_in_blocks(client, lists_of, fitted.ratings.users, fitted.ratings.items, queries.rows, n)

@@ -1,58 +1,52 @@
 """The models to beat: the most popular items, and a mean with biases."""
 
 from dataclasses import dataclass
-from functools import cached_property
-from typing import Self
 
-import numpy as np
-
-from fastcf.errors import check_int, check_number
-from fastcf.kernels.scoring.lists import Lists, Request
 from fastcf.kernels.sparse.biases import ITEM_PENALTY, SWEEPS, USER_PENALTY
-from fastcf.kernels.sparse.csr import CSR
-from fastcf.models.base import MOST_ITERATIONS, Biases, Recommender
-from fastcf.models.reasons import Reasons
+from fastcf.models.arguments import Settings, argument, check_iterations, check_penalty
+from fastcf.models.base import Recommender
+from fastcf.models.fitted import popularity
+from fastcf.models.scorers.base import Scorer
+from fastcf.models.scorers.constant import Biases
+from fastcf.ratings import Ratings
 
 
 @dataclass(eq=False, repr=False)
 class Popular(Recommender):
-    """Ranks items by how many users have them."""
+    """Ranks items by how many users like them.
 
-    feedbacks = ("implicit",)
+    Parameters
+    ----------
+    feedback : {"implicit"}, default "implicit"
+    n_jobs : int, default -1
+        The threads to use; -1 is every core.
+    """
 
-    def _rank(self, history: CSR, request: Request) -> Lists:
-        return self._popular.top(request)
-
-    def _reasons(self, history: CSR, row: int, items: np.ndarray) -> list[Reasons]:
-        return self._by_popularity(items)
+    def build(self, ratings: Ratings, settings: Settings) -> Scorer:
+        return popularity(ratings)
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class Bias(Recommender):
-    """Predicts the mean rating, plus a bias for the user and one for the item."""
+    """Predicts the mean rating, plus a bias for the user and one for the item.
 
-    feedbacks = ("explicit",)
+    Parameters
+    ----------
+    iterations : int, default 10
+        Sweeps over the items and then the users.
+    user_regularization : float, default 15
+    item_regularization : float, default 10
+        A bias is a mean that this many ratings of no bias hold back.
+    feedback : {"explicit"}, default "explicit"
+    n_jobs : int, default -1
+        The threads to use; -1 is every core.
+    """
+
+    defaults = {"explicit": {}}
     feedback: str = "explicit"
-    iterations: int = SWEEPS
-    user_regularization: float = USER_PENALTY
-    item_regularization: float = ITEM_PENALTY
+    iterations: int = argument(check_iterations, SWEEPS)
+    user_regularization: float = argument(check_penalty, USER_PENALTY)
+    item_regularization: float = argument(check_penalty, ITEM_PENALTY)
 
-    def _resolved(self) -> Self:
-        check_int("iterations", self.iterations, most=MOST_ITERATIONS)
-        check_number("user_regularization", self.user_regularization, most=1e12)
-        check_number("item_regularization", self.item_regularization, most=1e12)
-        return super()._resolved()
-
-    @cached_property
-    def _biases(self) -> Biases:
-        s = self.settings
-        return Biases.of(self.ratings, s.iterations, s.user_regularization, s.item_regularization)
-
-    def _predict(self, history: CSR, rows: np.ndarray, items: np.ndarray) -> np.ndarray:
-        return self._baseline(history, rows, items)
-
-    def _rank(self, history: CSR, request: Request) -> Lists:
-        return self._rank_by_baseline(history, request)
-
-    def _reasons(self, history: CSR, row: int, items: np.ndarray) -> list[Reasons]:
-        return [Reasons(score) for score in self._baseline(history, np.array(row), items)]
+    def build(self, ratings: Ratings, settings: Settings) -> Scorer:
+        return Biases(ratings.matrix, (settings.iterations, settings.user_regularization, settings.item_regularization))

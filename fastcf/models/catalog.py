@@ -1,16 +1,22 @@
 """The models by name, and opening a saved one."""
 
-from os import PathLike
-from typing import Any
+from __future__ import annotations
 
-from fastcf.errors import InputError, check_choice
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from fastcf.errors import InputError
 from fastcf.io.archive import Archive
+from fastcf.models import storage
 from fastcf.models.als import ALS
 from fastcf.models.base import Recommender
 from fastcf.models.baselines import Bias, Popular
-from fastcf.models.cmf import CMF
 from fastcf.models.knn import ItemKNN, UserKNN
-from fastcf.models.ust import UST
+from fastcf.models.transfer.cmf import CMF
+from fastcf.models.transfer.ust import UST
+
+if TYPE_CHECKING:
+    from fastcf.types import Path, RatingsLike
 
 MODELS: dict[str, type[Recommender]] = {
     "item-knn": ItemKNN,
@@ -25,34 +31,30 @@ BASELINES = {"implicit": Popular, "explicit": Bias}
 
 
 def name_of(model: Recommender) -> str:
-    return next(name for name, kind in MODELS.items() if type(model) is kind)
+    return next((name for name, kind in MODELS.items() if type(model) is kind), type(model).__name__)
 
 
-def fitted(model: Recommender, ratings: Any, source: Any = None) -> Recommender:
+def fitted(model: Recommender, ratings: RatingsLike, source: RatingsLike | None = None) -> Recommender:
     """Fit any model, giving `source` to one that transfers."""
-    return model.fit(ratings, source) if isinstance(model, CMF | UST) else model.fit(ratings)
+    return model.fit(ratings, **dict.fromkeys(model.source_names, source))
 
 
-def load(path: str | PathLike) -> Recommender:
-    """Open a model that `save` or `fastcf fit` wrote."""
+def load(path: Path) -> Recommender:
+    """Open a model that `save` or `fastcf fit` wrote.
+
+    Parameters
+    ----------
+    path : str or path
+        The file. Nothing in it is run: the class of a model of your own must be imported already.
+    """
     try:
-        return _restored(Archive(path))
+        return storage.restored(Archive(path), {storage.saved_name(kind): kind for kind in _subclasses(Recommender)})
     except InputError as error:
         raise InputError(f"cannot load {path}: {error}") from None
 
 
-def _restored(stored: Archive) -> Recommender:
-    kinds = {kind.__name__: kind for kind in MODELS.values()}
-    kind = kinds[check_choice("model", stored.header.get("model"), kinds)]
-    params, settings = stored.header.get("params"), stored.header.get("settings")
-    if not (isinstance(params, dict) and isinstance(settings, dict)):
-        raise InputError("its arguments are missing")
-    model = kind().set_params(**params)
-    model.settings = kind().set_params(**settings)._resolved()
-    model.users, model.items = stored.ids("users"), stored.ids("items")
-    model.ratings = stored.matrix("ratings", (len(model.users), len(model.items)))
-    if not model.ratings.nnz:
-        raise InputError("it holds no ratings")
-    model.dislike_below = stored.threshold("dislike_below")
-    model._restore(stored)
-    return model
+def _subclasses(kind: type[Recommender]) -> Iterator[type[Recommender]]:
+    for child in kind.__subclasses__():
+        if child in MODELS.values() or not child.__module__.startswith("fastcf."):
+            yield child
+        yield from _subclasses(child)

@@ -9,6 +9,7 @@ from fastcf.errors import InputError
 from fastcf.kernels.factors.als import HalfSweep
 from fastcf.kernels.factors.products import widened
 from fastcf.kernels.sparse.csr import CSR
+from fastcf.ratings import Ratings
 from fastcf.runtime import memory, progress
 
 PENALTY_POWERS = {"plain": 0.0, "sqrt": 0.5, "count": 1.0}
@@ -19,6 +20,35 @@ _LARGEST_TARGET = 1e12
 LARGEST_FACTOR = 1e15  # float32 sums of their products stay finite
 
 
+class Encoding(NamedTuple):
+    """How likes become the targets that factors are fitted to: as ones, or as (value - mean) / spread."""
+
+    binary: bool = False
+    non_negative: bool = False
+    mean: float = 0.0
+    spread: float = 1.0
+
+    @classmethod
+    def standardising(cls, values: np.ndarray) -> "Encoding":
+        mean, spread = float(values.mean()), float(values.std())
+        return cls(mean=mean, spread=spread if spread > 1e-12 * abs(mean) else 1.0)
+
+    @property
+    def rescales(self) -> bool:
+        return self.mean != 0 or self.spread != 1
+
+    def targets(self, ratings: Ratings) -> CSR:
+        if self.binary:
+            return ratings.liked
+        likes = ratings.likes
+        if self.non_negative and likes.value_stats.signed:
+            raise InputError("implicit feedback cannot take negative values; drop them, or use binary=True")
+        return likes.with_data((likes.data - self.mean) / self.spread) if self.rescales else likes
+
+    def decoded(self, products: np.ndarray) -> np.ndarray:
+        return self.mean + self.spread * products
+
+
 class Problem(NamedTuple):
     """What to factorise. A side's factors end with its biases, each with its own penalty, or HELD."""
 
@@ -27,6 +57,7 @@ class Problem(NamedTuple):
     regularization: float
     power: float = 0.0  # a row's penalty grows with its count to this power
     alpha: float | None = None  # None for explicit feedback
+    encoding: Encoding = Encoding()
     item_weights: np.ndarray | None = None
     user_biases: Sequence[float] = ()
     item_biases: Sequence[float] = ()

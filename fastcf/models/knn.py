@@ -1,197 +1,176 @@
-"""UserKNN and ItemKNN: one implementation, with the matrix turned one way or the other."""
+"""UserKNN and ItemKNN: the same arguments, with the matrix turned one way or the other."""
 
-from collections.abc import Callable
-from dataclasses import KW_ONLY, dataclass, field
-from functools import cached_property
-from typing import Any, ClassVar, Self
+from collections.abc import Callable, Mapping
+from dataclasses import KW_ONLY, dataclass
+from functools import partial
+from typing import Any, ClassVar
 
 import numpy as np
 
-from fastcf.errors import check_choice
+from fastcf.errors import check_choice, check_int, check_number
 from fastcf.io.archive import Archive
-from fastcf.kernels.scoring.lists import Lists, Request, SparseTop
-from fastcf.kernels.scoring.prediction import Stream
+from fastcf.kernels.scoring.lists import Lists
 from fastcf.kernels.similarity.engine import Comparison
-from fastcf.kernels.similarity.metrics import Measure, PreparedRows, metric_named
-from fastcf.kernels.sparse.biases import aggregator_of
-from fastcf.kernels.sparse.csr import CSR
-from fastcf.kernels.sparse.sorting import offsets_of
-from fastcf.models.averaging import Averaging
-from fastcf.models.reasons import Causes, Reasons
+from fastcf.kernels.similarity.metrics import METRICS, Measure
+from fastcf.models.arguments import Settings, argument
+from fastcf.models.base import Recommender
+from fastcf.models.scorers.base import Scorer
+from fastcf.models.scorers.constant import Biases
+from fastcf.models.scorers.graphs import ItemItem, UserUser
+from fastcf.models.scorers.neighbor_mean import CENTERS, ItemMean, NeighborMean, UserMean
+from fastcf.models.scorers.similarities import MetricSimilarities
 from fastcf.neighbors import CORATED_SHRINKAGE, require_values
 from fastcf.ratings import Ratings
 
+_RANKING = {"k": 100, "metric": "cosine", "binary": True, "discount": "sqrt"}
+_PREDICTING = {
+    "k": 40,
+    "metric": "pearson_baseline",
+    "binary": False,
+    "shrinkage": 100.0,
+    "discount": "none",
+    "center": "baseline",
+    "damping": 0.25,
+}
+_OF_THE_MEASURE = ("binary", "shrinkage", "min_support", "discount", "alpha", "beta", "k1", "b")
+_SHARED_DOCS = """
+    k : int, default 100; for predicting, 40
+        The neighbours that count.
+    metric : str, default "cosine"; for predicting, "pearson_baseline"
+        One of `fastcf.kernels.METRICS`.
+    feedback : {"implicit", "explicit"}, default "implicit"
+        Whether to rank by summed similarity, or to predict a rating as the neighbours' weighted mean.
+    binary : bool, optional
+        Count every rating as 1. By default it does so for ranking, unless the metric needs the values.
+    shrinkage : float, optional
+        Damps pairs that share little. With the default metric it is 5 for UserKNN, 20 for ItemKNN and 100 for
+        predicting. With another it is 50 if that is co-rated, and else 0.
+    min_support : int, default 1
+        The fewest ratings that a pair must share.
+    discount : {"none", "log", "sqrt"}, optional
+        Weights down what many have. By default it is "sqrt" for ranking by cosine, and else "none".
+    alpha, beta, k1, b : float, optional
+        The settings of a metric that has them.
+    center : {"none", "mean", "zscore", "baseline"}, default "baseline"
+        For predicting: what the neighbours' ratings are measured from.
+    damping : float, optional
+        For predicting: added to the sum of the similarities. By default 0.25 with the default center, and else 0.
+    n_jobs : int, default -1
+        The threads to use; -1 is every core.
+"""
+
 
 @dataclass(eq=False, repr=False)
-class Neighbourhood(Averaging):
-    """Ranks by summed similarity over lists of neighbours. An argument left at None gets its tuned default."""
+class KNN(Recommender):
+    by_item: ClassVar[bool]
+    mean_scorer: ClassVar[type[NeighborMean]]
 
-    # Per feedback: what measured best. The shrinkage and discount belong to that metric alone.
-    tuned: ClassVar[dict[str, dict[str, Any]]]
-
-    metric: str | None = None
+    k: int | None = argument(check_int)
+    metric: str | None = argument(partial(check_choice, options=METRICS))
     _: KW_ONLY
+    center: str | None = argument(partial(check_choice, options=CENTERS))
+    damping: float | None = argument(check_number)
+    # `Measure` checks the rest.
     binary: bool | None = None
     shrinkage: float | None = None
     min_support: int = 1
     discount: str | None = None
-    alpha: float | None = None  # these four are settings of some metrics
+    alpha: float | None = None
     beta: float | None = None
     k1: float | None = None
     b: float | None = None
 
-    def _resolved(self) -> Self:
-        s = super()._resolved()
-        tuned = self.tuned[s.feedback]
-        s._fill(metric=tuned["metric"])
-        metric = metric_named(str(s.metric))
-        if s.metric != tuned["metric"]:
-            s._fill(shrinkage=CORATED_SHRINKAGE if metric.corated else 0.0, discount="none")
-        if s.center not in (None, "baseline"):
-            s._fill(damping=0.0)
-        s._fill(**tuned, binary=s.feedback == "implicit" and not metric.needs_values)
-        s._fill(center="baseline", damping=0.0, discount="none")
-        s._check_averaging()
-        s._measure()
-        return s
+    def _defaults(self) -> Mapping[str, Any]:
+        defaults = dict(super()._defaults())
+        if self.metric not in (None, defaults["metric"]):  # the tuned shrinkage and discount suit that one alone
+            metric = METRICS[str(self.metric)]
+            defaults["shrinkage"] = CORATED_SHRINKAGE if metric.corated else 0.0
+            defaults["discount"] = "none"
+            defaults["binary"] = defaults["binary"] and not metric.needs_values
+        if self.center not in (None, "baseline"):
+            defaults["damping"] = 0.0
+        return defaults
 
-    def _measure(self) -> Measure:
-        names = ("binary", "shrinkage", "min_support", "discount", "alpha", "beta", "k1", "b")
-        given = {name: value for name in names if (value := getattr(self, name)) is not None}
-        return Measure(str(self.metric), rows_are_items=self.by_item, **given)
+    def _check_together(self, settings: Settings) -> None:
+        self._measure(settings)
 
-    def _compared(self, history: CSR) -> CSR:
-        """A metric that centres or compares the values needs the low ones too. Any other would take them as likes."""
-        return history if metric_named(str(self.settings.metric)).needs_values else self._evidence(history)
+    def _measure(self, settings: Settings) -> Measure:
+        given = {name: value for name in _OF_THE_MEASURE if (value := getattr(settings, name)) is not None}
+        return Measure(settings.metric, rows_are_items=self.by_item, **given)
 
-    def _prepared(self) -> tuple[Callable[[CSR], PreparedRows], PreparedRows]:
-        matrix = self._compared(self.ratings)
-        matrix = matrix.transpose(self.n_jobs) if self.by_item else matrix
-        prepare = self.settings._measure().preparer(aggregator_of(matrix))
-        return prepare, prepare(matrix)
+    def build(self, ratings: Ratings, settings: Settings) -> Scorer:
+        similarities = self._similarities(ratings, settings)
+        comparison = similarities.among_known()  # which refuses values that the metric cannot take
+        return self._scorer(similarities, settings, partial(_nearest, comparison, settings))
 
-    _sides = cached_property(_prepared)
+    def restore(self, stored: Archive, ratings: Ratings, settings: Settings, **sources: Ratings) -> Scorer:
+        def stored_lists(size: int, k: int) -> Lists:
+            neighbors = stored.array("neighbors", np.int32, (size, k), -1, size - 1)
+            return neighbors, stored.array("similarities", np.float32, (size, k), 0, np.inf)
 
-    def _comparison(self, history: CSR) -> Comparison:
-        prepare, known = self._sides
-        queries = known if self.by_item or history is self.ratings else prepare(self._compared(history))
-        return Comparison.between(self.settings._measure(), queries, known)
+        return self._scorer(self._similarities(ratings, settings), settings, stored_lists)
 
-    def _stream(self, history: CSR) -> Stream:
-        comparison = self._comparison(history)
-        return lambda rows, consume, costs: comparison.stream(rows, consume, costs, self.n_jobs, "Predicting")
+    def _similarities(self, ratings: Ratings, settings: Settings) -> MetricSimilarities:
+        measure = self._measure(settings)
+        require_values(measure, ratings.has_values)
+        return MetricSimilarities(ratings, measure, settings.n_jobs)
 
-    def _fit(self, data: Ratings) -> None:
-        measure = self.settings._measure()
-        require_values(measure, data.has_values)
-        # Predicting needs the prepared rows from now on. Ranking does not, so it lets their memory go.
-        side = self._prepared()[1] if self.settings.feedback == "implicit" else self._sides[1]
-        if self.settings.feedback == "implicit":
-            k = min(self._k, side.matrix.shape[0])
-            comparison = Comparison.between(measure, side, side)
-            self.neighbors, self.similarities, _ = comparison.top(k, None, self.n_jobs)
-            asymmetric = not np.array_equal(side.as_query, side.as_candidate)
-            if asymmetric and getattr(self.settings, "scoring", None) == "gather":
-                # The evidence runs from the user's item to the scored one, which is against a list's direction.
-                scored, ranks = np.nonzero(self.neighbors >= 0)
-                self.similarities[scored, ranks] = comparison.at(self.neighbors[scored, ranks], scored, self.n_jobs)
+    def _scorer(
+        self, similarities: MetricSimilarities, settings: Settings, lists: Callable[[int, int], Lists]
+    ) -> Scorer:
+        """Ranking keeps `lists(rows, k)` of neighbours. Predicting finds them anew for each pair."""
+        ratings = similarities.ratings
+        if settings.feedback == "explicit":
+            biases = Biases(ratings.matrix)
+            return self.mean_scorer(ratings, similarities, biases, settings.k, settings.center, settings.damping)
+        size = ratings.shape[self.by_item]
+        return self._graph_scorer(ratings, settings, *lists(size, min(settings.k, size)))
 
-    def _learned(self) -> dict[str, Any]:
-        implicit = self.settings.feedback == "implicit"
-        return {"neighbors": self.neighbors, "similarities": self.similarities} if implicit else {}
-
-    def _restore(self, stored: Archive) -> None:
-        if self.settings.feedback == "implicit":
-            size = self.ratings.shape[self.by_item]
-            self.neighbors = stored.array("neighbors", np.int32, (size, min(self._k, size)), -1, size - 1)
-            self.similarities = stored.array("similarities", np.float32, self.neighbors.shape, 0, np.inf)
-
-    def _graph(self) -> CSR:
-        return _as_matrix(self.neighbors, self.similarities, len(self.neighbors))
-
-    @cached_property
-    def _seen(self) -> CSR:
-        return self._known_evidence.binary()
-
-    @cached_property
-    def _scorer(self) -> SparseTop:
+    def _graph_scorer(self, ratings: Ratings, settings: Settings, neighbors: np.ndarray, weights: np.ndarray) -> Scorer:
         raise NotImplementedError
 
-    def _queries(self, history: CSR) -> CSR:
-        """The rows that `_scorer` multiplies."""
-        raise NotImplementedError
 
-    def _rank(self, history: CSR, request: Request) -> Lists:
-        if self.settings.feedback == "explicit":
-            return super()._rank(history, request)
-        return self._scorer.top(self._queries(history), request)
-
-    def _reasons(self, history: CSR, row: int, items: np.ndarray) -> list[Reasons]:
-        if self.settings.feedback == "explicit":
-            return super()._reasons(history, row, items)
-        (sources, weights), ids = self._queries(history).row(row), self.items if self.by_item else self.users
-        found, into = [], self._scorer.columns.transpose(self.n_jobs)
-        for item in items:
-            others, strengths = into.row(item)
-            shared, mine, theirs = np.intersect1d(sources, others, return_indices=True)
-            parts = weights[mine] * strengths[theirs]
-            found.append(Reasons(parts.sum(), [Causes(ids.noun, ids, shared, parts)]))
-        return found
-
-
-def _as_matrix(indices: np.ndarray, scores: np.ndarray, columns: int) -> CSR:
-    """Lists as sparse rows. They stay in best-first order, which the scorer and `transpose` both allow."""
-    listed = indices >= 0
-    indptr = offsets_of(np.count_nonzero(listed, axis=1))
-    return CSR.trusted(indptr, indices[listed], scores[listed], (len(indices), columns))
+def _nearest(comparison: Comparison, settings: Settings, size: int, k: int) -> Lists:
+    neighbors, weights, _ = comparison.top(k, None, settings.n_jobs)
+    rows = comparison.queries
+    if getattr(settings, "scoring", None) == "gather" and not np.array_equal(rows.as_query, rows.as_candidate):
+        # An asymmetric metric must run from the user's item to the scored one, which is against such a list.
+        scored, ranks = np.nonzero(neighbors >= 0)
+        weights[scored, ranks] = comparison.at(neighbors[scored, ranks], scored, settings.n_jobs)
+    return neighbors, weights
 
 
 @dataclass(eq=False, repr=False)
-class UserKNN(Neighbourhood):
-    """Scores an item by the similarities of the user's k nearest users who have it."""
+class UserKNN(KNN):
+    __doc__ = f"""Scores an item by the similarities of the user's k nearest users who have it.
 
-    tuned = {
-        "implicit": {"k": 100, "metric": "cosine", "shrinkage": 5.0, "discount": "sqrt"},
-        "explicit": {"k": 40, "metric": "pearson_baseline", "shrinkage": 100.0, "damping": 0.25},
-    }
+    Parameters
+    ----------{_SHARED_DOCS}"""
 
-    @cached_property
-    def _scorer(self) -> SparseTop:
-        return SparseTop(self._seen)
+    by_item = False
+    mean_scorer = UserMean
+    defaults = {"implicit": _RANKING | {"shrinkage": 5.0}, "explicit": _PREDICTING}
 
-    _known_queries = cached_property(Neighbourhood._graph)
-
-    def _queries(self, history: CSR) -> CSR:
-        if history is self.ratings:
-            return self._known_queries
-        indices, scores, _ = self._comparison(history).top(self.neighbors.shape[1], None, self.n_jobs)
-        return _as_matrix(indices, scores, len(self.users))
+    def _graph_scorer(self, ratings: Ratings, settings: Settings, neighbors: np.ndarray, weights: np.ndarray) -> Scorer:
+        # Fresh similarities let the prepared rows' memory go, until a visitor needs them.
+        return UserUser(neighbors, weights, self._similarities(ratings, settings))
 
 
 @dataclass(eq=False, repr=False)
-class ItemKNN(Neighbourhood):
-    """Scores an item by its similarities to the user's items.
+class ItemKNN(KNN):
+    __doc__ = f"""Scores an item by its similarities to the user's items.
 
-    With `scoring="gather"` an item of the user's counts if it is among the scored item's k nearest;
-    with `"scatter"`, if the scored item is among its k nearest.
+    Parameters
+    ----------{_SHARED_DOCS}    scoring : {{"gather", "scatter"}}, default "gather"
+        For ranking: an item of the user's counts if it is among the scored item's k nearest, or the other way round.
     """
 
     by_item = True
-    tuned = {
-        "implicit": {"k": 100, "metric": "cosine", "shrinkage": 20.0, "discount": "sqrt"},
-        "explicit": {"k": 40, "metric": "pearson_baseline", "shrinkage": 100.0, "damping": 0.25},
-    }
+    mean_scorer = ItemMean
+    defaults = {"implicit": _RANKING | {"shrinkage": 20.0, "scoring": "gather"}, "explicit": _PREDICTING}
 
-    scoring: str = field(default="gather", kw_only=True)
+    _: KW_ONLY
+    scoring: str | None = argument(partial(check_choice, options=("gather", "scatter")))
 
-    def _resolved(self) -> Self:
-        check_choice("scoring", self.scoring, ("gather", "scatter"))
-        return super()._resolved()
-
-    @cached_property
-    def _scorer(self) -> SparseTop:
-        graph = self._graph()
-        return SparseTop(graph.transpose(self.n_jobs) if self.settings.scoring == "gather" else graph)
-
-    def _queries(self, history: CSR) -> CSR:
-        return self._seen if history is self.ratings else self._evidence(history).binary()
+    def _graph_scorer(self, ratings: Ratings, settings: Settings, neighbors: np.ndarray, weights: np.ndarray) -> Scorer:
+        return ItemItem(ratings.items, neighbors, weights, incoming=settings.scoring == "gather")

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from fastcf.errors import check_choice
 from fastcf.kernels.similarity.metrics import METRICS
+from fastcf.models.arguments import parameters_of
 from fastcf.models.base import Recommender
 from fastcf.models.catalog import MODELS
 
@@ -25,7 +26,8 @@ def variants(names: Sequence[str], lists: Mapping[str, Sequence[Any]], **usual: 
     A listed setting must suit at least one of the models. A `usual` one goes to those that take it.
     """
     kinds = {name: MODELS[check_choice("model", name, MODELS)] for name in names}
-    taken = {kind: _arguments(kind, lists.get("metric", ())) for kind in kinds.values()}
+    feedback = lists.get("feedback", [usual.get("feedback")])[0]
+    taken = {kind: _arguments(kind, lists.get("metric", ()), feedback or kind.feedback) for kind in kinds.values()}
     for setting in lists:
         check_choice(f"{' or '.join(kinds)} argument", setting, dict.fromkeys(sum(taken.values(), [])))
     found = []
@@ -39,8 +41,8 @@ def variants(names: Sequence[str], lists: Mapping[str, Sequence[Any]], **usual: 
     return found
 
 
-def _arguments(kind: type[Recommender], metrics: Sequence[Any]) -> list[str]:
+def _arguments(kind: type[Recommender], metrics: Sequence[Any], feedback: str) -> list[str]:
     """A kNN model takes a setting such as `alpha` only for a metric that has it."""
-    names = kind().get_params()
+    names = [name for name in parameters_of(kind) if name not in kind.unused_with(feedback)]
     wanted = {setting for metric in metrics if metric in METRICS for setting in METRICS[metric].settings}
     return [name for name in names if "metric" not in names or name not in _OF_METRICS - wanted]

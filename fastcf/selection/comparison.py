@@ -1,20 +1,22 @@
 """Several models on the same splits, beside the baseline that they must beat."""
 
+from __future__ import annotations
+
 import time
-from collections.abc import Sequence
-from dataclasses import replace
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Sequence
+from copy import copy
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from fastcf.errors import InputError
-from fastcf.evaluation.scores import evaluate
+from fastcf.evaluation.scores import DECIDING, evaluate
 from fastcf.models.base import Recommender
 from fastcf.models.catalog import BASELINES, fitted
 from fastcf.ratings import Ratings
 
-# The score that decides, and its sign: higher is better once multiplied by it.
-DECIDING = {"implicit": ("ndcg", 1), "explicit": ("rmse", -1)}
+if TYPE_CHECKING:
+    from fastcf.types import RatingsLike
 
 
 class Result(NamedTuple):
@@ -28,34 +30,61 @@ class Result(NamedTuple):
 
 
 def compare(
-    models: Sequence[Recommender], splits: Any, n: int = 10, source: Any = None, refit: bool = True
+    models: Sequence[Recommender],
+    splits: Iterable[tuple[RatingsLike, RatingsLike]] | tuple[Ratings, Ratings],
+    n: int = 10,
+    source: RatingsLike | None = None,
+    refit: bool = True,
 ) -> list[Result]:
-    """Fit a copy of each model to each split and score it. The baseline is added if it is not among them.
+    """Fit a copy of each model to each split and score it. The baseline comes last, unless it is among them.
 
-    With `refit=False` the models are fitted already, and only the baseline learns from the split.
+    Parameters
+    ----------
+    models : list of Recommender
+        All of one feedback.
+    splits : (train, test), or an iterable of them
+        As `split` and `kfold` give them.
+    n : int, default 10
+        The length of each list.
+    source : Ratings, DataFrame or SciPy matrix, optional
+        The second domain, for the models that take one.
+    refit : bool, default True
+        If false, the models are fitted already, and only the baseline learns from the split.
     """
     if len(feedbacks := {model.feedback for model in models}) != 1:
-        raise InputError("ranking and predicting models have no score in common; give all one feedback (--feedback)")
+        raise InputError("ranking and predicting models have no score in common; give all one `feedback`")
     for model in models:
         model.check()
     feedback = feedbacks.pop()
-    baseline = BASELINES[feedback](n_jobs=models[0].n_jobs)
-    same = [type(model) is type(baseline) and model.get_params() == baseline.get_params() for model in models]
-    entries = [replace(model) if refit else model for model in models] + ([] if any(same) else [baseline])
+    entries = [copy(model) if refit else model for model in models]
+    added = BASELINES[feedback](n_jobs=models[0].n_jobs)
+    baseline = next((model for model in entries if _is_same(model, added)), added)
+    if baseline is added:
+        entries.append(added)
+
     runs: list[list[dict[str, float]]] = [[] for _ in entries]
-    if isinstance(splits, tuple) and isinstance(splits[0], Ratings):  # one split, as `split` returns it
-        splits = [splits]
-    for train, test in splits:
+    for train, test in _each_split(splits):
         for model, run in zip(entries, runs, strict=True):
             start = time.perf_counter()
-            if refit or model is baseline:
+            if refit or model is added:
                 fitted(model, train, source)
             run.append({**evaluate(model, test, n), "seconds": time.perf_counter() - start})
     if not runs[0]:
         raise InputError("there are no splits to compare on")
+
     means = [{name: float(np.mean([scores[name] for scores in run])) for name in run[0]} for run in runs]
-    (name, sign), at = DECIDING[feedback], [*same, True].index(True)
+    name, sign = DECIDING[feedback]
+    to_beat = sign * means[entries.index(baseline)][name]
     return [
-        Result(model, scores, scores.pop("seconds"), place == at, sign * scores[name] < sign * means[at][name])
-        for place, (model, scores) in enumerate(zip(entries, means, strict=True))
+        Result(model, scores, scores.pop("seconds"), model is baseline, sign * scores[name] < to_beat)
+        for model, scores in zip(entries, means, strict=True)
     ]
+
+
+def _is_same(model: Recommender, other: Recommender) -> bool:
+    return type(model) is type(other) and model.get_params() == other.get_params()
+
+
+def _each_split(splits: Iterable) -> Iterable[tuple[RatingsLike, RatingsLike]]:
+    is_one_split = isinstance(splits, tuple) and isinstance(splits[0], Ratings)
+    return [splits] if is_one_split else splits  # type: ignore[list-item]

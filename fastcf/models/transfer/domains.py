@@ -1,19 +1,36 @@
 """Matching the users of a target domain with those of a source domain."""
 
-from typing import Any
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
 from fastcf.data.ids import Ids
 from fastcf.errors import InputError
 from fastcf.kernels.sparse.csr import pack
+from fastcf.models.base import Recommender
 from fastcf.ratings import Ratings, as_ratings
 
+if TYPE_CHECKING:
+    from fastcf.types import RatingsLike
 
-def matched(target: Any, source: Any) -> tuple[Ratings, Ratings]:
+
+class SharesUsers(Recommender):
+    """A model whose `build` also takes `source`: other items, rated by the same users."""
+
+    source_names = ("source",)
+
+    def fit(self, ratings: RatingsLike, source: RatingsLike | None = None) -> Self:
+        """Learn from the target's `ratings` and the same users' ratings in `source`, and return the model."""
+        target, other = matched(ratings, source)
+        return self._fit(target, {"source": other})
+
+
+def matched(target: RatingsLike, source: RatingsLike | None) -> tuple[Ratings, Ratings]:
     """Both domains over the users of either, matched by id. Each keeps its own items, even where ids collide."""
     if source is None:
-        raise InputError("this model learns from a second domain; give it as source= (--source)")
+        raise InputError("this model learns from a second domain; give it as `source`")
     target, source = as_ratings(target), as_ratings(source)
     users = Ids.union(target.users, source.users)
     both = _over(target, users), _over(source, users)

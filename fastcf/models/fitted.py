@@ -1,0 +1,186 @@
+"""A fitted model, in positions and not ids: its scorer, and the fallbacks that its feedback calls for."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from fastcf.data.dislikes import Dislikes
+from fastcf.data.ids import Ids
+from fastcf.errors import InputError
+from fastcf.kernels.scoring.lists import Lists
+from fastcf.kernels.sparse.csr import CSR, frozen, pack
+from fastcf.models.arguments import Settings
+from fastcf.models.queries import Queries, per_user
+from fastcf.models.reasons import Reasons
+from fastcf.models.scorers.base import Derived, Scorer
+from fastcf.models.scorers.constant import Biases, Constant
+from fastcf.ratings import Ratings
+from fastcf.runtime import memory
+
+NOTHING_BARRED = CSR.trusted(np.zeros(1), np.empty(0), np.empty(0), (0, 0))
+_ONE_VISITOR = Ids(np.zeros(1), noun="user")
+_LARGEST_RATING = 1e30  # scores are float32
+
+
+@dataclass(frozen=True, eq=False)
+class Fitted(Derived):
+    """It never changes, so a model is refitted by swapping one reference.
+
+    `ratings` and `sources` are as they were given, and `histories` is `ratings` as the scorer sees them.
+    """
+
+    settings: Settings
+    ratings: Ratings
+    sources: Mapping[str, Ratings]
+    histories: Ratings
+    scorer: Scorer
+
+    @staticmethod
+    def require_usable(ratings: Ratings) -> None:
+        """Refuse ratings that nothing can be learned from under this feedback."""
+        raise NotImplementedError
+
+    @staticmethod
+    def as_evidence(ratings: Ratings) -> Ratings:
+        """Ratings whose `likes` are what scores may rest on."""
+        return ratings
+
+    @cached_property
+    def scale(self) -> tuple[float, float]:
+        """The lowest and highest rating."""
+        return float(self.ratings.matrix.data.min()), float(self.ratings.matrix.data.max())
+
+    @cached_property
+    def listable(self) -> np.ndarray:
+        """Nothing is known of an item that nobody likes, so it is never listed."""
+        return frozen(np.where(self.histories.likes.column_counts > 0, 1, np.nan), np.float64)
+
+    @cached_property
+    def popular(self) -> Constant:
+        return popularity(self.histories)
+
+    def known(self, rows: np.ndarray, n_jobs: int) -> Queries:
+        """Queries for the users at these positions."""
+        return Queries(self.histories, frozen(rows, np.uint32), True, self.listable, self.histories.matrix, n_jobs)
+
+    def visitors(self, ratings: Ratings, n_jobs: int) -> Queries:
+        """Queries for every row of `ratings`, which are over this model's items and follow its threshold."""
+        rows = frozen(np.arange(len(ratings.users)), np.uint32)
+        return Queries(ratings, rows, False, self.listable, ratings.matrix, n_jobs)
+
+    def visitor(self, items: np.ndarray, values: np.ndarray, n_jobs: int) -> Queries:
+        """The query of one visitor. Of a repeated item, the last value counts."""
+        distinct, last = np.unique(items[::-1], return_index=True)
+        matrix = pack(np.zeros_like(distinct), distinct, values[::-1][last], (1, len(self.ratings.items)))
+        return self.visitors(
+            Ratings(_ONE_VISITOR, self.ratings.items, matrix, dislikes=self.histories.dislikes), n_jobs
+        )
+
+    def stranger(self, count: int, n_jobs: int) -> Queries:
+        """The query of someone with no history, `count` times."""
+        return self.visitor(np.empty(0, int), np.empty(0), n_jobs).take(np.zeros(count, int))
+
+    def top(self, queries: Queries, n: int) -> Lists:
+        memory.require(8 * n * len(queries.rows), "listing so many items", "lower n, or ask for fewer users at a time")
+        return self.scorer.top(queries, n)
+
+    def score_pairs(self, queries: Queries, items: np.ndarray) -> np.ndarray:
+        raise NotImplementedError
+
+    def predict(self, rows: np.ndarray, items: np.ndarray, n_jobs: int) -> np.ndarray:
+        """The rating of each pair of positions, where -1 is an unknown id."""
+        raise InputError('this model only ranks; to predict, fit it with `feedback="explicit"`')
+
+    def explain(self, query: Queries, items: np.ndarray) -> list[Reasons]:
+        found = self.scorer.explain(query, items)
+        if (query.ratings.likes.row(query.rows[0])[1] < self.scale[1]).any():  # "liked" would then say too much
+            return [reasons._replace(verb="rated") for reasons in found]
+        return found
+
+
+class Ranker(Fitted):
+    """Implicit feedback. A dislike is seen and nothing more, and a history with no likes gets the popular items."""
+
+    @staticmethod
+    def require_usable(ratings: Ratings) -> None:
+        if ratings.summary.dislikes == len(ratings):
+            raise InputError(f"every rating is a dislike, below {ratings.dislikes.below:g}; change `dislike_below`")
+
+    @per_user
+    def _blank_rows(self, queries: Queries) -> np.ndarray | None:
+        blank = self.scorer.history_lengths(queries) == 0
+        return blank if blank.any() else None
+
+    def _blank(self, queries: Queries) -> np.ndarray | None:
+        """Which of the queries, if any, have no history to rank from."""
+        rows = self._blank_rows(queries)
+        return blank if rows is not None and (blank := rows[queries.rows]).any() else None
+
+    def top(self, queries: Queries, n: int) -> Lists:
+        indices, scores = super().top(queries, n)
+        if (blank := self._blank(queries)) is not None:
+            indices[blank], scores[blank] = self.popular.top(queries.take(blank), n)
+        return indices, scores
+
+    def score_pairs(self, queries: Queries, items: np.ndarray) -> np.ndarray:
+        scores = self.scorer.score_pairs(queries, items)
+        if (blank := self._blank(queries)) is not None:
+            scores = np.where(blank, self.popular.score_pairs(queries, items), scores)
+        return scores
+
+    def explain(self, query: Queries, items: np.ndarray) -> list[Reasons]:
+        return super().explain(query, items) if self._blank(query) is None else self.popular.explain(query, items)
+
+
+class Predictor(Fitted):
+    """Explicit feedback. Every rating is evidence, and scores are ratings on the data's scale."""
+
+    @staticmethod
+    def require_usable(ratings: Ratings) -> None:
+        if not ratings.has_values:
+            raise InputError('`feedback="explicit"` predicts ratings and this data has none; use `rating_col`')
+        if (largest := ratings.matrix.value_stats.largest) > _LARGEST_RATING:
+            raise InputError(f"ratings of size {largest:g} are past the limit of 1e30; rescale them")
+
+    @staticmethod
+    def as_evidence(ratings: Ratings) -> Ratings:
+        return replace(ratings, dislikes=Dislikes())
+
+    @cached_property
+    def _biases(self) -> Biases:
+        return Biases(self.ratings.matrix)
+
+    def top(self, queries: Queries, n: int) -> Lists:
+        indices, scores = super().top(queries, n)
+        np.clip(scores, *self.scale, out=scores, where=indices >= 0)  # only now, so the order tells the best apart
+        return indices, scores
+
+    def score_pairs(self, queries: Queries, items: np.ndarray) -> np.ndarray:
+        scores = self.scorer.score_pairs(queries, items)
+        if (missing := np.isnan(scores)).any():
+            scores = np.where(missing, self._biases.score_pairs(queries, items), scores)
+        return np.clip(scores, *self.scale)
+
+    def predict(self, rows: np.ndarray, items: np.ndarray, n_jobs: int) -> np.ndarray:
+        if (known := rows >= 0).all():
+            return self.score_pairs(self.known(rows, n_jobs), items)
+        scores = np.empty(len(rows))
+        scores[known] = self.score_pairs(self.known(rows[known], n_jobs), items[known])
+        scores[~known] = self.score_pairs(self.stranger(len(rows) - int(known.sum()), n_jobs), items[~known])
+        return scores
+
+    def explain(self, query: Queries, items: np.ndarray) -> list[Reasons]:
+        found = super().explain(query, items)
+        return [reasons._replace(score=float(np.clip(reasons.score, *self.scale))) for reasons in found]
+
+
+BY_FEEDBACK: dict[str, type[Fitted]] = {"implicit": Ranker, "explicit": Predictor}
+
+
+def popularity(ratings: Ratings) -> Constant:
+    """Each item scores the number of users who like it."""
+    return Constant(ratings.likes.column_counts, "popularity")

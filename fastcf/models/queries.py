@@ -1,0 +1,71 @@
+"""What a scorer is asked."""
+
+from collections.abc import Callable
+from functools import wraps
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+
+import numpy as np
+
+from fastcf.kernels.scoring.lists import Request
+from fastcf.kernels.sparse.csr import CSR, frozen
+from fastcf.ratings import Ratings
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_matrix
+
+T = TypeVar("T")
+KEPT = "_kept"  # the start of the attributes in which `per_user` keeps its results
+
+
+class Queries(NamedTuple):
+    """The histories to score items for.
+
+    Attributes
+    ----------
+    ratings : Ratings
+        Histories over the model's items: those that it was fitted to, or those of visitors.
+    rows : ndarray of uint32
+        Which of them are asked about, in order.
+    known : bool
+        Whether `rows` are also positions among the model's users, so that what it learned of them applies.
+    allowed : ndarray
+        For each item, 1 if it may be listed and NaN if not.
+    barred : CSR
+        In the rows of `ratings`, the items that each must not get. It may have no rows.
+    n_jobs : int
+        The threads to use.
+    """
+
+    ratings: Ratings
+    rows: np.ndarray
+    known: bool
+    allowed: np.ndarray
+    barred: CSR
+    n_jobs: int
+
+    def likes(self) -> "csr_matrix":
+        """A SciPy matrix with a row for each query, and a 1 for each item that it likes."""
+        return self.ratings.liked.take(self.rows).to_scipy()
+
+    def take(self, which: Any) -> "Queries":
+        """Some of the queries, chosen by a slice, positions or booleans."""
+        return self._replace(rows=frozen(self.rows[which], np.uint32))
+
+    def request(self, n: int) -> Request:
+        """These queries as the kernels take them, for lists of n."""
+        return Request(self.rows, n, self.barred, self.allowed, self.n_jobs)
+
+
+def per_user(method: Callable[[Any, Queries], T]) -> Callable[[Any, Queries], T]:
+    """Mark a method that derives something for every row of `queries.ratings`. For the known users it runs once."""
+    name = f"{KEPT}{method.__name__}"
+
+    @wraps(method)
+    def derive(self: Any, queries: Queries) -> T:
+        if not queries.known:
+            return method(self, queries)
+        if name not in vars(self):
+            vars(self)[name] = method(self, queries)
+        return vars(self)[name]
+
+    return derive

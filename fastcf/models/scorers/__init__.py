@@ -1,0 +1,1 @@
+"""What fitting yields: immutable arrays that score items for queries. `base.Scorer` has the contract."""

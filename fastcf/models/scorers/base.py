@@ -1,0 +1,117 @@
+"""The contract of a scorer. Only `score` is required; the rest have slow defaults that rest on it."""
+
+from collections.abc import Iterator, Mapping
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from fastcf.errors import InputError
+from fastcf.kernels import top_k
+from fastcf.kernels.scoring.lists import Lists, Request
+from fastcf.kernels.sparse.csr import frozen
+from fastcf.kernels.topk.shortlist import empty_lists
+from fastcf.models.queries import KEPT, Queries
+from fastcf.models.reasons import Reasons
+
+_CELLS = 1 << 22  # scores held at once
+
+
+class Derived:
+    """Pickles without what it derives on first use, which may be scratch memory."""
+
+    def __getstate__(self) -> dict[str, Any]:
+        def is_derived(name: str) -> bool:
+            return name.startswith(KEPT) or isinstance(getattr(type(self), name, None), cached_property)
+
+        return {name: value for name, value in vars(self).items() if not is_derived(name)}
+
+
+class Scorer(Derived):
+    """What a model learned. It never changes once made, so any number of threads may use it.
+
+    Items are positions in the fitted ratings' `items`.
+    """
+
+    def score(self, queries: Queries, items: np.ndarray) -> np.ndarray:
+        """The scores of `items`, as an array with a row for each of `queries`. NaN is never listed."""
+        raise NotImplementedError
+
+    def score_pairs(self, queries: Queries, items: np.ndarray) -> np.ndarray:
+        """The score of `items[i]` for the i-th of `queries`. Item -1 is unknown, and may score NaN."""
+        scores, known = np.full(len(items), np.nan), np.flatnonzero(items >= 0)
+        known = known[np.argsort(queries.rows[known], kind="stable")]
+        rows, row_of = np.unique(queries.rows[known], return_inverse=True)
+        wanted, column_of = np.unique(items[known], return_inverse=True)
+        for part, block in self._blocks(queries._replace(rows=frozen(rows, np.uint32)), wanted):
+            pairs = slice(*np.searchsorted(row_of, [part.start, part.stop]))
+            scores[known[pairs]] = block[row_of[pairs] - part.start, column_of[pairs]]
+        return scores
+
+    def top(self, queries: Queries, n: int) -> Lists:
+        """The (items, scores) of the n best for each of `queries`, among those that it may get."""
+        items = np.flatnonzero(queries.allowed == 1)
+        indices, scores = empty_lists(len(queries.rows), n)
+        for part, block in self._blocks(queries, items):
+            dense = np.full((len(block), len(queries.allowed)), np.nan)
+            dense[:, items] = block
+            if queries.barred.nnz:
+                barred = queries.barred.take(queries.rows[part])
+                dense[barred.entry_rows(), barred.indices] = np.nan
+            indices[part], scores[part] = top_k(dense, n, n_jobs=queries.n_jobs)
+        return indices, scores
+
+    def explain(self, queries: Queries, items: np.ndarray) -> list[Reasons]:
+        """The reasons for the score of each of `items`, where `queries` holds one."""
+        return [Reasons(float(score), rest="score") for score in self.score(queries, items)[0]]
+
+    def similar_items(self, request: Request) -> Lists:
+        """The nearest other items to each of the items in the rows of `request`."""
+        raise InputError("this model has no notion of similar items; use fastcf.similarity, or another model")
+
+    def history_lengths(self, queries: Queries) -> np.ndarray:
+        """How much evidence there is on each row of `queries.ratings`. One with none gets a fallback."""
+        return queries.ratings.likes.row_counts
+
+    def learned(self) -> Mapping[str, Any]:
+        """The arrays to save, by name, for the model's `restore`."""
+        return {}
+
+    def chosen(self) -> Mapping[str, Any]:
+        """The settings that were chosen from the data."""
+        return {}
+
+    def _blocks(self, queries: Queries, items: np.ndarray) -> Iterator[tuple[slice, np.ndarray]]:
+        """Dense scores, a few queries at a time."""
+        step = _CELLS // (len(queries.allowed) + 1) + 1
+        for start in range(0, len(queries.rows), step):
+            part = slice(start, start + step)
+            some = queries.take(part)
+            block, shape = np.asarray(self.score(some, items)), (len(some.rows), len(items))
+            if block.shape != shape:
+                raise InputError(
+                    f"{type(self).__name__}.score must return an array of shape {shape}, not {block.shape}"
+                )
+            yield part, block
+
+
+class PairScorer(Scorer):
+    """A scorer whose own rule is `score_pairs`."""
+
+    def score(self, queries: Queries, items: np.ndarray) -> np.ndarray:
+        count = len(queries.rows)
+        repeated = queries.take(np.repeat(np.arange(count), len(items)))
+        return self.score_pairs(repeated, np.tile(items, count)).reshape(count, len(items))
+
+    def score_pairs(self, queries: Queries, items: np.ndarray) -> np.ndarray:
+        raise NotImplementedError
+
+
+def for_each(query: Queries, items: np.ndarray) -> Queries:
+    """One query, repeated to pair with each of `items`."""
+    return query.take(np.zeros(len(items), int))
+
+
+def at_or(values: np.ndarray, positions: np.ndarray, unknown: float) -> np.ndarray:
+    """`values[positions]`, with `unknown` for position -1."""
+    return np.where(positions >= 0, values[positions], unknown)

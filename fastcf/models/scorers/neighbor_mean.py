@@ -1,0 +1,153 @@
+"""Predicting a rating as a similarity-weighted mean of the neighbours that have it."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from fastcf.data.ids import Ids
+from fastcf.kernels.scoring.prediction import neighbour_sums
+from fastcf.kernels.sparse.csr import CSR, frozen
+from fastcf.kernels.sparse.sums import row_means, row_sums
+from fastcf.models.queries import Queries, per_user
+from fastcf.models.reasons import Causes, Reasons
+from fastcf.models.scorers.base import PairScorer, at_or, for_each
+from fastcf.models.scorers.constant import Biases
+from fastcf.models.scorers.similarities import Similarities
+from fastcf.ratings import Ratings
+
+CENTERS = ("none", "mean", "zscore", "baseline")
+
+
+class _Moments(NamedTuple):
+    """Of each user's or item's ratings. The mean is NaN where there are none."""
+
+    means: np.ndarray
+    spreads: np.ndarray
+
+
+class _Search(NamedTuple):
+    """For each pair, the neighbours of `subjects[i]` are sought in row `targets[i]` of `deviations`."""
+
+    subjects: np.ndarray
+    targets: np.ndarray
+    deviations: CSR
+    ids: Ids
+    among_neighbors: bool  # whether a subject could be found as its own neighbour
+
+
+@dataclass(frozen=True, eq=False)
+class NeighborMean(PairScorer):
+    """offset + unit * sum(similarity * deviation) / (sum(similarity) + damping), over the k nearest.
+
+    A deviation is (rating - offset) / unit. `center` picks the offset: the overall mean ("none"), the user's or
+    item's mean ("mean", and "zscore" with its spread as the unit), or the mean plus both biases ("baseline").
+    """
+
+    ratings: Ratings
+    similarities: Similarities
+    biases: Biases
+    k: int
+    center: str
+    damping: float
+
+    def _search(self, queries: Queries, items: np.ndarray) -> _Search:
+        raise NotImplementedError
+
+    def _pair_moments(self, queries: Queries, items: np.ndarray) -> _Moments:
+        raise NotImplementedError
+
+    def score_pairs(self, queries: Queries, items: np.ndarray) -> np.ndarray:
+        known = np.flatnonzero(items >= 0)
+        search = self._search(queries.take(known), items[known])
+        stream = self.similarities.stream(queries)
+        weighted, weights = np.zeros((2, len(items)))
+        weighted[known], weights[known] = neighbour_sums(
+            stream, search.subjects, search.targets, search.deviations, self.k, search.among_neighbors
+        )
+        offsets, units = self._offsets(queries, items)
+        return offsets + units * weighted / np.where(weights > 0, weights + self.damping, 1)
+
+    def explain(self, queries: Queries, items: np.ndarray) -> list[Reasons]:
+        pairs = for_each(queries, items)
+        search, (offsets, units) = self._search(pairs, items), self._offsets(pairs, items)
+        subjects, subject_of = np.unique(search.subjects, return_inverse=True)
+        similarities = np.empty((len(subjects), len(search.ids)), np.float32)
+        self.similarities.stream(queries)(subjects, similarities.__setitem__, np.zeros(len(subjects)))
+        if search.among_neighbors:
+            similarities[np.arange(len(subjects)), subjects] = 0
+        found = []
+        for place, target in enumerate(search.targets):
+            others, deviations = search.deviations.row(target)
+            weights = similarities[subject_of[place], others].astype(float)
+            best = np.argsort(-weights, kind="stable")[: min(self.k, np.count_nonzero(weights > 0))]
+            parts = units[place] * weights[best] * deviations[best] / (weights[best].sum() + self.damping)
+            causes = Causes(search.ids.noun, search.ids, others[best], parts)
+            found.append(Reasons(offsets[place] + parts.sum(), [causes]))
+        return found
+
+    def _offsets(self, queries: Queries, items: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Each pair's (offset, unit). Where there is no mean to go by, the offset is the baseline."""
+        offsets, units = np.full(len(items), np.nan), np.ones(len(items))
+        if self.center == "none":
+            has_user = queries.known | (queries.ratings.matrix.row_counts[queries.rows] > 0)
+            offsets[has_user & (items >= 0)] = self.biases.mean
+        elif self.center != "baseline":
+            offsets, spreads = self._pair_moments(queries, items)
+            units = spreads if self.center == "zscore" else units
+        missing = np.isnan(offsets)
+        if missing.all():
+            return self.biases.score_pairs(queries, items), units
+        if missing.any():
+            offsets[missing] = self.biases.score_pairs(queries.take(missing), items[missing])
+        return offsets, units
+
+    @per_user
+    def _deviations(self, queries: Queries) -> CSR:
+        matrix = queries.ratings.matrix
+        offsets, units = self._offsets(queries._replace(rows=frozen(matrix.entry_rows(), np.uint32)), matrix.indices)
+        return matrix.with_data((matrix.data - offsets) / units)
+
+    @cached_property
+    def _usual_spread(self) -> float:
+        return float(self.ratings.matrix.data.std()) or 1.0
+
+    def _row_moments(self, matrix: CSR) -> _Moments:
+        means, counts = row_means(matrix), matrix.row_counts
+        squares = row_sums(matrix.with_data(matrix.data - matrix.spread(means)), squared=True)
+        spreads = np.sqrt(squares / np.maximum(counts, 1))
+        spreads[spreads <= 1e-9 * self._usual_spread] = self._usual_spread
+        return _Moments(np.where(counts > 0, means, np.nan), spreads)
+
+
+class UserMean(NeighborMean):
+    """The neighbours are the users who rated the item."""
+
+    def _search(self, queries: Queries, items: np.ndarray) -> _Search:
+        deviations = self._deviations(queries._replace(ratings=self.ratings, known=True))
+        raters = deviations.transpose(queries.n_jobs)
+        return _Search(queries.rows.astype(np.int64), items, raters, self.ratings.users, queries.known)
+
+    @per_user
+    def _user_moments(self, queries: Queries) -> _Moments:
+        return self._row_moments(queries.ratings.matrix)
+
+    def _pair_moments(self, queries: Queries, items: np.ndarray) -> _Moments:
+        means, spreads = self._user_moments(queries)
+        return _Moments(means[queries.rows], spreads[queries.rows])
+
+
+class ItemMean(NeighborMean):
+    """The neighbours are the items that the user rated."""
+
+    def _search(self, queries: Queries, items: np.ndarray) -> _Search:
+        return _Search(items, queries.rows, self._deviations(queries), self.ratings.items, True)
+
+    @cached_property
+    def _item_moments(self) -> _Moments:
+        return self._row_moments(self.ratings.matrix.transpose())
+
+    def _pair_moments(self, queries: Queries, items: np.ndarray) -> _Moments:
+        means, spreads = self._item_moments
+        return _Moments(at_or(means, items, np.nan), at_or(spreads, items, self._usual_spread))

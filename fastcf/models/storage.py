@@ -1,0 +1,106 @@
+"""What a saved model holds, and how an earlier format becomes today's."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from fastcf.data.dislikes import Dislikes
+from fastcf.data.ids import Ids
+from fastcf.errors import InputError, check_choice
+from fastcf.io import archive
+from fastcf.io.archive import Archive
+from fastcf.models.arguments import parameters_of
+from fastcf.ratings import Ratings
+from fastcf.runtime import memory
+
+if TYPE_CHECKING:
+    from fastcf.models.base import Recommender
+    from fastcf.types import Path
+
+FORMAT = 2
+
+
+def saved_name(kind: type) -> str:
+    """Our own models go by their bare names, which no one else's can then take."""
+    return kind.__name__ if kind.__module__.startswith("fastcf.") else f"{kind.__module__}.{kind.__qualname__}"
+
+
+def save(path: Path, model: Recommender) -> None:
+    fitted, kind = model.fitted, type(model)
+    settings = {name: getattr(fitted.settings, name) for name in parameters_of(kind)}
+    header = {"format": FORMAT, "model": saved_name(kind), "params": model.get_params(deep=False), "settings": settings}
+    parts = {"users": fitted.ratings.users, **_parts_of(fitted.ratings, "ratings", "")}
+    for name, source in fitted.sources.items():
+        parts |= _parts_of(source, name, f"{name}_")
+    archive.write(path, header, parts | dict(fitted.scorer.learned()))
+
+
+def restored(stored: Archive, kinds: Mapping[str, type[Recommender]]) -> Recommender:
+    """The model in an opened file, which must be one of `kinds`."""
+    header = stored.header
+    if header.get("format") not in (*_MIGRATIONS, FORMAT):
+        raise InputError(
+            f"its format is {header.get('format')!r} and this fastcf reads {FORMAT}; it needs a newer fastcf"
+        )
+    name = header.get("model")
+    if isinstance(name, str) and "." in name and name not in kinds:
+        raise InputError(f"it is a {name}; import that class first")
+    kind = kinds[check_choice("model", name, kinds)]
+    if not (isinstance(header.get("params"), dict) and isinstance(header.get("settings"), dict)):
+        raise InputError("its arguments are missing")
+    for version in range(int(header["format"]), FORMAT):
+        _MIGRATIONS[version](stored, kind)
+
+    model, settings = _made(kind, header["params"]), _made(kind, header["settings"])._resolve()
+    users = stored.ids("users")
+    sources = {name: _ratings_in(stored, users, name, f"{name}_") for name in kind.source_names}
+    return model._become(settings, _ratings_in(stored, users, "ratings", ""), sources, partial(model.restore, stored))
+
+
+def _made(kind: type[Recommender], arguments: Mapping[str, Any]) -> Recommender:
+    try:
+        return kind(**arguments)
+    except TypeError as error:
+        raise InputError(f"its arguments do not fit: {error}") from None
+
+
+def _parts_of(ratings: Ratings, name: str, prefix: str) -> dict[str, Any]:
+    return {
+        name: ratings.matrix,
+        f"{prefix}items": ratings.items,
+        f"{prefix}dislike_below": ratings.dislikes.below,
+        f"{prefix}has_values": ratings.has_values,
+    }
+
+
+def _ratings_in(stored: Archive, users: Ids, name: str, prefix: str) -> Ratings:
+    items = stored.ids(f"{prefix}items")
+    below = float(stored.array(f"{prefix}dislike_below", np.float64, (), -np.inf, np.inf))
+    has_values = bool(stored.array(f"{prefix}has_values", np.bool_, ()))
+    matrix = stored.matrix(name, (len(users), len(items)))
+    return Ratings(users, items, matrix, has_values=has_values, dislikes=Dislikes(below))
+
+
+def _from_format_1(stored: Archive, kind: type[Recommender]) -> None:
+    """Format 1 knew no dislikes, numbered UST's source items, and kept arguments that had no effect."""
+    for prefix in ("", "source_"):
+        stored.put({f"{prefix}dislike_below": -np.inf, f"{prefix}has_values": True})
+    if kind.__name__ == "UST":
+        size = int(stored.array("source_size", np.int64, (), 1))
+        memory.require(16 * size, "it", "free some")
+        stored.put({"source_items": Ids(np.arange(size), noun="item")})
+    for arguments in (stored.header["params"], stored.header["settings"]):
+        unused = kind.unused_with(str(arguments.get("feedback")))
+        if arguments.get("biases") is False:
+            unused.add("offset_regularization")
+        if arguments.get("impute") is False and stored.header["params"].get("alpha") is not None:
+            unused |= {"factors", "regularization"}
+        for name in unused:
+            arguments.pop(name, None)
+
+
+_MIGRATIONS: dict[int, Callable[[Archive, Any], None]] = {1: _from_format_1}
