@@ -1,0 +1,42 @@
+"""Names for the kinds of argument that the public functions take.
+
+An alias that needs another library is text, which only a type checker reads, so this module imports
+nothing heavy. Use these names under `from __future__ import annotations`: text has no `| None`.
+"""
+
+import os
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+if TYPE_CHECKING:
+    import dask.dataframe as dd
+    import distributed
+    import numpy as np
+    import pandas as pd
+    import polars as pl
+    import pyarrow as pa
+    from scipy import sparse
+
+    from fastcf.cluster.parts import Parts
+    from fastcf.kernels.sparse.csr import CSR
+    from fastcf.ratings import Ratings
+
+# The id of a user or an item, as results give it.
+Id: TypeAlias = int | str
+# One id as a caller gives it. Where the data has labels, a label serves too.
+IdLike: TypeAlias = "Id | np.integer"
+# One id or many: a list, a set, `Ids`, or a NumPy, pandas, Polars or Arrow column.
+IdsLike: TypeAlias = "IdLike | Iterable[IdLike]"
+
+Path: TypeAlias = str | os.PathLike
+Frame: TypeAlias = "pd.DataFrame | pl.DataFrame | pa.Table"
+SparseLike: TypeAlias = "CSR | sparse.spmatrix | sparse.sparray"
+RatingsLike: TypeAlias = "Ratings | Frame | SparseLike"
+# Names for items: a column of the data, a file or table of ids and names, or names by id.
+LabelsLike: TypeAlias = "Path | Frame | pd.Series | Mapping[Any, str]"
+
+Client: TypeAlias = "distributed.Client"
+Future: TypeAlias = "distributed.Future"
+# Ratings that workers read in parts, so that no one process holds them.
+PartsSource: TypeAlias = "Path | dd.DataFrame"
+PartsLike: TypeAlias = "Parts | PartsSource"
