@@ -1,9 +1,14 @@
+import json
+import pickle
+import re
+
 import numpy as np
 import pandas as pd
 import pytest
 
 from fastcf import ranking
 from fastcf.data.ids import Ids
+from fastcf.errors import InputError
 from fastcf.ranking import Ranking
 
 USERS = Ids.of([10, 20, 30])
@@ -55,3 +60,64 @@ def test_save_picks_the_format_by_extension(tmp_path):
         "30,b,0,6,",
     ]
     assert pd.read_parquet(tmp_path / "top.parquet").equals(TOP.to_frame())
+
+
+def test_lists_by_id_are_plain_python():
+    expected = {10: [("c", 0.5), ("a", 0.25)], 20: [], 30: [("b", 0.0)]}
+    assert dict(TOP) == TOP.to_dict() == dict(TOP.items()) == expected
+    assert TOP[10] == TOP["10"] == TOP[np.int64(10)] == expected[10]
+    assert json.loads(json.dumps(TOP.to_dict()))["30"] == [["b", 0.0]]
+    assert 20 in TOP and 40 not in TOP and None not in TOP
+
+
+def test_iterating_yields_the_pairs_that_len_counts():
+    assert list(TOP) == [(10, "c", 0.5), (10, "a", 0.25), (30, "b", 0.0)]
+    assert list(TOP.lists(2, 3)) == [(30, "b", 0.0)]
+    with pytest.raises(TypeError):
+        reversed(TOP)
+
+
+def test_only_the_lists_asked_for_are_found_by_id_or_label():
+    some = Ranking(ITEMS, USERS, np.array([2, 1], np.uint32), INDICES[:2], SCORES[:2])
+    assert some.keys() == ["c", "b"]
+    assert some["Cat"] == some["c"] == [(30, 0.5), (10, 0.25)]
+    assert [type(value) for value in some["c"][0]] == [int, float]
+    assert "Cat" in some and dict(pickle.loads(pickle.dumps(some))) == dict(some)
+    for absent in ("Ant", "a", "Dog", 0, None):
+        assert absent not in some
+        with pytest.raises(KeyError):
+            some[absent]
+
+
+@pytest.mark.parametrize("key", [[10], (10, 20), slice(2), np.array([10, 20])])
+def test_a_key_is_one_id(key):
+    with pytest.raises(InputError, match="one id or label"):
+        TOP[key]
+
+
+def test_one_list_needs_no_id():
+    visitor = Ranking(None, ITEMS, None, INDICES[:1], SCORES[:1])
+    expected = [("c", 0.5), ("a", 0.25)]
+    assert visitor.to_list() == list(visitor) == TOP.lists(0, 1).to_list() == expected
+    assert dict(visitor) == visitor.to_dict() == {None: expected}
+    with pytest.raises(KeyError, match="to_list"):
+        visitor[0]
+    with pytest.raises(InputError, match="has 3 lists"):
+        TOP.to_list()
+
+
+def test_html_escapes_all_text():
+    ids = Ids.of(["<a>", "<i>", "<u>"]).with_labels(["Tom & <Jerry>", None, "<b>"])
+    extras = {"<why>": np.full(INDICES.shape, "<em>", object)}
+    html = Ranking(ids, ids, None, INDICES, SCORES, ("<q>", "item"), extras)._repr_html_()
+    assert set(re.findall(r"<(\w+)", html)) == {"div", "p", "table", "thead", "tbody", "tr", "th", "td"}
+    assert "Tom &amp; &lt;Jerry&gt;" in html and "None" not in html
+
+
+def test_html_is_bounded_and_passes_over_empty_lists():
+    ids = Ids(np.arange(1000)).with_labels(["x" * 10_000] * 1000)
+    indices = np.tile(np.arange(1000), (1000, 1))
+    indices[:500] = -1
+    html = Ranking(ids, ids, None, indices, np.ones(indices.shape))._repr_html_()
+    assert len(html) < 10_000 and "500,000 pairs in 1,000 lists" in html and "<td>500</td>" in html
+    assert "0 pairs" in TOP.lists(0, 0)._repr_html_()

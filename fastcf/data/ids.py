@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from bisect import bisect_left
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -17,6 +17,7 @@ from fastcf.data import arrays
 from fastcf.data.arrays import TEXT, as_ids, to_arrow, to_numpy
 from fastcf.data.search import LabelSearch
 from fastcf.errors import InputError, UnknownIdError
+from fastcf.types import Id
 
 _PLAIN_INTEGER = re.compile(r"0|-?[1-9][0-9]{0,18}")
 _FEW = 64  # up to this many keys, Python's look-ups beat a call into Arrow
@@ -72,7 +73,7 @@ class Ids:
     def __len__(self) -> int:
         return len(self.values)
 
-    def __iter__(self) -> Any:
+    def __iter__(self) -> Iterator[Id]:
         return iter(self.values.to_pylist())
 
     def __contains__(self, key: Any) -> bool:
@@ -90,10 +91,15 @@ class Ids:
         return f"<Ids: {len(self):,} {self.noun}s [{first}{', ...' if len(self) > 3 else ''}]>"
 
     @cached_property
-    def _lookup(self) -> Any:
+    def plain(self) -> Sequence[Any]:
+        """The ids as Python's own ints or strings, for the few look-ups that a call into Arrow would slow."""
         if self.is_text:
-            return {key: position for position, key in enumerate(self)}
-        return to_numpy(self.values).data  # bisecting this needs no table and no NumPy scalars
+            return self.values.to_pylist()
+        return to_numpy(self.values).data  # a view: no table, and no NumPy scalars
+
+    @cached_property
+    def _text_positions(self) -> dict[str, int]:
+        return {key: position for position, key in enumerate(self.plain)}
 
     @cached_property
     def _search(self) -> LabelSearch:
@@ -101,12 +107,12 @@ class Ids:
 
     def _position(self, key: Any) -> int:
         if self.is_text:
-            return -1 if key is None else self._lookup.get(key if type(key) is str else arrays.spelled(key), -1)
+            return -1 if key is None else self._text_positions.get(key if type(key) is str else arrays.spelled(key), -1)
         if type(key) is not int:
             if not _PLAIN_INTEGER.fullmatch(key := arrays.spelled(key)):
                 return -1
             key = int(key)
-        known = self._lookup
+        known = self.plain
         at = bisect_left(known, key)
         return at if at < len(known) and known[at] == key else -1
 
@@ -141,6 +147,10 @@ class Ids:
         for index in (found < 0).nonzero()[0].tolist():
             found[index] = self._by_label(keys[index] if isinstance(keys, list) else keys[index].as_py())
         return found
+
+    def can_locate(self, key: object) -> bool:
+        """Whether `locate` would find `key`. Unlike its error, a miss spends no time on suggestions."""
+        return key in self or (isinstance(key, str) and len(self._search.whole(key)) == 1)
 
     def namesakes(self, key: str) -> list[int]:
         """If `key` is an id, the positions of other ids that have it as their label."""
