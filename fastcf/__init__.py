@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from fastcf.ranking import Ranking as Ranking
     from fastcf.ratings import Ratings as Ratings
     from fastcf.ratings import read as read
+    from fastcf.runtime.bar import progress as progress
     from fastcf.selection.comparison import compare as compare
 
 # Names load on first use, so that `fastcf --help` pays for neither Numba nor pandas.
@@ -49,6 +50,7 @@ _HOMES = {
     "demo": "generator",
     "generate": "generator",
     "InputError": "errors",
+    "progress": "runtime.bar",
     "Ranking": "ranking",
     "Ratings": "ratings",
     "read": "ratings",

@@ -11,7 +11,7 @@ import pytest
 
 from fastcf.cli import messages
 from fastcf.kernels import METRICS
-from fastcf.runtime import progress
+from fastcf.runtime import bar, progress
 
 SAMPLE = str(Path(__file__).parents[2] / "data/sample.csv")
 FASTCF = [sys.executable, "-m", "fastcf"]
@@ -87,7 +87,7 @@ def test_labels_stay_text(cli, terminal, tmp_path):
 
 def test_long_work_shows_a_bar(capsys, monkeypatch):
     monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
-    monkeypatch.setattr(messages, "_BAR_AFTER_SECONDS", -1)
+    monkeypatch.setattr(bar, "_SHOW_AFTER_SECONDS", -1)
     monkeypatch.setenv("TERM", "xterm")
     with messages.reporting(quiet=False):
         for done in range(4):

@@ -1,0 +1,109 @@
+"""A progress bar for work that lasts, in a terminal or a notebook."""
+
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from html import escape
+
+from fastcf.runtime.progress import watch
+
+_SHOW_AFTER_SECONDS = 0.7
+_REDRAW_SECONDS = 0.1  # each drawing in a notebook is a message to the browser
+
+
+@contextmanager
+def progress() -> Iterator[None]:
+    """Show a bar for each step that lasts, of the work that this thread starts within the block.
+
+    The bar appears in a notebook, or on standard error if that is a terminal, and goes when its step ends.
+
+    Examples
+    --------
+    >>> with fastcf.progress():
+    ...     top = fastcf.similarity(ratings)
+    """
+    with Bar().watching():
+        yield
+
+
+class Bar:
+    """Decides when a bar is shown: once a step has gone on for a while, and until it ends."""
+
+    def __init__(self) -> None:
+        self._label = ""
+        self._due = 0.0
+        self._drawing: _InTerminal | _InNotebook | None = None
+
+    @contextmanager
+    def watching(self) -> Iterator[None]:
+        """Follow the work within the block, and leave no bar behind."""
+        try:
+            with watch(self._observe):
+                yield
+        finally:
+            self.clear()
+
+    def clear(self) -> None:
+        """Take the bar away, so that something else can be printed."""
+        drawing, self._drawing = self._drawing, None
+        self._label = ""
+        if drawing:
+            drawing.close()
+
+    def _observe(self, label: str, done: int, total: int) -> None:
+        now = time.monotonic()
+        if done >= total:
+            self.clear()
+        elif label != self._label:
+            self.clear()
+            self._label = label
+            self._due = now + _SHOW_AFTER_SECONDS
+        elif now >= self._due:
+            self._due = now + _REDRAW_SECONDS
+            self._drawing = self._drawing or _new_drawing(label)
+            if self._drawing:
+                self._drawing.show(done, total)
+
+
+class _InTerminal:
+    def __init__(self, label: str):
+        from rich import markup
+        from rich.console import Console
+        from rich.progress import Progress
+
+        self._rich = Progress(console=Console(stderr=True), transient=True, redirect_stdout=False)
+        self._task = self._rich.add_task(markup.escape(label))
+
+    def show(self, done: int, total: int) -> None:
+        self._rich.update(self._task, completed=done, total=total)
+        self._rich.start()  # only the first call does anything
+
+    def close(self) -> None:
+        self._rich.stop()
+
+
+class _InNotebook:
+    """Plain HTML, since Rich draws in a notebook only if ipywidgets is installed."""
+
+    def __init__(self, label: str):
+        self._label = label
+        self._output = sys.modules["IPython"].display.display({"text/plain": ""}, raw=True, display_id=True)
+
+    def show(self, done: int, total: int) -> None:
+        share = f"{done / total:.0%}"
+        html = f'{escape(self._label)} <progress value="{done}" max="{total}"></progress> {share}'
+        self._output.update({"text/html": html, "text/plain": f"{self._label} {share}"}, raw=True)
+
+    def close(self) -> None:
+        self._output.update({"text/html": "", "text/plain": ""}, raw=True)
+
+
+def _new_drawing(label: str) -> _InTerminal | _InNotebook | None:
+    """A bar where someone can see it. A log file gets none."""
+    ipython = sys.modules.get("IPython")  # a notebook has imported it already
+    if ipython and hasattr(ipython.get_ipython(), "kernel"):
+        return _InNotebook(label)
+    if sys.stderr and sys.stderr.isatty():
+        return _InTerminal(label)
+    return None
