@@ -13,7 +13,7 @@ from fastcf.cli.bench import bench
 from fastcf.cli.evaluate import evaluate
 from fastcf.cli.fit import fit
 from fastcf.cli.messages import complain
-from fastcf.cli.options import command
+from fastcf.cli.options import Help, command
 from fastcf.cli.predict import predict
 from fastcf.cli.recommend import recommend
 from fastcf.cli.sim import sim
@@ -49,6 +49,7 @@ def _fastcf(
     version: Annotated[
         bool, typer.Option("--version", callback=_version, is_eager=True, help="Show the version and exit.")
     ] = False,
+    show_help: Help = False,
 ) -> None:
     """Exact, fast similarity and collaborative filtering. Try: fastcf sim --between items"""
 

@@ -10,7 +10,7 @@ from dataclasses import asdict, dataclass, fields, is_dataclass, replace
 from functools import wraps
 from typing import Annotated, Any
 
-from typer import Argument, Option
+from typer import Argument, Context, Exit, Option
 
 from fastcf.cli.messages import reporting
 from fastcf.errors import InputError
@@ -38,6 +38,20 @@ Output = Annotated[
 Settings = Annotated[
     list[str] | None, Option("--set", metavar="NAME=V", help="Any other argument, such as alpha=0.3; repeatable.")
 ]
+
+
+def _show_help(context: Context, asked: bool) -> None:
+    """Typer's help, less the <bool> and <str> beside flags and arguments, which it has no setting for."""
+    if not asked:
+        return
+    for parameter in context.command.params:
+        if parameter.param_type_name == "argument" or getattr(parameter, "is_flag", False):
+            vars(parameter)["display_type_rich"] = lambda ctx: None
+    print(context.get_help())
+    raise Exit
+
+
+Help = Annotated[bool, Option("--help", "-h", callback=_show_help, is_eager=True, help="Show this message and exit.")]
 
 
 def _reading(metavar: str, text: str) -> Any:
@@ -97,9 +111,10 @@ def command(function: Callable[..., None]) -> Callable[..., None]:
     spread = [parameter for parameter in declared if parameter.name not in groups]
     for group in groups.values():
         spread += inspect.signature(group, eval_str=True).parameters.values()
+    spread.append(inspect.Parameter("show_help", inspect.Parameter.KEYWORD_ONLY, default=False, annotation=Help))
 
     @wraps(function)
-    def run(**given: Any) -> None:
+    def run(show_help: bool, **given: Any) -> None:
         import pyarrow as pa
 
         from fastcf.runtime.blocks import thread_count

@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from fastcf.cli import messages
+from fastcf.cli.app import COMMANDS
 from fastcf.kernels import METRICS
 from fastcf.runtime import bar, progress
 
@@ -34,6 +35,14 @@ def test_the_demo_needs_no_file(cli):
 def test_set_reaches_the_metric(cli):
     tversky = cli("sim", SAMPLE, "--metric", "tversky", "--set", "alpha=0.5", "--set", "beta=0.5")
     assert tversky[:2] == cli("sim", SAMPLE, "--metric", "dice")[:2]
+
+
+@pytest.mark.parametrize("command", ["", *COMMANDS])
+@pytest.mark.parametrize("flag", ["--help", "-h"])
+def test_help_shows_no_types(cli, command, flag):
+    status, out, _ = cli(*command.split(), flag)
+    assert status == 0 and out.count("Show this message") == 1
+    assert re.findall(r"<[^>\n]*>|\b(?:BOOLEAN|INTEGER|FLOAT)\b", out) == []
 
 
 def test_help_names_every_metric(cli):
