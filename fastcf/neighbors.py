@@ -99,7 +99,7 @@ def _asked(vocabulary: Ids, ids: Any, k: int, measure: Measure) -> tuple[np.ndar
     try:
         rows = None if ids is None else vocabulary.locate(ids)
     except UnknownIdError as error:
-        raise error if measure.rows_are_items else UnknownIdError(f"{error}; an item needs --between items") from None
+        raise error if measure.rows_are_items else UnknownIdError(f'{error}; an item needs `between="items"`') from None
     return rows, max(min(k, len(vocabulary) - 1), 1), names
 
 
@@ -127,7 +127,7 @@ def require_values(measure: Measure, has_values: bool) -> None:
     if measure.metric.needs_values and not has_values:
         raise InputError(
             f"{measure.name} compares rating values and this data has none; "
-            "use --metric cosine, or name a column with --rating-col"
+            'use `metric="cosine"`, or name a column with `rating_col`'
         )
 
 

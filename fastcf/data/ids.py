@@ -176,7 +176,7 @@ class Ids:
         if isinstance(key, str) and (near := self._search.suggestions(key)):
             hint = f"did you mean {self._offered(near)}?"
         elif isinstance(key, str) and self.labels is None and not (self.is_text or key.isdigit()):
-            hint += "; names need --labels"
+            hint += "; names need `labels`"
         raise UnknownIdError(
             f"unknown {self.noun} {key if isinstance(key, str) else arrays.spelled(key)!r}: "
             f"no such id{'' if self.labels is None else ' or label'} in the data ({hint})"

@@ -76,7 +76,7 @@ def _generator(seed: int | None) -> np.random.Generator:
 def _require_both_sides(held_out: np.ndarray) -> None:
     if held_out.all() or not held_out.any():
         side = "train" if held_out.any() else "test"
-        raise InputError(f"this split leaves no ratings to {side} on; change test_size (--test-size) or the split")
+        raise InputError(f"this split leaves no ratings to {side} on; change `test_size` or the split")
 
 
 def _split_pairs(data: Ratings, held_out: np.ndarray) -> Split:

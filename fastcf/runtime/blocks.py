@@ -38,7 +38,7 @@ def thread_count(n_jobs: int | None) -> int:
     """The threads to use: -1 or None is every core this process may use, -2 all but one, and so on."""
     n_jobs = -1 if n_jobs is None else n_jobs
     if not isinstance(n_jobs, Integral) or n_jobs == 0:
-        raise InputError(f"n_jobs (--jobs) must be a number of threads, or -1 for all cores, not {n_jobs!r}")
+        raise InputError(f"`n_jobs` must be a number of threads, or -1 for all cores, not {n_jobs!r}")
     cores = core_count()
     # Each thread has scratch memory, and many more threads than cores gain nothing.
     return min(int(n_jobs), 4 * cores) if n_jobs > 0 else max(cores + 1 + int(n_jobs), 1)

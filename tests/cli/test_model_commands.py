@@ -150,7 +150,7 @@ def test_eval_of_a_saved_model_equals_eval_of_its_ratings(cli, folder):
         ("fit train.csv -o train.csv", "it is the input"),
         ("fit m.npz -o other.npz", "a saved model"),
         ("eval --test-size nan", "test_size"),
-        ("eval --test-size 1000000000", "test_size"),
+        ("eval --test-size 1000000000", "--test-size"),
         ("eval --split kfold --folds 1", "folds"),
         ("eval --split sideways", "--split"),
         ("eval --test test.csv --split last", "leave out --split"),
