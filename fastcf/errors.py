@@ -9,7 +9,10 @@ from typing import Any
 
 
 class InputError(ValueError):
-    """Data or an argument that cannot be used. The message names the cause and the mend."""
+    """Data or an argument that cannot be used. The message names the cause and the mend.
+
+    It is a `ValueError`. For an unknown id it is also a `KeyError`, and for work too large also a `MemoryError`.
+    """
 
 
 class UnknownIdError(InputError, KeyError):

@@ -152,9 +152,22 @@ def _numbered(matrix: CSR) -> tuple[Ids, Ids]:
 
 
 def generate(users: int, items: int, ratings: int, values: str = "stars", seed: int = 0) -> Ratings:
-    """About `ratings` generated ratings. Ids count from 1; a rare item may end up with no rating.
+    """Generated ratings, with the skew and the tastes of real ones.
 
-    `values` is one of stars, half-stars, binary, counts, signed and continuous.
+    Parameters
+    ----------
+    users, items : int
+        How many of each. Ids count from 1, and a rare item may end up with no rating.
+    ratings : int
+        About how many ratings to make.
+    values : {"stars", "half-stars", "binary", "counts", "signed", "continuous"}, default "stars"
+        The kind of value.
+    seed : int, default 0
+        The same seed gives the same ratings.
+
+    Returns
+    -------
+    Ratings
     """
     users, items, ratings = check_int("users", users), check_int("items", items), check_int("ratings", ratings)
     check_choice("values", values, VALUES)
@@ -168,7 +181,13 @@ def generate(users: int, items: int, ratings: int, values: str = "stars", seed: 
 
 
 def demo() -> Ratings:
-    """The built-in demo: generated star ratings of invented films, with times and labels."""
+    """The built-in demo: generated star ratings of invented films, with times and labels.
+
+    Returns
+    -------
+    Ratings
+        1,000 users and 320 items, the same at every call.
+    """
     rng = np.random.default_rng(0)
     titles = [
         rng.permutation([f"{first} {second} ({genre})" for first, second in product(*map(str.split, words))])

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from os import PathLike
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -15,6 +14,7 @@ from fastcf.kernels.similarity.metrics import Measure, metric_named
 from fastcf.kernels.sparse.csr import CSR
 from fastcf.ranking import Ranking
 from fastcf.ratings import Ratings, as_ratings
+from fastcf.types import Client, IdsLike, PartsLike, Path, RatingsLike
 
 if TYPE_CHECKING:
     from fastcf.cluster.results import Pending
@@ -26,27 +26,49 @@ DEFAULT_SHRINKAGE = 20.0
 
 
 def similarity(
-    ratings: Any,
+    ratings: RatingsLike | PartsLike,
     metric: str | None = None,
     between: str = "users",
     k: int = 10,
     *,
-    ids: Any = None,
+    ids: IdsLike | None = None,
     min_support: int | None = None,
     shrinkage: float | None = None,
     n_jobs: int = -1,
-    client: Any = None,
+    client: Client | None = None,
     **settings: Any,
 ) -> Ranking:
     """The k nearest neighbours of every user or item, or only of `ids`.
 
-    `ratings` is `Ratings`, a DataFrame or a SciPy matrix. With no `metric`, it is binary cosine with
-    `shrinkage=20`. Co-rated metrics, such as `pearson`,
-    default to `min_support=3` and `shrinkage=50`, and report each pair's `raw` score and its
-    `support`. `settings` are `min_score`, `binary`, `discount`, and the metric's own.
+    Parameters
+    ----------
+    ratings : Ratings, DataFrame or SciPy sparse matrix
+        With a `client`, also a folder of Parquet parts, a Dask DataFrame or `Parts`, which no one process holds.
+    metric : str, optional
+        A name in `fastcf.kernels.METRICS`. By default it is binary cosine with `shrinkage=20`.
+    between : {"users", "items"}, default "users"
+        What is compared.
+    k : int, default 10
+        The most neighbours in a list.
+    ids : id, label or a list of them, optional
+        Whose neighbours to find. By default, everyone's.
+    min_support : int, optional
+        The fewest ratings that a pair must share. By default 3 for a co-rated metric, such as pearson, and else 1.
+    shrinkage : float, optional
+        Lowers the scores of pairs that share little. By default 50 for a co-rated metric, 20 for no metric, else 0.
+    n_jobs : int, default -1
+        The number of threads; -1 is every core. It never changes the result.
+    client : distributed.Client, optional
+        Run on this Dask cluster.
+    **settings
+        `min_score` (default 0): only greater scores are listed. `binary` (default False if a metric is named):
+        every rating counts as 1. `discount` ("none" by default, "log" or "sqrt"): common columns count less.
+        Also the metric's own, such as `alpha`.
 
-    With a Dask `client` the work runs on its cluster, and `ratings` may also be a folder of Parquet
-    parts, a Dask DataFrame, or `fastcf.Parts`, which no one process then holds.
+    Returns
+    -------
+    Ranking
+        A co-rated metric adds each pair's `raw` score and its `support`.
     """
     measure, k = checked_measure(metric, between, min_support, shrinkage, **settings), check_int("k", k)
     if client is not None:
@@ -61,9 +83,36 @@ def similarity(
 
 
 def write_similarity(
-    ratings: Any, folder: str | PathLike, *, client: Any, k: int = 10, ids: Any = None, **options: Any
+    ratings: RatingsLike | PartsLike,
+    folder: Path,
+    *,
+    client: Client,
+    k: int = 10,
+    ids: IdsLike | None = None,
+    **options: Any,
 ) -> int:
-    """As `similarity` on a cluster, but the workers write the result as Parquet parts. Returns the rows written."""
+    """As `similarity` on a cluster, but the workers write the result as Parquet parts.
+
+    Parameters
+    ----------
+    ratings : Ratings, DataFrame, SciPy sparse matrix, path, Dask DataFrame or Parts
+        As in `similarity`.
+    folder : str or path
+        Where to write, on a file system that the workers share. It appears only once complete.
+    client : distributed.Client
+        The Dask cluster to run on.
+    k : int, default 10
+        The most neighbours in a list.
+    ids : id, label or a list of them, optional
+        Whose neighbours to find. By default, everyone's.
+    **options
+        `metric`, `between`, `min_support`, `shrinkage` and the settings, as in `similarity`.
+
+    Returns
+    -------
+    int
+        The number of rows written.
+    """
     check_folder(folder)
     return _on_cluster(ratings, checked_measure(**options), check_int("k", k), ids, client).write(folder)
 
@@ -93,7 +142,9 @@ def checked_measure(
     )
 
 
-def _asked(vocabulary: Ids, ids: Any, k: int, measure: Measure) -> tuple[np.ndarray | None, int, tuple[str, str]]:
+def _asked(
+    vocabulary: Ids, ids: IdsLike | None, k: int, measure: Measure
+) -> tuple[np.ndarray | None, int, tuple[str, str]]:
     """The rows wanted, the longest that a list can be, and the names of the result's columns."""
     names = "item" if measure.rows_are_items else "user", "neighbor"
     try:
@@ -103,7 +154,9 @@ def _asked(vocabulary: Ids, ids: Any, k: int, measure: Measure) -> tuple[np.ndar
     return rows, max(min(k, len(vocabulary) - 1), 1), names
 
 
-def _on_cluster(ratings: Any, measure: Measure, k: int, ids: Any, client: Any) -> Pending:
+def _on_cluster(
+    ratings: RatingsLike | PartsLike, measure: Measure, k: int, ids: IdsLike | None, client: Client
+) -> Pending:
     from fastcf.cluster import pairs, parts, results, session, shards
 
     cluster, by_item = session.Session(client), measure.rows_are_items

@@ -19,9 +19,11 @@ from fastcf.io.opening.sources import blamed_on, is_frame
 from fastcf.io.options import ColumnChoice, ReadOptions
 from fastcf.io.reader import read_log
 from fastcf.kernels.sparse.csr import CSR, as_csr
+from fastcf.types import Frame, LabelsLike, Path, RatingsLike, SparseLike
 
 if TYPE_CHECKING:
     import pandas as pd
+    from scipy import sparse
 
 _log = logging.getLogger(__name__)
 
@@ -30,10 +32,26 @@ _log = logging.getLogger(__name__)
 class Ratings:
     """One value for each (user, item) pair. Make one with `fastcf.read`, `from_frame` or `from_sparse`.
 
-    `matrix` is users x items, in the order of `users` and `items`. `times`, if known, is aligned
-    with its entries. `has_values` is false when the data had no ratings and every value is 1.
-    `log` holds the events that were merged into the matrix; it is None if each entry is one event.
-    `has_clock` is false unless the times of different users can be compared, which those of lists cannot.
+    The constructor trusts its arguments, and each is also an attribute. `len` counts the pairs.
+
+    Parameters
+    ----------
+    users, items : Ids
+        The sorted ids of the matrix's rows and of its columns.
+    matrix : kernels.CSR
+        The values, users x items.
+    times : ndarray, optional
+        The time of each of the matrix's entries.
+    has_values : bool, default True
+        False when the data had no ratings, and every value is 1.
+    summary : Summary, optional
+        What reading found. Its counts are taken afresh from the matrix.
+    dislikes : Dislikes, optional
+        The threshold under which a rating is a dislike. By default the values suggest it.
+    log : Log, optional
+        The events that were merged into the matrix. None if each entry is one event.
+    has_clock : bool, default True
+        Whether the times of different users can be compared, which those of lists cannot.
     """
 
     users: Ids
@@ -77,7 +95,17 @@ class Ratings:
 
     @classmethod
     def from_log(cls, log: Log, summary: Summary, dislikes: Dislikes) -> Ratings:
-        """A log's merged pairs. The log is kept only if it holds more than they do."""
+        """A log's merged pairs. The log is kept only if it holds more than they do.
+
+        Parameters
+        ----------
+        log : Log
+            The events.
+        summary : Summary
+            What reading found. What merging finds is added.
+        dislikes : Dislikes
+            The threshold under which a rating is a dislike.
+        """
         matrix, times, repeats, skipped = log.merged()
         summary = replace(summary, merged=repeats, skipped=summary.skipped | skipped)
         has_values = log.has_values or log.duplicates == "sum"  # the number of rows is then the value
@@ -86,7 +114,17 @@ class Ratings:
 
     @classmethod
     def from_whole_log(cls, log: Log, summary: Summary, dislike_below: DislikeChoice) -> Ratings:
-        """As `from_log`, for all of a data set: it decides what a dislike is, and `min_rating` may drop ids."""
+        """As `from_log`, for all of a data set: it decides what a dislike is, and `min_rating` may drop ids.
+
+        Parameters
+        ----------
+        log : Log
+            The events.
+        summary : Summary
+            What reading found. What merging finds is added.
+        dislike_below : float, "none" or None
+            As in `fastcf.read`.
+        """
         # The scale is that of all the rows: once min_rating has dropped 1 and 2 stars, 3 is still no dislike.
         dislikes = Dislikes.of(log.events.data if log.has_values else np.empty(0), dislike_below)
         ratings = cls.from_log(log, summary, dislikes)
@@ -105,14 +143,39 @@ class Ratings:
 
     @classmethod
     def from_frame(
-        cls, frame: Any, user: Any = None, item: Any = None, rating: Any = None, time: Any = None, **options: Any
+        cls,
+        frame: Frame,
+        user: ColumnChoice = None,
+        item: ColumnChoice = None,
+        rating: ColumnChoice = None,
+        time: ColumnChoice = None,
+        **options: Any,
     ) -> Ratings:
-        """Ratings from a pandas, Polars or Arrow table, under the rules and `options` of `fastcf.read`."""
-        return read(frame, **({"user_col": user, "item_col": item, "rating_col": rating, "time_col": time} | options))
+        """Ratings from a table, under the rules of `fastcf.read`.
+
+        Parameters
+        ----------
+        frame : pandas, Polars or Arrow table
+            A row for each rating.
+        user, item, rating, time : str or int, optional
+            A column's name, or its number from 1. The last two also take "none". By default they are found.
+        **options
+            Any other argument of `fastcf.read`, such as `duplicates` or `labels`.
+        """
+        columns: dict[str, Any] = {"user_col": user, "item_col": item, "rating_col": rating, "time_col": time}
+        return read(frame, **(columns | options))
 
     @classmethod
-    def from_sparse(cls, matrix: Any, dislike_below: DislikeChoice = None) -> Ratings:
-        """A copy of a users x items SciPy matrix. The ids are its positions, empty ones included."""
+    def from_sparse(cls, matrix: SparseLike, dislike_below: DislikeChoice = None) -> Ratings:
+        """A copy of a sparse matrix. The ids are its positions, empty ones included.
+
+        Parameters
+        ----------
+        matrix : SciPy sparse matrix or kernels.CSR
+            Users x items. A stored 0 is a rating.
+        dislike_below : float or "none", optional
+            For ranking, a lower rating is a dislike. By default that is 1 or 2 stars of 5.
+        """
         seen = as_csr(matrix)
         own = CSR.trusted(seen.indptr.copy(), seen.indices.copy(), seen.data.copy(), seen.shape)
         users, items = Ids(np.arange(own.shape[0]), noun="user"), Ids(np.arange(own.shape[1]), noun="item")
@@ -120,6 +183,7 @@ class Ratings:
 
     @property
     def shape(self) -> tuple[int, int]:
+        """The numbers of users and of items."""
         return self.matrix.shape
 
     def __len__(self) -> int:
@@ -129,7 +193,13 @@ class Ratings:
         return f"<Ratings: {len(self):,} by {len(self.users):,} users of {len(self.items):,} items>"
 
     def select(self, keep: np.ndarray) -> Ratings:
-        """The entries where the boolean array `keep` is true, with the same users, items and shape."""
+        """Some of the ratings, with the same users, items and shape.
+
+        Parameters
+        ----------
+        keep : ndarray of bool
+            One for each rating, in the order of `to_frame`.
+        """
         keep = np.asarray(keep)
         if keep.dtype != bool or keep.shape != (len(self),):
             raise InputError(f"select takes one boolean for each of the {len(self):,} ratings")
@@ -140,7 +210,15 @@ class Ratings:
         return selected
 
     def holds(self, users: Ids, items: Ids, pairs: CSR) -> np.ndarray:
-        """For each entry of `pairs`, a matrix over other ids, whether that user and item are a pair here."""
+        """For each entry of a matrix over other ids, whether that user and item are a pair here.
+
+        Parameters
+        ----------
+        users, items : Ids
+            The ids of the rows and of the columns of `pairs`.
+        pairs : kernels.CSR
+            The entries to look for. Their values do not matter.
+        """
         return self.matrix.find(pairs.spread(self.users.find(users)), self.items.find(items)[pairs.indices]) >= 0
 
     def events(self) -> Log:
@@ -164,13 +242,13 @@ class Ratings:
         """The columns of `to_arrow`, as a pandas DataFrame."""
         return self.to_arrow().to_pandas()
 
-    def to_sparse(self) -> Any:
+    def to_sparse(self) -> sparse.csr_matrix:
         """A copy of the matrix, as a `scipy.sparse.csr_matrix`."""
         return self.matrix.to_scipy()
 
 
 def read(
-    source: Any,
+    source: Path | Frame,
     *,
     layout: str = "table",
     user_col: ColumnChoice = None,
@@ -184,7 +262,7 @@ def read(
     duplicates: str = "last",
     min_rating: float | None = None,
     dislike_below: DislikeChoice = None,
-    labels: Any = None,
+    labels: LabelsLike | None = None,
     labels_encoding: str | None = None,
 ) -> Ratings:
     """Read ratings. The result's `summary` says what was used, skipped and merged, and so does `logging`.
@@ -213,6 +291,10 @@ def read(
         Names for the items: a column of the data, or a table of ids and names.
     labels_encoding : str, default UTF-8
         The encoding of a file of labels.
+
+    Returns
+    -------
+    Ratings
     """
     options = ReadOptions(**{name: value for name, value in locals().items() if name != "source"})
     log, summary = read_log(source, options)
@@ -224,7 +306,7 @@ def read(
     return ratings
 
 
-def as_ratings(data: Any) -> Ratings:
+def as_ratings(data: RatingsLike) -> Ratings:
     """`data` as Ratings, whether it is that already, a DataFrame or a sparse matrix."""
     if isinstance(data, Ratings):
         return data

@@ -3,6 +3,8 @@
 The parts are read once for their ids and clues, and once more to send each rating to its shard.
 """
 
+from __future__ import annotations
+
 import os
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
@@ -29,6 +31,7 @@ from fastcf.io.reader import check_part, sum_of
 from fastcf.kernels.sparse.csr import CSR
 from fastcf.kernels.sparse.sorting import Groups, offsets_of
 from fastcf.runtime import blocks
+from fastcf.types import Future, PartsSource
 
 _MERGED_AT_ONCE = 16  # parts' ids
 _SORTED_AT_ONCE = 1_000_000  # ratings
@@ -50,7 +53,7 @@ class Parts:
         Set once the workers have read it.
     """
 
-    def __init__(self, source: Any, **options: Any):
+    def __init__(self, source: PartsSource, **options: Any):
         self.source = source
         self.options = ReadOptions(**options)
         self.summary: Summary | None = None
@@ -91,7 +94,7 @@ class _ShardFacts(NamedTuple):
     used_columns: np.ndarray  # as bits
 
 
-def is_in_parts(source: Any) -> bool:
+def is_in_parts(source: object) -> bool:
     return isinstance(source, Parts | str | os.PathLike) or hasattr(source, "to_delayed")
 
 
@@ -118,7 +121,7 @@ def from_parts(parts: Parts, by_item: bool, k: int, session: Session) -> Sharded
     return Sharded(_ids(contents, side), shards, "rating" in names or options.duplicates == "sum")
 
 
-def _inputs(source: Any, session: Session) -> tuple[list[Part], list[str]]:
+def _inputs(source: PartsSource, session: Session) -> tuple[list[Part], list[str]]:
     if hasattr(source, "to_delayed"):
         frames = session.client.compute(source.to_delayed())
         return [Part(frame, f"partition {at}") for at, frame in enumerate(frames)], []
@@ -134,10 +137,10 @@ def _survey(
 ) -> tuple[dict[str, str], Conventions, _Census]:
     """The (names of the columns, conventions, census). Parts that prove not to be clean are scanned again."""
 
-    def scan(conventions: Conventions) -> list[Any]:
+    def scan(conventions: Conventions) -> list[Future]:
         return [session.submit(_scan, *part, options, conventions, side) for part in inputs]
 
-    def fetched(scans: list[Any], field: str) -> Iterator[Any]:
+    def fetched(scans: list[Future], field: str) -> Iterator[Any]:
         found = session.results([session.submit(attrgetter(field), each) for each in scans], "Reading ids")
         return (each for each in found if each is not None)
 
@@ -181,7 +184,7 @@ def _merged(censuses: Iterable[_Census], side: str) -> _Census:
     return total
 
 
-def _shuffle(inputs: list[Part], routes: _Routes, session: Session) -> tuple[list[Any], list[_ShardFacts]]:
+def _shuffle(inputs: list[Part], routes: _Routes, session: Session) -> tuple[list[Future], list[_ShardFacts]]:
     """Futures of the shards, and their facts. It empties `inputs`, so that the cluster can drop them."""
     held, pieces = session.hold(routes), []
     while inputs:

@@ -1,9 +1,11 @@
 """Lists that lie on the workers: gathering them, or having the workers write them."""
 
+from __future__ import annotations
+
 import os
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,6 +17,7 @@ from fastcf.io.writer import write
 from fastcf.kernels.similarity.engine import Neighbors
 from fastcf.ranking import Ranking
 from fastcf.runtime import blocks, memory
+from fastcf.types import Future
 
 Block = tuple[np.ndarray, Neighbors]  # positions among the queries, and their lists
 _PLACES_PER_TASK = 1 << 22
@@ -29,7 +32,7 @@ class Pending(NamedTuple):
     rows: np.ndarray | None
     k: int
     names: tuple[str, str]
-    blocks: list[Any]
+    blocks: list[Future]
 
     def gather(self) -> Ranking:
         wanted = np.arange(len(self.queries)) if self.rows is None else np.unique(self.rows)
@@ -69,7 +72,7 @@ def _write(block: Block, path: Path, ids: tuple[Ids, Ids], names: tuple[str, str
     return len(ranking)
 
 
-def in_blocks(session: Session, lists_of: Callable[[np.ndarray], tuple], rows: np.ndarray, k: int) -> list[Any]:
+def in_blocks(session: Session, lists_of: Callable[[np.ndarray], tuple], rows: np.ndarray, k: int) -> list[Future]:
     """Futures of the blocks that `lists_of(some rows)` makes. The function goes to each worker once."""
     held, rows = session.hold(lists_of), np.unique(rows)
     step = min(len(rows) / (4 * session.threads) + 1, _PLACES_PER_TASK / k + 1)

@@ -1,9 +1,11 @@
 """Reaching a cluster, checking that it can run fastcf, and waiting for its work."""
 
+from __future__ import annotations
+
 import logging
 import time
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
@@ -11,6 +13,7 @@ from typing import Any
 from fastcf import __version__
 from fastcf.errors import InputError, import_extra
 from fastcf.runtime import blocks, progress
+from fastcf.types import Client, Future
 
 CONNECT_SECONDS = 5
 # Ctrl-C reaches local workers too. They need not print a traceback each: they end when this process does.
@@ -19,7 +22,7 @@ _NO_WORKERS_SECONDS = 60  # long enough for a worker to be started, or restarted
 
 
 @contextmanager
-def connect(address: str, n_jobs: int = -1) -> Iterator[Any]:
+def connect(address: str, n_jobs: int = -1) -> Iterator[Client]:
     """A client of the scheduler at `address`. "local" starts `n_jobs` one-thread workers on loopback."""
     distributed = import_extra("distributed", "dask")
     with ExitStack() as stack:
@@ -41,7 +44,7 @@ def connect(address: str, n_jobs: int = -1) -> Iterator[Any]:
 
 
 @contextmanager
-def _scheduler_needed(client: Any) -> Iterator[None]:
+def _scheduler_needed(client: Client) -> Iterator[None]:
     """Name a lost scheduler. Dask raises one of many errors, depending on what it was doing."""
     try:
         yield
@@ -53,7 +56,7 @@ def _scheduler_needed(client: Any) -> Iterator[None]:
         raise InputError("lost the connection to the Dask scheduler; see its log, and run again") from error
 
 
-def _is_lost(client: Any, error: Exception) -> bool:
+def _is_lost(client: Client, error: Exception) -> bool:
     from distributed.comm import CommClosedError
 
     # The client may not have noticed yet, or may have reconnected to a scheduler that forgot the work.
@@ -65,7 +68,7 @@ def _is_lost(client: Any, error: Exception) -> bool:
 class Session:
     """A client whose scheduler and workers all have this version of fastcf."""
 
-    def __init__(self, client: Any):
+    def __init__(self, client: Client):
         self._dask = import_extra("distributed", "dask")
         if not isinstance(client, self._dask.Client):
             raise InputError(f"client must be a distributed.Client, not {type(client).__name__}")
@@ -93,22 +96,22 @@ class Session:
                 raise InputError(f"{name} has {has}; install fastcf {__version__} there, with its dask extra")
         self.memory_per_thread = min(memory for _, memory in workers.values())
 
-    def submit(self, function: Any, *arguments: Any, **options: Any) -> Any:
+    def submit(self, function: Callable[..., Any], *arguments: object, **options: Any) -> Future:
         with _scheduler_needed(self.client):
             return self.client.submit(function, *arguments, pure=False, **options)
 
-    def hold(self, value: Any) -> Any:
+    def hold(self, value: object) -> Future:
         """A future of `value`. Unlike scattered data, the scheduler can send it again if a worker dies."""
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Sending large graph")
             return self.submit(_Held(value))
 
-    def wait(self, futures: Sequence[Any], label: str) -> None:
+    def wait(self, futures: Sequence[Future], label: str) -> None:
         """Wait for all, with progress. The first error ends the wait."""
         with _scheduler_needed(self.client):
             self._wait(futures, label)
 
-    def _wait(self, futures: Sequence[Any], label: str) -> None:
+    def _wait(self, futures: Sequence[Future], label: str) -> None:
         left, staffed = set(futures), time.monotonic()
         while left:
             with suppress(TimeoutError), self.client.as_current():
@@ -123,14 +126,14 @@ class Session:
                 raise InputError("the cluster has no workers; see their logs, or start some with `dask worker ADDRESS`")
             progress.report(label, len(futures) - len(left), len(futures))
 
-    def _result(self, future: Any) -> Any:
+    def _result(self, future: Future) -> Any:
         try:
             with _scheduler_needed(self.client):
                 return future.result()
         except self._dask.KilledWorker:
             raise InputError("workers keep dying on one task; give each more memory, or fewer threads") from None
 
-    def results(self, futures: Sequence[Any], label: str) -> Iterator[Any]:
+    def results(self, futures: Sequence[Future], label: str) -> Iterator[Any]:
         """The results in order, fetched one at a time."""
         self.wait(futures, label)
         return map(self._result, futures)

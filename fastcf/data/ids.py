@@ -17,7 +17,7 @@ from fastcf.data import arrays
 from fastcf.data.arrays import TEXT, as_ids, to_arrow, to_numpy
 from fastcf.data.search import LabelSearch
 from fastcf.errors import InputError, UnknownIdError
-from fastcf.types import Id
+from fastcf.types import Id, IdsLike
 
 _PLAIN_INTEGER = re.compile(r"0|-?[1-9][0-9]{0,18}")
 _FEW = 64  # up to this many keys, Python's look-ups beat a call into Arrow
@@ -27,8 +27,16 @@ _CANDIDATES_SHOWN = 10
 class Ids:
     """Sorted, distinct ids, all int64 or all text, each with an optional label.
 
-    `values` and `labels` are Arrow arrays, and `noun` ("user", "item") is for messages. The
-    constructor trusts its arguments; `Ids.of` takes any ids.
+    The constructor trusts its arguments, and each is also an attribute. `Ids.of` takes any ids.
+
+    Parameters
+    ----------
+    values : pyarrow.Array or ndarray of int
+        The ids.
+    labels : pyarrow.Array, optional
+        A name, or null, for each id.
+    noun : str, default "id"
+        What messages call one of them, such as "user" or "item".
     """
 
     def __init__(self, values: pa.Array | np.ndarray, labels: pa.Array | None = None, noun: str = "id"):
@@ -38,8 +46,16 @@ class Ids:
         self.is_text = self.values.type == TEXT
 
     @classmethod
-    def of(cls, keys: Any, noun: str = "id") -> Ids:
-        """The vocabulary of a column of ids, which may repeat."""
+    def of(cls, keys: IdsLike, noun: str = "id") -> Ids:
+        """The vocabulary of a column of ids, which may repeat.
+
+        Parameters
+        ----------
+        keys : list or column
+            The ids, in any order.
+        noun : str, default "id"
+            What messages call one of them.
+        """
         codes, distinct = arrays.encoded(arrays.from_python(keys))
         used = np.zeros(len(distinct), bool)  # a categorical column may list values that it does not hold
         used[to_numpy(codes.drop_null())] = True
@@ -48,7 +64,13 @@ class Ids:
 
     @classmethod
     def union(cls, *vocabularies: Ids) -> Ids:
-        """Every id of several vocabularies. An id keeps the first label that any of them gives it."""
+        """Every id of several vocabularies. An id keeps the first label that any of them gives it.
+
+        Parameters
+        ----------
+        *vocabularies : Ids
+            If any is of text, so is the result.
+        """
         kind = TEXT if any(ids.is_text for ids in vocabularies) else pa.int64()
         merged = cls.of(pa.concat_arrays([ids.values.cast(kind) for ids in vocabularies]), vocabularies[0].noun)
         labels = [
@@ -59,14 +81,26 @@ class Ids:
         return merged.with_labels(pc.coalesce(*labels)) if labels else merged
 
     def with_labels(self, labels: pa.Array | Iterable[str | None]) -> Ids:
-        """The same ids with one label, or None, for each."""
+        """The same ids with one label, or None, for each.
+
+        Parameters
+        ----------
+        labels : pyarrow.Array or iterable of str or None
+            In the order of the ids.
+        """
         labels = labels.cast(TEXT) if isinstance(labels, pa.Array) else arrays.texts(labels)
         if len(labels) != len(self):
             raise InputError(f"there are {len(labels):,} labels for {len(self):,} {self.noun}s")
         return Ids(self.values, labels, self.noun)
 
     def select(self, keep: np.ndarray) -> Ids:
-        """The ids where the boolean array `keep` is true."""
+        """The ids where the boolean array `keep` is true.
+
+        Parameters
+        ----------
+        keep : ndarray of bool
+            One for each id.
+        """
         mask = to_arrow(keep)
         return Ids(self.values.filter(mask), None if self.labels is None else self.labels.filter(mask), self.noun)
 
@@ -76,7 +110,7 @@ class Ids:
     def __iter__(self) -> Iterator[Id]:
         return iter(self.values.to_pylist())
 
-    def __contains__(self, key: Any) -> bool:
+    def __contains__(self, key: object) -> bool:
         return self._position(key) >= 0
 
     def __eq__(self, other: object) -> bool:
@@ -105,7 +139,7 @@ class Ids:
     def _search(self) -> LabelSearch:
         return LabelSearch([] if self.labels is None else self.labels.to_pylist())
 
-    def _position(self, key: Any) -> int:
+    def _position(self, key: object) -> int:
         if self.is_text:
             return -1 if key is None else self._text_positions.get(key if type(key) is str else arrays.spelled(key), -1)
         if type(key) is not int:
@@ -116,8 +150,14 @@ class Ids:
         at = bisect_left(known, key)
         return at if at < len(known) and known[at] == key else -1
 
-    def find(self, keys: Any) -> np.ndarray:
-        """The int64 positions of exact ids, -1 where unknown. 23 and "23" are the same id."""
+    def find(self, keys: IdsLike) -> np.ndarray:
+        """The int64 positions of exact ids, -1 where unknown. 23 and "23" are the same id.
+
+        Parameters
+        ----------
+        keys : one key or many
+            Ids.
+        """
         keys = _listed(keys)
         if isinstance(keys, list):
             return np.array([self._position(key) for key in keys], np.int64)
@@ -127,8 +167,14 @@ class Ids:
             distinct, known = distinct.cast(TEXT), known.cast(TEXT)
         return to_numpy(pc.index_in(distinct, value_set=known).take(codes), -1).astype(np.int64)
 
-    def match(self, keys: Any) -> np.ndarray:
-        """As `find`, but a key may also be a label."""
+    def match(self, keys: IdsLike) -> np.ndarray:
+        """As `find`, but a key may also be a label.
+
+        Parameters
+        ----------
+        keys : one key or many
+            Ids or whole labels. A label that several ids share is an error.
+        """
         keys = _listed(keys)
         found = self.find(keys)
         if self.labels is not None and len(missing := np.flatnonzero(found < 0)):
@@ -138,8 +184,14 @@ class Ids:
             found[missing] = [positions.get(text, -1) for text in texts]
         return found
 
-    def locate(self, keys: Any) -> np.ndarray:
-        """The int64 positions of one key or many, each an id or a label. An unknown one is an error."""
+    def locate(self, keys: IdsLike) -> np.ndarray:
+        """The int64 positions of one key or many, each an id or a label. An unknown one is an error.
+
+        Parameters
+        ----------
+        keys : one key or many
+            Ids or whole labels. An id comes before a label that is spelled alike.
+        """
         if type(keys) in (int, str) and (at := self._position(keys)) >= 0:
             return np.array((at,), np.int64)
         keys = _listed(keys)
@@ -149,11 +201,23 @@ class Ids:
         return found
 
     def can_locate(self, key: object) -> bool:
-        """Whether `locate` would find `key`. Unlike its error, a miss spends no time on suggestions."""
+        """Whether `locate` would find `key`. Unlike its error, a miss spends no time on suggestions.
+
+        Parameters
+        ----------
+        key : id or label
+            What to look for.
+        """
         return key in self or (isinstance(key, str) and len(self._search.whole(key)) == 1)
 
     def namesakes(self, key: str) -> list[int]:
-        """If `key` is an id, the positions of other ids that have it as their label."""
+        """If `key` is an id, the positions of other ids that have it as their label.
+
+        Parameters
+        ----------
+        key : str
+            An id, as text.
+        """
         if self.labels is None or (own := self._position(key)) < 0:
             return []
         # Searching a few labels that hold it spares indexing them all.
@@ -166,7 +230,7 @@ class Ids:
         more = len(positions) - _CANDIDATES_SHOWN
         return f"{shown}; and {more:,} more" if more > 0 else shown
 
-    def _by_label(self, key: Any) -> int:
+    def _by_label(self, key: object) -> int:
         hits = self._search.whole(key) if isinstance(key, str) else []
         if len(hits) == 1:
             return hits[0]
@@ -183,16 +247,34 @@ class Ids:
         )
 
     def name(self, position: int) -> str:
-        """What to call one id in a sentence: its label, or else the id itself."""
+        """What to call one id in a sentence: its label, or else the id itself.
+
+        Parameters
+        ----------
+        position : int
+            A place among the sorted ids.
+        """
         label = None if self.labels is None else self.labels[position].as_py()
         return label or str(self.values[position])
 
     def take(self, positions: ArrayLike) -> np.ndarray:
-        """The ids at `positions`: int64, or Python strings."""
+        """The ids at `positions`: int64, or Python strings.
+
+        Parameters
+        ----------
+        positions : array of int
+            Places among the sorted ids, in any shape.
+        """
         return _taken(self.values, positions) if self.is_text else to_numpy(self.values)[np.asarray(positions, int)]
 
     def take_labels(self, positions: ArrayLike) -> np.ndarray:
-        """The labels at `positions`: Python strings, and None for an id that has none."""
+        """The labels at `positions`: Python strings, and None for an id that has none.
+
+        Parameters
+        ----------
+        positions : array of int
+            Places among the sorted ids, in any shape.
+        """
         return _taken(pa.nulls(len(self), TEXT) if self.labels is None else self.labels, positions)
 
     def to_arrays(self) -> dict[str, np.ndarray]:
@@ -208,7 +290,13 @@ class Ids:
 
     @classmethod
     def from_arrays(cls, stored: Mapping[str, np.ndarray]) -> Ids:
-        """The inverse of `to_arrays`. The arrays may come from anywhere, so all is checked."""
+        """The inverse of `to_arrays`. The arrays may come from anywhere, so all is checked.
+
+        Parameters
+        ----------
+        stored : mapping of str to ndarray
+            What `to_arrays` gave.
+        """
         try:
             if "integers" in stored:
                 values = to_arrow(_flat(stored["integers"], np.int64))

@@ -12,18 +12,40 @@ def counted(count: int, noun: str) -> str:
 
 @dataclass(frozen=True)
 class Summary:
-    """What a load found. Its text is what the command line prints."""
+    """What a load found. Its text is what the command line prints.
+
+    Parameters
+    ----------
+    users, items, ratings : int
+        How many there are of each.
+    source : str, default ""
+        What was read.
+    columns : dict of str to str, optional
+        For each role, such as "user", the column that filled it.
+    skipped : dict of str to int, optional
+        For each kind of row that was left out, how many were.
+    merged : int, default 0
+        The rows that repeated an earlier (user, item) pair.
+    duplicates : str, default "last"
+        How those were merged.
+    notes : tuple of str, default ()
+        Anything else worth knowing, in sentences.
+    dislikes : int, default 0
+        The ratings under `dislike_below`.
+    dislike_below : float, default 0.0
+        For ranking, a lower rating is a dislike.
+    """
 
     users: int
     items: int
     ratings: int
     source: str = ""
-    columns: dict[str, str] = field(default_factory=dict)  # role -> the column that filled it
-    skipped: dict[str, int] = field(default_factory=dict)  # kind of row -> how many were left out
-    merged: int = 0  # rows that repeated an earlier (user, item) pair
-    duplicates: str = "last"  # how they were merged
+    columns: dict[str, str] = field(default_factory=dict)
+    skipped: dict[str, int] = field(default_factory=dict)
+    merged: int = 0
+    duplicates: str = "last"
     notes: tuple[str, ...] = ()
-    dislikes: int = 0  # ratings under `dislike_below`
+    dislikes: int = 0
     dislike_below: float = 0.0
 
     def __str__(self) -> str:

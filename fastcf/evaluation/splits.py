@@ -1,9 +1,10 @@
 """Cutting ratings into a part to train on and a part to test on. Both parts keep every id."""
 
+from __future__ import annotations
+
 from collections.abc import Iterator
 from dataclasses import replace
 from numbers import Integral
-from typing import Any
 
 import numpy as np
 
@@ -11,18 +12,33 @@ from fastcf.data.log import Log
 from fastcf.errors import InputError, check_choice, check_int, check_number
 from fastcf.kernels.sparse.csr import CSR
 from fastcf.ratings import Ratings, as_ratings
+from fastcf.types import RatingsLike
 
 Split = tuple[Ratings, Ratings]
 REPEATED = "pair that is also in training"
 
 
-def split(ratings: Any, test_size: float = 0.2, random_state: int | None = 0, *, method: str = "random") -> Split:
-    """Return (train, test). `test_size` is a share of the ratings, or a whole number of them.
+def split(
+    ratings: RatingsLike, test_size: float = 0.2, random_state: int | None = 0, *, method: str = "random"
+) -> Split:
+    """Cut ratings into a part to train on and a part to test on.
 
-    `method` is "random"; "last", for each user's latest events, of which `test_size` is then the
-    share or number, always leaving one to train on; or "time", for everything after one moment.
-    Those two cut the log and then merge each side. A test pair that is also in training is left
-    out, and counted in the test's summary.
+    Parameters
+    ----------
+    ratings : Ratings, DataFrame or SciPy sparse matrix
+        What to cut.
+    test_size : float or int, default 0.2
+        A share of the ratings, or a whole number of them. For "last", it is of each user's events.
+    random_state : int or None, default 0
+        The seed. None gives another split at each call.
+    method : {"random", "last", "time"}, default "random"
+        "last" tests each user's latest events, always leaving one to train on. "time" tests everything
+        after one moment. Those two cut the log and then merge each side.
+
+    Returns
+    -------
+    train, test : Ratings
+        Both keep every id. A test pair that is also in training is left out, and counted in the test's summary.
     """
     data, rng = as_ratings(ratings), _generator(random_state)
     size = (
@@ -62,8 +78,23 @@ def _latest_of_each(events: CSR, times: np.ndarray, size: float, rng: np.random.
     return held_out
 
 
-def kfold(ratings: Any, folds: int = 5, random_state: int | None = 0) -> Iterator[Split]:
-    """Yield (train, test) `folds` times, so that each rating is tested once."""
+def kfold(ratings: RatingsLike, folds: int = 5, random_state: int | None = 0) -> Iterator[Split]:
+    """Several random splits, in which each rating is tested once.
+
+    Parameters
+    ----------
+    ratings : Ratings, DataFrame or SciPy sparse matrix
+        What to cut.
+    folds : int, default 5
+        The number of splits, at least 2.
+    random_state : int or None, default 0
+        The seed. None gives other folds at each call.
+
+    Yields
+    ------
+    train, test : Ratings
+        Both keep every id.
+    """
     data = as_ratings(ratings)
     fold_of = _generator(random_state).permutation(len(data)) % check_int("folds", folds, 2, len(data))
     return (_split_pairs(data, fold_of == fold) for fold in range(folds))
