@@ -11,7 +11,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from itertools import islice
 from operator import attrgetter, itemgetter
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeGuard
 
 import numpy as np
 import pyarrow as pa
@@ -31,7 +31,7 @@ from fastcf.io.reader import check_part, sum_of
 from fastcf.kernels.sparse.csr import CSR
 from fastcf.kernels.sparse.sorting import Groups, offsets_of
 from fastcf.runtime import blocks
-from fastcf.types import Future, PartsSource
+from fastcf.types import Future, PartsLike, PartsSource
 
 _MERGED_AT_ONCE = 16  # parts' ids
 _SORTED_AT_ONCE = 1_000_000  # ratings
@@ -94,7 +94,7 @@ class _ShardFacts(NamedTuple):
     used_columns: np.ndarray  # as bits
 
 
-def is_in_parts(source: object) -> bool:
+def is_in_parts(source: object) -> TypeGuard[PartsLike]:
     return isinstance(source, Parts | str | os.PathLike) or hasattr(source, "to_delayed")
 
 
