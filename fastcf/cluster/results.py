@@ -1,9 +1,11 @@
 """Lists that lie on the workers: gathering them, or having the workers write them."""
 
+from __future__ import annotations
+
 import os
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,6 +17,7 @@ from fastcf.io.writer import write
 from fastcf.kernels.similarity.engine import Neighbors
 from fastcf.ranking import Ranking
 from fastcf.runtime import blocks, memory
+from fastcf.types import Future
 
 Block = tuple[np.ndarray, Neighbors]  # positions among the queries, and their lists
 _PLACES_PER_TASK = 1 << 22
@@ -29,7 +32,7 @@ class Pending(NamedTuple):
     rows: np.ndarray | None
     k: int
     names: tuple[str, str]
-    blocks: list[Any]
+    blocks: list[Future]
 
     def gather(self) -> Ranking:
         wanted = np.arange(len(self.queries)) if self.rows is None else np.unique(self.rows)
