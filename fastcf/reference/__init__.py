@@ -5,11 +5,13 @@ Ratings are a dense float array with NaN where there is no rating.
 
 from .metrics import baseline, cooccurrence, cosine, dense, neighbors, pearson, similarity, top_k
 from .models import als_loss, als_update, item_knn_scores, knn_predictions, user_knn_scores, ust_similarities
+from .transfer import cmf_scores
 
 __all__ = [
     "als_loss",
     "als_update",
     "baseline",
+    "cmf_scores",
     "cooccurrence",
     "cosine",
     "dense",

@@ -1,0 +1,68 @@
+"""Collective matrix factorisation, straight from its objective."""
+
+import numpy as np
+
+_SHARED_PENALTY, _ITEM_PENALTY, _POPULARITY_PENALTY = 5.0, 3.0, 1.0
+
+
+def _ridge(features: np.ndarray, weights: np.ndarray, targets: np.ndarray, penalties: np.ndarray) -> np.ndarray:
+    """For each row, the x with the least sum(weights * (targets - features @ x)²) + sum(penalties * x²)."""
+    systems = np.einsum("rc,ci,cj->rij", weights, features, features) + penalties[:, None] * np.eye(features.shape[1])
+    return np.linalg.solve(systems, ((weights * targets) @ features)[..., None])[..., 0]
+
+
+def _penalties(of_factors: np.ndarray, factors: int, of_biases: np.ndarray) -> np.ndarray:
+    biases = np.broadcast_to(of_biases, (len(of_factors), of_biases.shape[-1]))
+    return np.hstack([np.repeat(of_factors[:, None], factors, axis=1), biases])
+
+
+def cmf_scores(
+    target: np.ndarray,
+    source: np.ndarray,
+    factors: int,
+    regularization: float,
+    *,
+    source_weight: float = 0.5,
+    biases: bool = True,
+    offset_regularization: float = 20.0,
+    alpha: float | None = None,
+    power: float = 0.0,
+    iterations: int = 300,
+) -> np.ndarray:
+    """Users x target items, unclipped. Both domains have a row for every user; `alpha` makes the feedback implicit.
+
+    The factors of a user or item with n ratings are penalised by `regularization` * n ** `power`.
+    The start is not the model's, so the two agree once both have converged.
+    """
+    explicit, mean, spread = alpha is None, 0.0, 1.0
+    if explicit and biases:
+        mean, spread = float(np.nanmean(target)), float(np.nanstd(target))
+        target, source = (target - mean) / spread, (source - np.nanmean(source)) / np.nanstd(source)
+    joint = np.hstack([target, source])
+    has, values, in_source = ~np.isnan(joint), np.nan_to_num(joint), np.arange(joint.shape[1]) >= target.shape[1]
+    # The paper's two weights add up to 1. In the other forms, they average 1.
+    shares = np.where(in_source, source_weight, 1 - source_weight) * (1 if explicit and not biases else 2)
+    weights, wanted = (shares * has, values) if alpha is None else (shares * (1 + alpha * values), has * 1.0)
+
+    # A user's biases: one that counts for every item, one for the target's and one for the source's.
+    user_biases, item_biases = 3 * (explicit and biases), int(biases)
+    counts_for = np.column_stack([np.ones(len(shares)), ~in_source, in_source])[:, :user_biases]
+    user_penalties = _penalties(
+        regularization * np.maximum(has.sum(axis=1), 1) ** power,
+        factors,
+        np.array([_SHARED_PENALTY, offset_regularization, offset_regularization])[:user_biases],
+    )
+    item_penalties = _penalties(
+        regularization * np.maximum(has.sum(axis=0), 1) ** power,
+        factors,
+        np.outer(shares, [_ITEM_PENALTY if explicit else _POPULARITY_PENALTY] * item_biases),
+    )
+
+    items, item_bias = np.random.default_rng(0).random((len(shares), factors)), np.zeros(len(shares))
+    for _ in range(iterations):
+        solved = _ridge(np.hstack([items, counts_for]), weights, wanted - item_bias, user_penalties)
+        users, user_bias = solved[:, :factors], solved[:, factors:] @ counts_for.T
+        features = np.hstack([users, np.ones((len(users), item_biases))])
+        solved = _ridge(features, weights.T, (wanted - user_bias).T, item_penalties)
+        items, item_bias = solved[:, :factors], solved[:, factors:].sum(axis=1)
+    return mean + spread * (users @ items.T + user_bias + item_bias)[:, ~in_source]
