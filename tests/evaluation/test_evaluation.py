@@ -1,8 +1,9 @@
-"""Splits, scores and comparisons."""
+"""Splits and scores."""
 
 import numpy as np
 import pandas as pd
 import pytest
+from support import triples
 
 import fastcf
 
@@ -74,17 +75,6 @@ def test_rating_errors_by_hand():
     assert [scores[name] for name in ("rmse", "mae", "known_rmse", "unknown_rows")] == pytest.approx([5**0.5, 2, 1, 1])
 
 
-@pytest.mark.parametrize("feedback", ["implicit", "explicit"])
-def test_defaults_beat_the_baseline_and_a_loser_is_marked(feedback):
-    models = [kind(feedback=feedback) for kind in (fastcf.ItemKNN, fastcf.UserKNN, fastcf.ALS)]
-    overfitted = fastcf.ALS(200, regularization=0.001, feedback=feedback)
-    results = fastcf.compare([*models, overfitted], [fastcf.split(DEMO)])
-    assert [(result.loses, result.is_baseline) for result in results] == [(False, False)] * 3 + [
-        (True, False),
-        (False, True),
-    ]
-
-
 def test_users_without_training_rows_score_the_same_however_the_rows_arrive():
     frame = DEMO.to_frame()
     parts = fastcf.split(frame.assign(time=frame.time + 10**6 * frame.user), method="time")
@@ -93,3 +83,18 @@ def test_users_without_training_rows_score_the_same_however_the_rows_arrive():
         for train, test in (parts, [part.to_frame() for part in parts])
     )
     assert kept["unknown_rows"] > 1000 and kept == pytest.approx(dropped)
+
+
+@pytest.mark.parametrize(
+    "cut",
+    [
+        lambda data, seed: fastcf.split(data, random_state=seed),
+        lambda data, seed: fastcf.split(data, random_state=seed, method="last"),  # every time ties
+        lambda data, seed: next(fastcf.kfold(data, random_state=seed)),
+    ],
+    ids=["random", "last", "kfold"],
+)
+def test_the_seed_decides_what_is_held_out(cut):
+    data = fastcf.Ratings.from_frame(fastcf.generate(40, 30, 400).to_frame().assign(time=1_700_000_000))
+    held_out = [tuple(triples(cut(data, seed)[1])) for seed in (1, 1, 0, 2, None, None)]
+    assert held_out[0] == held_out[1] and len(set(held_out)) == 5

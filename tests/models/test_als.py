@@ -1,15 +1,14 @@
-"""The ALS half-sweep, the factor models, and transfer between domains."""
+"""The ALS half-sweep and the factor models."""
 
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support import assert_best, random_matrix, rated_frame, seeded
+from support import assert_best, random_matrix, seeded
 
 import fastcf
 from fastcf import ALS, CMF, UST, kernels, reference
 from fastcf.models.catalog import fitted
-from fastcf.models.factorization import Problem
 
 pytestmark = pytest.mark.usefixtures("small_blocks")
 X = fastcf.generate(70, 45, 900).matrix
@@ -70,21 +69,21 @@ def test_bad_half_sweep_arguments_are_named(arguments, message):
 @pytest.mark.parametrize("factors", [4, 15, 20])
 def test_more_factors_than_data_stay_finite(feedback, regularization, factors):
     identity = kernels.pack(range(10), range(10))
-    model = ALS(factors, 100, regularization, feedback=feedback).fit(identity)
+    model = ALS(factors=factors, iterations=100, regularization=regularization, feedback=feedback).fit(identity)
     assert np.isfinite(model.user_factors).all() and np.isfinite(model.item_factors).all()
 
 
 @pytest.mark.parametrize("shape", [(100, 1100), (7, 17)])
 def test_lists_are_the_best_products(shape):
     matrix = random_matrix(*shape, 0.2)
-    model, rated = ALS(20, 2, 0.5).fit(matrix), matrix.row_counts > 0
+    model, rated = ALS(factors=20, iterations=2, regularization=0.5).fit(matrix), matrix.row_counts > 0
     allowed = np.isnan(reference.dense(matrix)) & (matrix.column_counts > 0)
     top, truth = model.recommend(n=12), np.where(allowed, model.user_factors @ model.item_factors.T, np.nan)
     assert_best(top.indices[rated], top.scores[rated], truth[rated], -np.inf)
 
 
 def test_similar_items_are_nearest_by_cosine():
-    model = ALS(6, feedback="explicit", regularization=0.3).fit(X)
+    model = ALS(factors=6, feedback="explicit", regularization=0.3).fit(X)
     for top, factors in (
         (model.similar_items(k=4), model.item_factors),
         (model.similar_users(k=4), model.user_factors),
@@ -96,55 +95,12 @@ def test_similar_items_are_nearest_by_cosine():
 
 @pytest.mark.parametrize("options", [{}, {"biases": True}, {"binary": False}, {"feedback": "explicit"}])
 def test_folding_a_user_in_gives_that_users_scores_and_reasons(options):
-    model = ALS(4, 300, 0.7, **options).fit(X)
+    model = ALS(factors=4, iterations=300, regularization=0.7, **options).fit(X)
     visitor, known = model.recommend_new(dict(zip(*X.row(3), strict=True))), model.recommend(3)
     np.testing.assert_allclose(visitor.scores, known.scores, atol=2e-3)
     if not model.settings.biases:
         reasons = model.explain(3, known.indices[0, 0])
         assert reasons.contribution[reasons.kind == "item"].sum() == pytest.approx(known.scores[0, 0], abs=2e-3)
-
-
-@pytest.mark.parametrize("impute", [True, False])
-def test_ust_matches_the_filled_matrix_it_never_builds(way, impute):
-    source = fastcf.generate(70, 30, 700, seed=2).matrix
-    source = source.select(source.entry_rows() >= 20)
-    model = UST(5, center="mean", alpha=0.7, impute=impute).fit(X, source=source)
-    other = reference.dense(source)
-    if impute:
-        users, items = Problem(source, 4, 1.0).solve(15, None, 0, 1)
-        other = np.where(source.row_counts[:, None] > 0, users.astype(float) @ items.T, np.nan)
-    similarities = reference.ust_similarities(reference.dense(X), other, 0.7)
-    truth = reference.knn_predictions(reference.dense(X), similarities, 5, "mean", 0)
-    np.testing.assert_allclose(model.predict(*np.indices(X.shape).reshape(2, -1)), truth.ravel(), atol=1e-4)
-
-
-def test_ust_measures_how_far_the_domains_differ():
-    assert UST().fit(X, source=X).alpha_ < 1e-3
-    assert UST().fit(X, source=fastcf.generate(70, 30, 700, seed=2).matrix).alpha_ > 0.9
-
-
-@pytest.mark.parametrize("kind", [CMF, UST])
-def test_domains_are_matched_by_user_id_only(kind):
-    target, source = rated_frame(text=False), rated_frame(seed=1, text=False)
-    source = source.assign(user=source.user + 30, rating=source.rating - 1)
-    renamed = source.assign(user=source.user.astype(str), item=source.item + 1000)
-    one, other = (kind().fit(target, source=frame).recommend().to_arrow() for frame in (source, renamed))
-    assert one.equals(other) and set(one["item"].to_pylist()) <= set(target.item)
-    with pytest.raises(ValueError, match="share no user"):
-        kind().fit(target, source=source.assign(user=source.user + 1000))
-    with pytest.raises(ValueError, match="source"):
-        kind().fit(target)
-
-
-def test_a_source_helps_where_the_target_is_thin():
-    frame = fastcf.demo().to_frame()[["user", "item", "rating"]]
-    source, target = frame[frame.item % 2 == 0], frame[frame.item % 2 == 1]
-    split = [fastcf.split(target, 0.85)]
-    for model in (CMF(), CMF(feedback="implicit")):
-        assert not fastcf.compare([model], split, source=source.assign(rating=10 * source.rating - 10))[0].loses
-    stranger = CMF(feedback="implicit").fit(target[target.user != 1], source=source)
-    best = stranger.recommend(1).to_frame()["item"][0]
-    assert stranger.explain(1, best).kind[0] == "source item"
 
 
 @pytest.mark.parametrize("model", [ALS(feedback="explicit", biases=False), CMF(biases=False), UST()], ids=repr)
@@ -153,3 +109,15 @@ def test_vast_ratings_are_refused_and_large_ones_work(model, tmp_path):
         fitted(model, X.with_data(X.data * 1e25), X)
     fitted(model, X.with_data(X.data * 1e9), X).save(tmp_path / "m.npz")
     assert np.isfinite(fastcf.load(tmp_path / "m.npz").predict([0, 1], [2, 3])).all()
+
+
+@pytest.mark.parametrize(("penalty", "power"), [("plain", 0), ("sqrt", 0.5), ("count", 1)])
+@pytest.mark.parametrize("form", [{"alpha": 3, "binary": False}, {"feedback": "explicit", "biases": False}])
+def test_each_side_is_the_best_answer_to_the_other_under_its_penalty(penalty, power, form):
+    model = ALS(factors=2, iterations=400, regularization=0.4, penalty=penalty, **form)
+    model.fit(fastcf.Ratings.from_sparse(X, dislike_below="none"))
+    ratings, users, items = reference.dense(X), model.user_factors, model.item_factors
+    for rows, ours, fixed in ((ratings, users, items), (ratings.T, items, users)):
+        penalties = 0.4 * np.isfinite(rows).sum(axis=1) ** power
+        best = reference.als_update(rows, fixed, regularization=penalties, alpha=form.get("alpha"))
+        np.testing.assert_allclose(ours, best, atol=5e-3)

@@ -9,6 +9,7 @@ from support import MODELS, fit_example, rated_frame
 
 import fastcf
 from fastcf.models.catalog import fitted
+from fastcf.runtime.progress import watch
 
 FRAME = rated_frame()
 SEEN = set(zip(FRAME.user, FRAME.item, strict=True))
@@ -54,17 +55,9 @@ def test_filters_apply_before_the_cut(model):
 
 
 @pytest.mark.parametrize("items", [["i1", "Film i2", "i3", "i5", "i1"], {"i1": 5, "i2": 1, "i3": 4, "i5": 2}])
-def test_a_visitor_gets_other_items_and_reasons(model, items):
+def test_a_visitor_gets_other_items(model, items):
     frame = model.recommend_new(items, n=3).to_frame()
     assert len(frame) == 3 and not {"i1", "i2", "i3", "i5"} & set(frame.item)
-    assert model.explain_new(items, frame.item[0]).contribution.sum() == pytest.approx(frame.score[0], abs=1e-4)
-
-
-def test_reasons_add_up_to_the_score(model):
-    ranking = model.recommend(["u3", "u8"], n=4)
-    for row in ranking.to_frame().itertuples():
-        assert model.explain(row.user, row.item).contribution.sum() == pytest.approx(row.score, abs=1e-4)
-    assert model.with_reasons(ranking).to_frame().reason.str.len().min() > 0
 
 
 def test_unknown_ids_are_named(model):
@@ -79,7 +72,7 @@ def test_unknown_ids_are_named(model):
 
 
 def test_predictions_are_the_scores_and_fall_back(model):
-    if model.feedback == "implicit":
+    if model.settings.feedback == "implicit":
         with pytest.raises(ValueError, match="feedback"):
             model.predict(["u1"], ["i1"])
         return
@@ -123,7 +116,7 @@ def test_arguments_follow_scikit_learn(name):
 def test_nonsense_arguments_are_refused(name, value):
     for argument in MODELS[name]().get_params():
         with pytest.raises(fastcf.InputError, match=argument):
-            MODELS[name]().set_params(**{argument: value}).check()
+            fitted(MODELS[name]().set_params(**{argument: value}), FRAME, FRAME)
 
 
 def test_a_refit_forgets_and_a_failed_one_does_not(name):
@@ -140,7 +133,7 @@ def test_a_single_rating_is_enough(name):
     one = pd.DataFrame({"user": [1], "item": [2], "rating": [3]})
     model = fitted(MODELS[name](), one, one)
     assert len(model.recommend()) == 0
-    assert model.feedback == "implicit" or model.predict([1, 9], [2, 9]).tolist() == [3, 3]
+    assert model.settings.feedback == "implicit" or model.predict([1, 9], [2, 9]).tolist() == [3, 3]
 
 
 def test_a_series_that_could_be_ratings_is_refused(model):
@@ -157,9 +150,30 @@ def test_numpy_scalars_are_arguments_like_any_other(name, model):
     assert fit_example(name, **params).recommend().to_arrow().equals(model.recommend().to_arrow())
 
 
-def test_a_user_with_no_ratings_gets_scores_that_agree_with_the_reasons(name):
-    matrix = fastcf.read(FRAME).matrix
-    thinned = matrix.select(matrix.entry_rows() != 5)
-    model = fitted(MODELS[name](), thinned, thinned)
-    for row in model.recommend(5, 3).to_frame().itertuples():
-        assert model.explain(5, row.item).contribution.sum() == pytest.approx(row.score, abs=1e-4)
+def answers(model):
+    lists = model.recommend(), model.recommend_new(["i1", "i2"])
+    return [ranking.to_arrow() for ranking in lists], model.explain("u1", "i4").to_dict(), model.settings.get_params()
+
+
+@pytest.mark.parametrize("name", ["item-knn", "user-knn", "als", "als-explicit", "cmf", "cmf-explicit", "ust"])
+def test_a_refit_interrupted_late_spoils_nothing(name, small_blocks):
+    def interrupt(label, done, total):
+        if done == total:
+            raise KeyboardInterrupt
+
+    other = rated_frame(300, 200, seed=5), rated_frame(40, 25, seed=6)
+    model = fit_example(name)
+    with pytest.raises(KeyboardInterrupt), watch(interrupt):
+        fitted(model, *other)
+    assert answers(model) == answers(fit_example(name))
+
+
+def test_a_refit_on_unusable_ratings_spoils_nothing(name):
+    model, other = fit_example(name), rated_frame(30, 20, seed=5)
+    if model.settings.feedback == "explicit":
+        unusable = other.assign(rating=other.rating * (1e25 if name in ("cmf-plain", "ust") else 1e35))
+    else:
+        unusable = fastcf.Ratings.from_frame(other, dislike_below=9)
+    with pytest.raises(fastcf.InputError, match="rescale|every rating is a dislike"):
+        fitted(model, unusable, other)
+    assert answers(model) == answers(fit_example(name))

@@ -21,10 +21,10 @@ def test_ranking_matches_the_reference(metric, scoring, below):
     measure = {"metric": metric, "shrinkage": 0, "discount": "none", "binary": False}
     measure |= {"alpha": 0.2} if metric in ("tversky", "asymmetric_cosine") else {}
     if scoring:
-        model = ItemKNN(6, scoring=scoring, **measure)
+        model = ItemKNN(k=6, scoring=scoring, **measure)
         truth = reference.item_knn_scores(RATINGS, 6, scoring, below, **measure)
     else:
-        model, truth = UserKNN(6, **measure), reference.user_knn_scores(RATINGS, 6, below, **measure)
+        model, truth = UserKNN(k=6, **measure), reference.user_knn_scores(RATINGS, 6, below, **measure)
     top = model.fit(fastcf.Ratings.from_sparse(X, dislike_below=below)).recommend(n=5)
     assert_best(top.indices, top.scores, np.where(np.isnan(RATINGS), truth, np.nan))
 
@@ -35,10 +35,11 @@ def test_ranking_matches_the_reference(metric, scoring, below):
     [("pearson", "mean", 0), ("msd", "none", 0), ("cosine", "zscore", 0.5), ("pearson_baseline", "baseline", 0.25)],
 )
 def test_predictions_match_the_reference(way, kind, metric, center, damping):
-    model = kind(4, metric, center=center, damping=damping, shrinkage=10, feedback="explicit").fit(X)
-    rows = RATINGS.T if kind.by_item else RATINGS
-    similarities = reference.similarity(rows, metric, shrinkage=10, rows_are_items=kind.by_item)
-    truth = reference.knn_predictions(RATINGS, similarities, 4, center, damping, kind.by_item)
+    model = kind(k=4, metric=metric, center=center, damping=damping, shrinkage=10, feedback="explicit").fit(X)
+    by_item = kind is ItemKNN
+    rows = RATINGS.T if by_item else RATINGS
+    similarities = reference.similarity(rows, metric, shrinkage=10, rows_are_items=by_item)
+    truth = reference.knn_predictions(RATINGS, similarities, 4, center, damping, by_item)
     np.testing.assert_allclose(model.predict(*EVERY_PAIR), truth.ravel(), atol=1e-5)
 
 
@@ -69,7 +70,7 @@ def test_seen_items_never_come_back():
 
 def test_the_nearest_who_has_the_rating_predicts():
     X = kernels.pack([0, 0, 1, 1, 2, 2, 2, 3, 3], [0, 1, 0, 1, 0, 1, 2, 0, 2], [5, 1, 5, 1, 4, 1, 2, 1, 5])
-    model = UserKNN(1, "msd", center="none", feedback="explicit").fit(X)
+    model = UserKNN(k=1, metric="msd", center="none", feedback="explicit").fit(X)
     assert model.predict([0], [2]) == pytest.approx([2])
     assert model.explain(0, 2)["id"][0] == 2
 
