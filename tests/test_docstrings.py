@@ -11,11 +11,9 @@ import fastcf
 from fastcf.data.ids import Ids
 from fastcf.data.summary import Summary
 
-SKIPPED = {"ALS", "Bias", "CMF", "ItemKNN", "Popular", "UST", "UserKNN", "compare", "evaluate", "load"}
-
 
 def public():
-    exported = [getattr(fastcf, name) for name in fastcf.__all__ if name not in SKIPPED]
+    exported = [getattr(fastcf, name) for name in fastcf.__all__]
     for thing in filter(callable, [*exported, Ids, Summary]):
         yield thing
         if inspect.isclass(thing):
@@ -37,12 +35,13 @@ def entries(docstring):
 
 @pytest.mark.parametrize("thing", list(public()), ids=lambda thing: thing.__qualname__)
 def test_a_docstring_gives_each_parameter_and_its_default(thing):
-    assert thing.__doc__
-    described = entries(inspect.getdoc(thing))
+    text = inspect.getdoc(thing)
+    assert text
     for parameter in parameters(thing):
-        assert parameter.name in described
-        if parameter.default is not parameter.empty:
-            assert re.search("default|optional", described[parameter.name]), parameter.name
+        if parameter.default is parameter.empty:
+            assert re.search(rf"\b{parameter.name}\b", text), parameter.name
+        else:
+            assert re.search("default|optional", entries(text).get(parameter.name, "")), parameter.name
 
 
 def test_the_named_types_import_nothing_heavy():

@@ -17,7 +17,7 @@ from fastcf.io.writer import write
 from fastcf.kernels.similarity.engine import Neighbors
 from fastcf.ranking import Ranking
 from fastcf.runtime import blocks, memory
-from fastcf.types import Future
+from fastcf.types import Client, Future
 
 Block = tuple[np.ndarray, Neighbors]  # positions among the queries, and their lists
 _PLACES_PER_TASK = 1 << 22
@@ -73,7 +73,7 @@ def _write(block: Block, path: Path, ids: tuple[Ids, Ids], names: tuple[str, str
 
 
 def lists_in_blocks(
-    client: Any, lists_of: Callable[[np.ndarray], tuple], users: Ids, items: Ids, rows: np.ndarray, k: int
+    client: Client, lists_of: Callable[[np.ndarray], tuple], users: Ids, items: Ids, rows: np.ndarray, k: int
 ) -> Pending:
     """The lists that `lists_of(some rows)` makes on the workers. The function goes to each worker once."""
     session = Session(client)

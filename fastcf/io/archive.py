@@ -33,7 +33,7 @@ def _as_json(value: Any) -> Any:
 
 
 def _as_arrays(parts: Mapping[str, Any]) -> dict[str, np.ndarray]:
-    arrays = {}
+    arrays: dict[str, np.ndarray] = {}
     for name, part in parts.items():
         if isinstance(part, Ids):
             arrays |= {f"{name}.{key}": array for key, array in part.to_arrays().items()}

@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Callable, Mapping
 from dataclasses import field, fields, is_dataclass
-from functools import cache, partial
+from functools import partial
 from typing import Any, ClassVar, NoReturn, Self, TypeAlias
 
 import numpy as np
@@ -122,7 +122,6 @@ def refuse_unused(name: str, value: Any, when: str) -> None:
         raise InputError(f"{name} has no effect {when}; leave it out")
 
 
-@cache
 def parameters_of(kind: type) -> dict[str, Any]:
     """A class's arguments and their defaults. One that passes on `**options` has its parent's too."""
     found: dict[str, Any] = {}

@@ -29,7 +29,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
     from fastcf.cluster.results import Pending
-    from fastcf.types import Client, Id, IdsLike, Path, RatingsLike
+    from fastcf.types import Client, Id, IdLike, IdsLike, Path, RatingsLike
 
 _COLUMNS = ("user", "item")
 
@@ -56,11 +56,17 @@ class Recommender(HasArguments):
     n_jobs: int = -1
 
     def build(self, ratings: Ratings, settings: Settings) -> Scorer:
-        """Learn from `ratings` under the resolved `settings`, without changing the model. `fit` calls this."""
+        """Learn from `ratings` under the resolved `settings`, without changing the model. `fit` calls this.
+
+        A model that transfers also gets its `sources`, by name.
+        """
         raise NotImplementedError
 
     def restore(self, stored: Archive, ratings: Ratings, settings: Settings, **sources: Ratings) -> Scorer:
-        """The scorer of a saved model, from what its `learned` gave. By default it is built again."""
+        """The scorer of a saved model. By default it is built again, from `ratings`, `settings` and `sources`.
+
+        `stored` has what the scorer's `learned` gave.
+        """
         return self.build(ratings, settings, **sources)
 
     def fit(self, ratings: RatingsLike) -> Self:
@@ -152,9 +158,17 @@ class Recommender(HasArguments):
         only: IdsLike | None = None,
         exclude: IdsLike | None = None,
     ) -> int:
-        """As `recommend` with a `client`, but the workers write Parquet parts to `folder`. Returns the rows written.
+        """As `recommend` on a cluster, but the workers write the lists. Returns the rows written.
 
-        `users`, `n`, `exclude_seen`, `only` and `exclude` are as in `recommend`.
+        Parameters
+        ----------
+        folder : str or path
+            A new or empty folder, for Parquet parts.
+        client : distributed.Client
+        users, only, exclude : id or list of ids, optional
+        n : int, default 10
+        exclude_seen : bool, default True
+            As in `recommend`.
         """
         fitted = self.fitted
         queries = _filtered(self._known(fitted, users), exclude_seen, only, exclude)
@@ -175,7 +189,9 @@ class Recommender(HasArguments):
         ----------
         items : id, list of ids, or mapping
             The items that they liked, or `{item: rating}`.
-        n, exclude_seen, only, exclude
+        n : int, default 10
+        exclude_seen : bool, default True
+        only, exclude : id or list of ids, optional
             As in `recommend`.
         """
         fitted = self.fitted
@@ -232,19 +248,27 @@ class Recommender(HasArguments):
         name, sign = DECIDING[self.settings.feedback]
         return sign * evaluate(self, test)[name]
 
-    def explain(self, user: Id, item: Id) -> pd.DataFrame:
+    def explain(self, user: IdLike, item: IdLike) -> pd.DataFrame:
         """Why `user` gets that score for `item`: reasons, largest first, whose contributions add up to it."""
         fitted = self.fitted
         query = fitted.known(_one(fitted.ratings.users, user), self.n_jobs)
         return fitted.explain(query, _one(fitted.ratings.items, item))[0].to_frame()
 
-    def explain_new(self, items: IdsLike | Mapping[Id, float], item: Id) -> pd.DataFrame:
+    def explain_new(self, items: IdsLike | Mapping[Id, float], item: IdLike) -> pd.DataFrame:
         """As `explain`, for the visitor who has `items`, as in `recommend_new`."""
         fitted = self.fitted
         return fitted.explain(self._visitor(fitted, items), _one(fitted.ratings.items, item))[0].to_frame()
 
     def with_reasons(self, ranking: Ranking, visitor: IdsLike | Mapping[Id, float] | None = None) -> Ranking:
-        """This model's `ranking`, with a `reason` column in words. A visitor's needs their items again, as `visitor`."""
+        """The same lists, with a `reason` column in words.
+
+        Parameters
+        ----------
+        ranking : Ranking
+            Lists from this model.
+        visitor : id, list of ids, or mapping, optional
+            For a visitor's list, the items that `recommend_new` was given.
+        """
         fitted = self.fitted
         queries = (
             fitted.known(np.asarray(ranking.rows), self.n_jobs) if visitor is None else self._visitor(fitted, visitor)
@@ -291,7 +315,7 @@ def _positions(ids: Ids, keys: IdsLike | None) -> np.ndarray:
     return np.arange(len(ids)) if keys is None else ids.locate(keys)
 
 
-def _one(ids: Ids, key: Id) -> np.ndarray:
+def _one(ids: Ids, key: IdLike) -> np.ndarray:
     found = ids.locate(key)
     if len(found) != 1:
         raise InputError(f"expected one {ids.noun}, not {len(found):,}")

@@ -48,7 +48,7 @@ class Queries(NamedTuple):
         return self.ratings.liked.take(self.rows).to_scipy()
 
     def take(self, which: Any) -> "Queries":
-        """Some of the queries, chosen by a slice, positions or booleans."""
+        """Some of the queries, chosen by `which`: a slice, positions or booleans."""
         return self._replace(rows=frozen(self.rows[which], np.uint32))
 
     def request(self, n: int) -> Request:

@@ -92,7 +92,7 @@ def test_data_without_ratings_is_refused_where_it_needs_them():
     clicks = pd.DataFrame({"user": [1, 2], "item": [1, 1]})
     with pytest.raises(ValueError, match="cosine"):
         ItemKNN(metric="pearson").fit(clicks)
-    with pytest.raises(ValueError, match="rating-col"):
+    with pytest.raises(ValueError, match="rating_col"):
         ItemKNN(feedback="explicit").fit(clicks)
 
 

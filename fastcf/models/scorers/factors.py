@@ -139,7 +139,7 @@ class PlainFactors(Factors):
 
     @per_user
     def _has_no_factors(self, queries: Queries) -> np.ndarray:
-        return ~self._factors(queries).any(axis=1)
+        return np.count_nonzero(self._factors(queries), axis=1) == 0
 
     def score_pairs(self, queries: Queries, items: np.ndarray) -> np.ndarray:
         scores, rows = super().score_pairs(queries, items), queries.rows

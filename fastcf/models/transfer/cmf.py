@@ -45,7 +45,10 @@ class CMF(SharesUsers, FactorModel):
     alpha : float, default 8
         Implicit only.
     penalty : {"plain", "sqrt", "count"}, default "plain"; implicit, "sqrt"
-    binary, cg_steps, random_state, n_jobs
+    binary : bool, default False; implicit, True
+    cg_steps : int or None, default 3
+    random_state : int or None, default 0
+    n_jobs : int, default -1
         As in `ALS`, which explains the others too.
     """
 
