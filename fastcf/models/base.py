@@ -255,7 +255,7 @@ class Recommender(HasArguments):
         return fitted.explain(query, _one(fitted.ratings.items, item))[0].to_frame()
 
     def explain_new(self, items: IdsLike | Mapping[Id, float], item: IdLike) -> pd.DataFrame:
-        """As `explain`, for the visitor who has `items`, as in `recommend_new`."""
+        """As `explain` for `item`, but for the visitor who has `items`, as in `recommend_new`."""
         fitted = self.fitted
         return fitted.explain(self._visitor(fitted, items), _one(fitted.ratings.items, item))[0].to_frame()
 
