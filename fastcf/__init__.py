@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from fastcf.generator import demo as demo
     from fastcf.generator import generate as generate
     from fastcf.models.als import ALS as ALS
+    from fastcf.models.base import ExplicitRecommender as ExplicitRecommender
     from fastcf.models.base import Recommender as Recommender
     from fastcf.models.baselines import Bias as Bias
     from fastcf.models.baselines import Popular as Popular
@@ -38,6 +39,7 @@ if TYPE_CHECKING:
 _HOMES = {
     "Parts": "cluster.parts",
     "write_similarity": "neighbors",
+    "ExplicitRecommender": "models.base",
     "Recommender": "models.base",
     "Scorer": "models.scorers.base",
     "Queries": "models.queries",

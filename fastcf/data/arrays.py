@@ -95,6 +95,8 @@ def trimmed(column: Column) -> Column:
 
 def encoded(column: Column) -> tuple[pa.Array, pa.Array]:
     """A column's (codes, distinct values), so that a rule runs once per value and not once per row."""
+    if pa.types.is_nested(column.type):
+        raise InputError("a column holds lists or objects, where each row needs one value")
     if column.type == pa.string_view():
         column = column.cast(TEXT)
     if isinstance(column.type, pa.BaseExtensionType):  # such as UUIDs

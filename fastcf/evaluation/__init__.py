@@ -1,1 +1,1 @@
-"""Splitting ratings, and scoring a fitted model on the held-out part."""
+"""Splitting ratings, and judging a fitted model on the held-out part. A new score is a key in `scores`."""

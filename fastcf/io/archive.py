@@ -41,6 +41,8 @@ def _as_arrays(parts: Mapping[str, Any]) -> dict[str, np.ndarray]:
             arrays |= {f"{name}.{key}": getattr(part, key) for key in ("indptr", "indices", "data")}
         else:
             arrays[name] = np.asarray(part)
+            if arrays[name].dtype == object:  # which only pickle could hold
+                raise InputError(f"cannot save {name!r}: a part is a NumPy array of numbers, Ids or a kernels.CSR")
     return arrays
 
 

@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Mapping
-from dataclasses import field, fields, is_dataclass
+from dataclasses import Field, field, fields, is_dataclass
 from functools import partial
 from typing import Any, ClassVar, NoReturn, Self, TypeAlias
 
@@ -41,7 +41,9 @@ class Settings:
         return Settings(self._model, self.get_params() | values)
 
     def __getattr__(self, name: str) -> Any:
-        raise AttributeError(f"there is no setting {name!r}")
+        raise AttributeError(
+            f"there is no setting {name!r}; a model declares each in its __init__, or as a @dataclass field"
+        )
 
     def __setattr__(self, name: str, value: Any) -> NoReturn:
         raise AttributeError("settings are read-only; use the model's set_params, and fit again")
@@ -94,10 +96,11 @@ class HasArguments:
         kind = type(self)
         check_choice(f"{kind.__name__} feedback", self.feedback, self.defaults)
         blocks.thread_count(self.n_jobs)
-        given = {"feedback": self.feedback, "n_jobs": self.n_jobs} | self.get_params(deep=False)
+        inherited = {each.name: getattr(self, each.name) for each in _fields_of(kind)}  # a subclass may fix some
+        given = inherited | self.get_params(deep=False)
         given = {name: value.item() if isinstance(value, np.generic) else value for name, value in given.items()}
         for name, check in _checks_of(kind).items():
-            if name in given and (given[name] is not None or name not in self._optional()):
+            if given[name] is not None or name not in self._optional():
                 check(name, given[name])
         for name in self.unused_with(self.feedback):
             refuse_unused(name, given.get(name), f'with `feedback="{self.feedback}"`')
@@ -134,9 +137,12 @@ def parameters_of(kind: type) -> dict[str, Any]:
     return found
 
 
+def _fields_of(kind: type) -> tuple[Field, ...]:
+    return fields(kind) if is_dataclass(kind) else ()
+
+
 def _checks_of(kind: type) -> dict[str, Check]:
-    declared = fields(kind) if is_dataclass(kind) else ()
-    return {each.name: each.metadata["check"] for each in declared if "check" in each.metadata}
+    return {each.name: each.metadata["check"] for each in _fields_of(kind) if "check" in each.metadata}
 
 
 def _as_call(name: str, arguments: Mapping[str, Any]) -> str:

@@ -270,6 +270,8 @@ class Recommender(HasArguments):
             For a visitor's list, the items that `recommend_new` was given.
         """
         fitted = self.fitted
+        if (visitor is None) == (ranking.queries is None):
+            raise InputError("a visitor's list, and no other, needs their items again as visitor")
         queries = (
             fitted.known(np.asarray(ranking.rows), self.n_jobs) if visitor is None else self._visitor(fitted, visitor)
         )
@@ -309,6 +311,21 @@ class Recommender(HasArguments):
         from sklearn.utils import InputTags, Tags, TargetTags
 
         return Tags(None, TargetTags(required=False), input_tags=InputTags(sparse=True, string=True))
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class ExplicitRecommender(Recommender):
+    """The base of a model that only predicts ratings.
+
+    Parameters
+    ----------
+    feedback : {"explicit"}, default "explicit"
+    n_jobs : int, default -1
+        The threads to use; -1 is every core.
+    """
+
+    defaults = {"explicit": {}}
+    feedback: str = "explicit"
 
 
 def _positions(ids: Ids, keys: IdsLike | None) -> np.ndarray:

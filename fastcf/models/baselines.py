@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from fastcf.kernels.sparse.biases import ITEM_PENALTY, SWEEPS, USER_PENALTY
 from fastcf.models.arguments import Settings, argument, check_iterations, check_penalty
-from fastcf.models.base import Recommender
+from fastcf.models.base import ExplicitRecommender, Recommender
 from fastcf.models.fitted import popularity
 from fastcf.models.scorers.base import Scorer
 from fastcf.models.scorers.constant import Biases
@@ -27,7 +27,7 @@ class Popular(Recommender):
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
-class Bias(Recommender):
+class Bias(ExplicitRecommender):
     """Predicts the mean rating, plus a bias for the user and one for the item.
 
     Parameters
@@ -42,8 +42,6 @@ class Bias(Recommender):
         The threads to use; -1 is every core.
     """
 
-    defaults = {"explicit": {}}
-    feedback: str = "explicit"
     iterations: int = argument(check_iterations, SWEEPS)
     user_regularization: float = argument(check_penalty, USER_PENALTY)
     item_regularization: float = argument(check_penalty, ITEM_PENALTY)

@@ -121,8 +121,11 @@ class Ranker(Fitted):
         return blank if rows is not None and (blank := rows[queries.rows]).any() else None
 
     def top(self, queries: Queries, n: int) -> Lists:
+        blank = self._blank(queries)
+        if blank is not None and blank.all():
+            return self.popular.top(queries, n)
         indices, scores = super().top(queries, n)
-        if (blank := self._blank(queries)) is not None:
+        if blank is not None:
             indices[blank], scores[blank] = self.popular.top(queries.take(blank), n)
         return indices, scores
 
@@ -160,7 +163,9 @@ class Predictor(Fitted):
         return indices, scores
 
     def score_pairs(self, queries: Queries, items: np.ndarray) -> np.ndarray:
-        scores = self.scorer.score_pairs(queries, items)
+        return self._on_scale(self.scorer.score_pairs(queries, items), queries, items)
+
+    def _on_scale(self, scores: np.ndarray, queries: Queries, items: np.ndarray) -> np.ndarray:
         if (missing := np.isnan(scores)).any():
             scores = np.where(missing, self._biases.score_pairs(queries, items), scores)
         return np.clip(scores, *self.scale)
@@ -170,7 +175,8 @@ class Predictor(Fitted):
             return self.score_pairs(self.known(rows, n_jobs), items)
         scores = np.empty(len(rows))
         scores[known] = self.score_pairs(self.known(rows[known], n_jobs), items[known])
-        scores[~known] = self.score_pairs(self.stranger(len(rows) - int(known.sum()), n_jobs), items[~known])
+        strangers, theirs = self.stranger(len(rows) - int(known.sum()), n_jobs), items[~known]
+        scores[~known] = self._on_scale(self.scorer.score_strangers(strangers, theirs), strangers, theirs)
         return scores
 
     def explain(self, query: Queries, items: np.ndarray) -> list[Reasons]:

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import numpy as np
 
+from fastcf.errors import InputError
 from fastcf.kernels.scoring.lists import Request
 from fastcf.kernels.sparse.csr import CSR, frozen
 from fastcf.ratings import Ratings
@@ -25,7 +26,7 @@ class Queries(NamedTuple):
     ratings : Ratings
         Histories over the model's items: those that it was fitted to, or those of visitors.
     rows : ndarray of uint32
-        Which of them are asked about, in order.
+        Which of them are asked about, in order. To index what was learned of each user, take `users`.
     known : bool
         Whether `rows` are also positions among the model's users, so that what it learned of them applies.
     allowed : ndarray
@@ -42,6 +43,13 @@ class Queries(NamedTuple):
     allowed: np.ndarray
     barred: CSR
     n_jobs: int
+
+    @property
+    def users(self) -> np.ndarray:
+        """Each query's position among the model's users. For visitors, who have none, it is an error."""
+        if not self.known:
+            raise InputError("this model scores only the users that it was fitted to, and no visitor")
+        return self.rows
 
     def likes(self) -> "csr_matrix":
         """A SciPy matrix with a row for each query, and a 1 for each item that it likes."""

@@ -25,8 +25,8 @@ FORMAT = 2
 
 
 def saved_name(kind: type) -> str:
-    """Our own models go by their bare names, which no one else's can then take."""
-    return kind.__name__ if kind.__module__.startswith("fastcf.") else f"{kind.__module__}.{kind.__qualname__}"
+    """Our own models go by their bare names. Another's module is left out, since it may have been __main__."""
+    return kind.__name__ if kind.__module__.startswith("fastcf.") else f"custom.{kind.__qualname__}"
 
 
 def save(path: Path, model: Recommender) -> None:
@@ -36,7 +36,10 @@ def save(path: Path, model: Recommender) -> None:
     parts = {"users": fitted.ratings.users, **_parts_of(fitted.ratings, "ratings", "")}
     for name, source in fitted.sources.items():
         parts |= _parts_of(source, name, f"{name}_")
-    archive.write(path, header, parts | dict(fitted.scorer.learned()))
+    learned = dict(fitted.scorer.learned())
+    if taken := learned.keys() & parts.keys():
+        raise InputError(f"a scorer cannot save a part called {min(taken)!r}; give it another name")
+    archive.write(path, header, parts | learned)
 
 
 def restored(stored: Archive, kinds: Mapping[str, type[Recommender]]) -> Recommender:
@@ -48,7 +51,7 @@ def restored(stored: Archive, kinds: Mapping[str, type[Recommender]]) -> Recomme
         )
     name = header.get("model")
     if isinstance(name, str) and "." in name and name not in kinds:
-        raise InputError(f"it is a {name}; import that class first")
+        raise InputError(f"it is a {name.partition('.')[2]}; import that class first")
     kind = kinds[check_choice("model", name, kinds)]
     if not (isinstance(header.get("params"), dict) and isinstance(header.get("settings"), dict)):
         raise InputError("its arguments are missing")
@@ -95,9 +98,9 @@ def _from_format_1(stored: Archive, kind: type[Recommender]) -> None:
         stored.put({"source_items": Ids(np.arange(size), noun="item")})
     for arguments in (stored.header["params"], stored.header["settings"]):
         unused = kind.unused_with(str(arguments.get("feedback")))
-        if arguments.get("biases") is False:
+        if arguments.get("biases") == 0:
             unused.add("offset_regularization")
-        if arguments.get("impute") is False and stored.header["params"].get("alpha") is not None:
+        if arguments.get("impute") == 0 and stored.header["params"].get("alpha") is not None:
             unused |= {"factors", "regularization"}
         for name in unused:
             arguments.pop(name, None)

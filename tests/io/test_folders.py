@@ -58,6 +58,7 @@ def test_links_are_followed_once(tmp_path):
         ({"0.parquet": ONE[["user", "item"]], "1.parquet": OTHER}, "differ in their columns"),
         ({"0.parquet": ONE, "_delta_log/0.checkpoint.parquet": ONE}, "Delta"),
         ({"books.csv": ONE, "music.csv": OTHER}, "not named as parts"),
+        ({"data.train.csv": ONE, "data.test.csv": OTHER}, "not named as parts"),
         ({"0.csv": ONE, "1.csv": ONE[["item"]].assign(title="Up")}, "1.csv: found no user"),
         ({"0.csv": ONE.assign(rating="4.5"), "1.csv": OTHER.assign(rating="2,5")}, "line 2 of 1.csv.*decimal point"),
         ({"0.parquet": ONE[:0]}, "no rows"),

@@ -131,6 +131,8 @@ def test_zero_is_no_rating_only_in_a_matrix_without_blanks(read):
         "user;a;b;c\n1;4,5;;\n2;;3;1\n",
         '"a" "b" "c"\n"1" 4.5 NA NA\n"2" NA 3 1\n',
         "c,b,a,userId\n,,４．５,1\n1,3,,2\n",
+        ",rating,,\nmovieId,a,b,c\nuserId,,,\n1,4.5,0,0\n2,0,3,1\n",
+        ",customer_id,a,b,c\n0,1,4.5,False,0\n1,2,0,3,True\n",
         "movieId,1,2\na,4.5,\nb,,3\nc,,1\n",
     ],
 )
@@ -164,6 +166,24 @@ def test_a_bad_matrix_is_refused(read, text, message):
 )
 def test_lists_as_people_save_them(read, text):
     assert read(text, layout="lists").to_frame().values.tolist() == [[1, 10, 2], [1, 30, 1], [2, 10, 1]]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        'user,items\nann,"milk,red jam"\nbo,milk\n',
+        """userId,item\nann,"['milk', 'red jam']"\nbo,['milk']\n""",
+        "ann\tmilk|red jam\nbo\tmilk\n",
+        '{"items":["milk","red jam"],"user":"ann","age":3}\n{"items":["milk"],"user":"bo","age":4}\n',
+    ],
+)
+def test_lists_of_words(read, text):
+    assert triples(read(text, layout="lists")) == [("ann", "milk"), ("ann", "red jam"), ("bo", "milk")]
+
+
+@pytest.mark.parametrize("text", ["0,1\nmilk,jam\nmilk,\n", 'items\n"milk,jam"\nmilk\n'])
+def test_baskets_as_pandas_saves_them(read, text):
+    assert triples(read(text, layout="baskets", sep=",")) == [(1, "jam"), (1, "milk"), (2, "milk")]
 
 
 def test_lists_have_an_order_and_no_clock(read):

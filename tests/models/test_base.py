@@ -135,3 +135,40 @@ def test_item_knn_s_similar_items_are_its_neighbours():
     assert model.similar_items(k=6).to_dict() == expected.to_dict()
     nearest, *others = expected["i1"]
     assert model.similar_items("i1", exclude=nearest[0]).to_list() == others
+
+
+@dataclass
+class OwnMeans(fastcf.Scorer):
+    means: np.ndarray
+
+    def score(self, queries, items):
+        return np.repeat(self.means[queries.users, None], len(items), axis=1)
+
+
+@dataclass
+class UserMean(fastcf.ExplicitRecommender):
+    shift: float = 0.0
+
+    def build(self, ratings, settings):
+        return OwnMeans(ratings.to_frame().groupby("user").rating.mean().to_numpy() + settings.shift)
+
+
+def test_a_predicting_model_of_one_s_own_takes_no_stranger_for_a_user():
+    model = UserMean(0.1).fit(FRAME)
+    assert model.predict("u7", "i1") == pytest.approx(FRAME.rating[FRAME.user == "u7"].mean() + 0.1)
+    assert model.predict("nobody", "i1") == fastcf.Bias().fit(FRAME).predict("nobody", "i1")
+    with pytest.raises(InputError, match="no visitor"):
+        model.recommend_new("i1")
+
+
+@pytest.mark.parametrize("learned", [{"items": np.ones(2)}, {"table": {}}])
+def test_a_file_that_could_not_be_loaded_is_not_saved(monkeypatch, tmp_path, learned):
+    monkeypatch.setattr(Overlaps, "learned", lambda self: learned)
+    with pytest.raises(InputError, match="cannot save"):
+        Together().fit(FRAME).save(tmp_path / "m.npz")
+
+
+def test_a_visitor_s_reasons_need_their_items():
+    model = ItemKNN().fit(FRAME)
+    with pytest.raises(InputError, match="items again"):
+        model.with_reasons(model.recommend_new("i1"))

@@ -52,6 +52,8 @@ def _spelled_numbers(column: Spellings) -> Readings:
     values = pc.replace_substring(column.values, "\u2212", "-")
     if matches(values, "[０-９]").any():
         values = pc.utf8_normalize(values, "NFKC")
+    for word, digit in (("true", "1"), ("false", "0")):
+        values = pc.replace_substring_regex(values, f"(?i)^{word}$", digit)
     spaced = pc.match_substring_regex(values, r"^[-+]?\d{1,3}([\p{Zs}'’]\d{3})+([.,]\d+)?$")
     values = pc.if_else(spaced, pc.replace_substring_regex(values, r"[\p{Zs}'’]", ""), values)
     if_unfit = f"is not a number; mend it, or choose another column with `{column.noun}_col`"

@@ -18,10 +18,18 @@ from fastcf.io.parsing.tables import SAMPLE_ROWS, Lines, Parsed
 from fastcf.io.roles import plain, role_of
 
 _ITEMS_NAME = re.compile(r"(item|product|movie)(s|ids|(id)?\d+|list|seq|sequence)|history|sequence")
+# Within a field that is a list: a sign of each kind of gap, and that gap. Spaces part only ids with digits.
+_GAPS = {
+    r"""^\s*[\[{]['"]""": r"""['"],?\s+['"]|['"],['"]""",
+    ",": ",",
+    r"\|": r"\|",
+    ";": ";",
+    r"\d\S*\s+\S*\d": r"\s+",
+}
 
 
 def from_lists(parsed: Parsed, options: ReadOptions) -> RawRows:
-    lines = _with_lists_spread(_without_header(parsed.lines(), has_users=True))
+    lines = _with_lists_spread(_without_header(parsed.lines(), has_users=True), has_users=True)
     starts = np.flatnonzero(np.diff(lines.rows, prepend=-1))
     lengths = np.diff(starts, append=len(lines.rows))
     owners = arrays.trimmed(lines.cells.take(to_arrow(starts)))
@@ -40,7 +48,7 @@ def from_lists(parsed: Parsed, options: ReadOptions) -> RawRows:
 
 
 def from_baskets(parsed: Parsed, options: ReadOptions) -> RawRows:
-    lines = _without_header(parsed.lines(), has_users=False)
+    lines = _with_lists_spread(_without_header(parsed.lines(), has_users=False), has_users=False)
     sample = _sample(lines)
     if signs.is_numbered(sample):
         raise InputError(f"its lines start with rising numbers, which look like users; {ADVICE['lists']}")
@@ -73,10 +81,18 @@ def _without_header(lines: Lines, has_users: bool) -> Lines:
     if not sample:
         return lines
     first, below = (lines.header, sample) if lines.header else (sample[0], sample[1:])
-    names_items = bool(first[has_users:]) and all(_ITEMS_NAME.fullmatch(plain(name)) for name in first[has_users:])
+    names = first[has_users:]
+    if len(names) == 1 and signs.starts_differ(below):  # as in `user,item`, above a list for each
+        names_items = role_of(names[0]) == "item" or bool(_ITEMS_NAME.fullmatch(plain(names[0])))
+    else:
+        names_items = bool(names) and all(_ITEMS_NAME.fullmatch(plain(name)) for name in names)
     if not names_items:
         _refuse_other_headers(first, below, has_users)
-    if lines.header or not (names_items and (role_of(first[0]) == "user" if has_users else _is_heading(first, below))):
+    if has_users:
+        is_header = names_items and role_of(first[0]) == "user"
+    else:
+        is_header = (names_items and _is_heading(first, below)) or _numbers_columns(first, below)
+    if lines.header or not is_header:
         return lines
     rest = int(np.searchsorted(lines.rows, lines.rows[_are_filled(lines).argmax()], "right"))
     return lines._replace(cells=lines.cells[rest:], rows=lines.rows[rest:])
@@ -85,6 +101,12 @@ def _without_header(lines: Lines, has_users: bool) -> Lines:
 def _is_heading(first: Sequence[str], below: Sample) -> bool:
     """Items may really be called item1 and item2, but then the others are called so too."""
     return not any(_ITEMS_NAME.fullmatch(plain(cell)) for row in below for cell in row)
+
+
+def _numbers_columns(first: Sequence[str], below: Sample) -> bool:
+    """pandas heads unnamed columns with 0, 1, 2."""
+    has_words = any(not cell.isdecimal() for row in below for cell in row)
+    return has_words and list(first) == [str(at) for at in range(len(first))]
 
 
 def _refuse_other_headers(first: Sequence[str], below: Sample, has_users: bool) -> None:
@@ -98,15 +120,15 @@ def _refuse_other_headers(first: Sequence[str], below: Sample, has_users: bool) 
         raise InputError(f"its first row looks like a list of all items; {ADVICE['matrix']}")
 
 
-def _with_lists_spread(lines: Lines) -> Lines:
-    """Split a second field such as `10,20,30`, which a tab or quotes set apart from its user."""
-    has_two_fields = np.bincount(lines.rows).max(initial=0) == 2
-    is_list = arrays.matches(lines.cells, signs.NUMBER_LIST) if has_two_fields else np.zeros(0, bool)
-    if not is_list.any():
+def _with_lists_spread(lines: Lines, has_users: bool) -> Lines:
+    """Split lists such as `10,20` or `['tea', 'jam']` that stand in one field, if no line has more fields."""
+    if np.bincount(lines.rows[_are_filled(lines)]).max(initial=0) != 1 + has_users:
         return lines
-    spaced = pc.utf8_trim_whitespace(pc.replace_substring_regex(lines.cells, r"[\[\](),;|\s]+", " "))
-    is_user = np.diff(lines.rows, prepend=-1) > 0
-    marked = pc.if_else(to_arrow(is_user), lines.cells, pc.replace_substring(spaced, " ", "\n"))
+    is_user = to_arrow((np.diff(lines.rows, prepend=-1) > 0) & has_users)
+    lists = pc.if_else(is_user, arrays.text(""), lines.cells)
+    gap = next((gap for sign, gap in _GAPS.items() if arrays.matches(lists, sign).any()), "\n")
+    bare = pc.replace_substring_regex(lists, r"""^\s*[\[{]\s*['"]?|['"]?\s*[\]}]\s*$""", "")
+    marked = pc.if_else(is_user, lines.cells, pc.replace_substring_regex(bare, gap, "\n"))
     pieces = pc.split_pattern(marked.fill_null(arrays.text("")), "\n")
     return lines._replace(cells=pieces.flatten(), rows=lines.rows[to_numpy(pc.list_parent_indices(pieces))])
 

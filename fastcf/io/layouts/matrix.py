@@ -16,7 +16,7 @@ from fastcf.io.layouts.raw import RawRows
 from fastcf.io.layouts.signs import ADVICE
 from fastcf.io.options import ReadOptions
 from fastcf.io.parsing.dialect import MISSING, TOTAL, is_number
-from fastcf.io.parsing.tables import Parsed, Table
+from fastcf.io.parsing.tables import Parsed, Table, TypedTable
 from fastcf.io.roles import plain, role_of
 
 _ZERO = r"(?i)^([-+]?0*[.,]?0+|0\.|false)$"
@@ -39,6 +39,7 @@ def from_matrix(parsed: Parsed, options: ReadOptions) -> RawRows:
     cell_codes = to_numpy(codes, null=len(distinct))
     rated, notes = ~np.append(is_blank, True)[cell_codes], []
     is_row = ~_blank_and_zero(arrays.joined(owners))[0]
+    is_row[: bool(_index_name(table))] = False
     if rated.reshape(len(columns), -1)[:, is_row].all() and is_zero.any():
         rated &= ~np.append(is_zero, False)[cell_codes]
         notes.append("The matrix has no blanks, so 0 is taken as no rating.")
@@ -50,7 +51,11 @@ def from_matrix(parsed: Parsed, options: ReadOptions) -> RawRows:
         column_role: arrays.gathered(arrays.texts(header), cell_columns),
         "rating": distinct.take(to_arrow(cell_codes[cells])),
     }
-    names = {row_role: table.names[key] or "column 1", column_role: "the header", "rating": "the cells"}
+    names = {
+        row_role: _index_name(table) or table.names[key] or "column 1",
+        column_role: "the header",
+        "rating": "the cells",
+    }
 
     def where(cell: int) -> str:
         return f"{table.where(int(cell_rows[cell]))}, column {header[cell_columns[cell]][:40]}"
@@ -67,9 +72,18 @@ def _orientation(table: Table, options: ReadOptions) -> tuple[str, str, int]:
     if options.item_col is not None:
         return "item", "user", chosen_column(table.names, "item", options.item_col)
     for at, name in enumerate(table.names):
-        if plain(name) in ("user", "userid"):  # any looser name might be an item's title
+        follows_an_index = at == 1 and not table.names[0] and role_of(name) == "user"
+        if at and (follows_an_index or plain(name) in ("user", "userid")):  # a looser name might be an item's title
             return "user", "item", at
-    return ("item", "user", 0) if role_of(table.names[0]) == "item" else ("user", "item", 0)
+    return ("item", "user", 0) if role_of(_index_name(table) or table.names[0]) == "item" else ("user", "item", 0)
+
+
+def _index_name(table: Table) -> str:
+    """pandas may put the columns' name in the corner, and the rows' name on a line of its own below."""
+    if isinstance(table, TypedTable) or not table.sample:
+        return ""
+    name, *cells = table.sample[0]
+    return name if role_of(name) in ("user", "item") and not any(cells) else ""
 
 
 def _refuse_other_layouts(table: Table, key: int) -> None:

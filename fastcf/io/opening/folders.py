@@ -57,7 +57,7 @@ def _files_below(folder: Path, seen: set[Path]) -> Iterator[Path]:
 
 def _require_one_series(files: list[Path]) -> None:
     """Text files side by side are as often books and music, or training and test rows, as parts of one table."""
-    if len({_SERIAL.sub("", file.name.lower().partition(".")[0]) for file in files}) > 1:
+    if len({_SERIAL.sub("", file.stem.lower()) + file.suffix.strip(".0123456789") for file in files}) > 1:
         names = listed([file.name for file in files])
         raise InputError(f"its files are not named as parts of one table ({names}); name one, or number them alike")
 

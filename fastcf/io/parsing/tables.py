@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 from fastcf.data import arrays
 from fastcf.data.arrays import Column
 from fastcf.errors import InputError
+from fastcf.io.roles import best_named, listed
 
 Where: TypeAlias = Callable[[int], str]  # how to point a person to a row
 
@@ -101,16 +102,29 @@ class TypedTable:
     def lines(self) -> Lines:
         """Each row's cells from left to right, with a column of lists spread out."""
         cells, rows = [], []
-        for column in map(arrays.joined, self.load(range(len(self.names)))):
+        columns = self._line_columns()
+        for column in columns.values():
             owners = arrays.to_numpy(pc.list_parent_indices(column)) if is_list(column) else np.arange(len(column))
             codes, distinct = arrays.encoded(pc.list_flatten(column) if is_list(column) else column)
             cells.append(arrays.as_ids(distinct).cast(arrays.TEXT).take(codes))
             rows.append(owners)
         order = np.argsort(np.concatenate(rows), kind="stable")
-        header = self.names if self.has_header else ()
+        header = [self.names[at] for at in columns] if self.has_header else ()
         return Lines(
             pa.concat_arrays(cells).take(arrays.to_arrow(order)), np.concatenate(rows)[order], row_number, header
         )
+
+    def _line_columns(self) -> dict[int, pa.Array]:
+        """By position. Beside a column of lists, only the users' counts, and it comes first."""
+        columns = dict(enumerate(map(arrays.joined, self.load(range(len(self.names))))))
+        lists = [at for at in columns if is_list(columns[at])]
+        if not lists:
+            return columns
+        others = [at for at in columns if at not in lists]
+        users = [others[hit] for hit in best_named([self.names[at] for at in others], "user")] or others
+        if len(lists) > 1 or len(users) > 1:
+            raise InputError(f"of the columns {listed(self.names)}, keep one of lists and at most one of users")
+        return {at: columns[at] for at in (*users, *lists)}
 
     @cached_property
     def sample(self) -> list[list[str]]:

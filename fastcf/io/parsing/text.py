@@ -44,7 +44,7 @@ class Text:
 
     def lines(self) -> Lines:
         if self._sep == " " and not self._sep_was_given and re.search(rb"[,;|]", self._data[self._head]):
-            raise InputError("some lines hold a comma, semicolon or bar and most do not; name the separator with `sep`")
+            raise InputError("its separator could be a space, or a comma, semicolon or bar; name it with `sep`")
         data = re.sub(rb"(?m)^# .*", b"", self._data) if b"# " in self._data else self._data
         text, delimiter = dialect.tidied(data, self._sep).decode(), dialect.delimiter(self._sep).decode()
         cells, rows = _quoted_cells(text, delimiter) if '"' in text else _plain_cells(text, delimiter)

@@ -48,6 +48,10 @@ class Scorer(Derived):
             scores[known[pairs]] = block[row_of[pairs] - part.start, column_of[pairs]]
         return scores
 
+    def score_strangers(self, queries: Queries, items: np.ndarray) -> np.ndarray:
+        """As `score_pairs` of `queries` and `items`, for unknown users with no history. NaN leaves it to the biases."""
+        return np.full(len(items), np.nan)
+
     def top(self, queries: Queries, n: int) -> Lists:
         """The (items, scores) of the n best for each of `queries`, among those that it may get."""
         items = np.flatnonzero(queries.allowed == 1)
@@ -105,6 +109,9 @@ class PairScorer(Scorer):
 
     def score_pairs(self, queries: Queries, items: np.ndarray) -> np.ndarray:
         raise NotImplementedError
+
+    def score_strangers(self, queries: Queries, items: np.ndarray) -> np.ndarray:
+        return self.score_pairs(queries, items)
 
 
 def for_each(query: Queries, items: np.ndarray) -> Queries:
