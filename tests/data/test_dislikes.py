@@ -8,7 +8,12 @@ import fastcf
 from fastcf.data.dislikes import Dislikes
 from fastcf.models.catalog import fitted
 
-RANKERS = [fastcf.ItemKNN(), fastcf.UserKNN(), fastcf.ALS(2, regularization=1), fastcf.CMF(2, 1, feedback="implicit")]
+RANKERS = [
+    fastcf.ItemKNN(),
+    fastcf.UserKNN(),
+    fastcf.ALS(factors=2, regularization=1),
+    fastcf.CMF(factors=2, regularization=1, feedback="implicit"),
+]
 
 
 def two_tastes(like, dislike):
@@ -26,6 +31,9 @@ def two_tastes(like, dislike):
         ([1, 1, 2, 3, 250], []),
         ([1, -1, -1], [-1, -1]),
         ([1, 1], []),
+        ([0.1, 0.3, 0.8, 0.9, 1, 1, 1], [0.1, 0.3]),
+        ([-9, -1, 0, 1, 1], [-9, -1]),
+        ([1, 5, 5], []),  # a third is not few
         ([0, 1, 1, 1], [0]),
     ],
 )

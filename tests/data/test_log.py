@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support import seeded
+from support import seeded, triples
 
 import fastcf
 
@@ -88,3 +88,38 @@ def test_online_retail_by_time_is_what_cutting_the_file_gives(cli, real_data, tm
     assert {**ours, "seconds": 0} == {**theirs, "seconds": 0} and ours["ndcg"] < 0.11
     ratings = fastcf.read(path)
     assert ratings.matrix.row_counts[ratings.users.locate(12346)] == 0
+
+
+@pytest.mark.parametrize(
+    ("rule", "value"), [("sum", 13), ("mean", 6), ("min", 4), ("max", 8), ("last", 8), ("first", 4)]
+)
+def test_only_a_sum_takes_in_rows_that_are_no_purchase(rule, value):
+    log = pd.DataFrame(
+        {"user": 1, "item": 1, "rating": [4, 8, -9, 10], "quantity": [2, 1, -1, 0], "time": [1, 2, 3, 4]}
+    )
+    assert fastcf.read(log, duplicates=rule).to_frame()[["rating", "time"]].values.tolist() == [
+        [value, 1 if rule == "first" else 2]
+    ]
+
+
+def test_summed_rows_count_purchases_and_min_rating_applies_to_the_count():
+    log = pd.DataFrame({"user": 1, "item": ["a", "a", "a", "b", "b"], "quantity": [3, 3, -1, 3, -1]})
+    assert triples(fastcf.read(log, duplicates="sum", min_rating=2)) == [(1, "a", 2)]
+    with pytest.raises(fastcf.InputError, match="needs ratings"):
+        fastcf.read(log, min_rating=1)
+
+
+@pytest.mark.parametrize("unit", [1e-20, 1, 2**30])
+def test_a_full_return_is_found_despite_rounding_in_any_unit(unit):
+    log = pd.DataFrame({"user": 1, "item": list("aaabb"), "quantity": unit * np.array([-0.3, 0.1, 0.2, 0.3, -0.2])})
+    assert pairs(fastcf.read(log)) == {(1, "b")}
+
+
+@pytest.mark.parametrize("keep", [[1, 0, 1, 0], [True, False], [[True] * 4]])
+def test_select_takes_one_boolean_for_each_pair(keep):
+    with pytest.raises(fastcf.InputError, match="each of the 4"):
+        fastcf.read(TEA).select(keep)
+
+
+def test_selected_pairs_keep_their_own_events():
+    assert fastcf.read(TEA).select([False, True, True, False]).events().times.tolist() == [1, 9, 4]

@@ -98,3 +98,49 @@ def test_the_seed_decides_what_is_held_out(cut):
     data = fastcf.Ratings.from_frame(fastcf.generate(40, 30, 400).to_frame().assign(time=1_700_000_000))
     held_out = [tuple(triples(cut(data, seed)[1])) for seed in (1, 1, 0, 2, None, None)]
     assert held_out[0] == held_out[1] and len(set(held_out)) == 5
+
+
+def test_the_defaults_are_a_fifth_five_folds_and_seed_0():
+    data = fastcf.generate(40, 30, 400)
+    assert triples(fastcf.split(data)[1]) == triples(fastcf.split(data, 0.2, 0, method="random")[1])
+    assert [triples(test) for _, test in fastcf.kfold(data)] == [triples(test) for _, test in fastcf.kfold(data, 5, 0)]
+
+
+def test_there_are_from_two_folds_to_one_for_each_rating():
+    data = table([(1, 1), (1, 2), (2, 1), (2, 2)])
+    for folds, sizes in ((2, (2, 2)), (4, (3, 1))):
+        assert [(len(train), len(test)) for train, test in fastcf.kfold(data, folds)] == [sizes] * folds
+    for folds in (1, 5):
+        with pytest.raises(fastcf.InputError, match="folds"):
+            fastcf.kfold(data, folds)
+
+
+@pytest.mark.parametrize(
+    ("size", "held_out"), [(1, [4]), (2, [4]), (3, [3, 3, 4]), (4, [2, 3, 3, 4]), (9, [2, 3, 3, 4])]
+)
+def test_a_split_by_time_trains_on_the_first_moment_and_cuts_none(size, held_out):
+    log = pd.DataFrame({"user": 1, "item": range(5), "time": [1, 2, 3, 3, 4]})
+    assert fastcf.split(log, size, method="time")[1].times.tolist() == held_out
+
+
+@pytest.mark.parametrize(("share", "counts"), [(0.28, [1, 7]), (0.5, [2, 13]), (0.99, [2, 24])])
+def test_a_share_of_each_users_latest_is_rounded_up(share, counts):
+    log = pd.DataFrame({"user": [1] * 3 + [2] * 25, "item": range(28), "time": range(28)})
+    assert fastcf.split(log, share, method="last")[1].matrix.row_counts.tolist() == counts
+
+
+def test_an_id_with_no_training_rating_is_unknown():
+    data = fastcf.read(table([(1, "a"), (1, "b"), (2, "b"), (2, "c"), (3, "a")]))
+    held_out = np.array([False, False, False, True, True])
+    scores = fastcf.evaluate(fastcf.Popular().fit(data.select(~held_out)), data.select(held_out))
+    assert (scores["unknown_rows"], scores["unknown_users"], scores["coverage"]) == (2, 1, 1)
+
+
+def test_empty_lists_score_0():
+    scores = fastcf.evaluate(fastcf.Popular().fit(table([(1, "a")])), table([(1, "b")]))
+    assert [scores[name] for name in ("precision", "coverage", "popularity", "ndcg", "map")] == [0] * 5
+
+
+def test_with_no_known_user_the_known_scores_are_nan():
+    scores = fastcf.evaluate(fastcf.Popular().fit(table([(1, "a")])), table([(2, "a")]))
+    assert scores["ndcg"] == 1 and np.isnan(scores["known_ndcg"])
