@@ -123,3 +123,23 @@ def test_select_takes_one_boolean_for_each_pair(keep):
 
 def test_selected_pairs_keep_their_own_events():
     assert fastcf.read(TEA).select([False, True, True, False]).events().times.tolist() == [1, 9, 4]
+
+
+@pytest.mark.parametrize("times", [[9, 5, 1], [1, 5, 9]])
+def test_first_and_last_go_by_time_and_not_by_row(times):
+    log = pd.DataFrame({"user": 1, "item": 1, "rating": times, "time": times})
+    assert [triples(fastcf.read(log, duplicates=rule))[0][2] for rule in ("first", "last")] == [1, 9]
+
+
+def test_a_refused_repeat_is_named():
+    log = pd.DataFrame({"user": list("abbcd"), "item": list("xyyzz")})
+    with pytest.raises(fastcf.InputError, match="user b has item y"):
+        fastcf.read(log, duplicates="error")
+    assert len(fastcf.read(log.drop_duplicates(), duplicates="error")) == 4
+
+
+def test_with_nothing_left_the_advice_fits_the_cause():
+    with pytest.raises(fastcf.InputError, match="quantity_col"):
+        fastcf.read(TEA.assign(quantity=-1))
+    with pytest.raises(fastcf.InputError, match="lower `min_rating`"):
+        fastcf.read(TEA.assign(rating=1), min_rating=2)

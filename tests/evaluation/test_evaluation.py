@@ -144,3 +144,16 @@ def test_empty_lists_score_0():
 def test_with_no_known_user_the_known_scores_are_nan():
     scores = fastcf.evaluate(fastcf.Popular().fit(table([(1, "a")])), table([(2, "a")]))
     assert scores["ndcg"] == 1 and np.isnan(scores["known_ndcg"])
+
+
+def test_a_threshold_given_with_the_test_data_wins_and_is_itself_a_like():
+    model = fastcf.Popular().fit(table([(1, "a", 5), (1, "b", 5), (1, "c", 5)]))
+    test = fastcf.read(table([(2, "a", 3), (2, "b", 4), (2, "c", 5)]), dislike_below=4)
+    assert fastcf.evaluate(model, test)["disliked_rows"] == 1
+
+
+def test_lists_can_be_cut_for_each_user_but_not_at_a_moment(read):
+    lists = read("ann c a b\nbo b c a\n", layout="lists")
+    assert triples(fastcf.split(lists, 1, method="last")[1]) == [("ann", "b"), ("bo", "a")]
+    with pytest.raises(fastcf.InputError, match="no common times"):
+        fastcf.split(lists, method="time")

@@ -56,3 +56,10 @@ def test_what_cannot_be_compared_is_refused():
         fastcf.compare([fastcf.Popular(), fastcf.Bias()], fastcf.split(SMALL))
     with pytest.raises(fastcf.InputError, match="no splits"):
         fastcf.compare([fastcf.Popular()], [])
+
+
+def test_a_bad_argument_is_refused_before_any_split_is_made():
+    folds = fastcf.kfold(SMALL, 2)
+    with pytest.raises(fastcf.InputError, match="k must"):
+        fastcf.compare([fastcf.Popular(), fastcf.ItemKNN(k=-1)], folds)
+    assert len(list(folds)) == 2
