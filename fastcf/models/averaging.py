@@ -105,12 +105,12 @@ class Averaging(Recommender):
         return offsets + units * weighted / np.where(weights > 0, weights + self.settings.damping, 1)
 
     def _rank(self, history: CSR, request: Request) -> Lists:
-        allowed = np.flatnonzero(request.gate == 1)
+        allowed = np.flatnonzero(request.allowed == 1)
         indices, scores = empty_lists(len(request.rows), request.n)
-        step = _PAIRS // len(request.gate) + 1
+        step = _PAIRS // len(request.allowed) + 1
         for start in range(0, len(indices), step):
             rows = request.rows[start : start + step].astype(np.int64)
-            dense = np.full((len(rows), len(request.gate)), np.nan)
+            dense = np.full((len(rows), len(request.allowed)), np.nan)
             ratings = self._predict(history, np.repeat(rows, len(allowed)), np.tile(allowed, len(rows)))
             dense[:, allowed] = ratings.reshape(len(rows), len(allowed))
             for line, row in zip(dense, rows, strict=True) if request.barred.nnz else ():

@@ -97,7 +97,7 @@ class Recommender(Estimator):
         from fastcf.cluster import results, session
 
         request = self._request(self.ratings, self._rows(users), n, exclude_seen, only, exclude)
-        model, cluster, n, gate = copy(self), session.Session(client), request.n, request.gate
+        model, cluster, n, gate = copy(self), session.Session(client), request.n, request.allowed
 
         def lists_of(some: np.ndarray) -> Lists:
             barred = model.ratings if exclude_seen else NO_ROWS
