@@ -26,9 +26,9 @@ def small_blocks(monkeypatch):
 
 @pytest.fixture(params=["tiled", "scattered"])
 def way(request, monkeypatch, small_blocks):
-    """Force the engine along one of its two ways."""
+    """Force the engine to take one of its two strategies."""
     forced = engine.Tiled if request.param == "tiled" else lambda job, listing: engine.Scattered(job)
-    monkeypatch.setattr(engine, "cheaper_way", forced)
+    monkeypatch.setattr(engine, "cheaper_strategy", forced)
 
 
 @pytest.fixture

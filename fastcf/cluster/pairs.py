@@ -32,14 +32,15 @@ def _block(rows: np.ndarray, lists: Neighbors, candidates: np.ndarray) -> Block:
 
 def _compared(measure: Measure, k: int, wanted: np.ndarray | None, first: Shard, second: Shard | None) -> list[Block]:
     """The first shard's lists of the second's rows, or of its own; unless `wanted`, the reverse too."""
-    (rows, side), details = first, measure.metric.corated
-    side = side.borrowed()
-    others, other = (rows, side) if second is None else (second[0], second[1].borrowed())
+    details = measure.metric.corated
+    rows, queries = first[0], first[1].borrowed()
+    others, candidates = (rows, queries) if second is None else (second[0], second[1].borrowed())
     if second is None or wanted is not None:
         picks = None if wanted is None else np.flatnonzero(np.isin(rows, wanted))
-        lists = Comparison.between(measure, side, other).top(k, picks, 1, details)
+        lists = Comparison.between(measure, queries, candidates).top(k, picks, 1, details)
         return [_block(rows if picks is None else rows[picks], lists, others)]
-    back, there = Comparison.between(measure, other, side).top_both_ways(k, 1, details)  # the shorter rows walk
+    # The second shard has the shorter rows, which are the cheaper ones to query with.
+    back, there = Comparison.between(measure, candidates, queries).top_both_ways(k, 1, details)
     return [_block(rows, there, others), _block(others, back, rows)]
 
 
@@ -59,19 +60,19 @@ def compare_shards(
 ) -> list[Any]:
     """Futures of each shard's finished lists: of all its rows, or of those in `wanted`. It empties `shards`."""
 
-    def total(function: Callable[[CSR], Any]) -> Any:
+    def aggregate(function: Callable[[CSR], Any]) -> Any:
         held = session.hold(function)
         return reduce(add, session.results([session.submit(_applied, held, shard) for shard in shards], ""))
 
-    prepare = session.hold(measure.preparer(total))
-    sides = [session.submit(_prepared, prepare, shard) for shard in shards]
+    prepare = session.hold(measure.preparer(aggregate))
+    prepared = [session.submit(_prepared, prepare, shard) for shard in shards]
     shards.clear()  # so that the cluster can drop the unprepared ones
     best: dict[int, Any] = {}
     ticks = []
-    for first in range(len(sides)):
-        for second in range(first if wanted is None else 0, len(sides)):
+    for first in range(len(prepared)):
+        for second in range(first if wanted is None else 0, len(prepared)):
             pair = session.submit(
-                _compared, measure, k, wanted, sides[first], None if first == second else sides[second]
+                _compared, measure, k, wanted, prepared[first], None if first == second else prepared[second]
             )
             ticks.append(session.submit(len, pair, priority=1))  # progress, without keeping the pair's lists
             for place, shard in enumerate([first] if first == second or wanted is not None else [first, second]):

@@ -11,7 +11,7 @@ from concurrent.futures import FIRST_EXCEPTION, Future, ThreadPoolExecutor, wait
 from functools import cache, wraps
 from itertools import pairwise
 from numbers import Integral
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import loky
 import numpy as np
@@ -20,6 +20,7 @@ from fastcf.errors import InputError
 from fastcf.runtime.progress import report
 
 T = TypeVar("T")
+Item = TypeVar("Item")
 
 # Costs are estimates in nanoseconds. A shorter block does not pay for its thread; a longer one
 # would delay Ctrl-C.
@@ -38,7 +39,7 @@ def thread_count(n_jobs: int | None) -> int:
     """The threads to use: -1 or None is every core this process may use, -2 all but one, and so on."""
     n_jobs = -1 if n_jobs is None else n_jobs
     if not isinstance(n_jobs, Integral) or n_jobs == 0:
-        raise InputError(f"n_jobs (--jobs) must be a number of threads, or -1 for all cores, not {n_jobs!r}")
+        raise InputError(f"`n_jobs` must be a number of threads, or -1 for all cores, not {n_jobs!r}")
     cores = core_count()
     # Each thread has scratch memory, and many more threads than cores gain nothing.
     return min(int(n_jobs), 4 * cores) if n_jobs > 0 else max(cores + 1 + int(n_jobs), 1)
@@ -76,7 +77,7 @@ def per_thread(make: Callable[[], T]) -> Callable[[], T]:
     return get
 
 
-def run(task: Callable[..., Any], blocks: Sequence[tuple], n_jobs: int, label: str = "") -> None:
+def run(task: Callable[..., object], blocks: Sequence[tuple], n_jobs: int, label: str = "") -> None:
     """Call `task(*block)` for every block, starting them in order. A `label` turns progress on."""
     if len(blocks) <= 1:
         for block in blocks:
@@ -107,12 +108,12 @@ def run(task: Callable[..., Any], blocks: Sequence[tuple], n_jobs: int, label: s
         pool.shutdown(wait=False)
 
 
-def run_parts(task: Callable[[slice], Any], costs: np.ndarray, n_jobs: int, label: str = "") -> None:
+def run_parts(task: Callable[[slice], object], costs: np.ndarray, n_jobs: int, label: str = "") -> None:
     """Call `task` on slices that together cover rows with the given costs."""
     run(task, cut(costs, n_jobs), n_jobs, label)
 
 
-def in_order(task: Callable[[Any], T], items: Iterable[Any], n_jobs: int = -1) -> Iterator[T]:
+def in_order(task: Callable[[Item], T], items: Iterable[Item], n_jobs: int = -1) -> Iterator[T]:
     """Yield `task(item)` for each item, working only a few items ahead so that memory stays bounded."""
     threads = min(thread_count(n_jobs), 8)
     with ThreadPoolExecutor(threads) as pool:

@@ -28,14 +28,14 @@ class Request(NamedTuple):
     rows: np.ndarray  # uint32, read-only
     n: int
     barred: CSR  # items that each row must not get; it may be empty
-    gate: np.ndarray  # per item: 1 if it may be listed, else NaN
+    allowed: np.ndarray  # per item: 1 if it may be listed, else NaN
     n_jobs: int = -1
 
 
 class SparseTop:
     """Scores that are a sparse product: a user's row of `queries`, times `columns`.
 
-    It is the similarity engine's scattered way with the plain sum as its formula.
+    It is the similarity engine's scattered strategy with the plain sum as its formula.
     """
 
     def __init__(self, columns: CSR):
@@ -43,9 +43,9 @@ class SparseTop:
         self._scratch = blocks.per_thread(lambda: (new_cells(columns.shape[1], 1), new_batch()))
 
     def top(self, queries: CSR, request: Request) -> Lists:
-        rows, n, barred, gate, n_jobs = request
+        rows, n, barred, allowed, n_jobs = request
         tags, scores = short.empty_lists(len(rows), n)
-        inputs = (queries.arrays, NO_TERMS, self.columns.arrays, gate, barred.arrays)
+        inputs = (queries.arrays, NO_TERMS, self.columns.arrays, allowed, barred.arrays)
 
         def task(part: slice) -> None:
             outputs = short.new_shortlist(n), tags[part], scores[part], NO_DENSE
@@ -54,7 +54,7 @@ class SparseTop:
         if len(rows) == 1:  # planning would take longer than the work
             task(slice(1))
         else:
-            costs = row_costs(queries, rows, self.columns.row_counts, len(gate), 1)
+            costs = row_costs(queries, rows, self.columns.row_counts, len(allowed), 1)
             blocks.run_parts(task, costs, n_jobs, _LABEL)
         return tags, scores
 
@@ -65,7 +65,7 @@ def _best_products(
     rows: np.ndarray,
     panels: np.ndarray,
     barred: Rows,
-    gate: np.ndarray,
+    allowed: np.ndarray,
     items: np.ndarray,
     tile: np.ndarray,
     lists: np.ndarray,
@@ -76,18 +76,18 @@ def _best_products(
         short.start(lists[place], tags.shape[1], -np.inf)
     for first in range(0, len(rows), _USERS):
         count = min(_USERS, len(rows) - first)
-        for base in range(0, len(gate), _ITEMS):
+        for base in range(0, len(allowed), _ITEMS):
             multiply(users[first : first + count], panels[base // PANEL : (base + _ITEMS) // PANEL], tile)
-            allowed = gate[base : base + _ITEMS]
+            allowed_here = allowed[base : base + _ITEMS]
             for place in range(count):
                 line, row = tile[place], rows[first + place]
-                for i in range(len(allowed)):
-                    line[i] = line[i] if allowed[i] == 1 else np.float32(np.nan)
+                for i in range(len(allowed_here)):
+                    line[i] = line[i] if allowed_here[i] == 1 else np.float32(np.nan)
                 if len(barred.indices):
                     seen = barred.indices[barred.indptr[row] : barred.indptr[row + 1]]
                     for item in seen[first_from(seen, base) : first_from(seen, base + _ITEMS)]:
                         line[np.uint32(item - base)] = np.nan
-                short.offer(lists[place], line, items[base:], len(allowed), False)
+                short.offer(lists[place], line, items[base:], len(allowed_here), False)
         for place in range(count):
             short.drain(lists[place], tags[first + place], scores[first + place])
 
@@ -101,13 +101,13 @@ class FactorTop:
 
     def top(self, user_factors: np.ndarray, request: Request) -> Lists:
         """`user_factors` is float32, with a row for each row of the request's matrix."""
-        rows, n, barred, gate, n_jobs = request
+        rows, n, barred, allowed, n_jobs = request
         tags, scores = short.empty_lists(len(rows), n)
 
         def task(part: slice) -> None:
             some = rows[part]
             lists = np.empty((min(len(some), _USERS), short.shortlist_length(n)), np.int64)
-            inputs = (self._panels, barred.arrays, gate, self._items, self._tile())
+            inputs = (self._panels, barred.arrays, allowed, self._items, self._tile())
             _best_products(user_factors.take(some, axis=0), some, *inputs, lists, tags[part], scores[part])
 
         if len(rows) == 1:
@@ -141,11 +141,11 @@ class SharedTop:
         self._order = np.argsort(-self._scores[:-1], kind="stable").astype(np.uint32)
 
     def top(self, request: Request) -> Lists:
-        rows, n, barred, gate, n_jobs = request
-        tags, order = np.empty((len(rows), n), np.int32), self._order[gate[self._order] == 1]
+        rows, n, barred, allowed, n_jobs = request
+        tags, order = np.empty((len(rows), n), np.int32), self._order[allowed[self._order] == 1]
 
         def task(part: slice) -> None:
-            _first_unbarred(order, rows[part], barred.arrays, np.zeros(len(gate), np.int32), tags[part])
+            _first_unbarred(order, rows[part], barred.arrays, np.zeros(len(allowed), np.int32), tags[part])
 
         blocks.run_parts(task, np.full(len(rows), 100 + 2 * n), n_jobs, _LABEL)
         return tags, self._scores[tags]

@@ -1,4 +1,4 @@
-"""One engine for every metric: prepare the values, pick the cheaper way, run it."""
+"""One engine for every metric: prepare the values, pick the cheaper strategy, run it."""
 
 from __future__ import annotations
 
@@ -21,12 +21,14 @@ from fastcf.kernels.sparse.sorting import Groups
 from fastcf.kernels.topk.shortlist import empty_lists, shortlist_length
 from fastcf.runtime import blocks, memory
 
+Strategy = Tiled | Scattered
+
 _LABEL = "Comparing"
 
 
-def cheaper_way(job: Job, listing: bool) -> Tiled | Scattered:
+def cheaper_strategy(job: Job, listing: bool) -> Strategy:
     """The choice rests on the data, and on whether its transpose is at hand; never on the thread count."""
-    # Planning a way takes a pass over the rows, so it is skipped where a bound shows that it must lose.
+    # Planning a strategy takes a pass over the rows, so it is skipped where a bound shows that it must lose.
     scatter_bound, tile_bound = (scatter.least_cost(job), tiles.least_cost(job)) if job.all_pairs else (0.0, 0.0)
     scattered = Scattered(job) if scatter_bound < tile_bound else None
     if scattered and scattered.cost < tile_bound:
@@ -38,14 +40,14 @@ def cheaper_way(job: Job, listing: bool) -> Tiled | Scattered:
     return tiled if tiled.cost < (1 + job.both_ways) * scattered.cost else scattered
 
 
-def _listed(way: Tiled | Scattered, rows: int, k: int, details: bool, n_jobs: int) -> tuple[np.ndarray, np.ndarray]:
-    """Run a way for `rows` lists of k, if they fit in memory."""
-    job = way.job
+def _top_lists(strategy: Strategy, rows: int, k: int, details: bool, n_jobs: int) -> tuple[np.ndarray, np.ndarray]:
+    """Run a strategy for `rows` lists of k, if they fit in memory."""
+    job = strategy.job
     kept = max(min(k, max(job.candidates.matrix.shape[0], len(job.rows) * job.both_ways)), 1)
-    per_row = (32 if details else 8) * k + (8 * shortlist_length(kept) if isinstance(way, Tiled) else 0)
+    per_row = (32 if details else 8) * k + (8 * shortlist_length(kept) if isinstance(strategy, Tiled) else 0)
     memory.require(rows * per_row, f"keeping {k:,} neighbours for each of {rows:,} rows", "lower k")
     tags, scores = empty_lists(rows, kept)
-    way.top(tags, scores, n_jobs, _LABEL)
+    strategy.top(tags, scores, n_jobs, _LABEL)
     more = ((0, 0), (0, k - kept))
     return (np.pad(tags, more, constant_values=-1), np.pad(scores, more)) if kept < k else (tags, scores)
 
@@ -77,8 +79,8 @@ class Comparison:
         if corpus.shape[1] != queries.shape[1]:
             raise InputError(f"the candidates have {corpus.shape[1]} columns and the queries {queries.shape[1]}")
         prepare = measure.preparer(aggregator_of(corpus))
-        side = prepare(queries)
-        return cls.between(measure, side, side if candidates is None else prepare(corpus))
+        prepared = prepare(queries)
+        return cls.between(measure, prepared, prepared if candidates is None else prepare(corpus))
 
     def _job(self, rows: ArrayLike | None, formula: Formula) -> Job:
         size = self.queries.matrix.shape[0]
@@ -88,28 +90,28 @@ class Comparison:
 
     def top(self, k: int, rows: ArrayLike | None = None, n_jobs: int = -1, details: bool = False) -> Neighbors:
         """The k best candidates of each row. For a co-rated metric, `details` adds `raw` and `support`."""
-        job = self._job(rows, self._tagging(details))
-        tags, scores = _listed(cheaper_way(job, listing=True), len(job.rows), k, details, n_jobs)
-        return self._detailed(job, tags, scores, n_jobs) if details else Neighbors(tags, scores, {})
+        job = self._job(rows, self._formula_for(details))
+        tags, scores = _top_lists(cheaper_strategy(job, listing=True), len(job.rows), k, details, n_jobs)
+        return self._with_details(job, tags, scores, n_jobs) if details else Neighbors(tags, scores, {})
 
     def top_both_ways(self, k: int, n_jobs: int = -1, details: bool = False) -> tuple[Neighbors, Neighbors]:
         """The queries' lists of candidates, and the candidates' lists of queries. Tiles make both from one sum."""
         back = Comparison(self.formula, self.candidates, self.queries)
-        job = self._job(None, self._tagging(details))._replace(both_ways=True)
-        if not isinstance(way := cheaper_way(job, listing=True), Tiled):
+        job = self._job(None, self._formula_for(details))._replace(both_ways=True)
+        if not isinstance(strategy := cheaper_strategy(job, listing=True), Tiled):
             return self.top(k, None, n_jobs, details), back.top(k, None, n_jobs, details)
         size = len(job.rows)
-        tags, scores = _listed(way, size + self.candidates.matrix.shape[0], k, details, n_jobs)
+        tags, scores = _top_lists(strategy, size + self.candidates.matrix.shape[0], k, details, n_jobs)
         if not details:
             return Neighbors(tags[:size], scores[:size], {}), Neighbors(tags[size:], scores[size:], {})
-        there = self._detailed(job, tags[:size], scores[:size], n_jobs)
-        return there, back._detailed(back._job(None, job.formula), tags[size:], scores[size:], n_jobs)
+        there = self._with_details(job, tags[:size], scores[:size], n_jobs)
+        return there, back._with_details(back._job(None, job.formula), tags[size:], scores[size:], n_jobs)
 
-    def _tagging(self, details: bool) -> Formula:
+    def _formula_for(self, details: bool) -> Formula:
         rows = max(self.queries.matrix.shape[0], self.candidates.matrix.shape[0])
         return self.formula._replace(support_bits=31 - rows.bit_length() if details else 0)
 
-    def _detailed(self, job: Job, tags: np.ndarray, scores: np.ndarray, n_jobs: int) -> Neighbors:
+    def _with_details(self, job: Job, tags: np.ndarray, scores: np.ndarray, n_jobs: int) -> Neighbors:
         bits = job.formula.support_bits
         most = (1 << bits) - 1
         support = np.where(tags < 0, 0, tags & most)
@@ -141,7 +143,7 @@ class Comparison:
         memory.require(4 * shape[0] * shape[1], what, "use neighbors() to keep only the best of each row")
         out = np.zeros(shape, np.float32)
         if out.size:
-            cheaper_way(job, listing=False).dense(out, n_jobs, _LABEL if rows is None else "")
+            cheaper_strategy(job, listing=False).dense(out, n_jobs, _LABEL if rows is None else "")
         return out
 
     def stream(self, rows: np.ndarray, consume: Consumer, costs: np.ndarray, n_jobs: int = -1, label: str = "") -> None:
@@ -149,7 +151,7 @@ class Comparison:
 
         `costs` is the consumer's own estimated time for each row.
         """
-        cheaper_way(self._job(rows, self.formula), listing=False).stream(consume, costs, n_jobs, label)
+        cheaper_strategy(self._job(rows, self.formula), listing=False).stream(consume, costs, n_jobs, label)
 
     def at(self, rows: np.ndarray, others: np.ndarray, n_jobs: int = -1) -> np.ndarray:
         """The scores of the pairs (rows[i], others[i]), in bounded memory."""

@@ -1,4 +1,4 @@
-"""The innermost loop of the tiled way: one row's entries against a panel, summed in vector registers.
+"""The innermost loop of the tiled strategy: one row's entries against a panel, summed in vector registers.
 
 A panel holds a tile of candidate rows densely: a line of LINE bytes for each column, a lane in it
 for each candidate. Narrower lanes put more candidates in each instruction, so the narrowest that

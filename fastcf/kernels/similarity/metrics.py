@@ -161,15 +161,15 @@ class Measure:
         if binary and self.metric.centred:
             raise InputError(f"{metric} needs rating values, and binary drops them; use cosine")
 
-    def preparer(self, total: Aggregator) -> Callable[[CSR], PreparedRows]:
+    def preparer(self, aggregate: Aggregator) -> Callable[[CSR], PreparedRows]:
         """Read the statistics of the whole data, and return the step that prepares any rows of it."""
 
-        def given_total(function: Callable[[CSR], Any]) -> Any:
-            return total(lambda part: function(self._given(part)))
+        def aggregate_given(function: Callable[[CSR], Any]) -> Any:
+            return aggregate(lambda part: function(self._given(part)))
 
-        steps = [self.metric.values(given_total, rows_are_items=self.rows_are_items, **self.settings)]
+        steps = [self.metric.values(aggregate_given, rows_are_items=self.rows_are_items, **self.settings)]
         if self.discount != "none":
-            steps.append(weighting.discounted(total, self.discount))
+            steps.append(weighting.discounted(aggregate, self.discount))
 
         def prepare(matrix: CSR) -> PreparedRows:
             prepared = given = self._given(matrix)

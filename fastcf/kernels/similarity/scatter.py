@@ -1,4 +1,4 @@
-"""The scattered way, for wide and sparse data, and the scorer of the neighbourhood models.
+"""The scattered strategy, for wide and sparse data, and the scorer of the neighbourhood models.
 
 A query row follows each of its columns to the candidates that have it, and adds into their
 cells. Only touched cells are read back, so the cost follows the overlaps and not the row count.
@@ -214,7 +214,7 @@ def least_cost(job: Job) -> float:
 
 
 class Scattered:
-    """A job planned the scattered way. `cost` is its estimated time in nanoseconds."""
+    """A job planned the scattered strategy. `cost` is its estimated time in nanoseconds."""
 
     def __init__(self, job: Job):
         self.job, matrix = job, job.candidates.matrix

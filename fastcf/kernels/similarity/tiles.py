@@ -1,4 +1,4 @@
-"""The tiled way, for data whose rows overlap a lot.
+"""The tiled strategy, for data whose rows overlap a lot.
 
 Candidates are cut into tiles, and each tile is spread into a dense panel. Query rows then walk
 their entries over it, scoring the whole tile at once (see `lanes`). A tile with too many columns
@@ -8,6 +8,7 @@ When all pairs are wanted, each is summed once and offered to both rows. Tiles t
 longest rows to the shortest, and only later rows walk a tile: a pair costs the shorter row's length.
 """
 
+from dataclasses import dataclass
 from functools import partial
 from itertools import pairwise
 
@@ -17,7 +18,7 @@ from fastcf.kernels.simd import aligned, padded
 from fastcf.kernels.similarity.finish import BATCH, DIFFERENCES, MOMENTS, PIVOTED, PRODUCTS
 from fastcf.kernels.similarity.job import NO_DENSE, Batch, Consumer, Job, new_batch
 from fastcf.kernels.similarity.lanes import LINE, narrowest
-from fastcf.kernels.similarity.panel import Panel, Pass, Results, Walkers, drain_all, fill, start_all, walk
+from fastcf.kernels.similarity.panel import Block, Panel, Queries, Results, drain_all, fill, score_block, start_all
 from fastcf.kernels.topk.shortlist import HEADER, shortlist_length
 from fastcf.runtime import blocks, progress
 
@@ -30,13 +31,22 @@ _STREAM_CELLS = 1 << 23
 _NO_LISTS = np.empty((0, HEADER), np.int64)
 
 
+@dataclass
+class _Scratch:
+    """One thread's memory."""
+
+    panel: Panel
+    batch: Batch
+    filled_with: tuple[int, int] | None = None  # the tile and band, so that the next block may skip the filling
+
+
 def least_cost(job: Job) -> float:
     """A bound on the cost of all pairs, which needs no plan."""
     return _PAIR_COSTS[job.formula.sums] * np.count_nonzero(job.queries.matrix.row_counts) ** 2 / 2
 
 
 class Tiled:
-    """A job planned the tiled way. `cost` is its estimated time in nanoseconds."""
+    """A job planned the tiled strategy. `cost` is its estimated time in nanoseconds."""
 
     def __init__(self, job: Job, listing: bool):
         self.job = job
@@ -65,7 +75,7 @@ class Tiled:
         lists = aligned(rows * length, np.int64, zeroed=False).reshape(rows, length)
         blocks.run_parts(lambda part: start_all(lists[part], k, self.job.formula.above), np.full(rows, length), n_jobs)
         member_lists = lists[len(self.job.rows) :] if self.job.both_ways else lists
-        self._run(Results(lists, member_lists, NO_DENSE), n_jobs, label)
+        self._run(Results(lists, member_lists, dense=NO_DENSE), n_jobs, label)
         blocks.run_parts(
             lambda part: drain_all(lists[part], tags[part], scores[part]), np.full(rows, 4 * length), n_jobs
         )
@@ -103,50 +113,73 @@ class Tiled:
                 found += [(tile, at, min(at + most, high)) for at in range(low, high, most)]
         return found
 
-    def _walkers(self) -> Walkers:
+    def _queries(self) -> Queries:
         queries, rows = self.job.queries, self.rows.copy()
         own = np.full(queries.matrix.shape[0], -1)
         if self.job.same:
             own[self.order] = np.arange(len(self.order))
         places = rows if self.job.all_pairs else np.arange(len(rows), dtype=np.uint32)
-        return Walkers(queries.matrix.arrays, rows, places, own[rows], queries.as_query, queries.as_candidate)
-
-    def _scratch(self, list_length: int) -> tuple[Panel, Batch, list]:
-        lines = min(self.columns, self.entries.max()) + 1  # the most it could need; only those used take memory
-        cells = aligned(lines * LINE, np.uint8, zeroed=False)
-        cells[:LINE] = 0
-        sums = PIVOTED + _BANDED_SUMS * (self.bands.max() > 1)  # room for the most that a pair has
-        panel = Panel(
-            cells,
-            np.zeros(self.columns, np.uint32),
-            np.zeros(lines, np.uint32),
-            np.empty((self.width, list_length), np.int64),
-            aligned(padded(BATCH), np.float32),
-            aligned(padded(BATCH), np.uint32),
-            aligned(self.width, np.float64),
-            aligned(self.width, np.float64),
-            aligned(sums * BATCH, np.float64, zeroed=False).reshape(-1, BATCH),
-            np.empty(self.width + _BANDED_SUMS, np.int64),
+        return Queries(
+            matrix=queries.matrix.arrays,
+            rows=rows,
+            places=places,
+            own_positions=own[rows],
+            as_query=queries.as_query,
+            as_candidate=queries.as_candidate,
         )
-        return panel, new_batch(), []
+
+    def _new_panel(self, list_length: int) -> Panel:
+        most_lines = min(self.columns, self.entries.max()) + 1  # only those used take memory
+        cells = aligned(most_lines * LINE, np.uint8, zeroed=False)
+        cells[:LINE] = 0
+        sum_rows = PIVOTED + _BANDED_SUMS * (self.bands.max() > 1)  # room for the most that a pair has
+        return Panel(
+            cells=cells,
+            lines=np.zeros(self.columns, np.uint32),
+            columns=np.zeros(most_lines, np.uint32),
+            lists=np.empty((self.width, list_length), np.int64),
+            thresholds=aligned(padded(BATCH), np.float32),
+            threshold_tags=aligned(padded(BATCH), np.uint32),
+            as_candidate=aligned(self.width, np.float64),
+            as_query=aligned(self.width, np.float64),
+            sums=aligned(sum_rows * BATCH, np.float64, zeroed=False).reshape(-1, BATCH),
+            cursors=np.empty(self.width + _BANDED_SUMS, np.int64),
+        )
+
+    def _mirror_from(self, tile_start: int, stop: int) -> int:
+        """The first query whose scores also go to the tile's members; `stop` if none does."""
+        if self.job.all_pairs:
+            return tile_start + self.width  # the members meet each other in both orders anyway
+        return 0 if self.job.both_ways else stop
 
     def _run(self, results: Results, n_jobs: int, label: str) -> None:
-        job, candidates, walkers = self.job, self.job.candidates, self._walkers()
-        symmetric = all(np.array_equal(side.as_query, side.as_candidate) for side in (job.queries, candidates))
-        scratch = blocks.per_thread(lambda: self._scratch(results.lists.shape[1]))
+        job, candidates, queries = self.job, self.job.candidates, self._queries()
+        symmetric = all(np.array_equal(rows.as_query, rows.as_candidate) for rows in (job.queries, candidates))
+        thread_scratch = blocks.per_thread(lambda: _Scratch(self._new_panel(results.lists.shape[1]), new_batch()))
 
         def task(tile: int, start: int, stop: int) -> None:
-            (panel, batch, holds), first, bands = scratch(), tile * self.width, int(self.bands[tile])
-            members = self.order[first : first + self.width]
+            scratch = thread_scratch()
+            panel = scratch.panel
+            tile_start = tile * self.width
+            members = self.order[tile_start : tile_start + self.width]
             panel.as_candidate[: len(members)] = candidates.as_candidate[members]
             panel.as_query[: len(members)] = candidates.as_query[members]
-            mirror = first + self.width if job.all_pairs else 0 if job.both_ways else stop
-            for low, high in pairwise(self.columns * band // bands for band in range(bands + 1)):
-                step = Pass(first, start, stop, mirror, symmetric, low, high, high == self.columns)
-                if holds != [tile, low]:
-                    holds[:] = tile, low
-                    fill(self.lanes, candidates.matrix.arrays, members, step, panel)
-                walk(job.formula, self.lanes, walkers, step, members, panel, batch, results)
+            bands = int(self.bands[tile])
+            for band in range(bands):
+                block = Block(
+                    tile_start=tile_start,
+                    start=start,
+                    stop=stop,
+                    mirror_from=self._mirror_from(tile_start, stop),
+                    symmetric=symmetric,
+                    column_start=self.columns * band // bands,
+                    column_stop=self.columns * (band + 1) // bands,
+                    last_band=band == bands - 1,
+                )
+                if scratch.filled_with != (tile, band):
+                    scratch.filled_with = (tile, band)
+                    fill(self.lanes, candidates.matrix.arrays, members, block, panel)
+                score_block(job.formula, self.lanes, queries, block, members, panel, scratch.batch, results)
 
         blocks.run(task, self._blocks(n_jobs), n_jobs, label)
 

@@ -9,7 +9,7 @@ import numpy as np
 from fastcf.kernels.jit import kernel
 from fastcf.kernels.sparse.csr import CSR, Rows
 
-# `total(f)` is the sum of f(part) over the parts of a matrix cut between rows. Locally there is one.
+# `aggregate(f)` is the sum of f(part) over the parts of a matrix cut between rows. Locally there is one.
 Aggregator = Callable[[Callable[[CSR], Any]], Any]
 
 SWEEPS, USER_PENALTY, ITEM_PENALTY = 10, 15.0, 10.0
@@ -38,7 +38,7 @@ class Baseline(NamedTuple):
 
 @kernel
 def _sweep_rows(
-    matrix: Rows, mean: float, columns: np.ndarray, penalty: float, rows: np.ndarray, left: np.ndarray
+    matrix: Rows, mean: float, columns: np.ndarray, penalty: float, rows: np.ndarray, residuals: np.ndarray
 ) -> None:
     indptr, indices, values = matrix
     for row in range(len(rows)):
@@ -47,27 +47,27 @@ def _sweep_rows(
             total += values[entry] - mean - columns[indices[entry]]
         rows[row] = bias = total / (penalty + count) if count else 0.0
         for entry in range(indptr[row], indptr[row + 1]):
-            left[indices[entry]] += values[entry] - mean - bias
+            residuals[indices[entry]] += values[entry] - mean - bias
 
 
 def _sweep(matrix: CSR, mean: float, columns: np.ndarray, penalty: float) -> tuple[np.ndarray, np.ndarray]:
     """The row biases given the columns', and what they leave unexplained in each column."""
-    rows, left = np.empty(matrix.shape[0]), np.zeros(matrix.shape[1])
-    _sweep_rows(matrix.arrays, mean, columns, penalty, rows, left)
-    return rows, left
+    rows, residuals = np.empty(matrix.shape[0]), np.zeros(matrix.shape[1])
+    _sweep_rows(matrix.arrays, mean, columns, penalty, rows, residuals)
+    return rows, residuals
 
 
-def _left(matrix: CSR, mean: float, columns: np.ndarray, penalty: float) -> np.ndarray:
+def _column_residuals(matrix: CSR, mean: float, columns: np.ndarray, penalty: float) -> np.ndarray:
     return _sweep(matrix, mean, columns, penalty)[1]
 
 
-def global_mean(total: Aggregator) -> float:
-    ratings, count = total(lambda part: np.array([part.data.sum(), part.nnz]))
+def global_mean(aggregate: Aggregator) -> float:
+    ratings, count = aggregate(lambda part: np.array([part.data.sum(), part.nnz]))
     return float(ratings / max(count, 1))
 
 
 def fit_baseline(
-    total: Aggregator,
+    aggregate: Aggregator,
     rows_are_items: bool = False,
     sweeps: int = SWEEPS,
     user_penalty: float = USER_PENALTY,
@@ -75,11 +75,11 @@ def fit_baseline(
 ) -> Baseline:
     """Fit the biases. Each sweep updates the items, then the users, whichever the rows are."""
     row_penalty, column_penalty = (item_penalty, user_penalty) if rows_are_items else (user_penalty, item_penalty)
-    counts = total(lambda part: part.column_counts)
-    mean, damped_counts = global_mean(total), np.maximum(counts + column_penalty, 1)
+    counts = aggregate(lambda part: part.column_counts)
+    mean, damped_counts = global_mean(aggregate), np.maximum(counts + column_penalty, 1)
     columns = previous = np.zeros(len(counts))
     for sweep in range(sweeps):
         penalty = row_penalty if rows_are_items or sweep else np.inf  # users start without a bias
-        left = total(partial(_left, mean=mean, columns=columns, penalty=float(penalty)))
-        previous, columns = columns, left / damped_counts
+        residuals = aggregate(partial(_column_residuals, mean=mean, columns=columns, penalty=float(penalty)))
+        previous, columns = columns, residuals / damped_counts
     return Baseline(mean, columns, float(row_penalty), previous if rows_are_items else columns)

@@ -42,7 +42,7 @@ class ValueStats(NamedTuple):
 
 
 @kernel
-def _survey(values: np.ndarray) -> tuple[int, int, int, int, int, int]:
+def _scan(values: np.ndarray) -> tuple[int, int, int, int, int, int]:
     # Magnitudes order like their bits, and integer minima vectorise where float ones do not.
     smallest, largest, zeros, negatives, fractions, finer = 0x7FF << 52, 0, 0, 0, 0, 0
     for i in range(len(values)):
@@ -58,7 +58,7 @@ def _survey(values: np.ndarray) -> tuple[int, int, int, int, int, int]:
 
 
 def value_stats(values: np.ndarray) -> ValueStats:
-    """ValueStats read-only float64 values. A NaN or an infinity among them shows as the largest."""
-    *bounds, zeros, negatives, fractions, finer = _survey(values)
+    """Describe read-only float64 values. A NaN or an infinity among them shows as the largest."""
+    *bounds, zeros, negatives, fractions, finer = _scan(values)
     smallest, largest = np.array(bounds, np.int64).view(np.float64).tolist()
     return ValueStats(smallest, largest, zeros > 0, negatives > 0, 0.0 if finer else 0.5 if fractions else 1.0)

@@ -3,8 +3,8 @@
 A score and its tag (a row or column number) are packed into one int64 key. A smaller key is a
 better score, or the same score with a lower tag, so the outcome never depends on arrival order.
 
-A shortlist is an int64 array: a header, then room for at least 2k keys. Keys under its bar are
-appended. When it fills, the worse part is dropped and the bar tightens. That is a few vector
+A shortlist is an int64 array: a header, then room for at least 2k keys. Keys under its threshold are
+appended. When it fills, the worse part is dropped and the threshold tightens. That is a few vector
 passes without the unpredictable branches of a heap.
 """
 
@@ -13,7 +13,8 @@ import numpy as np
 from fastcf.kernels.jit import helper, inlined
 from fastcf.kernels.simd import CHUNK, at_least, bits_of, exchange, float_of, lowest_bit, release
 
-SIZE, BAR, KEEP, LOCK, OPEN_BAR = range(5)
+# The header: the keys held, the worst key that is still taken, k, a spin lock, and the threshold when empty.
+SIZE, THRESHOLD, KEEP, LOCK, FIRST_THRESHOLD = range(5)
 HEADER = 8  # one cache line
 _TAG = 0xFFFFFFFF
 _RUN = 64  # keys that are ordered by counting; longer lists merge such runs
@@ -59,7 +60,7 @@ def start(shortlist: np.ndarray, k: int, above: float) -> None:
     """Make `shortlist` empty, and ready to keep the k best scores greater than `above`."""
     shortlist[SIZE] = shortlist[LOCK] = 0
     shortlist[KEEP] = k
-    shortlist[BAR] = shortlist[OPEN_BAR] = key_of(np.float32(above), np.uint32(0)) - 1
+    shortlist[THRESHOLD] = shortlist[FIRST_THRESHOLD] = key_of(np.float32(above), np.uint32(0)) - 1
 
 
 @inlined
@@ -72,7 +73,7 @@ def _count_up_to(keys: np.ndarray, limit: int) -> int:
 
 @helper
 def trim(shortlist: np.ndarray, slack: int) -> None:
-    """Drop the worst keys until from k to k + slack remain, by bisecting for a bar between them."""
+    """Drop the worst keys until from k to k + slack remain, by bisecting for a threshold between them."""
     keys, k = shortlist[HEADER : HEADER + shortlist[SIZE]], shortlist[KEEP]
     if len(keys) <= k + slack:
         return
@@ -81,17 +82,17 @@ def trim(shortlist: np.ndarray, slack: int) -> None:
         low = keys[i] if keys[i] < low else low
         high = keys[i] if keys[i] > high else high
     while True:
-        bar = (low >> 1) + (high >> 1) + (low & high & 1)  # the midpoint, without overflow
-        count = _count_up_to(keys, bar)
+        threshold = (low >> 1) + (high >> 1) + (low & high & 1)  # the midpoint, without overflow
+        count = _count_up_to(keys, threshold)
         if k <= count <= k + slack:
             break
-        low, high = (bar + 1, high) if count < k else (low, bar)
+        low, high = (threshold + 1, high) if count < k else (low, threshold)
     kept = 0
     for i in range(len(keys)):
         key = keys[i]
         keys[np.uint32(kept)] = key
-        kept += key <= bar
-    shortlist[SIZE], shortlist[BAR] = kept, bar
+        kept += key <= threshold
+    shortlist[SIZE], shortlist[THRESHOLD] = kept, threshold
 
 
 @inlined
@@ -99,7 +100,7 @@ def push(shortlist: np.ndarray, key: int) -> None:
     """Offer one key."""
     size = shortlist[SIZE]
     shortlist[np.uint32(HEADER + size)] = key
-    size += key <= shortlist[BAR]
+    size += key <= shortlist[THRESHOLD]
     shortlist[SIZE] = size
     if HEADER + size == len(shortlist):
         trim(shortlist, shortlist[KEEP] >> 2)
@@ -133,18 +134,18 @@ def _lowest(tags: np.ndarray) -> np.uint32:
 
 @helper
 def offer(shortlist: np.ndarray, scores: np.ndarray, tags: np.ndarray, count: int, shared: bool) -> bool:
-    """Offer the first `count` scores, with their uint32 tags, and say whether any reached the bar. NaN never does.
+    """Offer the first `count` scores, with their uint32 tags, and say whether any reached the threshold. NaN never does.
 
     `scores` is float32, with a length from `simd.padded`. A `shared` shortlist is locked only once
-    there is something to add: any bar that it has ever had is safe to filter by.
+    there is something to add: any threshold that it has ever had is safe to filter by.
     """
     reached = False
     for base in range(0, count, CHUNK):
-        bar = shortlist[BAR]
-        mask = at_least(scores, base, score_of(bar)) & first_bits(count - base)
-        if mask:  # scores that tie with the bar can be most of them; drop those together if their tags all lose
-            better = mask & at_least(scores, base, score_of(bar - (1 << 32)))
-            if better != mask and _lowest(tags[base : min(base + CHUNK, count)]) > tag_of(bar):
+        threshold = shortlist[THRESHOLD]
+        mask = at_least(scores, base, score_of(threshold)) & first_bits(count - base)
+        if mask:  # scores that tie with the threshold can be most of them; drop those together if their tags all lose
+            better = mask & at_least(scores, base, score_of(threshold - (1 << 32)))
+            if better != mask and _lowest(tags[base : min(base + CHUNK, count)]) > tag_of(threshold):
                 mask = better
         if mask and shared and not reached:
             lock(shortlist)
@@ -191,4 +192,4 @@ def drain(shortlist: np.ndarray, tags: np.ndarray, scores: np.ndarray) -> None:
     no_tags, no_scores = tags[size:], scores[size:]
     for i in range(len(no_tags)):
         no_tags[i], no_scores[i] = -1, 0
-    shortlist[SIZE], shortlist[BAR] = 0, shortlist[OPEN_BAR]
+    shortlist[SIZE], shortlist[THRESHOLD] = 0, shortlist[FIRST_THRESHOLD]
