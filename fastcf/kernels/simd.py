@@ -1,12 +1,25 @@
 """Small machine operations that Numba lacks, written as portable LLVM instructions."""
 
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
 
 import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils, config
+from numba.core.base import BaseContext
+from numba.core.typing import Signature
 from numba.extending import intrinsic
+
+from fastcf.kernels.jit import Compiled
+
+# An intrinsic is called with its arguments' Numba types. It returns its signature, and a function
+# that writes its LLVM instructions, given the arguments' LLVM values.
+NumbaType: TypeAlias = types.Type
+Context: TypeAlias = BaseContext
+Builder: TypeAlias = ir.IRBuilder
+Value: TypeAlias = ir.Value
+Definition: TypeAlias = tuple[Signature, Callable[[Context, Builder, Signature, Sequence[Value]], Value | None]]
 
 I1, I8, I16, I32, I64 = (ir.IntType(bits) for bits in (1, 8, 16, 32, 64))
 F32, F64 = ir.FloatType(), ir.DoubleType()
@@ -29,97 +42,129 @@ def aligned(count: int, dtype: type, zeroed: bool = True) -> np.ndarray:
     return raw[start : start + size].view(dtype)
 
 
-def vector_bytes(context: Any) -> int:
+def vector_bytes(context: Context) -> int:
     """The width to plan registers for. LLVM splits a vector further on a machine narrower than AVX2."""
     return 64 if "+avx512bw" in context.codegen().magic_tuple()[2] else 32
 
 
-def address(context: Any, builder: Any, kind: Any, array: Any, index: Any, count: int = 1) -> Any:
-    """A pointer to flat element `index`. Under NUMBA_BOUNDSCHECK, `count` elements must lie there."""
-    fields = context.make_array(kind)(context, builder, array)
-    if config.BOUNDSCHECK and count:
-        for offset in (0, count - 1):
-            cgutils.do_boundscheck(context, builder, builder.add(index, I64(offset)), fields.nitems)
-    return builder.gep(fields.data, [index])
+class Array:
+    """An array argument of an intrinsic. Under NUMBA_BOUNDSCHECK, its pointers are checked."""
+
+    def __init__(self, context: Context, builder: Builder, kind: NumbaType, value: Value):
+        self._context, self._builder, self._kind = context, builder, kind
+        self._fields = context.make_array(kind)(context, builder, value)
+
+    @property
+    def size(self) -> Value:
+        return self._fields.nitems
+
+    @property
+    def shape(self) -> list[Value]:
+        return cgutils.unpack_tuple(self._builder, self._fields.shape)
+
+    def pointer(self, index: Value, count: int = 1) -> Value:
+        """A pointer to flat element `index` of a contiguous array, where `count` elements must lie."""
+        builder = self._builder
+        if config.BOUNDSCHECK and count:
+            for offset in (0, count - 1):
+                cgutils.do_boundscheck(self._context, builder, builder.add(index, I64(offset)), self.size)
+        return builder.gep(self._fields.data, [index])
+
+    def cell(self, *index: Value) -> Value:
+        """A pointer to the element with one index for each axis, whatever the strides."""
+        checked = bool(config.BOUNDSCHECK)
+        return cgutils.get_item_pointer(
+            self._context, self._builder, self._kind, self._fields, index, boundscheck=checked
+        )
 
 
-def load(builder: Any, pointer: Any, vector: Any) -> Any:
+def arguments(context: Context, builder: Builder, signature: Signature, args: Sequence[Value]) -> list[Value]:
+    """An intrinsic's arguments, to unpack into names. Each array among them becomes an `Array`."""
+    return [
+        Array(context, builder, kind, value) if isinstance(kind, types.Array) else value
+        for kind, value in zip(signature.args, args, strict=True)
+    ]
+
+
+def load(builder: Builder, pointer: Value, vector: ir.VectorType) -> Value:
     return builder.load(builder.bitcast(pointer, vector.as_pointer()), align=1, typ=vector)
 
 
-def store(builder: Any, value: Any, pointer: Any) -> None:
+def store(builder: Builder, value: Value, pointer: Value) -> None:
     builder.store(value, builder.bitcast(pointer, value.type.as_pointer()), align=1)
 
 
-def splat(builder: Any, value: Any, lanes: int) -> Any:
+def splat(builder: Builder, value: Value, lanes: int) -> Value:
     """A vector with `value` in every lane."""
     empty = ir.VectorType(value.type, lanes)(ir.Undefined)
     first = builder.insert_element(empty, value, I32(0))
     return builder.shuffle_vector(first, empty, ir.VectorType(I32, lanes)(None))
 
 
-def multiply_add(builder: Any, a: Any, b: Any, total: Any) -> Any:
+def multiply_add(builder: Builder, a: Value, b: Value, total: Value) -> Value:
     """a * b + total, fused where the machine can."""
     return builder.fadd(builder.fmul(a, b, flags=["contract"]), total, flags=["contract"])
 
 
 @intrinsic
-def at_least(_: Any, values: Any, start: Any, floor: Any) -> Any:
+def at_least(_: object, values: NumbaType, start: NumbaType, floor: NumbaType) -> Definition:
     """A mask of the CHUNK float32 or uint32 values from `start` that reach `floor`, one value or an array."""
     many, floats = isinstance(floor, types.Array), values.dtype == types.float32
+    vector = ir.VectorType(F32 if floats else I32, CHUNK)
 
-    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        def chunk(position: int) -> Any:
-            pointer = address(context, builder, signature.args[position], args[position], args[1], CHUNK)
-            return load(builder, pointer, ir.VectorType(F32 if floats else I32, CHUNK))
-
+    def build(context: Context, builder: Builder, signature: Signature, args: Sequence[Value]) -> Value:
+        values, start, floor = arguments(context, builder, signature, args)
+        chunk = load(builder, values.pointer(start, CHUNK), vector)
+        floors = load(builder, floor.pointer(start, CHUNK), vector) if many else splat(builder, floor, CHUNK)
         compare = builder.fcmp_ordered if floats else builder.icmp_unsigned
-        return builder.bitcast(compare(">=", chunk(0), chunk(2) if many else splat(builder, args[2], CHUNK)), I64)
+        return builder.bitcast(compare(">=", chunk, floors), I64)
 
     return types.int64(values, types.int64, floor if many else values.dtype), build
 
 
 @intrinsic
-def lowest_bit(_: Any, mask: Any) -> Any:
+def lowest_bit(_: object, mask: NumbaType) -> Definition:
     """The position of the lowest set bit."""
 
-    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    def build(context: Context, builder: Builder, signature: Signature, args: Sequence[Value]) -> Value:
         return builder.trunc(builder.cttz(args[0], I1(0)), I32)
 
     return types.uint32(types.int64), build
 
 
 @intrinsic
-def bits_of(_: Any, value: Any) -> Any:
+def bits_of(_: object, value: NumbaType) -> Definition:
     """A float's bits, as the signed integer of its width."""
     result = types.int32 if value == types.float32 else types.int64
 
-    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    def build(context: Context, builder: Builder, signature: Signature, args: Sequence[Value]) -> Value:
         return builder.bitcast(args[0], context.get_value_type(result))
 
     return result(value), build
 
 
 @intrinsic
-def float_of(_: Any, bits: Any) -> Any:
+def float_of(_: object, bits: NumbaType) -> Definition:
     """The float32 with these bits."""
 
-    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    def build(context: Context, builder: Builder, signature: Signature, args: Sequence[Value]) -> Value:
         return builder.bitcast(args[0], F32)
 
     return types.float32(types.int32), build
 
 
-def _prefetcher(writing: bool) -> Any:
+def _prefetcher(writing: bool) -> Compiled:
     @intrinsic
-    def hint(_: Any, array: Any, index: Any) -> Any:
+    def hint(_: object, array: NumbaType, index: NumbaType) -> Definition:
         """Start fetching flat element `index` into the cache. An index out of range is harmless."""
 
-        def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-            pointer = builder.bitcast(address(context, builder, array, args[0], args[1], 0), I8.as_pointer())
+        def build(context: Context, builder: Builder, signature: Signature, args: Sequence[Value]) -> Value:
+            array, index = arguments(context, builder, signature, args)
+            pointer = builder.bitcast(array.pointer(index, count=0), I8.as_pointer())
             shape = ir.FunctionType(ir.VoidType(), [pointer.type, I32, I32, I32])
             function = cgutils.get_or_insert_function(builder.module, shape, "llvm.prefetch.p0")
-            builder.call(function, [pointer, I32(int(writing)), I32(3), I32(1)])
+            every_level, data_cache = I32(3), I32(1)
+            builder.call(function, [pointer, I32(int(writing)), every_level, data_cache])
 
         return types.void(array, types.int64), build
 
@@ -130,21 +175,22 @@ prefetch, prefetch_to_write = _prefetcher(writing=False), _prefetcher(writing=Tr
 
 
 @intrinsic
-def exchange(_: Any, array: Any, index: Any, value: Any) -> Any:
+def exchange(_: object, array: NumbaType, index: NumbaType, value: NumbaType) -> Definition:
     """Atomically store `value` in an int64 array, and return what was there."""
 
-    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        pointer = address(context, builder, array, args[0], args[1])
-        return builder.atomic_rmw("xchg", pointer, args[2], "acq_rel")
+    def build(context: Context, builder: Builder, signature: Signature, args: Sequence[Value]) -> Value:
+        array, index, value = arguments(context, builder, signature, args)
+        return builder.atomic_rmw("xchg", array.pointer(index), value, "acq_rel")
 
     return types.int64(array, types.int64, types.int64), build
 
 
 @intrinsic
-def release(_: Any, array: Any, index: Any) -> Any:
+def release(_: object, array: NumbaType, index: NumbaType) -> Definition:
     """Store 0 in an int64 array, after all earlier writes but without waiting for them."""
 
-    def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        builder.store_atomic(I64(0), address(context, builder, array, args[0], args[1]), "release", 8)
+    def build(context: Context, builder: Builder, signature: Signature, args: Sequence[Value]) -> None:
+        array, index = arguments(context, builder, signature, args)
+        builder.store_atomic(I64(0), array.pointer(index), "release", 8)
 
     return types.void(array, types.int64), build

@@ -8,7 +8,8 @@ from numpy.typing import ArrayLike
 
 from fastcf.errors import InputError, check_int, check_number
 from fastcf.kernels.factors import solvers
-from fastcf.kernels.factors.products import PANEL, as_panels, product, widened
+from fastcf.kernels.factors.products import PANEL, as_panels, panel_width, product, widened
+from fastcf.kernels.factors.solvers import Linear
 from fastcf.kernels.sparse.csr import CSR, as_csr
 from fastcf.runtime import blocks
 
@@ -48,17 +49,24 @@ class HalfSweep:
     ):
         self.size, self.implicit, self.cg_steps, self.n_jobs = size, alpha is not None, cg_steps, n_jobs
         self.column_weights = None if column_weights is None else column_weights.astype(np.float32)
-        rank, width = size - len(bias_penalties), -(-size // PANEL) * PANEL
-        penalties = np.array([*[0] * rank, *bias_penalties, *[HELD] * (width - size)], np.float32)
+        rank, width = size - len(bias_penalties), panel_width(size)
+        penalties = np.full(width, HELD, np.float32)  # the columns that pad the last panel stay 0
+        penalties[:rank] = 0
+        penalties[rank:size] = bias_penalties
+        free = penalties < HELD
+        if alpha is None:
+            weight, target = Linear(1.0, 0.0), Linear(0.0, 1.0)
+        else:  # the Gram matrix already counts every cell once, so an entry's weight adds only the rest
+            weight, target = Linear(0.0, float(alpha)), Linear(1.0, float(alpha))
         self.system = solvers.System(
-            matrix.arrays,
-            # The Gram matrix already counts every cell once, so an implicit entry adds only the rest.
-            (1.0, 0.0, 0.0, 1.0) if alpha is None else (0.0, float(alpha), 1.0, float(alpha)),
-            np.empty(0, np.float32) if self.column_weights is None else self.column_weights,
-            np.full(matrix.shape[0], regularization, np.float32),
-            rank,
-            np.where(penalties < HELD, penalties, np.float32(0)),
-            (penalties < HELD).astype(np.float32),
+            matrix=matrix.arrays,
+            weight=weight,
+            target=target,
+            column_weights=np.empty(0, np.float32) if self.column_weights is None else self.column_weights,
+            row_penalties=np.full(matrix.shape[0], regularization, np.float32),
+            rank=rank,
+            penalties=np.where(free, penalties, np.float32(0)),
+            free=free.astype(np.float32),
         )
         counts = matrix.row_counts
         if cg_steps is None:
@@ -75,12 +83,15 @@ class HalfSweep:
         if self.implicit:
             gram = gram_matrix(fixed, self.column_weights, self.n_jobs) if gram is None else gram
             panels = widened(as_panels(gram).reshape(-1, PANEL)).reshape(-1, len(gram), PANEL)
-        solve = solvers.conjugate_gradient if self.cg_steps else solvers.exact
 
         def task(part: slice) -> None:
-            solve(
-                self.system, fixed, panels, factors, part.start, part.stop, self.cg_steps or self.size, self.scratch()
-            )
+            system, scratch = self.system, self.scratch()
+            if self.cg_steps:
+                solvers.conjugate_gradient(
+                    system, fixed, panels, factors, part.start, part.stop, self.cg_steps, scratch
+                )
+            else:
+                solvers.exact(system, fixed, panels, factors, part.start, part.stop, self.size, scratch)
 
         blocks.run(task, self.blocks, self.n_jobs)
 

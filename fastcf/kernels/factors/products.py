@@ -4,25 +4,45 @@ They run inside our own threads, where BLAS would start threads of its own, and 
 summed in one fixed order, so a result never depends on how the rows were shared out.
 """
 
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils, config
+from numba.core import cgutils
+from numba.core.typing import Signature
 from numba.extending import intrinsic
 
-from fastcf.kernels.jit import helper, kernel, reduction
-from fastcf.kernels.simd import F32, I64, aligned, load, multiply_add, splat, store
+from fastcf.kernels.jit import Compiled, helper, kernel, reduction
+from fastcf.kernels.simd import (
+    F32,
+    I64,
+    Builder,
+    Context,
+    Definition,
+    NumbaType,
+    Value,
+    aligned,
+    arguments,
+    load,
+    multiply_add,
+    splat,
+    store,
+)
 from fastcf.kernels.sparse.csr import frozen
 
 PANEL = 16  # columns of the right-hand matrix that lie side by side
 TILE_ROWS = 6  # six rows of a panel fill twelve of AVX2's sixteen registers
 
 
+def panel_width(columns: int) -> int:
+    """`columns` rounded up to whole panels."""
+    return (columns + PANEL - 1) // PANEL * PANEL
+
+
 def widened(factors: np.ndarray) -> np.ndarray:
     """An aligned float32 copy, with zero columns added to make whole panels."""
-    rows, width = len(factors), -(-factors.shape[1] // PANEL) * PANEL
+    rows, width = len(factors), panel_width(factors.shape[1])
     wide = aligned(rows * width, np.float32).reshape(rows, width)
     wide[:, : factors.shape[1]] = factors
     return wide
@@ -41,36 +61,37 @@ def transposed_panels(factors: np.ndarray) -> np.ndarray:
     return panels
 
 
-def _tiler(rows: int, panels: int) -> Any:
+def _clamped(builder: Builder, first: Value, count: int, size: Value) -> list[Value]:
+    """`count` positions from `first`, of which none passes size - 1."""
+    last = builder.sub(size, I64(1))
+    wanted = (builder.add(first, I64(i)) for i in range(count))
+    return [builder.select(builder.icmp_signed("<", i, size), i, last) for i in wanted]
+
+
+def _tiler(rows: int, panels: int) -> Compiled:
     """Build the product of `rows` rows with `panels` panels. Past an edge, it repeats the last one."""
     vector = ir.VectorType(F32, PANEL)
 
-    def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        arrays = [context.make_array(signature.args[i])(context, builder, args[i]) for i in range(3)]
-        shapes = [cgutils.unpack_tuple(builder, array.shape) for array in arrays]
-
-        def at(i: int, *index: Any) -> Any:
-            kind, checked = signature.args[i], bool(config.BOUNDSCHECK)
-            return cgutils.get_item_pointer(context, builder, kind, arrays[i], index, boundscheck=checked)
-
-        def clamped(first: Any, count: int, size: Any) -> list[Any]:
-            wanted, last = (builder.add(first, I64(i)) for i in range(count)), builder.sub(size, I64(1))
-            return [builder.select(builder.icmp_signed("<", i, size), i, last) for i in wanted]
-
-        lefts, rights = clamped(args[3], rows, shapes[0][0]), clamped(args[4], panels, shapes[1][0])
-        totals = [[cgutils.alloca_once_value(builder, vector(None)) for _ in rights] for _ in lefts]
-        with cgutils.for_range(builder, shapes[0][1]) as loop:
-            columns = [load(builder, at(1, panel, loop.index, I64(0)), vector) for panel in rights]
-            for row, line in zip(lefts, totals, strict=True):
-                weight = splat(builder, builder.load(at(0, row, loop.index)), PANEL)
-                for column, total in zip(columns, line, strict=True):
+    def build(context: Context, builder: Builder, signature: Signature, args: Sequence[Value]) -> None:
+        left, right, out, first_row, first_panel = arguments(context, builder, signature, args)
+        left_rows, depth = left.shape
+        tile_rows = _clamped(builder, first_row, rows, left_rows)
+        tile_panels = _clamped(builder, first_panel, panels, right.shape[0])
+        totals = [[cgutils.alloca_once_value(builder, vector(None)) for _ in tile_panels] for _ in tile_rows]
+        with cgutils.for_range(builder, depth) as loop:
+            columns = [load(builder, right.cell(panel, loop.index, I64(0)), vector) for panel in tile_panels]
+            for row, row_totals in zip(tile_rows, totals, strict=True):
+                weight = splat(builder, builder.load(left.cell(row, loop.index)), PANEL)
+                for column, total in zip(columns, row_totals, strict=True):
                     builder.store(multiply_add(builder, weight, column, builder.load(total)), total)
-        for row, line in zip(lefts, totals, strict=True):
-            for panel, total in zip(rights, line, strict=True):
-                store(builder, builder.load(total), at(2, row, builder.mul(panel, I64(PANEL))))
+        for row, row_totals in zip(tile_rows, totals, strict=True):
+            for panel, total in zip(tile_panels, row_totals, strict=True):
+                store(builder, builder.load(total), out.cell(row, builder.mul(panel, I64(PANEL))))
 
     @intrinsic
-    def tile(_: Any, left: Any, right: Any, out: Any, row: Any, panel: Any) -> Any:
+    def tile(
+        _: object, left: NumbaType, right: NumbaType, out: NumbaType, row: NumbaType, panel: NumbaType
+    ) -> Definition:
         return types.void(left, right, out, types.int64, types.int64), build
 
     return tile
@@ -104,7 +125,7 @@ def product(left: np.ndarray, panels: np.ndarray) -> np.ndarray:
 
 
 @reduction
-def dot(a: np.ndarray, b: np.ndarray) -> Any:
+def dot(a: np.ndarray, b: np.ndarray) -> float:
     total = a.dtype.type(0)
     for i in range(len(a)):
         total += a[i] * b[i]
@@ -112,10 +133,19 @@ def dot(a: np.ndarray, b: np.ndarray) -> Any:
 
 
 @kernel
-def _pair_products(sides: tuple[tuple[np.ndarray, np.ndarray, np.ndarray], ...], out: np.ndarray) -> None:
-    (left, rows, no_row), (right, columns, no_column) = sides
+def _pair_products(
+    left: np.ndarray,
+    rows: np.ndarray,
+    right: np.ndarray,
+    columns: np.ndarray,
+    no_row: np.ndarray,
+    no_column: np.ndarray,
+    out: np.ndarray,
+) -> None:
     for i in range(len(out)):
-        out[i] = dot(left[rows[i]] if rows[i] >= 0 else no_row, right[columns[i]] if columns[i] >= 0 else no_column)
+        x = left[rows[i]] if rows[i] >= 0 else no_row
+        y = right[columns[i]] if columns[i] >= 0 else no_column
+        out[i] = dot(x, y)
 
 
 def pair_products(
@@ -127,10 +157,9 @@ def pair_products(
     no_column: np.ndarray,
 ) -> np.ndarray:
     """left[rows[i]] . right[columns[i]] for each i. The last two vectors stand in for position -1."""
-    sides = tuple(
-        (frozen(factors, np.float32), frozen(positions, np.int32), frozen(stand_in, np.float32))
-        for factors, positions, stand_in in ((left, rows, no_row), (right, columns, no_column))
-    )
+    left, right = frozen(left, np.float32), frozen(right, np.float32)
+    rows, columns = frozen(rows, np.int32), frozen(columns, np.int32)
+    no_row, no_column = frozen(no_row, np.float32), frozen(no_column, np.float32)
     out = np.empty(len(rows))
-    _pair_products(sides, out)
+    _pair_products(left, rows, right, columns, no_row, no_column, out)
     return out

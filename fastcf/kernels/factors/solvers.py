@@ -1,4 +1,4 @@
-"""Two ways to solve each row's normal equations in an ALS half-sweep.
+"""Two solvers for each row's normal equations in an ALS half-sweep.
 
 For a row whose entries have fixed factors y, weights a and targets b, they are
 
@@ -20,9 +20,19 @@ _SHARED_ENTRIES = 1024  # rows are solved together only while their fixed factor
 _NEGLIGIBLE = 1e-15  # smaller factors become 0 before they turn into slow denormals
 
 
+class Linear(NamedTuple):
+    """intercept + slope * r, for an entry's value r."""
+
+    intercept: float
+    slope: float
+
+
 class System(NamedTuple):
+    """The equations of every row, but for the fixed factors."""
+
     matrix: Rows
-    line: tuple[float, float, float, float]  # a value r gives a = line[0] + line[1] r and b = line[2] + line[3] r
+    weight: Linear  # a
+    target: Linear  # b
     column_weights: np.ndarray  # multiply a and b; empty for all 1
     row_penalties: np.ndarray  # on the first `rank` factors
     rank: int
@@ -31,43 +41,51 @@ class System(NamedTuple):
 
 
 class Scratch(NamedTuple):
+    """One thread's memory."""
+
     columns: np.ndarray  # the entries of the rows in hand, each row's padded to whole groups
     weights: np.ndarray
     targets: np.ndarray
-    bounds: np.ndarray
-    vectors: np.ndarray  # for conjugate gradient: residuals, directions and images
-    norms: np.ndarray
+    bounds: np.ndarray  # where each of those rows begins
+    residuals: np.ndarray  # for conjugate gradient, of each row in hand
+    directions: np.ndarray
+    products: np.ndarray  # the row's matrix times its direction
+    norms: np.ndarray  # the residuals', squared
     square: np.ndarray  # for the exact solve: the matrix, with the right side as its last row
 
 
 def new_scratch(longest_row: int, width: int) -> Scratch:
     size = longest_row + _SHARED_ENTRIES + GROUP * (TILE_ROWS + 2)
+    residuals, directions, products = aligned(3 * TILE_ROWS * width, np.float32).reshape(3, TILE_ROWS, width)
     return Scratch(
-        np.zeros(size, np.uint32),
-        np.empty(size, np.float32),
-        np.empty(size, np.float32),
-        np.zeros(TILE_ROWS + 1, np.int64),
-        aligned(3 * TILE_ROWS * width, np.float32).reshape(3, TILE_ROWS, width),
-        np.empty(TILE_ROWS, np.float32),
-        aligned((width + 1) * width, np.float64).reshape(-1, width),
+        columns=np.zeros(size, np.uint32),
+        weights=np.empty(size, np.float32),
+        targets=np.empty(size, np.float32),
+        bounds=np.zeros(TILE_ROWS + 1, np.int64),
+        residuals=residuals,
+        directions=directions,
+        products=products,
+        norms=np.empty(TILE_ROWS, np.float32),
+        square=aligned((width + 1) * width, np.float64).reshape(-1, width),
     )
 
 
 @helper
-def _take_entries(system: System, row: int, place: int, scratch: Scratch) -> None:
-    span, at, line = (
-        slice(system.matrix.indptr[row], system.matrix.indptr[row + 1]),
-        scratch.bounds[place],
-        system.line,
-    )
+def _load_entries(system: System, row: int, place: int, scratch: Scratch) -> None:
+    """Put a row's columns, weights and targets in the scratch, as the row in hand at `place`."""
+    span = slice(system.matrix.indptr[row], system.matrix.indptr[row + 1])
+    at = scratch.bounds[place]
     indices, values = system.matrix.indices[span], system.matrix.data[span]
     columns, weights, targets = scratch.columns[at:], scratch.weights[at:], scratch.targets[at:]
     for i in range(len(indices)):
-        columns[i], weights[i], targets[i] = (indices[i], line[0] + line[1] * values[i], line[2] + line[3] * values[i])
+        column, value = indices[i], values[i]
+        columns[i] = column
+        weights[i] = system.weight.intercept + system.weight.slope * value
+        targets[i] = system.target.intercept + system.target.slope * value
     for i in range(len(indices) if len(system.column_weights) else 0):
         weights[i] *= system.column_weights[indices[i]]
         targets[i] *= system.column_weights[indices[i]]
-    for i in range(len(indices), len(indices) + GROUP):
+    for i in range(len(indices), len(indices) + GROUP):  # padding that adds nothing
         columns[i], weights[i], targets[i] = columns[0], 0, 0
     scratch.bounds[place + 1] = at + (len(indices) + GROUP - 1) // GROUP * GROUP
 
@@ -85,44 +103,44 @@ def _apply(
     first: int,
     vectors: np.ndarray,
     out: np.ndarray,
-    pull: np.float32,
+    rhs_scale: np.float32,
     scratch: Scratch,
 ) -> None:
-    """out = each row's matrix times its vector, less `pull` times its right side."""
+    """out = each row's matrix times its vector, less `rhs_scale` times its right side."""
     width, columns = fixed.shape[1], scratch.columns
     if len(gram):
         multiply(vectors, gram, out)  # several rows share one pass over the Gram matrix
     for place in range(len(vectors)):
-        vector, image = vectors[place], out[place]
+        vector, product = vectors[place], out[place]
         for factor in range(width):
             own = _penalty(system, first + place, factor) * vector[factor]
-            image[factor] = own + image[factor] if len(gram) else own
+            product[factor] = own + product[factor] if len(gram) else own
         for entry in range(scratch.bounds[place], scratch.bounds[place + 1], GROUP):
-            if pull:  # the first pass over these entries, so their factors are not yet in cache
+            if rhs_scale:  # the first pass over these entries, so their factors are not yet in cache
                 for soon in range(entry + GROUP, entry + 2 * GROUP):
                     for factor in range(0, width, PANEL):
                         prefetch(fixed, np.int64(columns[np.uint64(soon)]) * width + factor)
-            add_group(fixed, columns, scratch.weights, scratch.targets, vector, image, entry, pull)
+            add_group(fixed, columns, scratch.weights, scratch.targets, vector, product, entry, rhs_scale)
         for factor in range(width):
-            image[factor] *= system.free[factor]
+            product[factor] *= system.free[factor]
 
 
 @helper
 def _step(
-    x: np.ndarray, residual: np.ndarray, direction: np.ndarray, image: np.ndarray, norm: np.float32
+    x: np.ndarray, residual: np.ndarray, direction: np.ndarray, product: np.ndarray, norm: np.float32
 ) -> np.float32:
     """One step of conjugate gradient. Returns the residual's new squared norm."""
-    curvature = dot(direction, image)
+    curvature = dot(direction, product)
     if not (norm > 1e-30 and curvature > 1e-30):
         return np.float32(0)
     length = norm / curvature
     for factor in range(len(x)):
         x[factor] += length * direction[factor]
-        residual[factor] -= length * image[factor]
-    left = dot(residual, residual)
+        residual[factor] -= length * product[factor]
+    new_norm = dot(residual, residual)
     for factor in range(len(x)):
-        direction[factor] = residual[factor] + left / norm * direction[factor]
-    return left if left > 1e-12 * norm else np.float32(0)  # the rest is rounding
+        direction[factor] = residual[factor] + new_norm / norm * direction[factor]
+    return new_norm if new_norm > 1e-12 * norm else np.float32(0)  # the rest is rounding
 
 
 @kernel
@@ -141,23 +159,21 @@ def conjugate_gradient(
     while start < stop:
         count = 0
         while count < min(TILE_ROWS, stop - start) and scratch.bounds[count] < _SHARED_ENTRIES:
-            _take_entries(system, start + count, count, scratch)
+            _load_entries(system, start + count, count, scratch)
             count += 1
         x = factors[start : start + count]
-        residuals, directions, images = (
-            scratch.vectors[0, :count],
-            scratch.vectors[1, :count],
-            scratch.vectors[2, :count],
-        )
-        _apply(system, fixed, gram, start, x, images, np.float32(1), scratch)
+        residuals = scratch.residuals[:count]
+        directions = scratch.directions[:count]
+        products = scratch.products[:count]
+        _apply(system, fixed, gram, start, x, products, np.float32(1), scratch)
         for place in range(count):
             for factor in range(width):
-                residuals[place, factor] = directions[place, factor] = -images[place, factor]
+                residuals[place, factor] = directions[place, factor] = -products[place, factor]
             scratch.norms[place] = dot(residuals[place], residuals[place])
         for _ in range(steps):
-            _apply(system, fixed, gram, start, directions, images, np.float32(0), scratch)
+            _apply(system, fixed, gram, start, directions, products, np.float32(0), scratch)
             for i in range(count):
-                scratch.norms[i] = _step(x[i], residuals[i], directions[i], images[i], scratch.norms[i])
+                scratch.norms[i] = _step(x[i], residuals[i], directions[i], products[i], scratch.norms[i])
         for place in range(count):
             empty = indptr[start + place] == indptr[start + place + 1]  # its exact solution is 0
             for factor in range(width):
@@ -207,7 +223,7 @@ def exact(
     """Solve the first `size` columns of factors[start:stop], in float64. `gram` is in panels, or empty."""
     square, right, free = scratch.square, scratch.square[fixed.shape[1]], system.free
     for row in range(start, stop):
-        _take_entries(system, row, np.int64(0), scratch)
+        _load_entries(system, row, np.int64(0), scratch)
         x = factors[row]
         square[:size], right[:] = 0, 0
         for i in range(size):

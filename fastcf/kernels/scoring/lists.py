@@ -7,19 +7,18 @@ import numpy as np
 from fastcf.kernels.factors.products import PANEL, multiply, transposed_panels
 from fastcf.kernels.jit import kernel
 from fastcf.kernels.simd import aligned, padded
-from fastcf.kernels.similarity.finish import Formula
-from fastcf.kernels.similarity.job import NO_DENSE, new_batch
-from fastcf.kernels.similarity.scatter import NO_TERMS, new_cells, row_costs, scatter_rows
+from fastcf.kernels.similarity.finish import PRODUCTS, Formula
+from fastcf.kernels.similarity.scatter import Operands, Output, Scratch, new_scratch, row_costs, scatter_rows
 from fastcf.kernels.sparse.csr import CSR, Rows
 from fastcf.kernels.sparse.sorting import first_from
 from fastcf.kernels.topk import shortlist as short
 from fastcf.runtime import blocks
 
 _LABEL = "Recommending"
-_USERS, _ITEMS = 48, 1024  # a tile of scores whose inputs and outputs stay in cache
+_TILE_USERS, _TILE_ITEMS = 48, 1024  # a tile of scores whose inputs and outputs stay in cache
 _SUM = Formula()
 
-Lists = tuple[np.ndarray, np.ndarray]
+Lists = tuple[np.ndarray, np.ndarray]  # items and scores, best first, padded with item -1 and score 0
 
 
 class Request(NamedTuple):
@@ -32,6 +31,27 @@ class Request(NamedTuple):
     n_jobs: int = -1
 
 
+@kernel
+def _best_sums(
+    queries: Rows,
+    rows: np.ndarray,
+    columns: Rows,
+    barred: Rows,
+    allowed: np.ndarray,
+    scratch: Scratch,
+    shortlist: np.ndarray,
+    items: np.ndarray,
+    scores: np.ndarray,
+) -> None:
+    # Named tuples are free in here. Each one passed from Python is typed on every call, which one user's list feels.
+    # A sum is divided by its item's term, so a NaN in `allowed` drops the item.
+    operands = Operands(
+        queries=queries, query_terms=allowed[:0], columns=columns, candidate_terms=allowed, barred=barred
+    )
+    output = Output(shortlist=shortlist, tags=items, scores=scores, dense=scores[:0])
+    scatter_rows(_SUM, operands, rows, scratch, output)
+
+
 class SparseTop:
     """Scores that are a sparse product: a user's row of `queries`, times `columns`.
 
@@ -40,23 +60,27 @@ class SparseTop:
 
     def __init__(self, columns: CSR):
         self.columns = columns
-        self._scratch = blocks.per_thread(lambda: (new_cells(columns.shape[1], 1), new_batch()))
+        self._scratch = blocks.per_thread(lambda: new_scratch(columns.shape[1], PRODUCTS))
 
     def top(self, queries: CSR, request: Request) -> Lists:
-        rows, n, barred, allowed, n_jobs = request
-        tags, scores = short.empty_lists(len(rows), n)
-        inputs = (queries.arrays, NO_TERMS, self.columns.arrays, allowed, barred.arrays)
+        """The lists of the requested rows of `queries`."""
+        rows = request.rows
+        items, scores = short.empty_lists(len(rows), request.n)
+        if len(rows) == 1:  # planning would take longer than the work
+            self._fill(queries, request, rows, items, scores)
+            return items, scores
 
         def task(part: slice) -> None:
-            outputs = short.new_shortlist(n), tags[part], scores[part], NO_DENSE
-            scatter_rows(_SUM, rows[part], *inputs, *self._scratch(), *outputs)
+            self._fill(queries, request, rows[part], items[part], scores[part])
 
-        if len(rows) == 1:  # planning would take longer than the work
-            task(slice(1))
-        else:
-            costs = row_costs(queries, rows, self.columns.row_counts, len(allowed), 1)
-            blocks.run_parts(task, costs, n_jobs, _LABEL)
-        return tags, scores
+        estimates = row_costs(queries, rows, self.columns.row_counts, len(request.allowed), PRODUCTS)
+        blocks.run_parts(task, estimates, request.n_jobs, _LABEL)
+        return items, scores
+
+    def _fill(self, queries: CSR, request: Request, rows: np.ndarray, items: np.ndarray, scores: np.ndarray) -> None:
+        columns, barred = self.columns.arrays, request.barred.arrays
+        shortlist = short.new_shortlist(request.n)
+        _best_sums(queries.arrays, rows, columns, barred, request.allowed, self._scratch(), shortlist, items, scores)
 
 
 @kernel
@@ -66,71 +90,82 @@ def _best_products(
     panels: np.ndarray,
     barred: Rows,
     allowed: np.ndarray,
-    items: np.ndarray,
+    all_items: np.ndarray,
     tile: np.ndarray,
-    lists: np.ndarray,
-    tags: np.ndarray,
+    shortlists: np.ndarray,
+    items: np.ndarray,
     scores: np.ndarray,
 ) -> None:
-    for place in range(len(lists)):
-        short.start(lists[place], tags.shape[1], -np.inf)
-    for first in range(0, len(rows), _USERS):
-        count = min(_USERS, len(rows) - first)
-        for base in range(0, len(allowed), _ITEMS):
-            multiply(users[first : first + count], panels[base // PANEL : (base + _ITEMS) // PANEL], tile)
-            allowed_here = allowed[base : base + _ITEMS]
+    """List the best items of `rows`, whose factors are `users`, a tile of scores at a time."""
+    for place in range(len(shortlists)):
+        short.start(shortlists[place], items.shape[1], -np.inf)
+    for first in range(0, len(rows), _TILE_USERS):
+        count = min(_TILE_USERS, len(rows) - first)
+        for base in range(0, len(allowed), _TILE_ITEMS):
+            multiply(users[first : first + count], panels[base // PANEL : (base + _TILE_ITEMS) // PANEL], tile)
+            allowed_here = allowed[base : base + _TILE_ITEMS]
             for place in range(count):
                 line, row = tile[place], rows[first + place]
                 for i in range(len(allowed_here)):
                     line[i] = line[i] if allowed_here[i] == 1 else np.float32(np.nan)
                 if len(barred.indices):
                     seen = barred.indices[barred.indptr[row] : barred.indptr[row + 1]]
-                    for item in seen[first_from(seen, base) : first_from(seen, base + _ITEMS)]:
+                    for item in seen[first_from(seen, base) : first_from(seen, base + _TILE_ITEMS)]:
                         line[np.uint32(item - base)] = np.nan
-                short.offer(lists[place], line, items[base:], len(allowed_here), False)
+                short.offer(shortlists[place], line, all_items[base:], len(allowed_here), False)
         for place in range(count):
-            short.drain(lists[place], tags[first + place], scores[first + place])
+            short.drain(shortlists[place], items[first + place], scores[first + place])
 
 
 class FactorTop:
     """Scores that are dot products of user and item factors."""
 
     def __init__(self, item_factors: np.ndarray):
-        self._panels, self._items = (transposed_panels(item_factors), np.arange(len(item_factors), dtype=np.uint32))
-        self._tile = blocks.per_thread(lambda: aligned(_USERS * padded(_ITEMS), np.float32).reshape(_USERS, -1))
+        self._panels = transposed_panels(item_factors)
+        self._all_items = np.arange(len(item_factors), dtype=np.uint32)
+        self._tile = blocks.per_thread(
+            lambda: aligned(_TILE_USERS * padded(_TILE_ITEMS), np.float32).reshape(_TILE_USERS, -1)
+        )
 
     def top(self, user_factors: np.ndarray, request: Request) -> Lists:
         """`user_factors` is float32, with a row for each row of the request's matrix."""
-        rows, n, barred, allowed, n_jobs = request
-        tags, scores = short.empty_lists(len(rows), n)
+        rows = request.rows
+        items, scores = short.empty_lists(len(rows), request.n)
+        if len(rows) == 1:  # planning would take longer than the work
+            self._fill(user_factors, request, rows, items, scores)
+            return items, scores
 
         def task(part: slice) -> None:
-            some = rows[part]
-            lists = np.empty((min(len(some), _USERS), short.shortlist_length(n)), np.int64)
-            inputs = (self._panels, barred.arrays, allowed, self._items, self._tile())
-            _best_products(user_factors.take(some, axis=0), some, *inputs, lists, tags[part], scores[part])
+            self._fill(user_factors, request, rows[part], items[part], scores[part])
 
-        if len(rows) == 1:
-            task(slice(1))
-        else:
-            blocks.run_parts(task, np.full(len(rows), 0.02 * self._panels.size + 30 * n), n_jobs, _LABEL)
-        return tags, scores
+        per_user = 0.02 * self._panels.size + 30 * request.n
+        blocks.run_parts(task, np.full(len(rows), per_user), request.n_jobs, _LABEL)
+        return items, scores
+
+    def _fill(
+        self, user_factors: np.ndarray, request: Request, rows: np.ndarray, items: np.ndarray, scores: np.ndarray
+    ) -> None:
+        users = user_factors.take(rows, axis=0)
+        barred, allowed, tile = request.barred.arrays, request.allowed, self._tile()
+        shortlists = np.empty((min(len(rows), _TILE_USERS), short.shortlist_length(request.n)), np.int64)
+        _best_products(users, rows, self._panels, barred, allowed, self._all_items, tile, shortlists, items, scores)
 
 
 @kernel
-def _first_unbarred(order: np.ndarray, rows: np.ndarray, barred: Rows, marks: np.ndarray, tags: np.ndarray) -> None:
+def _first_unbarred(order: np.ndarray, rows: np.ndarray, barred: Rows, marks: np.ndarray, items: np.ndarray) -> None:
+    """List the first items in `order` that each row may get. Each row has its own mark, so none needs clearing."""
     for place, row in enumerate(rows):
         if len(barred.indices):
             for item in barred.indices[barred.indptr[row] : barred.indptr[row + 1]]:
                 marks[item] = place + 1
         count = 0
         for item in order:
-            if count == tags.shape[1]:
+            if count == items.shape[1]:
                 break
-            tags[place, count] = item
+            items[place, count] = item
             count += marks[item] != place + 1
-        for rest in range(count, tags.shape[1]):
-            tags[place, rest] = -1
+        for rest in range(count, items.shape[1]):
+            items[place, rest] = -1
 
 
 class SharedTop:
@@ -141,11 +176,13 @@ class SharedTop:
         self._order = np.argsort(-self._scores[:-1], kind="stable").astype(np.uint32)
 
     def top(self, request: Request) -> Lists:
+        """The lists of the requested rows, which differ only by what is barred."""
         rows, n, barred, allowed, n_jobs = request
-        tags, order = np.empty((len(rows), n), np.int32), self._order[allowed[self._order] == 1]
+        items = np.empty((len(rows), n), np.int32)
+        order = self._order[allowed[self._order] == 1]
 
         def task(part: slice) -> None:
-            _first_unbarred(order, rows[part], barred.arrays, np.zeros(len(allowed), np.int32), tags[part])
+            _first_unbarred(order, rows[part], barred.arrays, np.zeros(len(allowed), np.int32), items[part])
 
         blocks.run_parts(task, np.full(len(rows), 100 + 2 * n), n_jobs, _LABEL)
-        return tags, self._scores[tags]
+        return items, self._scores[items]

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastcf.kernels.simd import aligned, padded
-from fastcf.kernels.similarity.finish import BATCH, Formula
+from fastcf.kernels.similarity.finish import BATCH, MOMENTS, Formula
 from fastcf.kernels.similarity.metrics import PreparedRows
 
 # Takes a slice of a job's rows and their dense scores, which it may read only during the call.
@@ -39,10 +39,10 @@ class Batch(NamedTuple):
 
 def new_batch() -> Batch:
     return Batch(
-        aligned(6 * BATCH, np.float64).reshape(6, BATCH),
-        aligned(BATCH, np.float64),
-        aligned(padded(BATCH), np.float32),
-        aligned(BATCH, np.uint32),
+        sums=aligned(MOMENTS * BATCH, np.float64).reshape(MOMENTS, BATCH),
+        terms=aligned(BATCH, np.float64),
+        scores=aligned(padded(BATCH), np.float32),
+        tags=aligned(BATCH, np.uint32),
     )
 
 

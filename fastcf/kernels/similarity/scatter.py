@@ -40,21 +40,50 @@ _FETCHED = 64  # entries of such a column to ask for; the hardware follows a lon
 _COSTS = {PRODUCTS: (0.9, 2.0), DIFFERENCES: (1.5, 6.0), MOMENTS: (2.5, 6.0), PIVOTED: (3.5, 6.0)}
 _STREAM_CELLS = 1 << 20
 NO_ROWS = CSR.trusted(np.zeros(1), np.empty(0), np.empty(0), (0, 0))
-NO_TERMS = NO_ROWS.data  # stands for a term of 1 in every row
-_NO_LISTS = short.empty_lists(0, 0)
+_CELL = 8  # places in a cell that holds several sums: one cache line
+_NO_TAGS, _NO_SCORES = short.empty_lists(0, 0)
+_NO_SHORTLIST = short.new_shortlist(0)
 
 
-class Cells(NamedTuple):
-    """One thread's running sums: one per candidate, or a cache line of eight where there are more."""
+class Operands(NamedTuple):
+    """The two sides of the product."""
 
-    sums: np.ndarray
-    touched: np.ndarray  # past its length, it is cheaper to read back everyone
-    everyone: np.ndarray
+    queries: Rows
+    query_terms: np.ndarray  # empty for a term of 1 in every row
+    columns: Rows  # the candidates, transposed
+    candidate_terms: np.ndarray
+    barred: Rows  # the candidates that each query must not get; it may be empty
 
 
-def new_cells(candidates: int, sums: int) -> Cells:
-    cells = aligned(candidates * (1 if sums == PRODUCTS else 8), np.float64)
-    return Cells(cells, np.empty(candidates // 2, np.uint32), np.arange(candidates, dtype=np.uint32))
+class Scratch(NamedTuple):
+    """One thread's memory."""
+
+    cells: np.ndarray  # each candidate's running sum, or sums
+    touched: np.ndarray  # the candidates that a row reached; past its length, it is cheaper to read back all
+    all_candidates: np.ndarray
+    batch: Batch
+
+
+class Output(NamedTuple):
+    """Where scores go, a row for each query: through `shortlist` into lists, or else into a dense array."""
+
+    shortlist: np.ndarray
+    tags: np.ndarray
+    scores: np.ndarray
+    dense: np.ndarray
+
+
+def new_scratch(candidates: int, sums: int) -> Scratch:
+    return Scratch(
+        cells=aligned(candidates * (1 if sums == PRODUCTS else _CELL), np.float64),
+        touched=np.empty(candidates // 2, np.uint32),
+        all_candidates=np.arange(candidates, dtype=np.uint32),
+        batch=new_batch(),
+    )
+
+
+def _dense_output(dense: np.ndarray) -> Output:
+    return Output(_NO_SHORTLIST, _NO_TAGS, _NO_SCORES, dense)
 
 
 @inlined
@@ -79,13 +108,14 @@ def _add_moments(sums: np.ndarray, cell: int, x: float, y: float) -> None:
 
 
 @helper
-def _add(summed: int, queries: Rows, row: int, columns: Rows, cells: Cells) -> int:
+def _add(summed: int, queries: Rows, row: int, columns: Rows, scratch: Scratch) -> int:
     """Add a row's products into the cells, and return how many there were.
 
     Each is noted in `touched`, repeats and all. Testing for a repeat would make every step wait
     for the last one's cache miss, and a repeat does no harm: it reads back as no overlap.
     """
-    sums, touched, count = cells.sums, cells.touched, np.uint64(0)
+    sums, touched = scratch.cells, scratch.touched
+    count = np.uint64(0)
     indptr, indices, values = columns
     for entry in range(queries.indptr[row], queries.indptr[row + 1]):
         _fetch_ahead(queries, entry, columns)
@@ -96,15 +126,15 @@ def _add(summed: int, queries: Rows, row: int, columns: Rows, cells: Cells) -> i
                 sums[indices[at]] += x * values[at]
         elif summed == DIFFERENCES:
             for at in range(start, stop):
-                cell, difference = 8 * np.int64(indices[at]), x - values[at]
+                cell, difference = _CELL * np.int64(indices[at]), x - values[at]
                 sums[cell + XY] += difference * difference
                 sums[cell + COUNT] += 1
         elif summed == MOMENTS:
             for at in range(start, stop):
-                _add_moments(sums, 8 * np.int64(indices[at]), x, values[at])
+                _add_moments(sums, _CELL * np.int64(indices[at]), x, values[at])
         else:
             for at in range(start, stop):
-                cell, y = 8 * np.int64(indices[at]), values[at]
+                cell, y = _CELL * np.int64(indices[at]), values[at]
                 if sums[cell + COUNT] == 0:
                     sums[cell + PIVOT_X], sums[cell + PIVOT_Y] = x, y
                 _add_moments(sums, cell, x - sums[cell + PIVOT_X], y - sums[cell + PIVOT_Y])
@@ -117,10 +147,10 @@ def _add(summed: int, queries: Rows, row: int, columns: Rows, cells: Cells) -> i
 
 @helper
 def _collect(
-    formula: Formula, others: np.ndarray, in_a_row: bool, terms: np.ndarray, sums: np.ndarray, batch: Batch
+    formula: Formula, others: np.ndarray, consecutive: bool, terms: np.ndarray, sums: np.ndarray, batch: Batch
 ) -> None:
     """Move the cells of `others` into the batch, leaving them at 0 for the next row."""
-    if formula.sums == PRODUCTS and in_a_row:  # the same as below, in a form that vectorises
+    if formula.sums == PRODUCTS and consecutive:  # the same as below, in a form that vectorises
         cells, their_terms = sums[others[0] :], terms[others[0] :]
         for i in range(len(others)):
             batch.sums[XY, i], batch.terms[i] = cells[i], their_terms[i]
@@ -133,41 +163,32 @@ def _collect(
         for i, other in enumerate(others):
             batch.terms[i] = terms[other]
             for which in range(MOMENTS):  # pivots can stay: a count of 0 replaces them
-                batch.sums[which, i] = sums[8 * np.int64(other) + which]
-                sums[8 * np.int64(other) + which] = 0
+                batch.sums[which, i] = sums[_CELL * np.int64(other) + which]
+                sums[_CELL * np.int64(other) + which] = 0
 
 
 @kernel
-def scatter_rows(
-    formula: Formula,
-    rows: np.ndarray,
-    queries: Rows,
-    query_terms: np.ndarray,
-    columns: Rows,
-    terms: np.ndarray,
-    barred: Rows,
-    cells: Cells,
-    batch: Batch,
-    shortlist: np.ndarray,
-    tags: np.ndarray,
-    scores: np.ndarray,
-    dense: np.ndarray,
-) -> None:
-    """Score `rows` against the candidates in `columns` (their transpose), bar those in the same row of `barred`."""
-    listing, stride = len(dense) == 0, 1 if formula.sums == PRODUCTS else 8
+def scatter_rows(formula: Formula, operands: Operands, rows: np.ndarray, scratch: Scratch, output: Output) -> None:
+    """Score these rows of the queries against every candidate."""
+    barred, cells, batch = operands.barred, scratch.cells, scratch.batch
+    shortlist, dense = output.shortlist, output.dense
+    listing = len(dense) == 0
+    stride = 1 if formula.sums == PRODUCTS else _CELL
     if listing:
-        short.start(shortlist, tags.shape[1], formula.above)
+        short.start(shortlist, output.tags.shape[1], formula.above)
     for place, row in enumerate(rows):
-        count = _add(formula.sums, queries, row, columns, cells)
-        everyone = count > len(cells.touched)
-        found = cells.everyone if everyone else cells.touched[:count]
-        term = query_terms[row] if len(query_terms) else 1.0
-        shut = barred.indices[barred.indptr[row] : barred.indptr[row + 1]] if len(barred.indices) else barred.indices
-        for other in shut:
-            cells.sums[stride * other] = np.nan
+        count = _add(formula.sums, operands.queries, row, operands.columns, scratch)
+        read_all = count > len(scratch.touched)
+        found = scratch.all_candidates if read_all else scratch.touched[:count]
+        term = operands.query_terms[row] if len(operands.query_terms) else 1.0
+        excluded = barred.indices
+        if len(excluded):
+            excluded = excluded[barred.indptr[row] : barred.indptr[row + 1]]
+        for other in excluded:
+            cells[stride * other] = np.nan  # its score is then NaN, which is never listed
         for base in range(0, len(found), BATCH):
             others = found[base : base + BATCH]
-            _collect(formula, others, everyone, terms, cells.sums, batch)
+            _collect(formula, others, read_all, operands.candidate_terms, cells, batch)
             finish(formula, batch.sums, term, batch.terms[: len(others)], batch.scores)
             if not listing:
                 for i, other in enumerate(others):
@@ -176,10 +197,10 @@ def scatter_rows(
             if formula.support_bits:
                 tags_for(formula, batch.sums, others, batch.tags)
             short.offer(shortlist, batch.scores, batch.tags if formula.support_bits else others, len(others), False)
-        for other in shut:
-            cells.sums[stride * other] = 0
+        for other in excluded:
+            cells[stride * other] = 0
         if listing:
-            short.drain(shortlist, tags[place], scores[place])
+            short.drain(shortlist, output.tags[place], output.scores[place])
 
 
 @kernel
@@ -223,15 +244,21 @@ class Scattered:
 
     def top(self, tags: np.ndarray, scores: np.ndarray, n_jobs: int, label: str) -> None:
         selves = identity(self.job.queries.matrix.shape[0]) if self.job.same else NO_ROWS
-        score = self._scorer(selves, tags.shape[1], n_jobs)
-        blocks.run_parts(lambda part: score(part, tags[part], scores[part], NO_DENSE), self.costs, n_jobs, label)
+        score = self._scorer(selves, n_jobs)
+        shortlist = blocks.per_thread(lambda: short.new_shortlist(tags.shape[1]))
+
+        def task(part: slice) -> None:
+            score(part, Output(shortlist(), tags[part], scores[part], NO_DENSE))
+
+        blocks.run_parts(task, self.costs, n_jobs, label)
 
     def dense(self, out: np.ndarray, n_jobs: int, label: str) -> None:
-        score = self._scorer(NO_ROWS, 0, n_jobs)
-        blocks.run_parts(lambda part: score(part, *_NO_LISTS, out[part]), self.costs, n_jobs, label)
+        score = self._scorer(NO_ROWS, n_jobs)
+        blocks.run_parts(lambda part: score(part, _dense_output(out[part])), self.costs, n_jobs, label)
 
     def stream(self, consume: Consumer, extra: np.ndarray, n_jobs: int, label: str) -> None:
-        score, columns = self._scorer(NO_ROWS, 0, n_jobs), self.job.candidates.matrix.transpose()
+        score = self._scorer(NO_ROWS, n_jobs)
+        columns = self.job.candidates.matrix.transpose()
         step = _STREAM_CELLS // (columns.shape[1] + 1) + 1
         buffer = blocks.per_thread(lambda: np.zeros((step, columns.shape[1]), np.float32))
 
@@ -239,7 +266,7 @@ class Scattered:
             for start in range(block.start, block.stop, step):
                 part = slice(start, min(start + step, block.stop))
                 dense = buffer()[: part.stop - start]
-                score(part, *_NO_LISTS, dense)
+                score(part, _dense_output(dense))
                 consume(part, dense)
                 if self.costs[part].sum() > dense.size / 8:
                     dense.fill(0)
@@ -248,12 +275,16 @@ class Scattered:
 
         blocks.run_parts(task, self.costs + extra, n_jobs, label)
 
-    def _scorer(self, barred: CSR, k: int, n_jobs: int) -> Callable[..., None]:
-        """A function that fills (tags, scores, dense) for a slice of the job's rows."""
-        queries, candidates, rows, formula, *_ = self.job
-        columns = candidates.matrix.transpose(n_jobs)
-        scratch = blocks.per_thread(
-            lambda: (new_cells(columns.shape[1], formula.sums), new_batch(), short.new_shortlist(k))
+    def _scorer(self, barred: CSR, n_jobs: int) -> Callable[[slice, Output], None]:
+        """A function that fills an output for a slice of the job's rows."""
+        job = self.job
+        columns = job.candidates.matrix.transpose(n_jobs)
+        operands = Operands(
+            queries=job.queries.matrix.arrays,
+            query_terms=job.queries.as_query,
+            columns=columns.arrays,
+            candidate_terms=job.candidates.as_candidate,
+            barred=barred.arrays,
         )
-        inputs = (queries.matrix.arrays, queries.as_query, columns.arrays, candidates.as_candidate, barred.arrays)
-        return lambda part, *outputs: scatter_rows(formula, rows[part], *inputs, *scratch(), *outputs)
+        scratch = blocks.per_thread(lambda: new_scratch(columns.shape[1], job.formula.sums))
+        return lambda part, output: scatter_rows(job.formula, operands, job.rows[part], scratch(), output)

@@ -134,7 +134,7 @@ def _lowest(tags: np.ndarray) -> np.uint32:
 
 @helper
 def offer(shortlist: np.ndarray, scores: np.ndarray, tags: np.ndarray, count: int, shared: bool) -> bool:
-    """Offer the first `count` scores, with their uint32 tags, and say whether any reached the threshold. NaN never does.
+    """Offer the first `count` scores, with their uint32 tags. Say whether any passed the threshold; NaN never does.
 
     `scores` is float32, with a length from `simd.padded`. A `shared` shortlist is locked only once
     there is something to add: any threshold that it has ever had is safe to filter by.
