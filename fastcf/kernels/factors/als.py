@@ -1,16 +1,16 @@
 """One half-sweep of alternating least squares, for explicit, implicit and collective factorisation."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from fastcf.errors import InputError, check_int, check_number
+from fastcf.kernels import costs
 from fastcf.kernels.factors import solvers
 from fastcf.kernels.factors.products import PANEL, as_panels, panel_width, product, widened
 from fastcf.kernels.factors.solvers import Linear
-from fastcf.kernels.sparse.csr import CSR, as_csr
+from fastcf.kernels.sparse.csr import CSR, SparseLike, as_csr
 from fastcf.runtime import blocks
 
 HELD = np.inf  # as a bias penalty: the column keeps its starting value
@@ -70,10 +70,11 @@ class HalfSweep:
         )
         counts = matrix.row_counts
         if cg_steps is None:
-            costs = (counts + size / 3) * (5 + 0.05 * size * width)
+            row_costs = (counts + size / 3) * (costs.EXACT_TERM + costs.EXACT_TERM_CELL * size * width)
         else:
-            costs = (cg_steps + 1) * width * (0.03 * counts + 0.5 + 0.01 * width * self.implicit)
-        self.blocks = blocks.cut(costs, n_jobs)
+            per_factor = costs.CG_ENTRY * counts + costs.CG_ROW + costs.CG_GRAM_CELL * width * self.implicit
+            row_costs = (cg_steps + 1) * width * per_factor
+        self.blocks = blocks.cut(row_costs, n_jobs)
         longest = int(counts.max(initial=0))
         self.scratch = blocks.per_thread(lambda: solvers.new_scratch(longest, width))
 
@@ -106,7 +107,7 @@ def _finite(name: str, values: ArrayLike, shape: tuple[int, ...], least: float =
 
 
 def als_update(
-    X: Any,
+    X: SparseLike,
     fixed_factors: ArrayLike,
     start: ArrayLike | None = None,
     *,
@@ -123,9 +124,31 @@ def als_update(
     over all columns of (1 + alpha r)(p - x.y)^2, where p is 1 for an entry and 0 elsewhere. To
     either is added `regularization` (one value, or one per row) times |x|^2.
 
-    `column_weights` scale each column's terms. `bias_penalties` replace the penalty of the last
-    factors; infinity holds one at its value in `start`. The solve is exact, unless `cg_steps` asks
-    for that many steps of conjugate gradient from `start` (default 0), which is far faster.
+    Parameters
+    ----------
+    X : CSR or SciPy sparse matrix
+        The ratings, or with `alpha` the strengths.
+    fixed_factors : array of shape (columns, factors)
+        The factors y.
+    start : array of shape (rows, factors), optional
+        Starting factors; by default, 0.
+    regularization : float or array of shape (rows,), default 1.0
+        The penalty on the squared length of x.
+    alpha : float, optional
+        The confidence per unit of value, for implicit feedback; by default, feedback is explicit.
+    column_weights : array of shape (columns,), optional
+        Scales each column's terms; by default, 1.
+    bias_penalties : sequence of float, default ()
+        Replaces the penalty of the last factors. Infinity holds one at its value in `start`.
+    cg_steps : int, optional
+        Steps of conjugate gradient from `start`, which is far faster; by default, the solve is exact.
+    n_jobs : int, default -1
+        Threads; -1 is every core.
+
+    Returns
+    -------
+    float32 array of shape (rows, factors)
+        The factors x.
     """
     matrix, fixed = as_csr(X, n_jobs), np.asarray(fixed_factors)
     rows, columns = matrix.shape

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fastcf.kernels import costs
 from fastcf.kernels.factors.products import PANEL, multiply, transposed_panels
 from fastcf.kernels.jit import kernel
 from fastcf.kernels.simd import aligned, padded
@@ -138,7 +139,7 @@ class FactorTop:
         def task(part: slice) -> None:
             self._fill(user_factors, request, rows[part], items[part], scores[part])
 
-        per_user = 0.02 * self._panels.size + 30 * request.n
+        per_user = costs.FACTOR_PRODUCT * self._panels.size + costs.LISTED_ITEM * request.n
         blocks.run_parts(task, np.full(len(rows), per_user), request.n_jobs, _LABEL)
         return items, scores
 
@@ -184,5 +185,5 @@ class SharedTop:
         def task(part: slice) -> None:
             _first_unbarred(order, rows[part], barred.arrays, np.zeros(len(allowed), np.int32), items[part])
 
-        blocks.run_parts(task, np.full(len(rows), 100 + 2 * n), n_jobs, _LABEL)
+        blocks.run_parts(task, np.full(len(rows), costs.SHARED_LIST + costs.SHARED_LIST_ITEM * n), n_jobs, _LABEL)
         return items, self._scores[items]

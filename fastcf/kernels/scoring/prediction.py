@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from fastcf.kernels import costs
 from fastcf.kernels.jit import kernel
 from fastcf.kernels.similarity.finish import BATCH
 from fastcf.kernels.similarity.job import Batch, Consumer, new_batch
@@ -70,7 +71,8 @@ def neighbour_sums(
             similarities, selves[part], starts, ordered, raters.arrays, k, new_batch(), short.new_shortlist(k), sums
         )
 
-    stream(groups.keys, consume, np.add.reduceat(200.0 + 2 * raters.row_counts[ordered], groups.starts[:-1]))
+    per_pair = costs.PREDICTION + costs.PREDICTION_RATER * raters.row_counts[ordered]
+    stream(groups.keys, consume, np.add.reduceat(per_pair, groups.starts[:-1]))
     result = np.empty_like(sums)
     result[groups.order] = sums
     return result[:, 0], result[:, 1]

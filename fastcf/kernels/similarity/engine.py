@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from fastcf.errors import InputError
+from fastcf.kernels import costs
 from fastcf.kernels.similarity import scatter, tiles
 from fastcf.kernels.similarity.finish import Formula
 from fastcf.kernels.similarity.job import Consumer, Job
@@ -16,7 +17,7 @@ from fastcf.kernels.similarity.metrics import Measure, PreparedRows
 from fastcf.kernels.similarity.scatter import Scattered
 from fastcf.kernels.similarity.tiles import Tiled
 from fastcf.kernels.sparse.biases import aggregator_of
-from fastcf.kernels.sparse.csr import as_csr, frozen, positions
+from fastcf.kernels.sparse.csr import SparseLike, as_csr, frozen, positions
 from fastcf.kernels.sparse.sorting import Groups
 from fastcf.kernels.topk.shortlist import empty_lists, shortlist_length
 from fastcf.runtime import blocks, memory
@@ -71,7 +72,9 @@ class Comparison:
         return cls(measure.formula(queries.matrix.value_stats | candidates.matrix.value_stats), queries, candidates)
 
     @classmethod
-    def of(cls, measure: Measure, matrix: Any, candidates: Any = None, n_jobs: int = -1) -> Comparison:
+    def of(
+        cls, measure: Measure, matrix: SparseLike, candidates: SparseLike | None = None, n_jobs: int = -1
+    ) -> Comparison:
         """Compare a matrix's rows with each other, or with `candidates`, which then set the weights."""
         blocks.thread_count(n_jobs)
         queries = as_csr(matrix, n_jobs)
@@ -146,12 +149,12 @@ class Comparison:
             cheaper_strategy(job, listing=False).dense(out, n_jobs, _LABEL if rows is None else "")
         return out
 
-    def stream(self, rows: np.ndarray, consume: Consumer, costs: np.ndarray, n_jobs: int = -1, label: str = "") -> None:
+    def stream(self, rows: np.ndarray, consume: Consumer, extra: np.ndarray, n_jobs: int = -1, label: str = "") -> None:
         """Hand the dense scores of `rows` to `consume`, a few rows at a time, on several threads.
 
-        `costs` is the consumer's own estimated time for each row.
+        `extra` is the consumer's own estimated time for each row.
         """
-        cheaper_strategy(self._job(rows, self.formula), listing=False).stream(consume, costs, n_jobs, label)
+        cheaper_strategy(self._job(rows, self.formula), listing=False).stream(consume, extra, n_jobs, label)
 
     def at(self, rows: np.ndarray, others: np.ndarray, n_jobs: int = -1) -> np.ndarray:
         """The scores of the pairs (rows[i], others[i]), in bounded memory."""
@@ -161,5 +164,5 @@ class Comparison:
             pairs = groups.order[groups.starts[part.start] : groups.starts[part.stop]]
             scores[pairs] = dense[np.searchsorted(groups.keys[part], rows[pairs]), others[pairs]]
 
-        self.stream(groups.keys, consume, 20.0 * np.diff(groups.starts), n_jobs)
+        self.stream(groups.keys, consume, costs.PAIR_LOOKUP * np.diff(groups.starts), n_jobs)
         return scores

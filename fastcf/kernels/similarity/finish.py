@@ -14,6 +14,7 @@ PRODUCTS = 1
 DIFFERENCES = 2  # XY holds the sum of (x - y)², which cannot cancel as XX + YY - 2 XY does
 MOMENTS = 6
 PIVOTED = 8  # the moments about the pair's first shared values, so that no offset swamps the variance
+SUM_NAMES = {PRODUCTS: "products", DIFFERENCES: "differences", MOMENTS: "moments", PIVOTED: "pivoted"}  # in `costs`
 BATCH = 256  # pairs finished together; their sums stay in the first-level cache
 
 # How a score is made. The first two combine one term from each row, such as its norm or size.

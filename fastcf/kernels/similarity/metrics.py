@@ -32,28 +32,30 @@ Terms = tuple[np.ndarray, np.ndarray]
 _EXTREME = 1e60  # Pearson multiplies four values, and float64 must hold the product
 
 
-def _ones(prepared: CSR, **_: Any) -> Terms:
+def _ones(prepared: CSR, **_: object) -> Terms:
     return (ones := np.ones(prepared.shape[0])), ones
 
 
-def _norms(prepared: CSR, alpha: float = 0.5, **_: Any) -> Terms:
+def _norms(prepared: CSR, alpha: float = 0.5, **_: object) -> Terms:
     squares = row_sums(prepared, squared=True)
     own = squares**alpha
     return own, own if alpha == 0.5 else squares ** (1 - alpha)
 
 
-def _sizes(prepared: CSR, alpha: float, beta: float, **_: Any) -> Terms:
+def _sizes(prepared: CSR, alpha: float, beta: float, **_: object) -> Terms:
     sizes = row_sums(prepared, squared=True)
     return alpha * sizes, beta * sizes
 
 
-def _degrees(prepared: CSR, given: CSR, alpha: float, beta: float, **_: Any) -> Terms:
+def _degrees(prepared: CSR, given: CSR, alpha: float, beta: float, **_: object) -> Terms:
     sums = row_sums(given)
     return sums**alpha, sums**beta
 
 
 @dataclass(frozen=True)
 class Metric:
+    """A row of `METRICS`: `values` prepares the rows, `terms` sums each one up, and `kind` names the formula."""
+
     kind: int = OVER_PRODUCT
     values: Callable[..., weighting.Prepare] = weighting.unchanged
     terms: Callable[..., Terms] = _ones
@@ -106,6 +108,8 @@ METRICS = {
     "pearson_baseline": Metric(CORATED_COSINE, weighting.less_baseline, centred=True, least_support=2),
     "msd": Metric(MSD),
 }
+"""Every `Metric`, by the name that `neighbors` and `full` take. Add a row to add a metric."""
+
 _UPPER_BOUNDS = {("asymmetric_cosine", "alpha"): 1, ("bm25", "b"): 1, ("rp3beta", "alpha"): 4, ("rp3beta", "beta"): 4}
 
 

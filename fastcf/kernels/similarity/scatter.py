@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fastcf.kernels import costs
 from fastcf.kernels.jit import helper, inlined, kernel
 from fastcf.kernels.simd import aligned, prefetch, signed
 from fastcf.kernels.similarity.finish import (
@@ -18,8 +19,8 @@ from fastcf.kernels.similarity.finish import (
     MOMENTS,
     PIVOT_X,
     PIVOT_Y,
-    PIVOTED,
     PRODUCTS,
+    SUM_NAMES,
     XX,
     XY,
     YY,
@@ -36,8 +37,6 @@ from fastcf.runtime import blocks
 
 _AHEAD = 6  # entries between asking for a column's cache lines and using them
 _FETCHED = 64  # entries of such a column to ask for; the hardware follows a longer one by itself
-# By what is summed: nanoseconds to add to a cell, and to read one.
-_COSTS = {PRODUCTS: (0.9, 2.0), DIFFERENCES: (1.5, 6.0), MOMENTS: (2.5, 6.0), PIVOTED: (3.5, 6.0)}
 _STREAM_CELLS = 1 << 20
 NO_ROWS = CSR.trusted(np.zeros(1), np.empty(0), np.empty(0), (0, 0))
 _CELL = 8  # places in a cell that holds several sums: one cache line
@@ -225,13 +224,15 @@ def row_costs(queries: CSR, rows: np.ndarray, lengths: np.ndarray, candidates: i
     """Estimated nanoseconds for each of `rows`, where column j reaches lengths[j] candidates."""
     work = np.empty(len(rows))
     _overlaps(queries.arrays, rows, lengths, work)
-    adding, reading = _COSTS[sums]
-    return adding * work + reading * np.minimum(work, candidates) + 5.0 * queries.row_counts[rows] + 200
+    adding = costs.SCATTER_ADD[SUM_NAMES[sums]] * work
+    reading = costs.SCATTER_READ[SUM_NAMES[sums]] * np.minimum(work, candidates)
+    return adding + reading + costs.SCATTER_ENTRY * queries.row_counts[rows] + costs.SCATTER_ROW
 
 
 def least_cost(job: Job) -> float:
     """A bound on the cost of all pairs, which needs no pass over the rows."""
-    return _COSTS[job.formula.sums][0] * np.square(job.candidates.matrix.column_counts, dtype=float).sum()
+    additions = np.square(job.candidates.matrix.column_counts, dtype=float).sum()
+    return costs.SCATTER_ADD[SUM_NAMES[job.formula.sums]] * additions
 
 
 class Scattered:
@@ -240,7 +241,7 @@ class Scattered:
     def __init__(self, job: Job):
         self.job, matrix = job, job.candidates.matrix
         self.costs = row_costs(job.queries.matrix, job.rows, matrix.column_counts, matrix.shape[0], job.formula.sums)
-        self.cost = self.costs.sum() + (0 if matrix.has_transpose else 5.0 * matrix.nnz)
+        self.cost = self.costs.sum() + (0 if matrix.has_transpose else costs.TRANSPOSE_ENTRY * matrix.nnz)
 
     def top(self, tags: np.ndarray, scores: np.ndarray, n_jobs: int, label: str) -> None:
         selves = identity(self.job.queries.matrix.shape[0]) if self.job.same else NO_ROWS

@@ -14,8 +14,9 @@ from itertools import pairwise
 
 import numpy as np
 
+from fastcf.kernels import costs
 from fastcf.kernels.simd import aligned, padded
-from fastcf.kernels.similarity.finish import BATCH, DIFFERENCES, MOMENTS, PIVOTED, PRODUCTS
+from fastcf.kernels.similarity.finish import BATCH, PIVOTED, SUM_NAMES
 from fastcf.kernels.similarity.job import NO_DENSE, Batch, Consumer, Job, new_batch
 from fastcf.kernels.similarity.lanes import LINE, narrowest
 from fastcf.kernels.similarity.panel import Block, Panel, Queries, Results, drain_all, fill, score_block, start_all
@@ -24,9 +25,7 @@ from fastcf.runtime import blocks, progress
 
 BAND_LINES = 32_000  # a panel of up to 8 MB, which the last-level cache holds for several cores
 _BANDED_SUMS = 4096  # rows of sums that wait between bands
-_PAIR_COSTS = {PRODUCTS: 0.5, DIFFERENCES: 1.0, MOMENTS: 1.3, PIVOTED: 1.3}  # nanoseconds to finish and offer a pair
-# By the lanes' size and sums: nanoseconds to walk one entry over a panel.
-_ENTRY_COSTS = {(1, PRODUCTS): 3.0, (1, DIFFERENCES): 5.0, (1, MOMENTS): 9.0, (8, MOMENTS): 4.5, (8, PIVOTED): 7.0}
+_LANE_NAMES = {1: "byte", 4: "float", 8: "double"}  # in `costs`
 _STREAM_CELLS = 1 << 23
 _NO_LISTS = np.empty((0, HEADER), np.int64)
 
@@ -42,7 +41,7 @@ class _Scratch:
 
 def least_cost(job: Job) -> float:
     """A bound on the cost of all pairs, which needs no plan."""
-    return _PAIR_COSTS[job.formula.sums] * np.count_nonzero(job.queries.matrix.row_counts) ** 2 / 2
+    return costs.TILE_PAIR[SUM_NAMES[job.formula.sums]] * np.count_nonzero(job.queries.matrix.row_counts) ** 2 / 2
 
 
 class Tiled:
@@ -63,11 +62,14 @@ class Tiled:
         self.entries = np.add.reduceat(lengths[self.order], firsts)
         self.bands = np.minimum(self.entries, self.columns) // BAND_LINES + 1
 
-        per_entry = _ENTRY_COSTS.get(self.lanes[:2], 2.2)
-        per_row = 40 + self.width * _PAIR_COSTS[self.lanes.sums]
+        summed = SUM_NAMES[self.lanes.sums]
+        per_entry = costs.TILE_ENTRY[_LANE_NAMES[self.lanes.size]][summed]
+        per_row = costs.TILE_ROW + self.width * costs.TILE_PAIR[summed]
         self.ends = np.cumsum(np.append(0, job.queries.matrix.row_counts[self.rows] * per_entry + per_row))
         between_bands = (self.bands - 1) @ (len(self.rows) - self.starts) * per_row
-        self.cost = (self.ends[-1] - self.ends[self.starts]).sum() + between_bands + 3.0 * self.entries.sum()
+        self.cost = (
+            (self.ends[-1] - self.ends[self.starts]).sum() + between_bands + costs.TILE_FILL * self.entries.sum()
+        )
 
     def top(self, tags: np.ndarray, scores: np.ndarray, n_jobs: int, label: str) -> None:
         rows, k = tags.shape
@@ -104,7 +106,10 @@ class Tiled:
         share = max(1.01 * self.ends[-1] * len(self.starts) / blocks.thread_count(n_jobs), usual)
         for tile, (start, entries) in enumerate(zip(self.starts.tolist(), self.entries.tolist(), strict=True)):
             edges, banded = {start, len(self.rows)}, self.bands[tile] > 1
-            step = max(usual, 10.0 * entries) if banded else min(max(usual, 6.0 * entries), 3 * blocks.LONGEST_BLOCK)
+            if banded:
+                step = max(usual, costs.TILE_LEAST_BANDED_BLOCK * entries)
+            else:
+                step = min(max(usual, costs.TILE_LEAST_BLOCK * entries), 3 * blocks.LONGEST_BLOCK)
             step = min(step, share)
             if self.ends[-1] - self.ends[start] > step:
                 edges |= {start + low for low, _ in blocks.cut_every(self.ends[start + 1 :] - self.ends[start], step)}

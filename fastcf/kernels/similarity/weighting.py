@@ -5,7 +5,6 @@ prepares any rows of it. So a query matrix, or one shard on a cluster, is weight
 """
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
@@ -45,16 +44,16 @@ def _centred(matrix: CSR, centres: np.ndarray, remainders: np.ndarray | float = 
     return matrix.with_data(centred)
 
 
-def unchanged(aggregate: Aggregator, **_: Any) -> Prepare:
+def unchanged(aggregate: Aggregator, **_: object) -> Prepare:
     return lambda matrix: matrix
 
 
-def tfidf(aggregate: Aggregator, **_: Any) -> Prepare:
+def tfidf(aggregate: Aggregator, **_: object) -> Prepare:
     idf = _idf(aggregate)
     return lambda matrix: matrix.with_data(np.sqrt(matrix.data) * idf[matrix.indices])
 
 
-def bm25(aggregate: Aggregator, k1: float, b: float, **_: Any) -> Prepare:
+def bm25(aggregate: Aggregator, k1: float, b: float, **_: object) -> Prepare:
     idf = _idf(aggregate) * (k1 + 1)
     mean_length = aggregate(lambda part: part.data.sum()) / max(_rows(aggregate), 1) or 1.0
 
@@ -65,14 +64,14 @@ def bm25(aggregate: Aggregator, k1: float, b: float, **_: Any) -> Prepare:
     return prepare
 
 
-def random_walk(aggregate: Aggregator, alpha: float, **_: Any) -> Prepare:
+def random_walk(aggregate: Aggregator, alpha: float, **_: object) -> Prepare:
     """Each row takes half of the step through a column, which keeps their product symmetric."""
     sums = aggregate(column_sums)
     share = np.where(sums > 0, sums, 1) ** (-alpha / 2)
     return lambda matrix: matrix.with_data(matrix.data**alpha * (matrix.data > 0) * share[matrix.indices])
 
 
-def less_row_means(aggregate: Aggregator, **_: Any) -> Prepare:
+def less_row_means(aggregate: Aggregator, **_: object) -> Prepare:
     def prepare(matrix: CSR) -> CSR:
         means = matrix.spread(row_means(matrix))
         remainders = row_sums(matrix.with_data(matrix.data - means)) / np.maximum(matrix.row_counts, 1)
@@ -81,14 +80,14 @@ def less_row_means(aggregate: Aggregator, **_: Any) -> Prepare:
     return prepare
 
 
-def less_column_means(aggregate: Aggregator, **_: Any) -> Prepare:
+def less_column_means(aggregate: Aggregator, **_: object) -> Prepare:
     counts = np.maximum(_counts(aggregate), 1)
     rough = aggregate(column_sums) / counts  # a second pass removes this one's rounding
     remainders = aggregate(lambda part: column_sums(part.with_data(part.data - rough[part.indices]))) / counts
     return lambda matrix: _centred(matrix, rough[matrix.indices], remainders[matrix.indices])
 
 
-def less_baseline(aggregate: Aggregator, rows_are_items: bool, **_: Any) -> Prepare:
+def less_baseline(aggregate: Aggregator, rows_are_items: bool, **_: object) -> Prepare:
     baseline = fit_baseline(aggregate, rows_are_items)
     return lambda matrix: _centred(matrix, baseline.estimates(matrix))
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from functools import cached_property, reduce
 from operator import or_
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias, Union
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -14,6 +14,12 @@ from fastcf.kernels.jit import kernel
 from fastcf.kernels.sparse.sorting import count_keys, first_from, offsets_of, sort_entries, transpose
 from fastcf.kernels.sparse.value_stats import ValueStats, value_stats
 from fastcf.runtime import blocks, memory
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_matrix, sparray, spmatrix
+
+# In quotes, so that importing the kernels does not import SciPy.
+SparseLike: TypeAlias = Union["CSR", "sparray", "spmatrix"]
 
 MAX_SIDE = 2**31 - 1  # indices are 32-bit; offsets are 64-bit, so entries have no such limit
 
@@ -30,6 +36,17 @@ class CSR:
     """A read-only sparse matrix: int64 `indptr`, sorted int32 `indices` and float64 `data`.
 
     A stored 0 is an entry like any other. The constructor checks and copies its arguments.
+
+    Parameters
+    ----------
+    indptr : array of int
+        Row i has the entries from indptr[i] up to indptr[i + 1].
+    indices : array of int
+        The column of each entry.
+    data : array of numbers
+        The finite value of each entry.
+    shape : (int, int)
+        The numbers of rows and columns.
     """
 
     indptr: np.ndarray
@@ -42,7 +59,15 @@ class CSR:
 
     @classmethod
     def trusted(cls, indptr: np.ndarray, indices: np.ndarray, data: np.ndarray, shape: tuple[int, int]) -> CSR:
-        """Wrap arrays that fastcf itself made, without checking or copying them."""
+        """Wrap arrays that fastcf itself made, without checking or copying them.
+
+        Parameters
+        ----------
+        indptr, indices, data : ndarray
+            As for `CSR`, with each row's indices already rising.
+        shape : (int, int)
+            The numbers of rows and columns.
+        """
         matrix = cls.__new__(cls)
         vars(matrix).update(
             indptr=frozen(indptr, np.int64),
@@ -52,7 +77,7 @@ class CSR:
         )
         return matrix
 
-    def __setattr__(self, name: str, value: Any) -> None:
+    def __setattr__(self, name: str, value: object) -> None:
         raise AttributeError("a CSR is read-only; make a new one")
 
     def __reduce__(self) -> tuple:
@@ -66,32 +91,44 @@ class CSR:
 
     @property
     def nnz(self) -> int:
+        """The number of entries."""
         return len(self.data)
 
     @cached_property
     def arrays(self) -> Rows:
+        """The three arrays, as kernels take them."""
         return Rows(self.indptr.view(np.uint64), self.indices.view(np.uint32), self.data)
 
     @cached_property
     def row_counts(self) -> np.ndarray:
+        """The number of entries in each row."""
         return frozen(np.diff(self.indptr), np.int64)
 
     @cached_property
     def value_stats(self) -> ValueStats:
+        """The range and grain of the values."""
         return value_stats(self.data)
 
     @property
     def has_transpose(self) -> bool:
+        """Whether `transpose` has its result at hand."""
         return "_transposed" in vars(self)
 
     @cached_property
     def column_counts(self) -> np.ndarray:
+        """The number of entries in each column."""
         if self.has_transpose:
             return self.transpose().row_counts
         return frozen(count_keys(self.arrays.indices, self.shape[1]), np.int64)
 
     def transpose(self, n_jobs: int = -1) -> CSR:
-        """The transposed matrix. It is made once, and each of the two then shares the other's arrays."""
+        """The transposed matrix. It is made once, and each of the two then shares the other's arrays.
+
+        Parameters
+        ----------
+        n_jobs : int, default -1
+            Threads; -1 is every core.
+        """
         if not self.has_transpose:
             other = CSR.trusted(*transpose(self.arrays, self.shape[1], n_jobs), self.shape[::-1])
             vars(other)["_transposed"] = self.with_data(self.data)  # a twin, so no reference cycle forms
@@ -105,22 +142,46 @@ class CSR:
         return self.spread(np.arange(self.shape[0], dtype=np.int32))
 
     def spread(self, per_row: np.ndarray) -> np.ndarray:
-        """Repeat one value per row for each of the row's entries."""
+        """Repeat one value per row for each of the row's entries.
+
+        Parameters
+        ----------
+        per_row : ndarray
+            One value for each row.
+        """
         return np.repeat(per_row, self.row_counts)
 
     def row(self, position: int) -> tuple[np.ndarray, np.ndarray]:
-        """One row's (columns, values)."""
+        """One row's (columns, values).
+
+        Parameters
+        ----------
+        position : int
+            The row's number, from 0.
+        """
         span = slice(self.indptr[position], self.indptr[position + 1])
         return self.indices[span], self.data[span]
 
     def find(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
-        """The position in `data` of each (rows[i], columns[i]); -1 if there is no such entry, or either is -1."""
+        """The position in `data` of each (rows[i], columns[i]); -1 if there is no such entry, or either is -1.
+
+        Parameters
+        ----------
+        rows, columns : ndarray of int
+            Aligned positions within the shape, or -1.
+        """
         entries = np.empty(len(rows), np.int64)
         _find(self.arrays, frozen(rows, np.int32), frozen(columns, np.int32), entries)
         return entries
 
     def with_data(self, data: np.ndarray) -> CSR:
-        """The same entries with other values."""
+        """The same entries with other values.
+
+        Parameters
+        ----------
+        data : ndarray
+            One value for each entry. It is not checked.
+        """
         return CSR.trusted(self.indptr, self.indices, data, self.shape)
 
     def binary(self) -> CSR:
@@ -128,17 +189,29 @@ class CSR:
         return self if self.value_stats.all_ones else self.with_data(np.ones(self.nnz))
 
     def select(self, keep: np.ndarray) -> CSR:
-        """The entries where the boolean array `keep` is true, in the same shape."""
+        """The entries where the boolean array `keep` is true, in the same shape.
+
+        Parameters
+        ----------
+        keep : ndarray of bool
+            One flag for each entry.
+        """
         kept = np.flatnonzero(keep)
         return CSR.trusted(np.searchsorted(kept, self.indptr), self.indices[kept], self.data[kept], self.shape)
 
     def take(self, rows: np.ndarray) -> CSR:
-        """A matrix of these rows."""
+        """A matrix of these rows.
+
+        Parameters
+        ----------
+        rows : ndarray of int
+            Row numbers, in the order wanted.
+        """
         indptr = offsets_of(counts := self.row_counts[rows])
         entries = np.arange(indptr[-1]) + np.repeat(self.indptr[rows] - indptr[:-1], counts)
         return CSR.trusted(indptr, self.indices[entries], self.data[entries], (len(rows), self.shape[1]))
 
-    def to_scipy(self) -> Any:
+    def to_scipy(self) -> csr_matrix:
         """A copy, as a `scipy.sparse.csr_matrix`."""
         from scipy.sparse import csr_matrix
 
@@ -155,7 +228,22 @@ def frozen(array: np.ndarray, dtype: type) -> np.ndarray:
 def pack(
     rows: ArrayLike, cols: ArrayLike, values: ArrayLike | None = None, shape: tuple[int, int] | None = None
 ) -> CSR:
-    """Pack (row, column, value) triples, in any order, into a CSR. Without `values`, all are 1."""
+    """Pack (row, column, value) triples, in any order, into a CSR.
+
+    Parameters
+    ----------
+    rows, cols : array of int
+        The position of each entry, from 0. No position may repeat.
+    values : array of numbers, optional
+        The finite value of each entry; by default, 1.
+    shape : (int, int), optional
+        By default, the smallest that holds the entries.
+
+    Returns
+    -------
+    CSR
+        The matrix.
+    """
     rows, cols = positions("row", rows, MAX_SIDE), positions("column", cols, MAX_SIDE)
     data = np.ones(len(rows)) if values is None else _real(values)
     if not len(rows) == len(cols) == len(data):
@@ -178,7 +266,7 @@ def identity(size: int) -> CSR:
     return CSR.trusted(np.arange(size + 1), np.arange(size), np.ones(size), (size, size))
 
 
-def as_csr(matrix: Any, n_jobs: int = -1) -> CSR:
+def as_csr(matrix: SparseLike, n_jobs: int = -1) -> CSR:
     """Check a SciPy sparse matrix and see it as a CSR, sharing arrays where their types allow."""
     if isinstance(matrix, CSR):
         return matrix

@@ -4,6 +4,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastcf.errors import InputError, check_int
+from fastcf.kernels import costs
 from fastcf.kernels.jit import kernel
 from fastcf.kernels.simd import aligned, padded
 from fastcf.kernels.sparse.csr import frozen
@@ -32,6 +33,22 @@ def top_k(scores: ArrayLike, k: int, *, n_jobs: int = -1) -> tuple[np.ndarray, n
     """The k largest of each row: (indices, scores), best first, with ties to the lower index.
 
     NaN and -inf are never chosen; a row with fewer than k others is padded with index -1 and score 0.
+
+    Parameters
+    ----------
+    scores : 1-D or 2-D array of numbers
+        A 1-D array is one row, and gives 1-D results.
+    k : int
+        The length of each list.
+    n_jobs : int, default -1
+        Threads; -1 is every core.
+
+    Returns
+    -------
+    indices : int32 array of shape (rows, k)
+        The chosen columns.
+    scores : array of shape (rows, k)
+        Their scores, in the type given.
     """
     given, k = np.asarray(scores), check_int("k", k)
     if given.ndim not in (1, 2) or given.dtype.kind not in "biuf":
@@ -54,7 +71,7 @@ def top_k(scores: ArrayLike, k: int, *, n_jobs: int = -1) -> tuple[np.ndarray, n
         indices[span] = tags = tags[:, :k]
         best[span] = np.where(tags < 0, 0, np.take_along_axis(part, tags, 1) if width else 0)
 
-    blocks.run_parts(task, np.full(rows, width + 30 * k), n_jobs)
+    blocks.run_parts(task, np.full(rows, width + costs.LISTED_ITEM * k), n_jobs)
     return (indices, best) if given.ndim == 2 else (indices[0], best[0])
 
 
