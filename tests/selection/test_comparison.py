@@ -52,7 +52,7 @@ def test_the_baseline_is_added_unless_it_is_there_with_its_defaults():
 
 
 def test_what_cannot_be_compared_is_refused():
-    with pytest.raises(fastcf.InputError, match="one feedback"):
+    with pytest.raises(fastcf.InputError, match="one `feedback`"):
         fastcf.compare([fastcf.Popular(), fastcf.Bias()], fastcf.split(SMALL))
     with pytest.raises(fastcf.InputError, match="no splits"):
         fastcf.compare([fastcf.Popular()], [])
