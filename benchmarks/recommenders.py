@@ -1,5 +1,6 @@
 """Fitting ALS and recommending, by fastcf and by the peers."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -16,19 +17,22 @@ _USERS = range(0, 6000, 30)  # for one-user calls, which are timed as their mean
 ONE_USER_CALLS = len(_USERS)
 
 
-def _ndcg(users: np.ndarray, items: np.ndarray) -> float:
-    """Anyone's factors, scored by the same code."""
+def held_out_ndcg(name: str, scores_of: Callable[[np.ndarray], np.ndarray]) -> float:
+    """Anyone's model, judged by the same code. `scores_of(users)` has their scores of every item."""
 
-    class Products(fastcf.Scorer):
-        def score(self, queries: fastcf.Queries, wanted: np.ndarray) -> np.ndarray:
-            return users[queries.rows] @ items[wanted].T
+    class Scores(fastcf.Scorer):
+        def score(self, queries: fastcf.Queries, items: np.ndarray) -> np.ndarray:
+            return scores_of(queries.users.astype(int))[:, items]
 
     class Given(fastcf.Recommender):
         def build(self, ratings: fastcf.Ratings, settings: Any) -> fastcf.Scorer:
-            return Products()
+            return Scores()
 
-    model = Given().fit(_binary())
-    return fastcf.evaluate(model, matrix("ML-1M, test").sign())["ndcg"]
+    return Given().fit(binary_train(name)).score(matrix(f"{name}, test").sign())
+
+
+def _ndcg(users: np.ndarray, items: np.ndarray) -> float:
+    return held_out_ndcg("ML-1M", lambda rows: users[rows] @ items.T)
 
 
 def _less_rmse(predict: Any) -> float:
@@ -36,15 +40,15 @@ def _less_rmse(predict: Any) -> float:
     return -float(np.sqrt(np.mean((np.clip(predict(test.row, test.col), 1, 5) - test.data) ** 2)))
 
 
-def _binary() -> Any:
-    return (matrix("ML-1M, train") > 0).astype(np.float32)
+def binary_train(name: str) -> Any:
+    return (matrix(f"{name}, train") > 0).astype(np.float32)
 
 
 def our_als(feedback: str, threads: int) -> Work:
     model = fastcf.ALS(FACTORS, SWEEPS, cg_steps=CG_STEPS, feedback=feedback, n_jobs=threads)
     if feedback == "explicit":
         return partial(model.fit, matrix("ML-1M, train")), lambda _: _less_rmse(model.predict)
-    return partial(model.fit, _binary()), lambda _: _ndcg(model.user_factors, model.item_factors)
+    return partial(model.fit, binary_train("ML-1M")), lambda _: _ndcg(model.user_factors, model.item_factors)
 
 
 def irspack_als(threads: int) -> Work:
@@ -53,7 +57,7 @@ def irspack_als(threads: int) -> Work:
 
     base_earlystop.progress_bar = _Silent
     options = {"n_components": FACTORS, "train_epochs": SWEEPS, "max_cg_steps": CG_STEPS, "n_threads": threads}
-    X = _binary()
+    X = binary_train("ML-1M")
     return (
         lambda: IALSRecommender(X, alpha0=0.3, reg=0.01, **options).learn(),
         lambda model: _ndcg(model.get_user_embedding(), model.get_item_embedding()),
@@ -73,7 +77,7 @@ def _implicit_als(threads: int) -> Any:
 
 
 def implicit_als(threads: int) -> Work:
-    X = _binary()
+    X = binary_train("ML-1M")
 
     def work() -> Any:
         model = _implicit_als(threads)

@@ -1,4 +1,4 @@
-"""The benchmarks' inputs, as users x items SciPy matrices. All but MovieLens are generated."""
+"""The benchmarks' inputs, as users x items SciPy matrices. All but MovieLens and Gowalla are generated."""
 
 import tempfile
 from collections.abc import Callable
@@ -24,6 +24,12 @@ def _continuous() -> Any:
     return ratings
 
 
+def _gowalla(part: str) -> Any:
+    """Both files number their users and items from 0, without gaps in training."""
+    rows = real(f"gowalla/{part}.tsv.gz").to_frame()
+    return sparse.csr_matrix((np.ones(len(rows)), (rows.user, rows.item)), real("gowalla/train.tsv.gz").shape)
+
+
 def _with_full(axis: int) -> Any:
     ratings = fastcf.generate(30_000, 30_000, 300_000).to_sparse()
     full = sparse.csr_matrix(np.full((1, 30_000), 4.0))
@@ -35,6 +41,8 @@ SHAPES: dict[str, Callable[[], Any]] = {
     "ML-1M, continuous": _continuous,
     "ML-1M, train": lambda: fastcf.split(real("ML-1M"))[0].to_sparse(),
     "ML-1M, test": lambda: fastcf.split(real("ML-1M"))[1].to_sparse(),
+    "Gowalla, train": lambda: _gowalla("train"),
+    "Gowalla, test": lambda: _gowalla("test"),
     "1M, 7k x 11k": _generated(7_000, 11_000, 1_000_000),
     "10M, 70k x 11k": _generated(70_000, 11_000, 10_000_000),
     "100M, 700k x 11k": _generated(700_000, 11_000, 100_000_000),

@@ -1,4 +1,4 @@
-"""Time fastcf beside its peers on the twelve headline jobs, checking that the results agree."""
+"""Time fastcf beside its peers on the headline jobs, checking that the results agree."""
 
 import argparse
 import subprocess
@@ -8,12 +8,13 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import ease
 import numpy as np
 import similar
 from common import data_file, heading, line
 from harness import THREADS, Case, Work, fastest_peers, measure
 from recommenders import ONE_USER_CALLS, als_case, lists_case
-from shapes import matrix
+from shapes import SHAPES, matrix
 
 from fastcf.bench.timing import duration
 
@@ -45,6 +46,7 @@ CASES = [
     lists_case("11. Top-10 for one, item-kNN", "knn", True, 2),
     lists_case("11. Top-10 for one, ALS", "als", True, 2),
     Case("12. File to CSV, whole process", partial(whole_process, True), {"script": partial(whole_process, False)}, 2),
+    *ease.CASES,
 ]
 
 
@@ -68,7 +70,7 @@ def main() -> None:
     parser.add_argument("rows", nargs="*", help="only these rows, by number")
     parser.add_argument("--chart", help="draw the speed-ups in this image")
     arguments = parser.parse_args()
-    for shape in ("ML-1M, continuous", "ML-1M, train", "ML-1M, test", "10M, 70k x 11k", "10M, 1M x 300k"):
+    for shape in (shape for shape in SHAPES if shape.startswith(("ML-1M", "Gowalla", "10M"))):
         matrix(shape)
     print(heading("Work", "fastcf", "Peers", "Speed-up", "Target", "1 thread", "Cold", "Peak MB (peer)"))
     ratios: dict[str, Any] = {}

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from fastcf.models.baselines import Bias as Bias
     from fastcf.models.baselines import Popular as Popular
     from fastcf.models.catalog import load as load
+    from fastcf.models.ease import EASE as EASE
     from fastcf.models.knn import ItemKNN as ItemKNN
     from fastcf.models.knn import UserKNN as UserKNN
     from fastcf.models.queries import Queries as Queries
@@ -43,6 +44,7 @@ _HOMES = {
     "Recommender": "models.base",
     "Scorer": "models.scorers.base",
     "Queries": "models.queries",
+    "EASE": "models.ease",
     "ALS": "models.als",
     "Bias": "models.baselines",
     "CMF": "models.transfer.cmf",

@@ -5,13 +5,12 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 from fastcf import kernels, reference
 from fastcf.bench.timing import Timing, timed
 from fastcf.kernels.sparse.csr import as_csr
 from fastcf.ratings import Ratings
-from fastcf.runtime import progress
+from fastcf.runtime import blocks, progress
 
 # The reference is dense, so it gets at most about MovieLens 1M's shape.
 _MOST_USERS, _MOST_CELLS = 6100, 24_000_000
@@ -56,7 +55,7 @@ def timings(ratings: Ratings, n_jobs: int, note: Callable[[str], None]) -> Itera
     for done, (name, (ours, theirs)) in enumerate(work.items(), 1):
         with progress.watch(lambda *_: None):
             seconds, result = timed(partial(ours, n_jobs=n_jobs), 0.3, warm=True)
-        with threadpool_limits(n_jobs):  # the command line starts BLAS on one thread
+        with blocks.library_threads(n_jobs):  # the command line starts BLAS on one thread
             their_seconds, expected = timed(theirs, 0.3)
         yield Timing(name, seconds, "NumPy", their_seconds, _close(result, expected, 1e-4 if "ALS" in name else 1e-5))
         progress.report("Timing", done, len(work))

@@ -37,3 +37,11 @@ SHARED_LIST_ITEM = 2
 PREDICTION = 200.0
 PREDICTION_RATER = 2
 PAIR_LOOKUP = 20.0  # to pick one score out of a dense row
+PAIR_TERM = 10.0  # to look up one term of a pair's score
+DENSE_WEIGHT = 0.1  # to add one cell of a dense row
+SELECTED_CELL = 0.5  # to filter one of a block's scores
+
+# EASE.
+GRAM_TERM = 1.5  # to add to a row of the Gram matrix, and clear it again
+BLOCK_CELL = 0.5  # per cell of a whole block, of which half is copied
+RIDGE_CELL = 1.0  # per cell of a block, to solve it

@@ -123,6 +123,7 @@ class Recommender(HasArguments):
         exclude_seen: bool = True,
         only: IdsLike | None = None,
         exclude: IdsLike | None = None,
+        fill: bool = True,
         client: Client | None = None,
     ) -> Ranking:
         """The best items for known users.
@@ -137,11 +138,13 @@ class Recommender(HasArguments):
             Leave out the items that a user has.
         only, exclude : id or list of ids, optional
             The items to choose among, and those never to list. They apply before the cut.
+        fill : bool, default True
+            Fill a list that would be short from the popular items.
         client : distributed.Client, optional
             Run on this Dask cluster.
         """
         fitted = self.fitted
-        queries = _filtered(self._known(fitted, users), exclude_seen, only, exclude)
+        queries = _filtered(self._known(fitted, users), exclude_seen, only, exclude, fill)
         if client is not None:
             return _on_cluster(client, fitted, queries, n).gather()
         lists = fitted.top(queries, _length(n, queries))
@@ -157,6 +160,7 @@ class Recommender(HasArguments):
         exclude_seen: bool = True,
         only: IdsLike | None = None,
         exclude: IdsLike | None = None,
+        fill: bool = True,
     ) -> int:
         """As `recommend` on a cluster, but the workers write the lists. Returns the rows written.
 
@@ -167,11 +171,11 @@ class Recommender(HasArguments):
         client : distributed.Client
         users, only, exclude : id or list of ids, optional
         n : int, default 10
-        exclude_seen : bool, default True
+        exclude_seen, fill : bool, default True
             As in `recommend`.
         """
         fitted = self.fitted
-        queries = _filtered(self._known(fitted, users), exclude_seen, only, exclude)
+        queries = _filtered(self._known(fitted, users), exclude_seen, only, exclude, fill)
         return _on_cluster(client, fitted, queries, n).write(folder)
 
     def recommend_new(
@@ -182,6 +186,7 @@ class Recommender(HasArguments):
         exclude_seen: bool = True,
         only: IdsLike | None = None,
         exclude: IdsLike | None = None,
+        fill: bool = True,
     ) -> Ranking:
         """The best items for a visitor, with no refit.
 
@@ -190,12 +195,12 @@ class Recommender(HasArguments):
         items : id, list of ids, or mapping
             The items that they liked, or `{item: rating}`.
         n : int, default 10
-        exclude_seen : bool, default True
+        exclude_seen, fill : bool, default True
         only, exclude : id or list of ids, optional
             As in `recommend`.
         """
         fitted = self.fitted
-        queries = _filtered(self._visitor(fitted, items), exclude_seen, only, exclude)
+        queries = _filtered(self._visitor(fitted, items), exclude_seen, only, exclude, fill)
         return Ranking(None, fitted.ratings.items, None, *fitted.top(queries, _length(n, queries)), _COLUMNS)
 
     def similar_items(
@@ -360,7 +365,11 @@ def _allowed(items: Ids, listable: np.ndarray, only: IdsLike | None, exclude: Id
     return frozen(np.where(wanted, listable, np.nan), np.float64)
 
 
-def _filtered(queries: Queries, exclude_seen: bool, only: IdsLike | None, exclude: IdsLike | None) -> Queries:
+def _filtered(
+    queries: Queries, exclude_seen: bool, only: IdsLike | None, exclude: IdsLike | None, fill: bool
+) -> Queries:
+    if not fill:
+        queries = queries._replace(fill=False)
     if not exclude_seen:
         queries = queries._replace(barred=NOTHING_BARRED)
     if only is not None or exclude is not None:

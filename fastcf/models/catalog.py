@@ -11,6 +11,7 @@ from fastcf.models import storage
 from fastcf.models.als import ALS
 from fastcf.models.base import Recommender
 from fastcf.models.baselines import Bias, Popular
+from fastcf.models.ease import EASE
 from fastcf.models.knn import ItemKNN, UserKNN
 from fastcf.models.transfer.cmf import CMF
 from fastcf.models.transfer.ust import UST
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
     from fastcf.types import Path, RatingsLike
 
 MODELS: dict[str, type[Recommender]] = {
+    "ease": EASE,
     "item-knn": ItemKNN,
     "user-knn": UserKNN,
     "als": ALS,

@@ -11,6 +11,7 @@ import numpy as np
 from fastcf.data.dislikes import Dislikes
 from fastcf.data.ids import Ids
 from fastcf.errors import InputError
+from fastcf.kernels import top_k
 from fastcf.kernels.scoring.lists import Lists
 from fastcf.kernels.sparse.csr import CSR, frozen, pack
 from fastcf.models.arguments import Settings
@@ -127,7 +128,38 @@ class Ranker(Fitted):
         indices, scores = super().top(queries, n)
         if blank is not None:
             indices[blank], scores[blank] = self.popular.top(queries.take(blank), n)
+        if queries.fill and -1 in indices[:, -1].tolist():
+            short = np.flatnonzero(indices[:, -1] < 0)
+            indices[short], scores[short] = self._filled(queries.take(short), indices[short], scores[short])
         return indices, scores
+
+    def _filled(self, queries: Queries, indices: np.ndarray, scores: np.ndarray) -> Lists:
+        """Short lists, with popular items after their own. One that the model scores below 0 is the last resort."""
+        n, size = indices.shape[1], len(queries.allowed)
+        spare = n
+        while True:
+            extra = self.popular.top(queries, min(n + spare, size))[0]
+            extra_scores = self._fill_scores(queries, indices, extra)
+            free = np.count_nonzero(indices >= 0, axis=1) + np.count_nonzero(extra_scores == 0, axis=1)
+            if n + spare >= size or ((free >= n) | (extra[:, -1] < 0)).all():
+                break
+            spare *= 4
+        own_first = np.where(indices >= 0, np.float32(np.inf), np.float32(np.nan))
+        places, _ = top_k(np.hstack([own_first, extra_scores]), n, n_jobs=queries.n_jobs)
+        items, values = (
+            np.take_along_axis(np.hstack(both), places, 1) for both in ((indices, extra), (scores, extra_scores))
+        )
+        return np.where(places < 0, -1, items), np.where(places < 0, 0, values)
+
+    def _fill_scores(self, queries: Queries, listed: np.ndarray, extra: np.ndarray) -> np.ndarray:
+        """The scores of the `extra` items, at most 0; NaN for padding, and for those that are `listed` already."""
+        lines = np.arange(len(listed), dtype=np.int64)[:, None] << 32
+        is_new = (extra >= 0) & ~np.isin(lines + extra, lines + listed)
+        scores = np.where(is_new, np.float32(0), np.float32(np.nan))
+        if self.scorer.has_negative_scores:
+            found = self.scorer.score_pairs(queries.take(is_new.nonzero()[0]), extra[is_new])
+            scores[is_new] = np.fmin(found, 0)
+        return scores
 
     def score_pairs(self, queries: Queries, items: np.ndarray) -> np.ndarray:
         scores = self.scorer.score_pairs(queries, items)
@@ -136,7 +168,12 @@ class Ranker(Fitted):
         return scores
 
     def explain(self, query: Queries, items: np.ndarray) -> list[Reasons]:
-        return super().explain(query, items) if self._blank(query) is None else self.popular.explain(query, items)
+        if self._blank(query) is not None:
+            return self.popular.explain(query, items)
+        return [
+            reasons if self.scorer.lists_all or reasons.score > 0 else reasons._replace(rest="popularity", is_fill=True)
+            for reasons in super().explain(query, items)
+        ]
 
 
 class Predictor(Fitted):

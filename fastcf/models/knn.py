@@ -16,9 +16,10 @@ from fastcf.models.arguments import Settings, argument
 from fastcf.models.base import Recommender
 from fastcf.models.scorers.base import Scorer
 from fastcf.models.scorers.constant import Biases
-from fastcf.models.scorers.graphs import ItemItem, UserUser
+from fastcf.models.scorers.item_item import SparseWeights
 from fastcf.models.scorers.neighbor_mean import CENTERS, ItemMean, NeighborMean, UserMean
 from fastcf.models.scorers.similarities import MetricSimilarities
+from fastcf.models.scorers.user_user import UserUser
 from fastcf.neighbors import CORATED_SHRINKAGE, require_values
 from fastcf.ratings import Ratings
 
@@ -173,4 +174,4 @@ class ItemKNN(KNN):
     scoring: str | None = argument(partial(check_choice, options=("gather", "scatter")))
 
     def _graph_scorer(self, ratings: Ratings, settings: Settings, neighbors: np.ndarray, weights: np.ndarray) -> Scorer:
-        return ItemItem(ratings.items, neighbors, weights, incoming=settings.scoring == "gather")
+        return SparseWeights(ratings.items, neighbors, weights, incoming=settings.scoring == "gather")

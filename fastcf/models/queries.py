@@ -35,6 +35,8 @@ class Queries(NamedTuple):
         In the rows of `ratings`, the items that each must not get. It may have no rows.
     n_jobs : int
         The threads to use.
+    fill : bool, default True
+        Whether a list that would be short is filled from the popular items.
     """
 
     ratings: Ratings
@@ -43,6 +45,12 @@ class Queries(NamedTuple):
     allowed: np.ndarray
     barred: CSR
     n_jobs: int
+    fill: bool = True
+
+    @property
+    def weights(self) -> CSR:
+        """How much each like counts, in the rows of `ratings`."""
+        return self.ratings.liked
 
     @property
     def users(self) -> np.ndarray:

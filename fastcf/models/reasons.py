@@ -31,6 +31,7 @@ class Reasons(NamedTuple):
     causes: Sequence[Causes] = ()
     rest: str = "baseline"
     verb: str = "liked"
+    is_fill: bool = False  # the item can be listed only for the reason `rest`, which adds nothing to its score
 
     def _ranked(self, most: int | None = None) -> list[tuple[Causes, int, float]]:
         found = [
@@ -50,7 +51,7 @@ class Reasons(NamedTuple):
             for causes, at, part in self._ranked()
         ]
         rest = self.score - sum(row[-1] for row in rows)
-        if abs(rest) > 1e-6 * abs(self.score):
+        if self.is_fill or abs(rest) > 1e-6 * abs(self.score):
             rows.append((self.rest, None, None, rest))
         return pd.DataFrame(rows, columns=["kind", "id", "label", "contribution"], dtype=object).astype(
             {"contribution": float}
@@ -59,7 +60,7 @@ class Reasons(NamedTuple):
     def in_words(self) -> str:
         """The main reasons, each with its part of the score."""
         best = [reason for reason in self._ranked(_NAMED) if reason[2] > 0]
-        if not best:
+        if self.is_fill or not best:
             return self.rest
         marks = {"source item": "source item "}  # its id may be a target item's too
         names = [f"{marks.get(causes.kind, '')}{causes.ids.name(at)} [{part:+.2g}]" for causes, at, part in best]

@@ -8,6 +8,7 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import FIRST_EXCEPTION, Future, ThreadPoolExecutor, wait
+from contextlib import AbstractContextManager
 from functools import cache, wraps
 from itertools import pairwise
 from numbers import Integral
@@ -43,6 +44,13 @@ def thread_count(n_jobs: int | None) -> int:
     cores = core_count()
     # Each thread has scratch memory, and many more threads than cores gain nothing.
     return min(int(n_jobs), 4 * cores) if n_jobs > 0 else max(cores + 1 + int(n_jobs), 1)
+
+
+def library_threads(n_jobs: int | None) -> AbstractContextManager:
+    """Within the block, the BLAS and LAPACK that are loaded use these threads."""
+    from threadpoolctl import threadpool_limits
+
+    return threadpool_limits(min(thread_count(n_jobs), core_count()), "blas")
 
 
 def block_cost(total: float, n_jobs: int) -> float:

@@ -1,13 +1,12 @@
-"""Dot products of given pairs of sparse rows."""
+"""Dot products of given pairs."""
 
 import numpy as np
 
+from fastcf.kernels import costs
 from fastcf.kernels.jit import kernel
 from fastcf.kernels.sparse.csr import CSR, Rows, frozen
 from fastcf.kernels.sparse.sorting import first_from
 from fastcf.runtime import blocks
-
-_NANOSECONDS_PER_SEARCH = 10.0
 
 
 @kernel
@@ -33,5 +32,25 @@ def sparse_dots(
     def task(part: slice) -> None:
         _dots(searched.arrays, ones[part], walked.arrays, others[part], out[part])
 
-    blocks.run_parts(task, _NANOSECONDS_PER_SEARCH * (walked.row_counts[others] + 1), n_jobs, "Scoring")
+    blocks.run_parts(task, costs.PAIR_TERM * (walked.row_counts[others] + 1), n_jobs, "Scoring")
+    return out
+
+
+@kernel
+def _column_dots(histories: Rows, rows: np.ndarray, matrix: np.ndarray, columns: np.ndarray, out: np.ndarray) -> None:
+    for pair, row in enumerate(rows):
+        total = 0.0
+        for entry in range(histories.indptr[row], histories.indptr[row + 1]):
+            total += histories.data[entry] * matrix[histories.indices[entry], columns[pair]]
+        out[pair] = total
+
+
+def dense_dots(histories: CSR, rows: np.ndarray, matrix: np.ndarray, columns: np.ndarray, n_jobs: int) -> np.ndarray:
+    """histories[rows[i]] . matrix[:, columns[i]] for each i."""
+    rows, columns, out = frozen(rows, np.uint32), frozen(columns, np.uint32), np.empty(len(rows))
+
+    def task(part: slice) -> None:
+        _column_dots(histories.arrays, rows[part], matrix, columns[part], out[part])
+
+    blocks.run_parts(task, costs.PAIR_TERM * (histories.row_counts[rows] + 1), n_jobs, "Scoring")
     return out

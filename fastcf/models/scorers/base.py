@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from functools import cached_property
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -32,6 +32,13 @@ class Scorer(Derived):
 
     Items are positions in the fitted ratings' `items`.
     """
+
+    lists_all: ClassVar[bool] = True  # if not, `top` lists only scores above 0, and popular items fill the rest
+
+    @property
+    def has_negative_scores(self) -> bool:
+        """Whether an item that `top` passes over may score below 0."""
+        return False
 
     def score(self, queries: Queries, items: np.ndarray) -> np.ndarray:
         """The scores of `items`, as an array with a row for each of `queries`. NaN is never listed."""

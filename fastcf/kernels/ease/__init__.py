@@ -1,0 +1,1 @@
+"""EASE: each item's column, predicted from the other items' by ridge regression."""

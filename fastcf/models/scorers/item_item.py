@@ -1,0 +1,113 @@
+"""Scores that are sums of the weights that lead to an item from the items of a history."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+
+from fastcf.data.ids import Ids
+from fastcf.kernels import top_k
+from fastcf.kernels.scoring import dense
+from fastcf.kernels.scoring.lists import Lists, Request, SparseTop
+from fastcf.kernels.scoring.pairs import sparse_dots
+from fastcf.kernels.sparse.csr import CSR
+from fastcf.kernels.sparse.sorting import offsets_of
+from fastcf.models.queries import Queries
+from fastcf.models.reasons import Causes, Reasons
+from fastcf.models.scorers.base import PairScorer
+
+
+def as_graph(neighbors: np.ndarray, weights: np.ndarray, size: int) -> CSR:
+    """Padded lists as sparse rows. They stay in the lists' order, which the scoring kernels allow."""
+    listed = neighbors >= 0
+    indptr = offsets_of(np.count_nonzero(listed, axis=1))
+    return CSR.trusted(indptr, neighbors[listed], weights[listed], (len(neighbors), size))
+
+
+@dataclass(frozen=True, eq=False)
+class ItemItem(PairScorer):
+    """What every form of the weights shares. An item's similar items are those with the most weight into it."""
+
+    items: Ids
+
+    def between(self, sources: np.ndarray, targets: np.ndarray) -> np.ndarray:
+        """The weights from each of the rising `sources` to each of `targets`."""
+        raise NotImplementedError
+
+    def add_scores(self, histories: CSR, rows: np.ndarray, block: np.ndarray) -> None:
+        """Add the scores of these rows to a `dense.new_block`."""
+        raise NotImplementedError
+
+    def add_weights_into(self, targets: np.ndarray, block: np.ndarray) -> None:
+        """Add to each line of a block the weights from every item into one of `targets`."""
+        raise NotImplementedError
+
+    def explain(self, queries: Queries, items: np.ndarray) -> list[Reasons]:
+        sources, weights = queries.weights.row(queries.rows[0])
+        shares = weights * self.between(sources, items).T
+        return [Reasons(parts.sum(), [Causes("item", self.items, sources, parts)]) for parts in shares]
+
+    def _top_of_blocks(self, queries: Queries, n: int, cost_per_user: float) -> Lists:
+        return dense.top_of_blocks(partial(self.add_scores, queries.weights), queries.request(n), cost_per_user)
+
+
+@dataclass(frozen=True, eq=False)
+class SparseWeights(ItemItem):
+    """Each item's row of `neighbors` and `weights` leads into it if `incoming`, and else out of it."""
+
+    neighbors: np.ndarray
+    weights: np.ndarray
+    incoming: bool
+    lists_all = False
+
+    @cached_property
+    def has_negative_scores(self) -> bool:
+        return bool(self.weights.min(initial=0) < 0)
+
+    @cached_property
+    def _graph(self) -> CSR:
+        return as_graph(self.neighbors, self.weights, len(self.items))
+
+    @property
+    def _into(self) -> CSR:
+        return self._graph if self.incoming else self._graph.transpose()
+
+    @property
+    def outgoing(self) -> CSR:
+        return self._graph.transpose() if self.incoming else self._graph
+
+    @cached_property
+    def _top(self) -> SparseTop:
+        return SparseTop(self.outgoing)
+
+    def between(self, sources: np.ndarray, targets: np.ndarray) -> np.ndarray:
+        into, found = self._into.take(targets), np.zeros((len(sources) + 1, len(targets)))
+        places = np.searchsorted(sources, into.indices)
+        is_source = np.append(sources, -1)[places] == into.indices
+        found[places[is_source], into.entry_rows()[is_source]] = into.data[is_source]
+        return found[:-1]
+
+    def add_scores(self, histories: CSR, rows: np.ndarray, block: np.ndarray) -> None:
+        dense.add_sparse_rows(histories, rows, self.outgoing, block)
+
+    def add_weights_into(self, targets: np.ndarray, block: np.ndarray) -> None:
+        into = self._into.take(targets)
+        block[into.entry_rows(), into.indices] += into.data
+
+    def score_pairs(self, queries: Queries, items: np.ndarray) -> np.ndarray:
+        return sparse_dots(queries.weights, queries.rows, self._into, items, queries.n_jobs)
+
+    def top(self, queries: Queries, n: int) -> Lists:
+        return self._top.top(queries.weights, queries.request(n))
+
+    def similar_items(self, request: Request) -> Lists:
+        neighbors = self.neighbors[request.rows]
+        may_be_listed = (neighbors >= 0) & (request.allowed[neighbors] == 1)
+        weights = np.where(may_be_listed, self.weights[request.rows], np.float32(np.nan))
+        places, best = top_k(weights, request.n, n_jobs=request.n_jobs)
+        return np.where(places < 0, places, np.take_along_axis(neighbors, places, axis=1)), best
+
+    def learned(self) -> Mapping[str, Any]:
+        return {"neighbors": self.neighbors, "similarities": self.weights}
