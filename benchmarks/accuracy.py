@@ -7,7 +7,7 @@ import numpy as np
 from common import FILES, heading, line, real
 
 import fastcf
-from fastcf import ALS, Bias, ItemKNN, Popular, UserKNN
+from fastcf import ALS, EASE, Bias, ItemKNN, Popular, UserKNN
 
 TEXTBOOK: dict[str, Any] = {"metric": "cosine", "shrinkage": 0, "discount": "none"}
 # Published by Magic-Bubble/RecommendSystemPractice: precision, recall, coverage and popularity.
@@ -44,15 +44,28 @@ def reproduces(title: str, table: list, splits: list, names: tuple[str, ...], to
 
 
 def defaults_win(feedback: str, score: str) -> bool:
-    print(heading(score, "ItemKNN", "UserKNN", "ALS", "baseline"))
+    kinds = [kind for kind in (EASE, ItemKNN, UserKNN, ALS) if feedback in kind.defaults]
+    print(heading(score, *(kind.__name__ for kind in kinds), "baseline"))
     losses = []
     for name in FILES:
         if feedback == "implicit" or real(name).has_values:
-            models = [kind(feedback=feedback) for kind in (ItemKNN, UserKNN, ALS)]
+            models = [kind(feedback=feedback) for kind in kinds]
             results = fastcf.compare(models, (fastcf.split(real(name), 0.2, seed) for seed in range(3)))
             print(line([name, *(f"{result.scores[score]:.3f}" for result in results)]))
             losses += [result.loses for result in results]
     return not np.any(losses)
+
+
+def gowalla() -> bool:
+    """EASE on the split that papers report, by mean recall and nDCG at 20."""
+    train, test = real("gowalla/train.tsv.gz"), real("gowalla/test.tsv.gz")
+    print(heading("Gowalla", "mean recall@20", "nDCG@20"))
+    recalls = []
+    for model in (ItemKNN(), ALS(), EASE(), EASE(regularization=40, popularity=0.1, factors=512)):
+        scores = fastcf.evaluate(model.fit(train), test, 20)
+        recalls.append(scores["mean_recall"])
+        print(line([f"`{model}`", f"{scores['mean_recall']:.4f}", f"{scores['ndcg']:.4f}"]))
+    return recalls[-1] == max(recalls)
 
 
 def main() -> None:
@@ -67,6 +80,7 @@ def main() -> None:
         reproduces("ML-100K u1", RATINGS, first_fold, ("rmse", "mae"), 0.002),
         defaults_win("implicit", "ndcg"),
         defaults_win("explicit", "rmse"),
+        gowalla(),
     ]
     sys.exit(0 if all(passed) else "a figure is out of tolerance, or a default lost to its baseline")
 

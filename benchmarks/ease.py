@@ -33,7 +33,9 @@ def irspack_dense(threads: int) -> Work:
 
 def our_sparse(threads: int) -> Work:
     model = fastcf.EASE(n_jobs=threads)
-    return partial(model.fit, binary_train("Gowalla")), lambda _: fastcf.evaluate(model, matrix("Gowalla, test"))["ndcg"]
+    return partial(model.fit, binary_train("Gowalla")), lambda _: fastcf.evaluate(model, matrix("Gowalla, test"))[
+        "ndcg"
+    ]
 
 
 def sansa_sparse(threads: int) -> Work:

@@ -72,6 +72,11 @@ def million_users(threads: int) -> Work:
     return lambda: fastcf.ItemKNN(n_jobs=threads).fit(X).recommend(), len
 
 
+def wide_ease(threads: int) -> Work:
+    X = matrix("10M, 1M x 300k")
+    return partial(fastcf.EASE(n_jobs=threads).fit, X), lambda model: len(model.items)
+
+
 def ust_at_scale(threads: int) -> Work:
     source, target = (
         fastcf.generate(100_000, 5_000, size, seed=seed) for seed, size in enumerate((2_000_000, 1_000_000))
@@ -91,6 +96,7 @@ def scale(folder: Path) -> None:
     jobs = {
         "The C++ baseline's job, from a file (items listed)": partial(baseline_job, folder / "train.tsv"),
         "ItemKNN fit and top-10 for 1M generated users (items listed)": million_users,
+        "EASE fit to 10M generated ratings (items)": wide_ease,
         "UST fit and 200k predictions for 100k generated users (RMSE)": ust_at_scale,
         "Five folds of user Pearson on ML-1M (RMSE)": partial(five_folds, True),
         "The same in Surprise, a fold on each core (RMSE)": partial(five_folds, False),

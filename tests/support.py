@@ -54,6 +54,9 @@ def rated_frame(users=60, items=40, seed=0, text=True):
 
 
 MODELS = {
+    "ease": lambda: fastcf.EASE(k=8, regularization=5),
+    "ease-dense": lambda: fastcf.EASE(regularization=5),
+    "ease-factors": lambda: fastcf.EASE(k=8, regularization=5, factors=3),
     "item-knn": lambda: fastcf.ItemKNN(k=8),
     "item-knn-explicit": lambda: fastcf.ItemKNN(k=5, feedback="explicit"),
     "user-knn": lambda: fastcf.UserKNN(k=8),

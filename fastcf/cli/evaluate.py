@@ -48,7 +48,7 @@ def evaluate(
     as_json: Annotated[bool, Option("--json", help="Print JSON.")] = False,
     picture: Annotated[str | None, Option("--plot", metavar="PNG", help="Also draw the results.")] = None,
 ) -> None:
-    """Score models beside their baseline; by default item-knn, user-knn and als. A list (-k 5,10,20) sweeps."""
+    """Score models beside their baseline; by default ease, item-knn, user-knn and als. A list (-k 5,10,20) sweeps."""
     from fastcf.evaluation.splits import kfold, split
     from fastcf.io.atomic import check_destination
     from fastcf.models.catalog import name_of
@@ -71,7 +71,7 @@ def evaluate(
         asked = [Variant(model, {})]
         train = model.fitted.ratings
     else:
-        asked = chosen(names or [*modelling.default("item-knn", "user-knn"), "als"], modelling, running)
+        asked = chosen(names or modelling.default_models(), modelling, running)
         train = load(data, reading)
     if test:
         splits: Iterable[Split] = [(train, load(test, reading.unlabelled()))]

@@ -17,7 +17,7 @@ def fit(
     data: Data = None,
     name: ModelName = None,
 ) -> None:
-    """Fit a model and save it for recommend, predict and eval. The default model is item-knn."""
+    """Fit a model and save it for recommend, predict and eval. The default model is ease."""
     from fastcf.io.atomic import check_destination
 
     check_destination(output, [data, reading.labels, modelling.source])

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from fastcf.models.variants import Variant
     from fastcf.ratings import Ratings
 
-MODEL_NAMES = "item-knn, user-knn, als, popular, bias; or, with --source, cmf or ust."
+MODEL_NAMES = "ease, item-knn, user-knn, als, popular, bias; or, with --source, cmf or ust."
 ModelName = Annotated[str | None, Option("--model", metavar="NAME", help=MODEL_NAMES, rich_help_panel="Model")]
 
 
@@ -32,15 +32,39 @@ class Modelling:
         str | None, _option(metavar="implicit|explicit", text="Rank from who had what, or predict rating values.")
     ] = None
     metric: Annotated[str | None, _option(metavar="NAME", text="A kNN model's similarity; see sim --help.")] = None
-    k: Annotated[str | None, _option("-k", metavar="N", text="A kNN model's neighbours; -n is a list's length.")] = None
+    k: Annotated[
+        str | None, _option("-k", metavar="N", text="The neighbours of a kNN model or ease; -n is a list's length.")
+    ] = None
     source: Annotated[
         str | None, _option(metavar="FILE", text="The same users' ratings in another domain, to learn from too.")
     ] = None
     settings: Settings = None
 
-    def default(self, *names: str) -> list[str]:
-        """The models to use when none is named."""
-        return ["cmf"] if self.source else list(names)
+    def given(self) -> dict[str, str]:
+        """The models' arguments, as typed."""
+        flags = [f"{name}={text}" for name in ("k", "metric") if (text := getattr(self, name)) is not None]
+        return parse_settings([*flags, *(self.settings or ())], str)
+
+    @property
+    def predicts(self) -> bool:
+        return "explicit" in (self.feedback, self.given().get("feedback"))
+
+    def default_model(self, feedback: str | None) -> str:
+        """The model to use when none is named, for a command that needs `feedback`."""
+        from fastcf.models.knn import ItemKNN
+
+        if self.source:
+            return "cmf"
+        if feedback == "explicit":
+            return "als"
+        of_knn = ItemKNN().get_params().keys() - {"feedback", "n_jobs"}
+        return "item-knn" if self.predicts or of_knn & self.given().keys() else "ease"
+
+    def default_models(self) -> list[str]:
+        """The models to compare when none is named."""
+        if self.source:
+            return ["cmf", "als"]
+        return [*([] if self.predicts else ["ease"]), "item-knn", "user-knn", "als"]
 
 
 def chosen(names: Sequence[str], modelling: Modelling, running: Running, feedback: str | None = None) -> list[Variant]:
@@ -54,9 +78,7 @@ def chosen(names: Sequence[str], modelling: Modelling, running: Running, feedbac
         raise InputError(f"{names[0]} cannot learn from --source; use --model cmf or ust")
     if transfers and not modelling.source:
         raise InputError(f"{transfers} learns from a second domain; give its ratings with --source FILE")
-    flags = [f"{name}={text}" for name in ("k", "metric") if (text := getattr(modelling, name)) is not None]
-    given = parse_settings([*flags, *(modelling.settings or ())], str)
-    lists = {name: [_value(name, text) for text in texts.split(",")] for name, texts in given.items()}
+    lists = {name: [_value(name, text) for text in texts.split(",")] for name, texts in modelling.given().items()}
     # A model that does only one of the two jobs decides it for all.
     only = next((feedback for kind in kinds if len(kind.defaults) == 1 for feedback in kind.defaults), "implicit")
     feedback = modelling.feedback or feedback or only
@@ -106,7 +128,7 @@ def fit_model(
 ) -> Recommender:
     from fastcf.models.catalog import fitted
 
-    names = [name] if name else modelling.default("als" if feedback == "explicit" else "item-knn")
+    names = [name or modelling.default_model(feedback)]
     first, *others = chosen(names, modelling, running, feedback)
     if others:
         raise InputError(f"give one value for {next(iter(first.swept))}; only `fastcf eval` takes a list")

@@ -29,10 +29,11 @@ def recommend(
     only: Annotated[list[str] | None, _ids("--only", "ITEM", "Choose among these items")] = None,
     exclude: Annotated[list[str] | None, _ids("--exclude", "ITEM", "Never list this item")] = None,
     include_seen: Annotated[bool, Option("--include-seen", help="Also list items the user has.")] = False,
+    no_fill: Annotated[bool, Option("--no-fill", help="Leave a short list short.")] = False,
     output: Output = None,
     scheduler: Scheduler = None,
 ) -> None:
-    """List the best items for every user, some users, or a new visitor. The default model is item-knn."""
+    """List the best items for every user, some users, or a new visitor. The default model is ease."""
     check_int("-n", n)
     if users and liked:
         raise InputError("--user is for known users and --liked for a new visitor; give one or the other")
@@ -40,6 +41,7 @@ def recommend(
     if scheduler and (liked or explain):
         raise InputError("--scheduler is for batches of known users; leave it out with --liked or --explain")
     filters: dict[str, Any] = {"exclude_seen": not include_seen, "only": only or None, "exclude": exclude or None}
+    filters["fill"] = not no_fill
     with client_of(scheduler, running.jobs) as client:
         model = saved_model(data, running, name, modelling, reading) or fit_model(
             data, name, reading, modelling, running

@@ -131,6 +131,7 @@ def _list_scores(
     return {
         "precision": int(hits.sum()) / (n * len(lists)),
         "recall": hits.sum() / relevant.sum(),
+        "mean_recall": (hits.sum(axis=1) / relevant).mean(),
         "coverage": np.count_nonzero(np.bincount(listed)) / np.count_nonzero(counts),
         "popularity": np.log1p(counts)[listed].sum() / max(len(listed), 1),
         "ndcg": ((hits / np.log2(ranks + 1)).sum(axis=1) / ideal).mean(),

@@ -4,7 +4,15 @@ Ratings are a dense float array with NaN where there is no rating.
 """
 
 from .metrics import baseline, cooccurrence, cosine, dense, neighbors, pearson, similarity, top_k
-from .models import als_loss, als_update, item_knn_scores, knn_predictions, user_knn_scores, ust_similarities
+from .models import (
+    als_loss,
+    als_update,
+    ease_weights,
+    item_knn_scores,
+    knn_predictions,
+    user_knn_scores,
+    ust_similarities,
+)
 from .transfer import cmf_scores
 
 __all__ = [
@@ -15,6 +23,7 @@ __all__ = [
     "cooccurrence",
     "cosine",
     "dense",
+    "ease_weights",
     "item_knn_scores",
     "knn_predictions",
     "neighbors",

@@ -120,3 +120,31 @@ def als_loss(
     weights, targets = _weights_and_targets(ratings, alpha, 1.0)
     users, items = users.astype(float), items.astype(float)
     return (weights * (targets - users @ items.T) ** 2).sum() + regularization * ((users**2).sum() + (items**2).sum())
+
+
+def ease_weights(
+    likes: np.ndarray,
+    k: int,
+    regularization: float = 80.0,
+    dropout: float = 0.67,
+    user_discount: float = 0.3,
+    popularity: float = 0.0,
+    factors: int = 0,
+) -> np.ndarray:
+    """Items x items: what liking the row's item adds to the column's score. `likes` holds 1 and 0."""
+    of_user, of_item, size = np.maximum(likes.sum(axis=1), 1), np.maximum(likes.sum(axis=0), 1), likes.shape[1]
+    user_weights = of_user**-user_discount
+    user_weights /= (user_weights @ likes).sum() / likes.sum()
+    gram = (likes.T * user_weights) @ likes
+    system = gram + np.diag(regularization + gram.diagonal() * dropout / (1 - dropout))
+    if k >= size:
+        inverse = np.linalg.inv(system)
+        weights = np.eye(size) - inverse / inverse.diagonal()
+    else:
+        weights = np.zeros((size, size))
+        for item, nearest in enumerate(neighbors(np.where(likes.T > 0, 1, np.nan), k=k, shrinkage=10)[0]):
+            nearest = nearest[nearest >= 0]
+            weights[nearest, item] = np.linalg.solve(system[np.ix_(nearest, nearest)], gram[nearest, item])
+    weights *= (of_item / of_item[:, None]) ** popularity
+    vectors = np.linalg.svd(likes / np.sqrt(np.outer(of_user, of_item)), full_matrices=False).Vh[:factors]
+    return weights + 0.6 * (vectors.T @ vectors) * (of_item / of_item[:, None]) ** 0.4

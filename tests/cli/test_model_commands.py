@@ -83,7 +83,7 @@ def test_scores_over_known_users_stand_beside_those_over_all(cli, folder):
 
 def test_a_narrow_terminal_keeps_every_number_whole(terminal):
     out = terminal("eval", SAMPLE, "--model", "item-knn", width=40)
-    assert len(re.findall(r"\d\.\d{4}", out)) == 14 and max(map(len, out.splitlines())) <= 40
+    assert len(re.findall(r"\d\.\d{4}", out)) == 16 and max(map(len, out.splitlines())) <= 40
 
 
 def test_eval_sweeps_beside_the_baseline(cli, folder):
@@ -105,7 +105,7 @@ def test_eval_sweeps_beside_the_baseline(cli, folder):
 def test_set_goes_to_the_models_that_take_it(cli):
     rows = json.loads(cli("eval", SAMPLE, "--set", "k=7", "--set", "alpha=1,4", "--json")[1])
     found = [(row["settings"].get("k"), row["settings"].get("alpha")) for row in rows]
-    assert found == [(7, None), (7, None), (None, 1), (None, 4), (None, None)]
+    assert found == [(7, None)] * 3 + [(None, 1), (None, 4), (None, None)]
 
 
 @pytest.mark.parametrize("split", ["random", "kfold", "last", "time"])
@@ -116,7 +116,7 @@ def test_eval_takes_every_split(cli, split):
 
 def test_eval_of_a_saved_model_equals_eval_of_its_ratings(cli, folder):
     cli("fit", "train.csv", "-o", "m.npz")
-    runs = (cli("eval", *data, "--test", "test.csv")[1] for data in (["m.npz"], ["train.csv", "--model", "item-knn"]))
+    runs = (cli("eval", *data, "--test", "test.csv")[1] for data in (["m.npz"], ["train.csv", "--model", "ease"]))
     assert len(set(runs)) == 1
 
 
@@ -195,3 +195,18 @@ def test_bench_reports_a_disagreement_and_a_missing_compiler(cli, monkeypatch):
     monkeypatch.delenv("CXX", raising=False)
     status, out, err = cli("bench", SAMPLE)
     assert status == 1 and "NO" in out and "258.97 s" in out and "No C++ compiler" in err
+
+
+@pytest.mark.parametrize(
+    ("options", "model"),
+    [
+        ("", "EASE()"),
+        ("--set dropout=0.5", "EASE(dropout=0.5)"),
+        ("--metric jaccard", "ItemKNN(metric='jaccard')"),
+        ("-k 5", "ItemKNN(k=5)"),
+        ("--set shrinkage=1", "ItemKNN(shrinkage=1)"),
+        ("--feedback explicit", "ItemKNN(feedback='explicit')"),
+    ],
+)
+def test_the_default_model_is_ease_unless_a_setting_is_for_knn(cli, folder, options, model):
+    assert f"Saved {model} " in cli("fit", "train.csv", "--time-col", "none", *options.split(), "-o", "m.npz")[2]

@@ -33,7 +33,7 @@ def test_lists_are_best_first_unseen_and_distinct(model):
     frame = model.recommend(n=7).to_frame()
     pairs = list(zip(frame.user, frame.item, strict=True))
     assert list(frame.columns[:3]) == ["user", "item", "score"]
-    assert len(set(FRAME.user) - set(frame.user)) <= 1 and frame.groupby("user").size().max() == 7
+    assert set(frame.user) == set(FRAME.user) and frame.groupby("user").size().min() == 7
     assert len(set(pairs)) == len(pairs) and not SEEN & set(pairs)
     assert (frame.groupby("user").score.diff().dropna() <= 0).all()
 
@@ -145,7 +145,7 @@ def test_a_series_that_could_be_ratings_is_refused(model):
 
 
 def test_numpy_scalars_are_arguments_like_any_other(name, model):
-    narrow = {int: np.int8, bool: np.bool_, float: np.float64}
+    narrow = {int: np.int16, bool: np.bool_, float: np.float64}
     params = {key: narrow[type(value)](value) for key, value in model.get_params().items() if type(value) in narrow}
     assert fit_example(name, **params).recommend().to_arrow().equals(model.recommend().to_arrow())
 

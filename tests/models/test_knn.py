@@ -25,7 +25,7 @@ def test_ranking_matches_the_reference(metric, scoring, below):
         truth = reference.item_knn_scores(RATINGS, 6, scoring, below, **measure)
     else:
         model, truth = UserKNN(k=6, **measure), reference.user_knn_scores(RATINGS, 6, below, **measure)
-    top = model.fit(fastcf.Ratings.from_sparse(X, dislike_below=below)).recommend(n=5)
+    top = model.fit(fastcf.Ratings.from_sparse(X, dislike_below=below)).recommend(n=5, fill=False)
     assert_best(top.indices, top.scores, np.where(np.isnan(RATINGS), truth, np.nan))
 
 
@@ -65,7 +65,7 @@ def test_baselines_match_the_reference():
 
 def test_seen_items_never_come_back():
     frame = pd.DataFrame({"user": [1, 1, 2, 2, 2, 3], "item": ["a", "b", "a", "b", "c", "d"]})
-    assert ItemKNN().fit(frame).recommend(1, n=3).to_frame()["item"].tolist() == ["c"]
+    assert ItemKNN().fit(frame).recommend(1, n=3).to_frame()["item"].tolist() == ["c", "d"]
 
 
 def test_the_nearest_who_has_the_rating_predicts():

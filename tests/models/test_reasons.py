@@ -88,3 +88,22 @@ def test_a_bias_for_popularity_leaves_itself_less_what_the_factors_undo():
     rest = biases - items @ np.linalg.solve(system, items.T @ biases)
     for row in unclipped(model, model.recommend(3)):
         assert_parts(model.explain(3, row.item), row.score, rest[row.item])
+
+
+def test_a_sentence_names_the_three_largest_parts_and_the_rest():
+    model = fastcf.ItemKNN().fit(fastcf.demo())
+    top = model.recommend(5, 1)
+    reasons = model.explain(5, top.to_list()[0][0])
+    named = "; ".join(f"{row.label} [{row.contribution:+.2g}]" for row in reasons[:3].itertuples())
+    rest = reasons.contribution[3:].sum()
+    assert model.with_reasons(top).to_frame().reason[0] == f"because you rated {named}; the rest [{rest:+.2g}]"
+
+
+def test_a_rated_pair_is_not_its_own_reason():
+    ratings = fastcf.demo()
+    user, item = ratings.to_frame()[["user", "item"]].iloc[0]
+    for kind, own in ((fastcf.UserKNN, user), (fastcf.ItemKNN, item)):
+        model = kind(feedback="explicit").fit(ratings)
+        reasons = model.explain(user, item)
+        assert own not in reasons.id.tolist()
+        assert reasons.contribution.sum() == pytest.approx(model.predict(user, item)[0], abs=1e-5)

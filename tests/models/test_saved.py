@@ -34,7 +34,7 @@ def test_every_model_has_a_released_file():
 
 
 def rewritten(name, path, change):
-    arrays = dict(np.load(SAVED / "format-1" / f"{name}.npz"))
+    arrays = dict(np.load(min(SAVED.glob(f"*/{name}.npz"))))
     header = json.loads(arrays["fastcf"].item())
     change(arrays, header)
     np.savez(path, **{**arrays, "fastcf": json.dumps(header)})

@@ -1,33 +1,50 @@
 """A low-rank term for EASE, from the leading singular vectors of the normalised likes."""
 
+from typing import TYPE_CHECKING
+
 import numpy as np
 
 from fastcf.kernels.sparse.csr import CSR
-from fastcf.runtime import blocks, memory
+from fastcf.runtime import blocks, memory, progress
 
-_DENSE_CELLS = 1 << 22  # a smaller matrix is decomposed whole
+if TYPE_CHECKING:
+    from scipy.sparse import csr_matrix
+
+_EXACT_CELLS = 1 << 22  # a smaller matrix is decomposed whole
+_OVERSAMPLING, _PASSES = 1.25, 3
 
 
 def item_vectors(likes: CSR, count: int, seed: int, n_jobs: int) -> np.ndarray:
     """The top `count` right singular vectors, as float32 columns, of `likes` over the roots of both sides' counts."""
-    from scipy.sparse.linalg import svds
-
     users, items = (1 / np.sqrt(np.maximum(counts, 1)) for counts in (likes.row_counts, likes.column_counts))
     matrix = likes.with_data(likes.spread(users) * items[likes.indices]).to_scipy()
-    count = min(count, *likes.shape)
-    is_small = likes.shape[0] * likes.shape[1] <= _DENSE_CELLS or 2 * count >= min(likes.shape)
-    memory.require(
-        24 * (likes.shape[0] * likes.shape[1] if is_small else count * sum(likes.shape)),
-        f"{count:,} factors",
-        "lower factors",
-    )
+    width = int(_OVERSAMPLING * count) + 10
+    is_exact = likes.shape[0] * likes.shape[1] <= _EXACT_CELLS or width >= min(likes.shape)
+    cells = likes.shape[0] * likes.shape[1] if is_exact else width * sum(likes.shape)
+    memory.require(24 * cells, f"a term of {count:,} factors", "lower factors")
     with blocks.library_threads(n_jobs):
-        if is_small:
+        if is_exact:
             _, values, vectors = np.linalg.svd(matrix.toarray(), full_matrices=False)
         else:
-            start = np.random.default_rng(seed).standard_normal(min(likes.shape)).astype(np.float32)
-            _, values, vectors = svds(
-                matrix.astype(np.float32), count, v0=start, tol=1e-2, return_singular_vectors="vh"
-            )
-    top = np.argsort(-values, kind="stable")[:count]
-    return np.ascontiguousarray(vectors[top[values[top] > 1e-6]].T, np.float32)  # the rest span nothing that is liked
+            values, vectors = _by_subspace_iteration(matrix.astype(np.float32), width, seed)
+    spans_likes = values[:count] > 1e-3
+    return np.ascontiguousarray(vectors[:count][spans_likes].T, np.float32)
+
+
+def _by_subspace_iteration(matrix: "csr_matrix", width: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
+    """About the leading `width` singular values, and right singular vectors as rows.
+
+    The spectrum is flat, so SciPy's exact solvers take several times as long, and the lists are no better.
+    """
+    from scipy.linalg import lu, qr
+
+    transposed = matrix.T.tocsr()
+    basis = np.random.default_rng(seed).standard_normal((matrix.shape[0], width), np.float32)
+    for done in range(1, _PASSES + 1):
+        basis = matrix @ (transposed @ (matrix @ (transposed @ basis)))
+        basis = lu(basis, permute_l=True)[0] if done < _PASSES else qr(basis, mode="economic")[0]
+        progress.report("Decomposing", done, _PASSES)
+    projected = transposed @ basis
+    squares, rotation = np.linalg.eigh((projected.T @ projected).astype(float))
+    values = np.sqrt(np.maximum(squares[::-1], 1e-12))
+    return values, (rotation[:, ::-1] / values).T.astype(np.float32) @ projected.T

@@ -28,6 +28,7 @@ from fastcf.kernels.simd import (
     multiply_add,
     splat,
     store,
+    vector_bytes,
 )
 from fastcf.kernels.sparse.csr import frozen
 
@@ -68,8 +69,11 @@ def _clamped(builder: Builder, first: Value, count: int, size: Value) -> list[Va
     return [builder.select(builder.icmp_signed("<", i, size), i, last) for i in wanted]
 
 
-def _tiler(rows: int, panels: int) -> Compiled:
-    """Build the product of `rows` rows with `panels` panels. Past an edge, it repeats the last one."""
+def tiler(rows: int, panels: int, subtracts: bool = False) -> Compiled:
+    """Build the product of `rows` rows with `panels` panels. Past an edge, it repeats the last one.
+
+    The product replaces what `out` holds, or if it `subtracts`, is taken from it.
+    """
     vector = ir.VectorType(F32, PANEL)
 
     def build(context: Context, builder: Builder, signature: Signature, args: Sequence[Value]) -> None:
@@ -84,9 +88,14 @@ def _tiler(rows: int, panels: int) -> Compiled:
                 weight = splat(builder, builder.load(left.cell(row, loop.index)), PANEL)
                 for column, total in zip(columns, row_totals, strict=True):
                     builder.store(multiply_add(builder, weight, column, builder.load(total)), total)
+        cells, values = [], []
         for row, row_totals in zip(tile_rows, totals, strict=True):
             for panel, total in zip(tile_panels, row_totals, strict=True):
-                store(builder, builder.load(total), out.cell(row, builder.mul(panel, I64(PANEL))))
+                cells.append(out.cell(row, builder.mul(panel, I64(PANEL))))
+                value = builder.load(total)
+                values.append(builder.fsub(load(builder, cells[-1], vector), value) if subtracts else value)
+        for cell, value in zip(cells, values, strict=True):  # only now, since a repeated cell must be read unchanged
+            store(builder, value, cell)
 
     @intrinsic
     def tile(
@@ -97,7 +106,17 @@ def _tiler(rows: int, panels: int) -> Compiled:
     return tile
 
 
-_tall_tile, _flat_tile = _tiler(TILE_ROWS, 1), _tiler(1, 4)
+@intrinsic
+def has_wide_vectors(_: object) -> Definition:
+    """A constant: whether the machine has the 32 registers of AVX-512, each as wide as a panel."""
+
+    def build(context: Context, builder: Builder, signature: Signature, args: Sequence[Value]) -> Value:
+        return context.get_constant(types.boolean, vector_bytes(context) == 4 * PANEL)
+
+    return types.boolean(), build
+
+
+_wide_tile, _tall_tile, _flat_tile = tiler(TILE_ROWS, 4), tiler(TILE_ROWS, 1), tiler(1, 4)
 
 
 @helper
@@ -107,8 +126,11 @@ def multiply(left: np.ndarray, right: np.ndarray, out: np.ndarray) -> None:
         for panel in range(0, len(right), 4):
             _flat_tile(left, right, out, 0, panel)
     else:
+        wide = len(right) // 4 * 4 if has_wide_vectors() else 0
         for row in range(0, len(left), TILE_ROWS):
-            for panel in range(len(right)):
+            for panel in range(0, wide, 4):
+                _wide_tile(left, right, out, row, panel)
+            for panel in range(wide, len(right)):
                 _tall_tile(left, right, out, row, panel)
 
 

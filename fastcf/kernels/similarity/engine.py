@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 
 from fastcf.errors import InputError
 from fastcf.kernels import costs
+from fastcf.kernels.simd import aligned
 from fastcf.kernels.similarity import scatter, tiles
 from fastcf.kernels.similarity.finish import Formula
 from fastcf.kernels.similarity.job import Consumer, Job
@@ -144,7 +145,7 @@ class Comparison:
         shape = len(job.rows), self.candidates.matrix.shape[0]
         what = f"a full {shape[0]:,} x {shape[1]:,} matrix"
         memory.require(4 * shape[0] * shape[1], what, "use neighbors() to keep only the best of each row")
-        out = np.zeros(shape, np.float32)
+        out = aligned(shape[0] * shape[1], np.float32).reshape(shape)
         if out.size:
             cheaper_strategy(job, listing=False).dense(out, n_jobs, _LABEL if rows is None else "")
         return out
