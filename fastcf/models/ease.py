@@ -75,7 +75,7 @@ class EASE(Recommender):
                 weights /= lift[:, None]
             scorer: ItemItem = DenseWeights(ratings.items, weights)
         else:
-            neighbors, _ = kernels.neighbors(problem.fans, k=settings.k, shrinkage=_NEIGHBOR_SHRINKAGE, n_jobs=n_jobs)
+            neighbors = kernels.neighbors(problem.fans, k=settings.k, shrinkage=_NEIGHBOR_SHRINKAGE, n_jobs=n_jobs)[0]
             weights = sparse_weights(problem, np.arange(len(counts)), neighbors, n_jobs)
             if settings.popularity:
                 weights *= lift[:, None] / lift[neighbors]

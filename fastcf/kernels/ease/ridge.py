@@ -11,6 +11,15 @@ from fastcf.kernels.sparse.sorting import first_from
 _TOLERANCE = np.float32(1e-10)  # on the squared residual, so the weights have about five digits
 
 
+class Batch(NamedTuple):
+    """The blocks of the Gram matrix that some items' regressions need."""
+
+    members: np.ndarray  # a row for each block: its items, rising, then padding
+    sizes: np.ndarray  # how many of each row are items
+    offsets: np.ndarray  # where each block starts in `triangles`
+    triangles: np.ndarray  # each block's upper triangle, row by row
+
+
 class Scratch(NamedTuple):
     """One thread's system, and the vectors of its solve. `panels` is a view of `square`."""
 
@@ -36,9 +45,9 @@ def line_start(line: int, width: int) -> int:
 
 
 @helper
-def _unpack(triangle: np.ndarray, width: int, size: int, square: np.ndarray) -> None:
+def _unpack(triangle: np.ndarray, size: int, square: np.ndarray) -> None:
     for line in range(size):
-        cells, row = triangle[line_start(line, width) :], square[line, line:]
+        cells, row = triangle[line_start(line, size) :], square[line, line:]
         for i in range(size - line):
             row[i] = cells[i]
     for line in range(size):
@@ -81,21 +90,22 @@ def _solve(scratch: Scratch, size: int) -> None:
 
 @kernel
 def solve_blocks(
-    members: np.ndarray,
-    sizes: np.ndarray,
-    triangles: np.ndarray,
+    batch: Batch,
+    first: int,
+    stop: int,
     targets: np.ndarray,
     neighbors: np.ndarray,
     penalties: np.ndarray,
     scratch: Scratch,
     weights: np.ndarray,
 ) -> None:
-    """Fill `weights`, aligned with `neighbors`. The first three arguments are the fields of a `sparse.Batch`."""
+    """Fill the rows of `weights` from `first` to `stop`. Each is aligned with its block's row of `neighbors`."""
     square = scratch.square
-    for block, size in enumerate(sizes):
-        items = members[block, :size]
+    for block in range(first, stop):
+        size = batch.sizes[block]
+        items = batch.members[block, :size]
         own = first_from(items, targets[block])
-        _unpack(triangles[block], members.shape[1], size, square)
+        _unpack(batch.triangles[batch.offsets[block] :], size, square)
         for i in range(size):
             scratch.residual[i] = square[own, i]
             square[i, i] += penalties[items[i]]

@@ -12,25 +12,27 @@ import numpy as np
 
 from fastcf.kernels import costs
 from fastcf.kernels.ease.problem import Regression
-from fastcf.kernels.ease.ridge import line_start, new_scratch, solve_blocks
+from fastcf.kernels.ease.ridge import Batch, line_start, new_scratch, solve_blocks
 from fastcf.kernels.jit import inlined, kernel
 from fastcf.kernels.simd import prefetch, prefetch_to_write
-from fastcf.kernels.sparse.csr import Rows, frozen
-from fastcf.kernels.sparse.sorting import Groups
+from fastcf.kernels.sparse.csr import Rows
+from fastcf.kernels.sparse.sorting import Groups, offsets_of, sort_entries
+from fastcf.kernels.sparse.sums import row_sums
 from fastcf.runtime import blocks, memory, progress
 
-BATCH_BYTES = 256 << 20  # of blocks; every batch sums its rows of G anew
+BATCH_BYTES = 256 << 20  # of blocks, or as much as the weights if that is more: every batch sums its rows of G anew
 WHOLE_GRAM_ITEMS = 6000  # up to here, the similarity engine gives all of G sooner
 _CACHED_BATCH_BYTES = 16 << 20  # with all of G at hand, a batch may as well stay in the cache
-_AHEAD = 4  # places between asking for cache lines and using them
+_TELLING_NEIGHBORS = 32
+_AHEAD = 4  # steps between asking for cache lines and using them
 
 
-class Batch(NamedTuple):
-    """The blocks of some items."""
+class Tails(NamedTuple):
+    """For each entry of items x users: that user's items from this one on are `items[starts[entry] : stops[entry]]`."""
 
-    members: np.ndarray  # a row for each block: its items, rising, then padding
-    sizes: np.ndarray  # how many of each row are items
-    triangles: np.ndarray  # a row for each block: its upper triangle, row by row
+    items: np.ndarray
+    starts: np.ndarray
+    stops: np.ndarray
 
 
 def sparse_weights(problem: Regression, targets: np.ndarray, neighbors: np.ndarray, n_jobs: int) -> np.ndarray:
@@ -39,30 +41,37 @@ def sparse_weights(problem: Regression, targets: np.ndarray, neighbors: np.ndarr
     by_rank = np.argsort(problem.fans.row_counts, kind="stable")
     rank_of = np.full(size + 1, size, np.uint32)  # the padding, -1, finds the last place and sorts last
     rank_of[by_rank] = np.arange(size)
-    ranked = Regression(problem.fans.take(by_rank), problem.user_weights, problem.penalties[by_rank])
     has_gram = size <= WHOLE_GRAM_ITEMS and 8 * len(targets) > size
-    fill = _from_gram(ranked, n_jobs) if has_gram else _from_likes(ranked, n_jobs)
-
-    cells = width * (width + 1) // 2
-    step = min(max((_CACHED_BATCH_BYTES if has_gram else BATCH_BYTES) // (4 * cells), 1), len(targets))
-    needed = 4 * step * cells + 4 * neighbors.size + 4 * width**2 * blocks.thread_count(n_jobs)
-    memory.require(needed, f"EASE with k = {width - 1:,}", "lower k")
-    triangles = np.empty((step, cells), np.float32)
-    weights = np.empty(neighbors.shape, np.float32)
-    penalties = ranked.penalties.astype(np.float32)
-    scratch = blocks.per_thread(lambda: new_scratch(width))
+    fill = (_from_gram if has_gram else _from_likes)(problem._replace(fans=problem.fans.take(by_rank)), n_jobs)
 
     # Items with the same most popular neighbour share many others, and so many rows of G.
-    order = np.argsort(np.append(rank_of[:-1], 0)[neighbors].max(axis=1, initial=0), kind="stable")
-    for start in range(0, len(targets), max(step, 1)):
-        chosen = order[start : start + step]
+    order = np.argsort(_most_popular(neighbors, rank_of), kind="stable")
+    sizes = 1 + np.count_nonzero(neighbors >= 0, axis=1)[order]
+    cells = sizes * (sizes + 1) // 2
+    batch_bytes = _CACHED_BATCH_BYTES if has_gram else max(BATCH_BYTES, 4 * neighbors.size)
+    spans = blocks.cut_every(np.cumsum(cells), batch_bytes // 4) if len(targets) else []
+    most_cells = max((int(cells[start:stop].sum()) for start, stop in spans), default=0)
+    needed = 4 * (most_cells + neighbors.size + width**2 * blocks.thread_count(n_jobs))
+    memory.require(needed, f"EASE with k = {width - 1:,}", "lower k")
+    triangles, weights = np.empty(most_cells, np.float32), np.empty(neighbors.shape, np.float32)
+    penalties = problem.penalties[by_rank].astype(np.float32)
+    scratch = blocks.per_thread(lambda: new_scratch(width))
+
+    for start, stop in spans:
+        chosen = order[start:stop]
         own, others = rank_of[targets[chosen]], rank_of[neighbors[chosen]]
         members = np.sort(np.column_stack([others, own]), axis=1)
-        batch = Batch(members, np.count_nonzero(members < size, axis=1), triangles[: len(chosen)])
+        batch = Batch(members, sizes[start:stop], offsets_of(cells[start:stop]), triangles)
         fill(batch, Groups.of(members.ravel(), size + 1))
         weights[chosen] = _solved(batch, own, others, penalties, scratch, n_jobs)
-        progress.report("Learning", start + len(chosen), len(targets))
+        progress.report("Learning", stop, len(targets))
     return weights
+
+
+def _most_popular(neighbors: np.ndarray, rank_of: np.ndarray) -> np.ndarray:
+    """The highest rank in each list. The first few neighbours tell enough, and cost no copy of them all."""
+    first = neighbors[:, :_TELLING_NEIGHBORS]
+    return np.where(first >= 0, rank_of[first], 0).max(axis=1, initial=0)
 
 
 def _solved(
@@ -71,8 +80,7 @@ def _solved(
     weights = np.empty(others.shape, np.float32)
 
     def task(part: slice) -> None:
-        members, sizes, triangles = (array[part] for array in batch)
-        solve_blocks(members, sizes, triangles, own[part], others[part], penalties, scratch(), weights[part])
+        solve_blocks(batch, part.start, part.stop, own, others, penalties, scratch(), weights)
 
     blocks.run_parts(task, costs.RIDGE_CELL * batch.sizes**2, n_jobs)
     return weights
@@ -83,7 +91,7 @@ def _fetch(batch: Batch, place: int) -> None:
     """Ask for the cache lines that `_hand_out` will write for one place."""
     width = np.uint32(batch.members.shape[1])
     block, line = np.int64(np.uint32(place) // width), np.int64(np.uint32(place) % width)
-    first = block * batch.triangles.shape[1] + line_start(line, np.int64(width))
+    first = batch.offsets[block] + line_start(line, batch.sizes[block])
     for offset in range(0, batch.sizes[block] - line + 15, 16):
         prefetch_to_write(batch.triangles, first + offset)
         prefetch(batch.members, np.int64(place) + offset)
@@ -97,7 +105,7 @@ def _hand_out(row: np.ndarray, places: np.ndarray, count: int, batch: Batch) -> 
         _fetch(batch, places[min(at + _AHEAD, len(places) - 1)])
         block, line = np.int64(np.uint32(places[at]) // width), np.int64(np.uint32(places[at]) % width)
         members = batch.members[block, line : batch.sizes[block]]
-        cells = batch.triangles[block, line_start(line, np.int64(width)) :]
+        cells = batch.triangles[batch.offsets[block] + line_start(line, batch.sizes[block]) :]
         for i in range(len(members)):
             cells[i] = row[members[i]]
 
@@ -112,43 +120,38 @@ def _copy_rows(gram: np.ndarray, items: np.ndarray, starts: np.ndarray, places: 
 @kernel
 def _sum_rows(
     fans: Rows,
-    likes: Rows,
-    user_weights: np.ndarray,
+    tails: Tails,
     items: np.ndarray,
     starts: np.ndarray,
     places: np.ndarray,
     batch: Batch,
     row: np.ndarray,
+    touched: np.ndarray,
 ) -> None:
-    one = np.uint64(1)
+    last = len(fans.indices) - 1
     for at, item in enumerate(items):
         if item >= len(row):
             continue
-        users, added = fans.indices[fans.indptr[item] : fans.indptr[item + 1]], np.uint64(0)
-        for user in users:  # from a user's most popular item back to this one
-            entry = end = likes.indptr[user + 1]
-            weight = user_weights[user]
-            while True:
-                entry -= one
-                other = likes.indices[entry]
+        count = 0
+        for entry in range(np.int64(fans.indptr[item]), np.int64(fans.indptr[item + 1])):
+            soon = np.int64(tails.starts[min(entry + 2 * _AHEAD, last)])
+            prefetch(tails.items, soon)
+            prefetch(tails.items, soon + 16)
+            others, weight = tails.items[tails.starts[entry] : tails.stops[entry]], fans.data[entry]
+            for other in others:
                 row[other] += weight
-                if other == item:
-                    break
-            added += end - entry
+            if count + len(others) <= len(touched):
+                for i in range(len(others)):
+                    touched[np.uint64(count + i)] = others[i]
+            count += len(others)
         _hand_out(row, places[starts[at] :], starts[at + 1] - starts[at], batch)
-        if 8 * np.int64(added) > len(row) - item:
+        if count <= min(len(touched), (len(row) - item) // 8):
+            for other in touched[:count]:
+                row[other] = 0
+        else:
             rest = row[item:]
             for i in range(len(rest)):
                 rest[i] = 0
-        else:
-            for user in users:
-                entry = likes.indptr[user + 1]
-                while True:
-                    entry -= one
-                    other = likes.indices[entry]
-                    row[other] = 0
-                    if other == item:
-                        break
 
 
 def _from_gram(problem: Regression, n_jobs: int) -> Callable[[Batch, Groups], None]:
@@ -164,16 +167,21 @@ def _from_gram(problem: Regression, n_jobs: int) -> Callable[[Batch, Groups], No
 
 
 def _from_likes(problem: Regression, n_jobs: int) -> Callable[[Batch, Groups], None]:
-    fans, likes = problem.fans, problem.fans.transpose(n_jobs)
-    further = likes.spread(likes.indptr[1:]) - np.arange(likes.nnz)  # each entry's distance from its row's end
-    summing = costs.GRAM_TERM * np.bincount(likes.indices, further, fans.shape[0] + 1)
-    row = blocks.per_thread(lambda: np.zeros(fans.shape[0]))
-    user_weights = frozen(problem.user_weights, np.float64)
+    size, users = problem.fans.shape[0], problem.fans.indices
+    fans = problem.fans.with_data(problem.user_weights[users])
+    indptr, order = sort_entries(users, fans.entry_rows(), fans.shape[::-1])
+    offset_type = np.uint32 if fans.nnz < 2**32 else np.uint64
+    tails = Tails(
+        fans.entry_rows().view(np.uint32)[order], np.empty(fans.nnz, offset_type), indptr[1:].astype(offset_type)[users]
+    )
+    tails.starts[order] = np.arange(fans.nnz, dtype=offset_type)
+    summing = costs.GRAM_TERM * np.append(row_sums(fans.with_data(tails.stops - tails.starts)), 0)
+    scratch = blocks.per_thread(lambda: (np.zeros(size), np.empty(size // 8, np.uint32)))
 
     def fill(batch: Batch, uses: Groups) -> None:
         def task(part: slice) -> None:
             items, starts = uses.keys[part], uses.starts[part.start :]
-            _sum_rows(fans.arrays, likes.arrays, user_weights, items, starts, uses.order, batch, row())
+            _sum_rows(fans.arrays, tails, items, starts, uses.order, batch, *scratch())
 
         copying = costs.BLOCK_CELL * batch.members.shape[1] * np.diff(uses.starts)
         blocks.run_parts(task, summing[uses.keys] + copying, n_jobs)
