@@ -20,9 +20,10 @@ from fastcf.kernels.sparse.sorting import Groups, offsets_of, sort_entries
 from fastcf.kernels.sparse.sums import row_sums
 from fastcf.runtime import blocks, memory, progress
 
-BATCH_BYTES = 256 << 20  # of blocks, or as much as the weights if that is more: every batch sums its rows of G anew
+BATCH_BYTES = 192 << 20  # of blocks, and more for a larger model, since every batch sums its rows of G anew
 WHOLE_GRAM_ITEMS = 6000  # up to here, the similarity engine gives all of G sooner
 _CACHED_BATCH_BYTES = 16 << 20  # with all of G at hand, a batch may as well stay in the cache
+_BYTES_PER_MEMBER = 32  # of a batch's other arrays, padding included
 _TELLING_NEIGHBORS = 32
 _AHEAD = 4  # steps between asking for cache lines and using them
 
@@ -48,8 +49,8 @@ def sparse_weights(problem: Regression, targets: np.ndarray, neighbors: np.ndarr
     order = np.argsort(_most_popular(neighbors, rank_of), kind="stable")
     sizes = 1 + np.count_nonzero(neighbors >= 0, axis=1)[order]
     cells = sizes * (sizes + 1) // 2
-    batch_bytes = _CACHED_BATCH_BYTES if has_gram else max(BATCH_BYTES, 4 * neighbors.size)
-    spans = blocks.cut_every(np.cumsum(cells), batch_bytes // 4) if len(targets) else []
+    batch_bytes = _CACHED_BATCH_BYTES if has_gram else max(BATCH_BYTES, 3 * neighbors.size)
+    spans = blocks.cut_every(np.cumsum(4 * cells + _BYTES_PER_MEMBER * width), batch_bytes) if len(targets) else []
     most_cells = max((int(cells[start:stop].sum()) for start, stop in spans), default=0)
     needed = 4 * (most_cells + neighbors.size + width**2 * blocks.thread_count(n_jobs))
     memory.require(needed, f"EASE with k = {width - 1:,}", "lower k")
