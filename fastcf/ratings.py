@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import logging
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -13,8 +13,9 @@ import pyarrow as pa
 from fastcf.data.arrays import to_arrow
 from fastcf.data.dislikes import DislikeChoice, Dislikes
 from fastcf.data.ids import Ids, label_columns
-from fastcf.data.log import Log, nothing_left
+from fastcf.data.log import Log, nothing_left, taken
 from fastcf.data.summary import Summary
+from fastcf.data.timeline import Timeline
 from fastcf.errors import InputError
 from fastcf.io.opening.sources import blamed_on, is_frame
 from fastcf.io.options import ColumnChoice, ReadOptions
@@ -53,6 +54,8 @@ class Ratings:
         The events that were merged into the matrix. None if each entry is one event.
     has_clock : bool, default True
         Whether the times of different users can be compared, which those of lists cannot.
+    arrivals : ndarray, optional
+        Each entry's row in the source, which puts equal times in order.
     """
 
     users: Ids
@@ -64,6 +67,8 @@ class Ratings:
     dislikes: Dislikes
     log: Log | None
     has_clock: bool
+    arrivals: np.ndarray | None
+    with_repeats: Ratings | None = field(default=None, init=False)  # of a test set: with the pairs that training has
 
     def __init__(
         self,
@@ -76,6 +81,7 @@ class Ratings:
         dislikes: Dislikes | None = None,
         log: Log | None = None,
         has_clock: bool = True,
+        arrivals: np.ndarray | None = None,
     ):
         self.users = users
         self.items = items
@@ -84,6 +90,7 @@ class Ratings:
         self.has_values = has_values
         self.dislikes = dislikes or Dislikes.of(matrix.data)
         self.log = log
+        self.arrivals = arrivals
         self.has_clock = has_clock and times is not None
         self.summary = replace(
             summary or Summary(0, 0, 0),
@@ -107,11 +114,13 @@ class Ratings:
         dislikes : Dislikes
             The threshold under which a rating is a dislike.
         """
-        matrix, times, repeats, skipped = log.merged()
+        matrix, times, arrivals, repeats, skipped = log.merged()
         summary = replace(summary, merged=repeats, skipped=summary.skipped | skipped)
         has_values = log.has_values or log.duplicates == "sum"  # the number of rows is then the value
         kept_log = log if repeats or log.quantities is not None else None
-        return cls(log.users, log.items, matrix, times, has_values, summary, dislikes, kept_log, log.has_clock)
+        return cls(
+            log.users, log.items, matrix, times, has_values, summary, dislikes, kept_log, log.has_clock, arrivals
+        )
 
     @classmethod
     def from_whole_log(cls, log: Log, summary: Summary, dislike_below: DislikeChoice) -> Ratings:
@@ -197,6 +206,13 @@ class Ratings:
         """`likes`, with every value 1."""
         return self.likes.binary()
 
+    @cached_property
+    def timeline(self) -> Timeline:
+        """Each user's likes, oldest first and with their repeats."""
+        if self.times is None:
+            raise InputError("this needs times and the data has none; name their column with `time_col`")
+        return Timeline.of(self.events().over(self.users, self.items), self.likes)
+
     def __len__(self) -> int:
         return self.matrix.nnz
 
@@ -214,8 +230,8 @@ class Ratings:
         keep = np.asarray(keep)
         if keep.dtype != bool or keep.shape != (len(self),):
             raise InputError(f"select takes one boolean for each of the {len(self):,} ratings")
-        times = None if self.times is None else self.times[keep]
-        selected = replace(self, matrix=self.matrix.select(keep), times=times)
+        times, arrivals = taken(self.times, keep), taken(self.arrivals, keep)
+        selected = replace(self, matrix=self.matrix.select(keep), times=times, arrivals=arrivals)
         if self.log is not None:
             selected.log = self.log.select(selected.holds(self.log.users, self.log.items, self.log.events))
         return selected
@@ -236,7 +252,16 @@ class Ratings:
         """The events behind the pairs. Its ids may be more than these, if `min_rating` dropped some."""
         if self.log is not None:
             return self.log
-        return Log(self.users, self.items, self.matrix, self.times, None, self.has_values, has_clock=self.has_clock)
+        return Log(
+            self.users,
+            self.items,
+            self.matrix,
+            self.times,
+            None,
+            self.has_values,
+            has_clock=self.has_clock,
+            arrivals=self.arrivals,
+        )
 
     def to_arrow(self) -> pa.Table:
         """The columns user and item, then rating, time and labels where there are any."""

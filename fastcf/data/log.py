@@ -11,6 +11,7 @@ from fastcf.data.ids import Ids
 from fastcf.data.summary import describe_skipped
 from fastcf.errors import InputError
 from fastcf.kernels.sparse.csr import CSR
+from fastcf.kernels.sparse.sorting import sort_entries
 
 DUPLICATES = ("last", "first", "sum", "mean", "max", "min", "error")
 RETURNED = "pair whose quantities sum to 0 or less"
@@ -22,6 +23,7 @@ class Merged(NamedTuple):
 
     matrix: CSR
     times: np.ndarray | None
+    arrivals: np.ndarray | None
     repeats: int
     skipped: dict[str, int]
 
@@ -31,7 +33,7 @@ class Log:
     """Events, with the rules that merge them.
 
     `events` is users x items, sorted by user, then item, then the order of the rows; unlike any
-    other CSR it may repeat an entry. `times` and `quantities` are aligned with its entries.
+    other CSR it may repeat an entry. `times`, `quantities` and `arrivals` are aligned with its entries.
     """
 
     users: Ids
@@ -43,6 +45,7 @@ class Log:
     duplicates: str = "last"
     min_rating: float | None = None
     has_clock: bool = True  # if not, the times only put each user's own events in order
+    arrivals: np.ndarray | None = None  # each event's row in the source, which settles equal times
 
     def __post_init__(self) -> None:
         if self.min_rating is not None and not self.has_values and self.duplicates != "sum":
@@ -58,24 +61,36 @@ class Log:
 
     def select(self, keep: np.ndarray) -> Log:
         """The events where the boolean array `keep` is true."""
-        return replace(
-            self,
-            events=self.events.select(keep),
-            times=None if self.times is None else self.times[keep],
-            quantities=None if self.quantities is None else self.quantities[keep],
-        )
+        return self._taken(self.events.select(keep), keep)
+
+    def over(self, users: Ids, items: Ids) -> Log:
+        """The same events over other vocabularies, less those whose ids they lack."""
+        if users == self.users and items == self.items:
+            return replace(self, users=users, items=items)
+        rows, columns = self.events.spread(users.find(self.users)), items.find(self.items)[self.events.indices]
+        kept = np.flatnonzero((rows >= 0) & (columns >= 0))
+        shape = len(users), len(items)
+        indptr, order = sort_entries(rows[kept].astype(np.int32), columns[kept].astype(np.int32), shape)
+        kept = kept[order]
+        events = CSR.trusted(indptr, columns[kept], self.events.data[kept], shape)
+        return replace(self._taken(events, kept), users=users, items=items)
+
+    def _taken(self, events: CSR, which: np.ndarray) -> Log:
+        times, quantities, arrivals = (taken(each, which) for each in (self.times, self.quantities, self.arrivals))
+        return replace(self, events=events, times=times, quantities=quantities, arrivals=arrivals)
 
     def merged(self) -> Merged:
         """One value and time for each pair, less the pairs that were returned or are below `min_rating`."""
         is_first = self._first_of_pair()
         repeats = len(self) - int(np.count_nonzero(is_first))
-        matrix, times = self.events, self.times
+        matrix, times, arrivals = self.events, self.times, self.arrivals
         if repeats and self.duplicates == "error":
             raise self._repeat_error(int(is_first.argmin()))
         left_out = {}
         if repeats or self.quantities is not None:
             starts = np.flatnonzero(is_first)
-            values, times = self._values_and_times(starts)
+            values, chosen = self._values_and_events(starts)
+            times, arrivals = taken(times, chosen), taken(arrivals, chosen)
             matrix = self.events.select(is_first).with_data(values)
             if self.quantities is not None:
                 left_out[RETURNED] = _returned(self.quantities, starts)
@@ -85,8 +100,8 @@ class Log:
         skipped = {kind: int(np.count_nonzero(pairs)) for kind, pairs in left_out.items() if pairs.any()}
         if skipped:
             keep = ~np.logical_or.reduce(list(left_out.values()))
-            matrix, times = matrix.select(keep), None if times is None else times[keep]
-        return Merged(matrix, times, repeats, skipped)
+            matrix, times, arrivals = matrix.select(keep), taken(times, keep), taken(arrivals, keep)
+        return Merged(matrix, times, arrivals, repeats, skipped)
 
     def _first_of_pair(self) -> np.ndarray:
         items = self.events.indices
@@ -100,11 +115,11 @@ class Log:
         item = self.items.values[int(self.events.indices[event])]
         return InputError(f"user {user} has item {item} more than once; choose a rule with `duplicates`")
 
-    def _values_and_times(self, starts: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
-        """The (value, time) of each run of events that begins at `starts`."""
+    def _values_and_events(self, starts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """For each run of events that begins at `starts`: its value, and the event that gives it its time."""
         values, times, rule = self.events.data, self.times, self.duplicates
         if not len(starts):
-            return values, times
+            return values, starts
         sizes = np.diff(starts, append=len(self))
         # A return is no purchase: it lends its pair neither a value nor a time, unless it is all that there is.
         counts = np.ones(len(self), bool)
@@ -112,9 +127,8 @@ class Log:
             counts = self.quantities > 0
             counts |= ~np.repeat(np.logical_or.reduceat(counts, starts), sizes)
         chosen = _chosen_events(counts, times, starts, sizes, latest=rule != "first")
-        times = None if times is None else times[chosen]
         if rule not in _REDUCERS:
-            return values[chosen], times
+            return values[chosen], chosen
         if rule == "sum" and self.has_values:  # a refund does belong in a sum of quantities or prices
             counts[:] = True
         numbers = np.add.reduceat(counts, starts, dtype=np.int64)
@@ -122,7 +136,12 @@ class Log:
             values = _REDUCERS[rule].reduceat(values[counts], np.cumsum(numbers) - numbers)
         if not np.isfinite(values).all():
             raise InputError("the sum of a pair's repeated ratings is too large for a float")
-        return values / numbers if rule == "mean" else values, times
+        return values / numbers if rule == "mean" else values, chosen
+
+
+def taken(values: np.ndarray | None, which: np.ndarray) -> np.ndarray | None:
+    """Part of a column that a log need not have."""
+    return None if values is None else values[which]
 
 
 def _chosen_events(

@@ -85,14 +85,20 @@ class Archive:
         return self._arrays[name]
 
     def array(
-        self, name: str, dtype: type, shape: tuple[int | None, ...], low: float = -_LARGEST, high: float = _LARGEST
+        self,
+        name: str,
+        dtype: type | tuple[type, ...],
+        shape: tuple[int | None, ...],
+        low: float = -_LARGEST,
+        high: float = _LARGEST,
     ) -> np.ndarray:
         """An array of that type and shape (None: any length), with every value from `low` to `high`."""
         array = self._raw(name)
         fits = array.ndim == len(shape) and all(
             want in (None, got) for want, got in zip(shape, array.shape, strict=True)
         )
-        if not fits or array.dtype != dtype or (array.size and not low <= array.min() <= array.max() <= high):
+        is_kind = array.dtype in (dtype if isinstance(dtype, tuple) else (dtype,))
+        if not fits or not is_kind or (array.size and not low <= array.min() <= array.max() <= high):
             raise InputError(f"its part {name!r} does not agree with the rest")
         return np.require(array, requirements="C")
 

@@ -63,6 +63,7 @@ def sorted_log(columns: Mapping[str, np.ndarray], users: Ids, items: Ids, option
         has_values="rating" in columns,
         duplicates=options.duplicates,
         min_rating=options.min_rating,
+        arrivals=order.astype(np.uint32, copy=False) if "time" in columns else None,
         has_clock=options.layout != "lists",
     )
 

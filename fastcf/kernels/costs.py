@@ -21,6 +21,7 @@ SCATTER_READ = {"products": 2.0, "differences": 6.0, "moments": 6.0, "pivoted": 
 SCATTER_ENTRY = 5.0  # to find an entry's column
 SCATTER_ROW = 200
 TRANSPOSE_ENTRY = 5.0
+ORDERED_ENTRY = 20.0  # to sort a row by time
 
 # ALS. A term is an entry, or a step of the Cholesky solve; a cell is one of the normal matrix.
 EXACT_TERM = 5

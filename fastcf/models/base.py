@@ -52,6 +52,7 @@ class Recommender(HasArguments):
     """
 
     source_names: ClassVar[tuple[str, ...]] = ()  # the other domains that `fit` takes
+    uses_times: ClassVar[bool] = False  # if so, they are saved with the model
     feedback: str = "implicit"
     n_jobs: int = -1
 

@@ -61,8 +61,8 @@ class Fitted(Derived):
         return frozen(np.where(self.histories.likes.column_counts > 0, 1, np.nan), np.float64)
 
     @cached_property
-    def popular(self) -> Constant:
-        return popularity(self.histories)
+    def popular(self) -> Scorer:
+        return self.scorer.fallback() or popularity(self.histories)
 
     def known(self, rows: np.ndarray, n_jobs: int) -> Queries:
         """Queries for the users at these positions."""
@@ -74,12 +74,13 @@ class Fitted(Derived):
         return Queries(ratings, rows, False, self.listable, ratings.matrix, n_jobs)
 
     def visitor(self, items: np.ndarray, values: np.ndarray, n_jobs: int) -> Queries:
-        """The query of one visitor. Of a repeated item, the last value counts."""
+        """The query of one visitor, whose `items` are oldest first. Of a repeated item, the last value counts."""
         distinct, last = np.unique(items[::-1], return_index=True)
         matrix = pack(np.zeros_like(distinct), distinct, values[::-1][last], (1, len(self.ratings.items)))
-        return self.visitors(
-            Ratings(_ONE_VISITOR, self.ratings.items, matrix, dislikes=self.histories.dislikes), n_jobs
+        history = Ratings(
+            _ONE_VISITOR, self.ratings.items, matrix, -last, dislikes=self.histories.dislikes, has_clock=False
         )
+        return self.visitors(history, n_jobs)
 
     def stranger(self, count: int, n_jobs: int) -> Queries:
         """The query of someone with no history, `count` times."""

@@ -10,9 +10,12 @@ import numpy as np
 
 from fastcf.data.dislikes import Dislikes
 from fastcf.data.ids import Ids
+from fastcf.data.timeline import Timeline
 from fastcf.errors import InputError, check_choice
 from fastcf.io import archive
 from fastcf.io.archive import Archive
+from fastcf.kernels.sparse.csr import frozen
+from fastcf.kernels.sparse.sorting import offsets_of
 from fastcf.models.arguments import parameters_of
 from fastcf.ratings import Ratings
 from fastcf.runtime import memory
@@ -34,6 +37,8 @@ def save(path: Path, model: Recommender) -> None:
     settings = {name: getattr(fitted.settings, name) for name in parameters_of(kind)}
     header = {"format": FORMAT, "model": saved_name(kind), "params": model.get_params(deep=False), "settings": settings}
     parts = {"users": fitted.ratings.users, **_parts_of(fitted.ratings, "ratings", "")}
+    if model.uses_times:
+        parts |= _time_parts(fitted.ratings)
     for name, source in fitted.sources.items():
         parts |= _parts_of(source, name, f"{name}_")
     learned = dict(fitted.scorer.learned())
@@ -61,7 +66,10 @@ def restored(stored: Archive, kinds: Mapping[str, type[Recommender]]) -> Recomme
     model, settings = _made(kind, header["params"]), _made(kind, header["settings"])._resolve()
     users = stored.ids("users")
     sources = {name: _ratings_in(stored, users, name, f"{name}_") for name in kind.source_names}
-    return model._become(settings, _ratings_in(stored, users, "ratings", ""), sources, partial(model.restore, stored))
+    ratings = _ratings_in(stored, users, "ratings", "")
+    if model.uses_times:
+        ratings = _with_times(stored, ratings)
+    return model._become(settings, ratings, sources, partial(model.restore, stored))
 
 
 def _made(kind: type[Recommender], arguments: Mapping[str, Any]) -> Recommender:
@@ -86,6 +94,33 @@ def _ratings_in(stored: Archive, users: Ids, name: str, prefix: str) -> Ratings:
     has_values = bool(stored.array(f"{prefix}has_values", np.bool_, ()))
     matrix = stored.matrix(name, (len(users), len(items)))
     return Ratings(users, items, matrix, has_values=has_values, dislikes=Dislikes(below))
+
+
+def _time_parts(ratings: Ratings) -> dict[str, Any]:
+    """The timeline is all that a model reads of the times, and the least that tells when anything happened."""
+    indptr, items, times, _ = ratings.timeline
+    return {
+        "timeline.lengths": np.diff(indptr),
+        "timeline.items": items,
+        "timeline.times": times,
+        "has_clock": ratings.has_clock,
+    }
+
+
+def _with_times(stored: Archive, ratings: Ratings) -> Ratings:
+    """The same ratings, given their stored timeline."""
+    users, items = ratings.shape
+    columns = stored.array("timeline.items", np.int32, (None,), 0, items - 1)
+    lengths = stored.array("timeline.lengths", np.int64, (users,), 0, len(columns))
+    times = stored.array("timeline.times", (np.int64, np.float64), columns.shape)
+    if lengths.sum() != len(columns):
+        raise InputError("its timeline does not agree with the rest")
+    entries = ratings.likes.find(np.repeat(np.arange(users), lengths), columns)
+    if (entries < 0).any():
+        raise InputError("its timeline does not agree with the rest")
+    ratings.has_clock = bool(stored.array("has_clock", np.bool_, ()))
+    ratings.timeline = Timeline(frozen(offsets_of(lengths), np.int64), frozen(columns, np.int32), times, entries)
+    return ratings
 
 
 def _from_format_1(stored: Archive, kind: type[Recommender]) -> None:

@@ -84,6 +84,10 @@ class Scorer(Derived):
         """How much evidence there is on each row of `queries.ratings`. One with none gets a fallback."""
         return queries.ratings.likes.row_counts
 
+    def fallback(self) -> "Scorer | None":
+        """What ranks for a history with no likes, and fills short lists. None is plain popularity."""
+        return None
+
     def learned(self) -> Mapping[str, Any]:
         """The arrays to save, by name, for the model's `restore`."""
         return {}

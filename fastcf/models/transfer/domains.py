@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
 from fastcf.data.ids import Ids
 from fastcf.errors import InputError
-from fastcf.kernels.sparse.csr import pack
 from fastcf.models.base import Recommender
 from fastcf.ratings import Ratings, as_ratings
 
@@ -42,8 +42,6 @@ def matched(target: RatingsLike, source: RatingsLike | None) -> tuple[Ratings, R
 
 
 def _over(ratings: Ratings, users: Ids) -> Ratings:
-    matrix = ratings.matrix
-    if users != ratings.users:
-        rows = matrix.spread(users.find(ratings.users))
-        matrix = pack(rows, matrix.indices, matrix.data, (len(users), len(ratings.items)))
-    return Ratings(users, ratings.items, matrix, has_values=ratings.has_values, dislikes=ratings.dislikes)
+    if users == ratings.users:
+        return replace(ratings, users=users)  # with any labels that the other domain gave
+    return Ratings.from_log(ratings.events().over(users, ratings.items), ratings.summary, ratings.dislikes)
