@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from fastcf.models.scorers.base import Scorer as Scorer
     from fastcf.models.transfer.cmf import CMF as CMF
     from fastcf.models.transfer.ust import UST as UST
+    from fastcf.models.trending import Trending as Trending
     from fastcf.neighbors import similarity as similarity
     from fastcf.neighbors import write_similarity as write_similarity
     from fastcf.ranking import Ranking as Ranking
@@ -50,6 +51,7 @@ _HOMES = {
     "CMF": "models.transfer.cmf",
     "ItemKNN": "models.knn",
     "Popular": "models.baselines",
+    "Trending": "models.trending",
     "UST": "models.transfer.ust",
     "UserKNN": "models.knn",
     "compare": "selection.comparison",

@@ -50,6 +50,7 @@ def assert_best(indices, scores, truth, above=0.0, tolerance=1e-5):
 def rated_frame(users=60, items=40, seed=0, text=True):
     """Generated stars as a table, with text ids unless told otherwise."""
     frame = fastcf.generate(users, items, users * items // 5, seed=seed).to_frame()
+    frame["time"] = np.random.default_rng(seed).integers(1_600_000_000, 1_700_000_000, len(frame))
     return frame.assign(user="u" + frame.user.astype(str), item="i" + frame.item.astype(str)) if text else frame
 
 
@@ -68,6 +69,10 @@ MODELS = {
     "cmf-plain": lambda: fastcf.CMF(biases=False),
     "ust": lambda: fastcf.UST(k=5),
     "ust-unimputed": lambda: fastcf.UST(impute=False, center="mean"),
+    "trending": fastcf.Trending,
+    "ease-trend": lambda: fastcf.Trending(fastcf.EASE(k=8, regularization=5)),
+    "user-knn-trend": lambda: fastcf.Trending(fastcf.UserKNN(k=8), "30d"),
+    "cmf-trend": lambda: fastcf.Trending(fastcf.CMF(factors=4, feedback="implicit", regularization=1)),
     "popular": fastcf.Popular,
     "bias": fastcf.Bias,
 }

@@ -19,6 +19,7 @@ from fastcf.errors import InputError, check_choice, check_int
 
 if TYPE_CHECKING:
     from fastcf.evaluation.splits import Split
+    from fastcf.models.variants import Variant
     from fastcf.selection.comparison import Result
 
 _COUNT_NOTES = {
@@ -40,11 +41,14 @@ def evaluate(
         str | None, Option("--split", metavar="HOW", help="random (default), kfold, last (of each user) or time.")
     ] = None,
     test_size: Annotated[
-        str | None, Option(metavar="X", help="The share, or the number, of ratings to hold out; 0.2 by default.")
+        str | None, Option(metavar="X", help="The share (0.2) or number to hold out; by time, also 14d or a date.")
     ] = None,
     folds: Annotated[int | None, Option(metavar="N", help="Folds for --split kfold; 5 by default.")] = None,
     test: Annotated[str | None, Option(metavar="FILE", help="Train on all of DATA and test on this file.")] = None,
     n: Annotated[int, Option("-n", metavar="N", help="Items in each list.")] = 10,
+    include_seen: Annotated[
+        bool, Option("--include-seen", help="Let lists hold seen items, and count repeats as hits.")
+    ] = False,
     as_json: Annotated[bool, Option("--json", help="Print JSON.")] = False,
     picture: Annotated[str | None, Option("--plot", metavar="PNG", help="Also draw the results.")] = None,
 ) -> None:
@@ -53,7 +57,7 @@ def evaluate(
     from fastcf.io.atomic import check_destination
     from fastcf.models.catalog import name_of
     from fastcf.models.variants import Variant
-    from fastcf.selection.comparison import compare
+    from fastcf.selection.comparison import compare, is_by_time
     from fastcf.selection.plot import check_plot, plot
 
     check_int("-n", n)
@@ -71,7 +75,11 @@ def evaluate(
         asked = [Variant(model, {})]
         train = model.fitted.ratings
     else:
-        asked = chosen(names or modelling.default_models(), modelling, running)
+        names = names or modelling.default_models()
+        may_trend = modelling.trend is not False and (modelling.trend or method == "time" or bool(test))
+        asked = chosen(
+            names, modelling, running, trend=bool(may_trend and (modelling.trend or "half_life" in modelling.given()))
+        )
         train = load(data, reading)
     if test:
         splits: Iterable[Split] = [(train, load(test, reading.unlabelled()))]
@@ -79,13 +87,38 @@ def evaluate(
         splits = kfold(train, 5 if folds is None else folds, running.seed)
     else:
         splits = [split(train, parse_value(test_size or "0.2"), running.seed, method=method or "random")]
-    results = compare([each.model for each in asked], splits, n, load_source(modelling, reading), refit=model is None)
+    if method == "time":
+        note(next(iter(splits))[1].summary.notes[-1])
+    by_time = method != "kfold" and is_by_time(*next(iter(splits)))
+    if by_time and model is None and modelling.trend is None:
+        asked = _with_and_without_trend(asked)
+    source = load_source(modelling, reading)
+    results = compare([each.model for each in asked], splits, n, source, model is None, exclude_seen=not include_seen)
     swept = [*(each.swept for each in asked), {}]  # the baseline comes last, if it was added
     labels = [(name_of(result.model), varied) for result, varied in zip(results, swept, strict=False)]
     _report(results, labels, n, as_json)
     if picture:
         plot(results, labels, picture)
         note(f"Drew {picture}.")
+
+
+def _with_and_without_trend(asked: list[Variant]) -> list[Variant]:
+    """Each ranking model, and then the same under the trend. For popularity, that is the baseline."""
+    from fastcf.models.baselines import Popular
+    from fastcf.models.trending import Trending
+    from fastcf.models.variants import Variant, with_trend
+
+    both: list[Variant] = []
+    for each in asked:
+        inner = each.model.model if isinstance(each.model, Trending) else None
+        if inner:  # a half-life was given
+            plain = Variant(inner, {name: value for name, value in each.swept.items() if name != "half_life"})
+            both += [each] if any(other.model is inner for other in both) else [plain, each]
+        elif each.model.feedback == "implicit" and not isinstance(each.model, Popular | Trending):
+            both += [each, *with_trend(each, [None])]
+        else:
+            both.append(each)
+    return both
 
 
 def _report(results: list[Result], labels: list[tuple[str, dict[str, Any]]], n: int, as_json: bool) -> None:
@@ -101,7 +134,7 @@ def _report(results: list[Result], labels: list[tuple[str, dict[str, Any]]], n: 
             | {"loses_to_baseline": result.loses, "settings": result.model.settings.get_params()}
             for result, (name, _) in zip(results, labels, strict=True)
         ]
-        print(json.dumps(rows, indent=2))
+        print(json.dumps(rows, indent=2, default=repr))
     else:
         shown = [score for score in results[0].scores if score not in COUNTS and not score.startswith(KNOWN)]
         show_columns({"model": names, **{score: [result.scores[score] for result in results] for score in shown}})

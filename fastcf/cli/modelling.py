@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from fastcf.models.variants import Variant
     from fastcf.ratings import Ratings
 
-MODEL_NAMES = "ease, item-knn, user-knn, als, popular, bias; or, with --source, cmf or ust."
+MODEL_NAMES = "ease, item-knn, user-knn, als, trending, popular, bias; or, with --source, cmf or ust."
 ModelName = Annotated[str | None, Option("--model", metavar="NAME", help=MODEL_NAMES, rich_help_panel="Model")]
 
 
@@ -37,6 +37,12 @@ class Modelling:
     ] = None
     source: Annotated[
         str | None, _option(metavar="FILE", text="The same users' ratings in another domain, to learn from too.")
+    ] = None
+    trend: Annotated[
+        bool | None,
+        _option(
+            "--trend/--no-trend", metavar="", text="Bring a ranking model up to date; by default, if none is named."
+        ),
     ] = None
     settings: Settings = None
 
@@ -67,10 +73,12 @@ class Modelling:
         return [*([] if self.predicts else ["ease"]), "item-knn", "user-knn", "als"]
 
 
-def chosen(names: Sequence[str], modelling: Modelling, running: Running, feedback: str | None = None) -> list[Variant]:
+def chosen(
+    names: Sequence[str], modelling: Modelling, running: Running, feedback: str | None = None, trend: bool = False
+) -> list[Variant]:
     """The models that the options ask for. A command may set the `feedback` that it needs."""
     from fastcf.models.catalog import MODELS
-    from fastcf.models.variants import variants
+    from fastcf.models.variants import variants, with_trend
 
     kinds = [MODELS[check_choice("model", name, MODELS)] for name in names]
     transfers = next((name for name, kind in zip(names, kinds, strict=True) if kind.source_names), None)
@@ -82,7 +90,13 @@ def chosen(names: Sequence[str], modelling: Modelling, running: Running, feedbac
     # A model that does only one of the two jobs decides it for all.
     only = next((feedback for kind in kinds if len(kind.defaults) == 1 for feedback in kind.defaults), "implicit")
     feedback = modelling.feedback or feedback or only
-    return variants(names, lists, feedback=feedback, n_jobs=running.jobs, random_state=running.seed)
+    half_lives = lists.pop("half_life", [None]) if "trending" not in names else lists.get("half_life", [None])
+    plain = variants(names, lists, feedback=feedback, n_jobs=running.jobs, random_state=running.seed)
+    if not trend:
+        if half_lives != [None] and "trending" not in names:
+            raise InputError("half_life has no effect without a trend; give --trend")
+        return plain
+    return [trended for each in plain for trended in with_trend(each, half_lives)]
 
 
 def _value(name: str, text: str) -> Any:
@@ -127,12 +141,19 @@ def fit_model(
     feedback: str | None = None,
 ) -> Recommender:
     from fastcf.models.catalog import fitted
+    from fastcf.models.trending import Trending, has_trend
 
     names = [name or modelling.default_model(feedback)]
-    first, *others = chosen(names, modelling, running, feedback)
+    may_trend = modelling.trend is None and name is None and names == ["ease"]
+    trend = bool(modelling.trend) or (may_trend and "half_life" in modelling.given())
+    first, *others = chosen(names, modelling, running, feedback, trend)
     if others:
         raise InputError(f"give one value for {next(iter(first.swept))}; only `fastcf eval` takes a list")
-    model = fitted(first.model, load(data, reading), load_source(modelling, reading))
+    ratings, model = load(data, reading), first.model
+    if may_trend and not trend and has_trend(ratings):
+        note("The data has times, so lists follow the trend and each user's latest items; --no-trend turns that off.")
+        model = Trending(model, n_jobs=running.jobs)
+    fitted(model, ratings, load_source(modelling, reading))
     note_alpha(model)
     return model
 

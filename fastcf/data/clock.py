@@ -23,7 +23,7 @@ _YEAR_5138 = 1e11  # in seconds; a later time counts something finer
 
 
 def in_seconds(times: np.ndarray) -> np.ndarray:
-    """Times as float seconds since 1970. They may also be its milli-, micro- or nanoseconds, or dates such as 20240131."""
+    """Times as float seconds since 1970. They may be its milli- to nanoseconds, or dates such as 20240131."""
     if not len(times):
         return times.astype(float)
     latest = float(times.max())
@@ -64,13 +64,9 @@ def moment(value: object) -> float | None:
         parsed = datetime.fromisoformat(value.strip()) if isinstance(value, str) else None
     except ValueError:
         return None
-    return parsed and (parsed if parsed.tzinfo else parsed.replace(tzinfo=UTC)).timestamp()
-
-
-def spelled_duration(seconds: float) -> str:
-    """Three digits and a unit, which `duration` reads back."""
-    unit = next((unit for unit in ("d", "h", "min") if seconds >= _SECONDS[unit]), "s")
-    return f"{float(f'{seconds / _SECONDS[unit]:.3g}'):g}{unit}"
+    if parsed is None:
+        return None
+    return (parsed if parsed.tzinfo else parsed.replace(tzinfo=UTC)).timestamp()
 
 
 def spelled_moment(seconds: float) -> str:

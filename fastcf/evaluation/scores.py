@@ -23,7 +23,7 @@ DECIDING = {"implicit": ("ndcg", 1), "explicit": ("rmse", -1)}
 COUNTS = ("users", "unknown_users", "unknown_rows", "repeated_rows", "disliked_rows")
 
 
-def evaluate(model: Recommender, test: RatingsLike, n: int = 10) -> dict[str, float]:
+def evaluate(model: Recommender, test: RatingsLike, n: int = 10, *, exclude_seen: bool = True) -> dict[str, float]:
     """Score an explicit model by its errors, and an implicit one by its lists.
 
     Parameters
@@ -34,6 +34,8 @@ def evaluate(model: Recommender, test: RatingsLike, n: int = 10) -> dict[str, fl
         Held-out ratings. Pairs that are also in training are left out, and so, for lists, are dislikes.
     n : int, default 10
         The length of each list.
+    exclude_seen : bool, default True
+        If false, lists may hold what a user has, and a pair that comes again in the test is a hit.
 
     Returns
     -------
@@ -46,10 +48,14 @@ def evaluate(model: Recommender, test: RatingsLike, n: int = 10) -> dict[str, fl
     train = fitted.ratings
     held_out, n = as_ratings(test), check_int("n", n)
     ranks = fitted.settings.feedback == "implicit"
+    if not exclude_seen:
+        if not ranks:
+            raise InputError("a predicted rating of a pair that was trained on shows nothing; leave out `exclude_seen`")
+        held_out = held_out.with_repeats or held_out
     if not (ranks or held_out.has_values):
         raise InputError("the test data has no ratings to compare predictions with; use `rating_col`")
     users, items = train.users.find(held_out.users), train.items.find(held_out.items)
-    pairs, left_out = _scored_pairs(train, held_out, users, items, ranks)
+    pairs, left_out = _scored_pairs(train, held_out, users, items, ranks, exclude_seen)
     tested = np.flatnonzero(pairs.row_counts)
     pairs, users = pairs.take(tested), users[tested]
     items = items[pairs.indices]
@@ -57,7 +63,7 @@ def evaluate(model: Recommender, test: RatingsLike, n: int = 10) -> dict[str, fl
     known_items = (items >= 0) & (train.matrix.column_counts[items] > 0)
 
     if ranks:
-        lists = _lists(fitted, users, n, model.n_jobs)
+        lists = _lists(fitted, users, n, exclude_seen, model.n_jobs)
         hits, counts = _hits(lists, pairs, items), train.matrix.column_counts
 
         def scores_of(some: np.ndarray) -> dict[str, Any]:
@@ -83,22 +89,24 @@ def evaluate(model: Recommender, test: RatingsLike, n: int = 10) -> dict[str, fl
     }
 
 
-def _lists(fitted: Fitted, users: np.ndarray, n: int, n_jobs: int) -> np.ndarray:
+def _lists(fitted: Fitted, users: np.ndarray, n: int, exclude_seen: bool, n_jobs: int) -> np.ndarray:
     """The best items for these positions among the users. An unknown one, -1, gets what a stranger would."""
     n, known = min(n, len(fitted.ratings.items)), users >= 0
     lists = np.empty((len(users), n), np.int32)
-    lists[known] = fitted.top(fitted.known(users[known], n_jobs), n)[0]
+    queries = fitted.known(users[known], n_jobs)
+    lists[known] = fitted.top(queries if exclude_seen else queries.with_seen(), n)[0]
     if not known.all():
         lists[~known] = fitted.top(fitted.stranger(1, n_jobs), n)[0]
     return lists
 
 
 def _scored_pairs(
-    train: Ratings, test: Ratings, users: np.ndarray, items: np.ndarray, ranks: bool
+    train: Ratings, test: Ratings, users: np.ndarray, items: np.ndarray, ranks: bool, exclude_seen: bool
 ) -> tuple[CSR, dict[str, int]]:
     """The test pairs that count, and how many of the others there are."""
     pairs = test.matrix
     repeated = train.matrix.find(pairs.spread(users), items[pairs.indices]) >= 0
+    repeated &= exclude_seen
     disliked = np.zeros(pairs.nnz, bool)
     if ranks and test.has_values:
         # A test set is too small a sample to show the scale, so the model's threshold serves unless one was given.

@@ -4,11 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import replace
+from datetime import date, timedelta
 from numbers import Integral
 
 import numpy as np
 
+from fastcf.data import clock
 from fastcf.data.log import Log
+from fastcf.data.summary import counted
 from fastcf.errors import InputError, check_choice, check_int, check_number
 from fastcf.kernels.sparse.csr import CSR
 from fastcf.ratings import Ratings, as_ratings
@@ -19,7 +22,11 @@ REPEATED = "pair that is also in training"
 
 
 def split(
-    ratings: RatingsLike, test_size: float = 0.2, random_state: int | None = 0, *, method: str = "random"
+    ratings: RatingsLike,
+    test_size: float | str | date | timedelta = 0.2,
+    random_state: int | None = 0,
+    *,
+    method: str = "random",
 ) -> Split:
     """Cut ratings into a part to train on and a part to test on.
 
@@ -27,8 +34,9 @@ def split(
     ----------
     ratings : Ratings, DataFrame or SciPy sparse matrix
         What to cut.
-    test_size : float or int, default 0.2
-        A share of the ratings, or a whole number of them. For "last", it is of each user's events.
+    test_size : float, int, str, date or timedelta, default 0.2
+        A share of the ratings, or a whole number of them. For "last", it is of each user's events. For "time",
+        it may also be the last stretch, such as "14d", or the date on which the test starts, such as "2024-03-01".
     random_state : int or None, default 0
         The seed. None gives another split at each call.
     method : {"random", "last", "time"}, default "random"
@@ -39,24 +47,47 @@ def split(
     -------
     train, test : Ratings
         Both keep every id. A test pair that is also in training is left out, and counted in the test's summary.
+        For "time", that summary's last note gives the cut.
     """
     data, rng = as_ratings(ratings), _generator(random_state)
-    size = (
-        check_int("test_size", test_size)
-        if isinstance(test_size, Integral)
-        else check_number("test_size", test_size, most=1)
-    )
-    if check_choice("split", method, ("random", "last", "time")) == "random":
-        return _split_pairs(data, rng.permutation(len(data)) < _count(size, len(data)))
+    check_choice("split", method, ("random", "last", "time"))
+    if method == "random":
+        return _split_pairs(data, rng.permutation(len(data)) < _count(_size(test_size), len(data)))
     log = data.events()
     if log.times is None:
         raise InputError(f"the split {method!r} needs times and this data has none; name a column with `time_col`")
     if method == "time" and not log.has_clock:
         raise InputError("lists give each user's order and no common times; use the split 'last'")
-    held_out = (
-        _after_a_moment(log.times, size) if method == "time" else _latest_of_each(log.events, log.times, size, rng)
+    if method == "last":
+        return _split_log(data, log, _latest_of_each(log.events, log.times, _size(test_size), rng))
+    seconds = clock.in_seconds(log.times)
+    if (start := clock.moment(test_size)) is not None:
+        held_out = seconds >= start
+    elif (stretch := clock.duration(test_size)) is not None:
+        held_out = seconds > seconds.max() - stretch
+    else:
+        held_out = _after_a_moment(log.times, _size(test_size))
+    first, last = map(clock.spelled_moment, (seconds.min(), seconds.max()))
+    _require_both_sides(held_out, f"; the data runs from {first} to {last}")
+    cut = (
+        f"Cut after {clock.spelled_moment(seconds[~held_out].max())}: {counted(int((~held_out).sum()), 'event')} "
+        f"to train on, and {held_out.sum():,} to test on, up to {last}."
     )
-    return _split_log(data, log, held_out)
+    return _split_log(data, log, held_out, cut)
+
+
+def _size(test_size: object) -> float:
+    if clock.moment(test_size) is not None or clock.duration(test_size) is not None:
+        raise InputError("`test_size` can be a date or a duration only in a split by time")
+    if isinstance(test_size, str):
+        raise InputError(
+            f"`test_size` must be a share, a number, a duration (14d) or a date (2024-03-01), not {test_size!r}"
+        )
+    return (
+        check_int("test_size", test_size)
+        if isinstance(test_size, Integral)
+        else check_number("test_size", test_size, most=1)
+    )
 
 
 def _count(size: float, total: int) -> int:
@@ -104,10 +135,10 @@ def _generator(seed: int | None) -> np.random.Generator:
     return np.random.default_rng(None if seed is None else check_int("random_state", seed, 0))
 
 
-def _require_both_sides(held_out: np.ndarray) -> None:
+def _require_both_sides(held_out: np.ndarray, hint: str = "") -> None:
     if held_out.all() or not held_out.any():
         side = "train" if held_out.any() else "test"
-        raise InputError(f"this split leaves no ratings to {side} on; change `test_size` or the split")
+        raise InputError(f"this split leaves no ratings to {side} on; change `test_size` or the split{hint}")
 
 
 def _split_pairs(data: Ratings, held_out: np.ndarray) -> Split:
@@ -115,12 +146,13 @@ def _split_pairs(data: Ratings, held_out: np.ndarray) -> Split:
     return data.select(~held_out), data.select(held_out)
 
 
-def _split_log(data: Ratings, log: Log, held_out: np.ndarray) -> Split:
+def _split_log(data: Ratings, log: Log, held_out: np.ndarray, *notes: str) -> Split:
     _require_both_sides(held_out)
-    summary = replace(data.summary, skipped={})
+    summary = replace(data.summary, skipped={}, notes=(*data.summary.notes, *notes))
     train, test = (Ratings.from_log(log.select(side), summary, data.dislikes) for side in (~held_out, held_out))
     repeated = train.holds(test.users, test.items, test.matrix)
     if repeated.any():
-        test = test.select(~repeated)
+        everything, test = test, test.select(~repeated)
+        test.with_repeats = everything
         test.summary = replace(test.summary, skipped=test.summary.skipped | {REPEATED: int(repeated.sum())})
     return train, test

@@ -41,6 +41,7 @@ PAIR_LOOKUP = 20.0  # to pick one score out of a dense row
 PAIR_TERM = 10.0  # to look up one term of a pair's score
 DENSE_WEIGHT = 0.1  # to add one cell of a dense row
 SELECTED_CELL = 0.5  # to filter one of a block's scores
+BLENDED_CELL = 2.0  # to score one item and blend it with the trend
 
 # EASE.
 GRAM_TERM = 1.5  # to add to a row of the Gram matrix, and clear it again

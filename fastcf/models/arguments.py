@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Mapping
+from copy import copy
 from dataclasses import Field, field, fields, is_dataclass
 from functools import partial
 from typing import Any, ClassVar, NoReturn, Self, TypeAlias
@@ -62,16 +63,25 @@ class HasArguments:
     n_jobs: int = -1
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
-        """The arguments, by name. `deep` is for scikit-learn."""
-        return {name: getattr(self, name) for name in parameters_of(type(self))}
+        """The arguments, by name. With `deep`, also those of a model within, such as `model__k`."""
+        params = {name: getattr(self, name) for name in parameters_of(type(self))}
+        for name, inner in list(params.items()):
+            if deep and isinstance(inner, HasArguments):
+                params |= {f"{name}__{key}": value for key, value in inner.get_params().items()}
+        return params
 
     def set_params(self, **params: Any) -> Self:
         """Change arguments. They take effect at the next `fit`, but for `n_jobs`, which does at once."""
         for name in params:
-            check_choice(f"{type(self).__name__} argument", name, parameters_of(type(self)))
-        for name, value in params.items():
-            setattr(self, name, value)
+            check_choice(f"{type(self).__name__} argument", name, [*parameters_of(type(self)), *self.get_params()])
+        for name, value in sorted(params.items(), key=lambda param: "__" in param[0]):
+            own, _, inner = name.partition("__")
+            setattr(self, own, copy(getattr(self, own)).set_params(**{inner: value}) if inner else value)
         return self
+
+    def with_settings(self, settings: Settings) -> Self:
+        """An unfitted model of this kind, with `settings` as its arguments."""
+        return type(self)(**{name: getattr(settings, name) for name in parameters_of(type(self))})
 
     def check(self) -> None:
         """Raise now if `fit` would refuse an argument."""
@@ -79,7 +89,9 @@ class HasArguments:
 
     def __repr__(self) -> str:
         usual = parameters_of(type(self))
-        changed = {name: value for name, value in self.get_params().items() if repr(value) != repr(usual[name])}
+        changed = {
+            name: value for name, value in self.get_params(deep=False).items() if repr(value) != repr(usual[name])
+        }
         return _as_call(type(self).__name__, changed)
 
     @classmethod

@@ -18,7 +18,7 @@ from fastcf.kernels.scoring.lists import Lists, Request
 from fastcf.kernels.sparse.csr import CSR, frozen, identity
 from fastcf.models import storage
 from fastcf.models.arguments import HasArguments, Settings
-from fastcf.models.fitted import BY_FEEDBACK, NOTHING_BARRED, Fitted
+from fastcf.models.fitted import BY_FEEDBACK, Fitted
 from fastcf.models.queries import Queries
 from fastcf.models.scorers.base import Scorer
 from fastcf.ranking import Ranking
@@ -55,6 +55,11 @@ class Recommender(HasArguments):
     uses_times: ClassVar[bool] = False  # if so, they are saved with the model
     feedback: str = "implicit"
     n_jobs: int = -1
+
+    @property
+    def sources_needed(self) -> tuple[str, ...]:
+        """The other domains that `fit` takes, with these arguments."""
+        return self.source_names
 
     def build(self, ratings: Ratings, settings: Settings) -> Scorer:
         """Learn from `ratings` under the resolved `settings`, without changing the model. `fit` calls this.
@@ -372,7 +377,7 @@ def _filtered(
     if not fill:
         queries = queries._replace(fill=False)
     if not exclude_seen:
-        queries = queries._replace(barred=NOTHING_BARRED)
+        queries = queries.with_seen()
     if only is not None or exclude is not None:
         queries = queries._replace(allowed=_allowed(queries.ratings.items, queries.allowed, only, exclude))
     return queries

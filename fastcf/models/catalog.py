@@ -15,6 +15,7 @@ from fastcf.models.ease import EASE
 from fastcf.models.knn import ItemKNN, UserKNN
 from fastcf.models.transfer.cmf import CMF
 from fastcf.models.transfer.ust import UST
+from fastcf.models.trending import Trending
 
 if TYPE_CHECKING:
     from fastcf.types import Path, RatingsLike
@@ -26,6 +27,7 @@ MODELS: dict[str, type[Recommender]] = {
     "als": ALS,
     "cmf": CMF,
     "ust": UST,
+    "trending": Trending,
     "popular": Popular,
     "bias": Bias,
 }
@@ -33,12 +35,14 @@ BASELINES = {"implicit": Popular, "explicit": Bias}
 
 
 def name_of(model: Recommender) -> str:
+    if isinstance(model, Trending) and model.model:
+        return f"{name_of(model.model)}+trend"
     return next((name for name, kind in MODELS.items() if type(model) is kind), type(model).__name__)
 
 
 def fitted(model: Recommender, ratings: RatingsLike, source: RatingsLike | None = None) -> Recommender:
     """Fit any model, giving `source` to one that transfers."""
-    return model.fit(ratings, **dict.fromkeys(model.source_names, source))
+    return model.fit(ratings, **dict.fromkeys(model.sources_needed, source))
 
 
 def load(path: Path) -> Recommender:

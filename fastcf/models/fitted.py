@@ -13,7 +13,7 @@ from fastcf.data.ids import Ids
 from fastcf.errors import InputError
 from fastcf.kernels import top_k
 from fastcf.kernels.scoring.lists import Lists
-from fastcf.kernels.sparse.csr import CSR, frozen, pack
+from fastcf.kernels.sparse.csr import frozen, pack
 from fastcf.models.arguments import Settings
 from fastcf.models.queries import Queries, per_user
 from fastcf.models.reasons import Reasons
@@ -22,7 +22,6 @@ from fastcf.models.scorers.constant import Biases, Constant
 from fastcf.ratings import Ratings
 from fastcf.runtime import memory
 
-NOTHING_BARRED = CSR.trusted(np.zeros(1), np.empty(0), np.empty(0), (0, 0))
 _ONE_VISITOR = Ids(np.zeros(1), noun="user")
 _LARGEST_RATING = 1e30  # scores are float32
 

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from scipy.sparse import csr_matrix
 
 T = TypeVar("T")
+NOTHING = CSR.trusted(np.zeros(1), np.empty(0), np.empty(0), (0, 0))  # stands for no entries in any row
 KEPT = "_kept"  # the start of the attributes in which `per_user` keeps its results
 
 
@@ -37,6 +38,8 @@ class Queries(NamedTuple):
         The threads to use.
     fill : bool, default True
         Whether a list that would be short is filled from the popular items.
+    recency : CSR, optional
+        Under a trend: the likes of `ratings`, each with a weight that is 1 for a user's newest.
     """
 
     ratings: Ratings
@@ -46,11 +49,12 @@ class Queries(NamedTuple):
     barred: CSR
     n_jobs: int
     fill: bool = True
+    recency: CSR | None = None
 
     @property
     def weights(self) -> CSR:
         """How much each like counts, in the rows of `ratings`."""
-        return self.ratings.liked
+        return self.ratings.liked if self.recency is None else self.recency
 
     @property
     def users(self) -> np.ndarray:
@@ -60,12 +64,16 @@ class Queries(NamedTuple):
         return self.rows
 
     def likes(self) -> "csr_matrix":
-        """A SciPy matrix with a row for each query, and a 1 for each item that it likes."""
-        return self.ratings.liked.take(self.rows).to_scipy()
+        """A SciPy matrix with a row for each query, and its `weights`: 1 for a like, unless a trend has aged it."""
+        return self.weights.take(self.rows).to_scipy()
 
     def take(self, which: Any) -> "Queries":
         """Some of the queries, chosen by `which`: a slice, positions or booleans."""
         return self._replace(rows=frozen(self.rows[which], np.uint32))
+
+    def with_seen(self) -> "Queries":
+        """The same queries, which may now get what they have."""
+        return self._replace(barred=NOTHING)
 
     def request(self, n: int) -> Request:
         """These queries as the kernels take them, for lists of n."""

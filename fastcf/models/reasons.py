@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 _NAMED = 3  # reasons that a sentence names
+_SLIGHT = 0.05  # a smaller share of the score, from no id, is left to the rest
 
 
 class Causes(NamedTuple):
@@ -32,6 +33,7 @@ class Reasons(NamedTuple):
     rest: str = "baseline"
     verb: str = "liked"
     is_fill: bool = False  # the item can be listed only for the reason `rest`, which adds nothing to its score
+    others: Mapping[str, float] = {}  # parts of the score that rest on no id, such as "trending"
 
     def _ranked(self, most: int | None = None) -> list[tuple[Causes, int, float]]:
         found = [
@@ -50,6 +52,8 @@ class Reasons(NamedTuple):
             (causes.kind, causes.ids.values[at].as_py(), causes.ids.take_labels([at])[0], part)
             for causes, at, part in self._ranked()
         ]
+        rows += [(name, None, None, part) for name, part in self.others.items() if part]
+        rows.sort(key=lambda row: -row[-1])
         rest = self.score - sum(row[-1] for row in rows)
         if self.is_fill or abs(rest) > 1e-6 * abs(self.score):
             rows.append((self.rest, None, None, rest))
@@ -60,11 +64,17 @@ class Reasons(NamedTuple):
     def in_words(self) -> str:
         """The main reasons, each with its part of the score."""
         best = [reason for reason in self._ranked(_NAMED) if reason[2] > 0]
-        if self.is_fill or not best:
+        others = [(part, f"{name} [{part:+.2g}]") for name, part in self.others.items() if part > _SLIGHT * self.score]
+        if self.is_fill or not (best or others):
             return self.rest
         marks = {"source item": "source item "}  # its id may be a target item's too
         names = [f"{marks.get(causes.kind, '')}{causes.ids.name(at)} [{part:+.2g}]" for causes, at, part in best]
-        if (rest := self.score - sum(part for *_, part in best)) and abs(rest) > 1e-6 * abs(self.score):
-            names.append(f"the rest [{rest:+.2g}]")
-        lead = "from similar users" if best[0][0].kind == "user" else f"because you {self.verb}"
-        return f"{lead} {'; '.join(names)}"
+        clauses = list(others)
+        if best:
+            lead = "from similar users" if best[0][0].kind == "user" else f"because you {self.verb}"
+            clauses.append((self.score - sum(part for part, _ in others), f"{lead} {'; '.join(names)}"))
+        words = [text for _, text in sorted(clauses, reverse=True)]
+        rest = self.score - sum(reason[2] for reason in best) - sum(part for part, _ in others)
+        if abs(rest) > 1e-6 * abs(self.score):
+            words.append(f"the rest [{rest:+.2g}]")
+        return "; ".join(words)

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
+from datetime import timedelta
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from fastcf.data import clock
 from fastcf.data.dislikes import Dislikes
 from fastcf.data.ids import Ids
 from fastcf.data.timeline import Timeline
@@ -16,7 +18,7 @@ from fastcf.io import archive
 from fastcf.io.archive import Archive
 from fastcf.kernels.sparse.csr import frozen
 from fastcf.kernels.sparse.sorting import offsets_of
-from fastcf.models.arguments import parameters_of
+from fastcf.models.arguments import HasArguments
 from fastcf.ratings import Ratings
 from fastcf.runtime import memory
 
@@ -33,9 +35,12 @@ def saved_name(kind: type) -> str:
 
 
 def save(path: Path, model: Recommender) -> None:
-    fitted, kind = model.fitted, type(model)
-    settings = {name: getattr(fitted.settings, name) for name in parameters_of(kind)}
-    header = {"format": FORMAT, "model": saved_name(kind), "params": model.get_params(deep=False), "settings": settings}
+    fitted = model.fitted
+    header = {
+        "format": FORMAT,
+        **_described(model),
+        "settings": _described(model.with_settings(fitted.settings))["params"],
+    }
     parts = {"users": fitted.ratings.users, **_parts_of(fitted.ratings, "ratings", "")}
     if model.uses_times:
         parts |= _time_parts(fitted.ratings)
@@ -47,6 +52,18 @@ def save(path: Path, model: Recommender) -> None:
     archive.write(path, header, parts | learned)
 
 
+def _described(model: HasArguments) -> dict[str, Any]:
+    """A model's name and arguments, as JSON can hold them."""
+
+    def plain(value: Any) -> Any:
+        if isinstance(value, timedelta | np.timedelta64):
+            return f"{clock.duration(value)}s"
+        return _described(value) if isinstance(value, HasArguments) else value
+
+    params = model.get_params(deep=False)
+    return {"model": saved_name(type(model)), "params": {name: plain(value) for name, value in params.items()}}
+
+
 def restored(stored: Archive, kinds: Mapping[str, type[Recommender]]) -> Recommender:
     """The model in an opened file, which must be one of `kinds`."""
     header = stored.header
@@ -54,27 +71,35 @@ def restored(stored: Archive, kinds: Mapping[str, type[Recommender]]) -> Recomme
         raise InputError(
             f"its format is {header.get('format')!r} and this fastcf reads {FORMAT}; it needs a newer fastcf"
         )
-    name = header.get("model")
-    if isinstance(name, str) and "." in name and name not in kinds:
-        raise InputError(f"it is a {name.partition('.')[2]}; import that class first")
-    kind = kinds[check_choice("model", name, kinds)]
+    kind = _kind(header.get("model"), kinds)
     if not (isinstance(header.get("params"), dict) and isinstance(header.get("settings"), dict)):
         raise InputError("its arguments are missing")
     for version in range(int(header["format"]), FORMAT):
         _MIGRATIONS[version](stored, kind)
 
-    model, settings = _made(kind, header["params"]), _made(kind, header["settings"])._resolve()
+    model, as_fitted = _made(kind, header["params"], kinds), _made(kind, header["settings"], kinds)
+    settings = as_fitted._resolve()
     users = stored.ids("users")
-    sources = {name: _ratings_in(stored, users, name, f"{name}_") for name in kind.source_names}
+    sources = {name: _ratings_in(stored, users, name, f"{name}_") for name in as_fitted.sources_needed}
     ratings = _ratings_in(stored, users, "ratings", "")
     if model.uses_times:
         ratings = _with_times(stored, ratings)
     return model._become(settings, ratings, sources, partial(model.restore, stored))
 
 
-def _made(kind: type[Recommender], arguments: Mapping[str, Any]) -> Recommender:
+def _kind(name: Any, kinds: Mapping[str, type[Recommender]]) -> type[Recommender]:
+    if isinstance(name, str) and "." in name and name not in kinds:
+        raise InputError(f"it is a {name.partition('.')[2]}; import that class first")
+    return kinds[check_choice("model", name, kinds)]
+
+
+def _made(kind: type[Recommender], arguments: Any, kinds: Mapping[str, type[Recommender]]) -> Recommender:
+    def value_of(stored: Any) -> Any:
+        is_model = isinstance(stored, dict) and stored.keys() == {"model", "params"}
+        return _made(_kind(stored["model"], kinds), stored["params"], kinds) if is_model else stored
+
     try:
-        return kind(**arguments)
+        return kind(**{name: value_of(value) for name, value in dict(arguments).items()})
     except TypeError as error:
         raise InputError(f"its arguments do not fit: {error}") from None
 

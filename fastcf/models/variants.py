@@ -9,6 +9,7 @@ from fastcf.kernels.similarity.metrics import METRICS
 from fastcf.models.arguments import parameters_of
 from fastcf.models.base import Recommender
 from fastcf.models.catalog import MODELS
+from fastcf.models.trending import Trending
 
 _OF_METRICS = {setting for metric in METRICS.values() for setting in metric.settings}
 
@@ -38,6 +39,18 @@ def variants(names: Sequence[str], lists: Mapping[str, Sequence[Any]], **usual: 
             model = kind(**{name: value for name, value in (usual | chosen).items() if name in arguments})
             model.check()
             found.append(Variant(model, {name: value for name, value in chosen.items() if len(lists[name]) > 1}))
+    return found
+
+
+def with_trend(variant: Variant, half_lives: Sequence[Any]) -> list[Variant]:
+    """A variant under the trend, checked, at each half-life. One that is the trend already stays as it is."""
+    if isinstance(variant.model, Trending):
+        return [variant]
+    found = []
+    for half_life in half_lives:
+        model = Trending(variant.model, half_life, n_jobs=variant.model.n_jobs)
+        model.check()
+        found.append(Variant(model, variant.swept | ({"half_life": half_life} if len(half_lives) > 1 else {})))
     return found
 
 

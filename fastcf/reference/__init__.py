@@ -10,6 +10,7 @@ from .models import (
     ease_weights,
     item_knn_scores,
     knn_predictions,
+    trend_scores,
     user_knn_scores,
     ust_similarities,
 )
@@ -30,6 +31,7 @@ __all__ = [
     "pearson",
     "similarity",
     "top_k",
+    "trend_scores",
     "user_knn_scores",
     "ust_similarities",
 ]

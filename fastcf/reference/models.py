@@ -148,3 +148,21 @@ def ease_weights(
     weights *= (of_item / of_item[:, None]) ** popularity
     vectors = np.linalg.svd(likes / np.sqrt(np.outer(of_user, of_item)), full_matrices=False).Vh[:factors]
     return weights + 0.6 * (vectors.T @ vectors) * (of_item / of_item[:, None]) ** 0.4
+
+
+def trend_scores(
+    users: np.ndarray, items: np.ndarray, times: np.ndarray, weights: np.ndarray, half_life: float | None = None
+) -> tuple[np.ndarray, np.ndarray]:
+    """For a log of likes, oldest first: each item's heat, and the users x items scores of `weights` under the trend."""
+    shape, newer = (users.max() + 1, len(weights)), (times > times[:, None]).mean(axis=1)
+    halvings = newer / 0.02 if half_life is None else (times.max() - times) / half_life
+    heat, counts = np.bincount(items, 0.5**halvings, shape[1]), np.bincount(items, minlength=shape[1])
+    recency, purchases = np.zeros(shape), np.zeros(shape)
+    for event, (user, item) in enumerate(zip(users, items, strict=True)):
+        recency[user, item] = (users[event:] == user).sum() ** -0.35
+        purchases[user, item] += 0.5 ** (newer[event] / 0.7)
+    scores = np.maximum(recency @ weights, 0)
+    best = np.where(recency > 0, 0, scores).max(axis=1, keepdims=True)
+    momentum = (heat * counts.sum() / heat.sum() + 10) / (counts + 10)
+    repeats = 28 * (1 - np.count_nonzero(recency) / len(items)) * np.sqrt(purchases)
+    return heat, momentum * scores / np.where(best > 0, best, np.inf) + 1.5 * heat / heat.max() + repeats

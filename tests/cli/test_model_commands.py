@@ -111,12 +111,12 @@ def test_set_goes_to_the_models_that_take_it(cli):
 @pytest.mark.parametrize("split", ["random", "kfold", "last", "time"])
 def test_eval_takes_every_split(cli, split):
     rows = json.loads(cli("eval", SAMPLE, "--model", "popular", "--split", split, "--json")[1])
-    assert len(rows) == 1 and 0 < rows[0]["ndcg"] < 1
+    assert len(rows) == 1 + (split == "time") and 0 < rows[0]["ndcg"] < 1
 
 
 def test_eval_of_a_saved_model_equals_eval_of_its_ratings(cli, folder):
     cli("fit", "train.csv", "-o", "m.npz")
-    runs = (cli("eval", *data, "--test", "test.csv")[1] for data in (["m.npz"], ["train.csv", "--model", "ease"]))
+    runs = (cli("eval", *data, "--test", "test.csv")[1] for data in (["m.npz"], ["train.csv", "--model", "ease", "--trend"]))
     assert len(set(runs)) == 1
 
 

@@ -158,3 +158,34 @@ def test_lists_can_be_cut_for_each_user_but_not_at_a_moment(read):
     assert triples(fastcf.split(lists, 1, method="last")[1]) == [("ann", "b"), ("bo", "a")]
     with pytest.raises(fastcf.InputError, match="no common times"):
         fastcf.split(lists, method="time")
+
+
+DAYS = pd.DataFrame({"user": range(10), "item": 1, "time": pd.date_range("2024-03-01", periods=10)})
+
+
+@pytest.mark.parametrize(
+    "size", ["3d", "72 hours", pd.Timedelta(days=3), "2024-03-08", pd.Timestamp("2024-03-07 09:00")]
+)
+@pytest.mark.parametrize("form", ["dates", "milliseconds", "digits"])
+def test_a_split_by_time_takes_a_duration_or_a_date(size, form):
+    times = {
+        "dates": DAYS.time,
+        "milliseconds": DAYS.time.dt.as_unit("ms").astype(int),
+        "digits": DAYS.time.dt.strftime("%Y%m%d"),
+    }
+    _, test = fastcf.split(DAYS.assign(time=times[form]), size, method="time")
+    assert test.to_frame().user.tolist() == [7, 8, 9]
+    assert test.summary.notes[-1].startswith("Cut after 2024-03-07 00:00:00 UTC: 7 events to train on, and 3")
+
+
+@pytest.mark.parametrize(
+    ("size", "method", "message"),
+    [
+        ("2025-01-01", "time", "runs from 2024-03-01"),
+        ("3d", "random", "only in a split by time"),
+        ("3 m", "time", "14d"),
+    ],
+)
+def test_a_cut_that_cannot_be_made_is_refused(size, method, message):
+    with pytest.raises(fastcf.InputError, match=message):
+        fastcf.split(DAYS, size, method=method)

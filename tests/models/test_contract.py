@@ -88,7 +88,7 @@ def test_predictions_are_the_scores_and_fall_back(model):
 def test_saved_and_pickled_models_give_the_same_answers(model, tmp_path):
     model.save(tmp_path / "model.npz")
     for twin in (fastcf.load(tmp_path / "model.npz"), pickle.loads(pickle.dumps(model))):
-        assert twin.get_params() == model.get_params()
+        assert repr(twin) == repr(model)
         assert twin.recommend().to_arrow().equals(model.recommend().to_arrow())
         assert twin.recommend_new("Film i4").to_arrow().equals(model.recommend_new("i4").to_arrow())
         pd.testing.assert_frame_equal(twin.explain("u1", "i4"), model.explain("u1", "i4"))
@@ -101,7 +101,7 @@ def test_the_thread_count_changes_nothing(name, small_blocks):
 
 def test_arguments_follow_scikit_learn(name):
     model = MODELS[name]()
-    assert type(model)(**model.get_params()).get_params() == model.get_params()
+    assert type(model)(**model.get_params(deep=False)).get_params() == model.get_params()
     with pytest.raises(ValueError, match="not fitted"):
         model.recommend()
     with pytest.raises(TypeError, match="colour"):
@@ -114,7 +114,7 @@ def test_arguments_follow_scikit_learn(name):
 
 @pytest.mark.parametrize("value", [-7.5, np.nan, "nonsense", [], ""])
 def test_nonsense_arguments_are_refused(name, value):
-    for argument in MODELS[name]().get_params():
+    for argument in MODELS[name]().get_params(deep=False):
         with pytest.raises(fastcf.InputError, match=argument):
             fitted(MODELS[name]().set_params(**{argument: value}), FRAME, FRAME)
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from fastcf.kernels import costs
 from fastcf.kernels.factors.products import PANEL, multiply
-from fastcf.kernels.jit import kernel
+from fastcf.kernels.jit import helper, kernel
 from fastcf.kernels.scoring.lists import Lists, Request
 from fastcf.kernels.simd import aligned, padded
 from fastcf.kernels.sparse.csr import CSR, Rows
@@ -58,19 +58,25 @@ def _take_best(
     items: np.ndarray,
     scores: np.ndarray,
 ) -> None:
-    """List each line's best, and leave it at 0."""
     short.start(shortlist, items.shape[1], -np.inf)
     for place, row in enumerate(rows):
-        line = block[place]
-        for i in range(len(allowed)):
-            line[i] *= np.float32(allowed[i])
-        if len(barred.indices):
-            for item in barred.indices[barred.indptr[row] : barred.indptr[row + 1]]:
-                line[item] = np.nan
-        short.offer(shortlist, line, everything, len(allowed), False)
+        shut = barred.indices[barred.indptr[row] : barred.indptr[row + 1]] if len(barred.indices) else barred.indices
+        take_best_of_line(block[place], shut, allowed, everything, shortlist)
         short.drain(shortlist, items[place], scores[place])
-        for i in range(len(line)):
-            line[i] = 0
+
+
+@helper
+def take_best_of_line(
+    line: np.ndarray, barred: np.ndarray, allowed: np.ndarray, everything: np.ndarray, shortlist: np.ndarray
+) -> None:
+    """Offer a line's scores of the items that may be listed, and leave it at 0."""
+    for i in range(len(allowed)):
+        line[i] *= np.float32(allowed[i])
+    for item in barred:
+        line[item] = np.nan
+    short.offer(shortlist, line, everything, len(allowed), False)
+    for i in range(len(line)):
+        line[i] = 0
 
 
 def add_dense_rows(histories: CSR, rows: np.ndarray, weights: np.ndarray, block: np.ndarray) -> None:

@@ -122,7 +122,7 @@ class FactorTop:
     """Scores that are dot products of user and item factors."""
 
     def __init__(self, item_factors: np.ndarray):
-        self._panels = transposed_panels(item_factors)
+        self.panels = transposed_panels(item_factors)
         self._all_items = np.arange(len(item_factors), dtype=np.uint32)
         self._tile = blocks.per_thread(
             lambda: aligned(_TILE_USERS * padded(_TILE_ITEMS), np.float32).reshape(_TILE_USERS, -1)
@@ -139,7 +139,7 @@ class FactorTop:
         def task(part: slice) -> None:
             self._fill(user_factors, request, rows[part], items[part], scores[part])
 
-        per_user = costs.FACTOR_PRODUCT * self._panels.size + costs.LISTED_ITEM * request.n
+        per_user = costs.FACTOR_PRODUCT * self.panels.size + costs.LISTED_ITEM * request.n
         blocks.run_parts(task, np.full(len(rows), per_user), request.n_jobs, _LABEL)
         return items, scores
 
@@ -149,7 +149,7 @@ class FactorTop:
         users = user_factors.take(rows, axis=0)
         barred, allowed, tile = request.barred.arrays, request.allowed, self._tile()
         shortlists = np.empty((min(len(rows), _TILE_USERS), short.shortlist_length(request.n)), np.int64)
-        _best_products(users, rows, self._panels, barred, allowed, self._all_items, tile, shortlists, items, scores)
+        _best_products(users, rows, self.panels, barred, allowed, self._all_items, tile, shortlists, items, scores)
 
 
 @kernel

@@ -8,8 +8,9 @@ import numpy as np
 
 from fastcf.errors import InputError
 from fastcf.kernels import top_k
+from fastcf.kernels.scoring.dense import AddScores
 from fastcf.kernels.scoring.lists import Lists, Request
-from fastcf.kernels.sparse.csr import frozen
+from fastcf.kernels.sparse.csr import CSR, frozen
 from fastcf.kernels.topk.shortlist import empty_lists
 from fastcf.models.queries import KEPT, Queries
 from fastcf.models.reasons import Reasons
@@ -71,6 +72,19 @@ class Scorer(Derived):
                 dense[barred.entry_rows(), barred.indices] = np.nan
             indices[part], scores[part] = top_k(dense, n, n_jobs=queries.n_jobs)
         return indices, scores
+
+    def as_sparse_product(self, queries: Queries) -> tuple[CSR, CSR] | None:
+        """Two matrices whose product has the scores of `queries`, in their `rows`, if the scores are of that kind."""
+        return None
+
+    def as_blocks(self, queries: Queries) -> AddScores:
+        """A function that adds to a block the scores of all items, for some of the `rows` of `queries`."""
+        items = np.arange(len(queries.allowed))
+
+        def add_scores(rows: np.ndarray, block: np.ndarray) -> None:
+            block[:, : len(items)] += self.score(queries._replace(rows=rows, n_jobs=1), items)
+
+        return add_scores
 
     def explain(self, queries: Queries, items: np.ndarray) -> list[Reasons]:
         """The reasons for the score of each of `items`, where `queries` holds one."""

@@ -33,6 +33,9 @@ class Constant(PairScorer):
     def explain(self, queries: Queries, items: np.ndarray) -> list[Reasons]:
         return [Reasons(float(score), rest=self.reason) for score in self.scores[items]]
 
+    def fallback(self) -> "Constant":
+        return self
+
 
 @dataclass(frozen=True, eq=False)
 class Biases(PairScorer):

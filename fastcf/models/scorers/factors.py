@@ -10,6 +10,7 @@ import numpy as np
 from fastcf.data.ids import Ids
 from fastcf.kernels.factors.als import HELD, gram_matrix
 from fastcf.kernels.factors.products import pair_products, widened
+from fastcf.kernels.scoring.dense import AddScores, set_products
 from fastcf.kernels.scoring.lists import FactorTop, Lists, Request
 from fastcf.kernels.sparse.csr import CSR
 from fastcf.kernels.sparse.sums import row_means
@@ -18,6 +19,8 @@ from fastcf.models.queries import Queries, per_user
 from fastcf.models.reasons import Causes, Reasons
 from fastcf.models.scorers.base import PairScorer, at_or, for_each
 from fastcf.models.scorers.constant import Biases
+
+_STEPS = 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,16 +50,31 @@ class Factors(PairScorer):
         fixed = widened(self.item_factors)
         return fixed, gram_matrix(fixed, self.problem.item_weights)
 
+    @per_user
     def _targets(self, queries: Queries) -> CSR:
-        return self.problem.targets if queries.known else self.problem.encoding.targets(queries.ratings)
+        if not queries.known:
+            return self.problem.encoding.targets(queries.ratings)
+        targets = self.problem.targets
+        if (recency := queries.recency) is None:
+            return targets
+        # Trust moves from a user's old likes to their new ones, and its sum stays.
+        trust = np.ones(targets.nnz)
+        trust[targets.indices < recency.shape[1]] = recency.data / recency.spread(row_means(recency))
+        return targets.with_data(targets.data * trust)
 
+    @per_user
     def _factors(self, queries: Queries) -> np.ndarray:
-        if queries.known:
+        if queries.known and queries.recency is None:
             return self.user_factors
         problem, targets, (fixed, gram) = self.problem, self._targets(queries), self._fixed
-        factors = problem.start(targets.shape[0], problem.user_tail)
-        problem.user_sweep(targets, None, queries.n_jobs)(fixed, factors, gram)
-        return factors[:, : problem.size]
+        # Learned factors are a near start, from which a few steps do. A visitor's are solved outright.
+        factors = widened(self.user_factors) if queries.known else problem.start(targets.shape[0], problem.user_tail)
+        problem.user_sweep(targets, _STEPS if queries.known else None, queries.n_jobs)(fixed, factors, gram)
+        return np.ascontiguousarray(factors[:, : problem.size])
+
+    def as_blocks(self, queries: Queries) -> AddScores:
+        factors = self._factors(queries)
+        return lambda rows, block: set_products(factors.take(rows, axis=0), self._top.panels, block)
 
     def history_lengths(self, queries: Queries) -> np.ndarray:
         return self._targets(queries).row_counts

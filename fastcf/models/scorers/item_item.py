@@ -49,8 +49,11 @@ class ItemItem(PairScorer):
         shares = weights * self.between(sources, items).T
         return [Reasons(parts.sum(), [Causes("item", self.items, sources, parts)]) for parts in shares]
 
+    def as_blocks(self, queries: Queries) -> dense.AddScores:
+        return partial(self.add_scores, queries.weights)
+
     def _top_of_blocks(self, queries: Queries, n: int, cost_per_user: float) -> Lists:
-        return dense.top_of_blocks(partial(self.add_scores, queries.weights), queries.request(n), cost_per_user)
+        return dense.top_of_blocks(self.as_blocks(queries), queries.request(n), cost_per_user)
 
 
 @dataclass(frozen=True, eq=False)
@@ -101,6 +104,9 @@ class SparseWeights(ItemItem):
 
     def top(self, queries: Queries, n: int) -> Lists:
         return self._top.top(queries.weights, queries.request(n))
+
+    def as_sparse_product(self, queries: Queries) -> tuple[CSR, CSR]:
+        return queries.weights, self.outgoing
 
     def similar_items(self, request: Request) -> Lists:
         neighbors = self.neighbors[request.rows]

@@ -9,9 +9,9 @@ import numpy as np
 
 from fastcf.data.ids import Ids
 from fastcf.kernels.scoring.lists import Lists, SparseTop
-from fastcf.kernels.scoring.pairs import sparse_dots
+from fastcf.kernels.scoring.pairs import shared_means, sparse_dots
 from fastcf.kernels.sparse.csr import CSR
-from fastcf.models.queries import Queries
+from fastcf.models.queries import Queries, per_user
 from fastcf.models.reasons import Causes, Reasons
 from fastcf.models.scorers.base import PairScorer
 from fastcf.models.scorers.item_item import as_graph
@@ -27,13 +27,14 @@ class UserUser(PairScorer):
     similarities: MetricSimilarities
     lists_all = False
 
-    @cached_property
-    def _known_graph(self) -> CSR:
-        return as_graph(self.neighbors, self.weights, len(self.neighbors))
-
+    @per_user
     def _graph(self, queries: Queries) -> CSR:
         if queries.known:
-            return self._known_graph
+            graph = as_graph(self.neighbors, self.weights, len(self.neighbors))
+            if queries.recency is None:
+                return graph
+            # A neighbour counts by how recent the user's likes are that the two share.
+            return graph.with_data(graph.data * shared_means(queries.recency, graph, queries.n_jobs))
         nearest = self.similarities.comparison(queries).top(self.neighbors.shape[1], None, queries.n_jobs)
         return as_graph(nearest.indices, nearest.scores, len(self.neighbors))
 
@@ -49,6 +50,9 @@ class UserUser(PairScorer):
 
     def top(self, queries: Queries, n: int) -> Lists:
         return self._top.top(self._graph(queries), queries.request(n))
+
+    def as_sparse_product(self, queries: Queries) -> tuple[CSR, CSR]:
+        return self._graph(queries), self.similarities.ratings.liked
 
     def explain(self, queries: Queries, items: np.ndarray) -> list[Reasons]:
         nearest, fans = self._graph(queries).row(queries.rows[0]), self._fans(queries)
