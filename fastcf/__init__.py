@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from fastcf.models.ease import EASE as EASE
     from fastcf.models.knn import ItemKNN as ItemKNN
     from fastcf.models.knn import UserKNN as UserKNN
+    from fastcf.models.next_item import NextItem as NextItem
     from fastcf.models.queries import Queries as Queries
     from fastcf.models.scorers.base import Scorer as Scorer
     from fastcf.models.transfer.cmf import CMF as CMF
@@ -49,6 +50,7 @@ _HOMES = {
     "Bias": "models.baselines",
     "CMF": "models.transfer.cmf",
     "ItemKNN": "models.knn",
+    "NextItem": "models.next_item",
     "Popular": "models.baselines",
     "UST": "models.transfer.ust",
     "UserKNN": "models.knn",

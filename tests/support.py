@@ -1,5 +1,7 @@
 """Seeded matrices and list checks that several test files share."""
 
+from dataclasses import replace
+
 import numpy as np
 from hypothesis import HealthCheck, settings
 
@@ -48,8 +50,9 @@ def assert_best(indices, scores, truth, above=0.0, tolerance=1e-5):
 
 
 def rated_frame(users=60, items=40, seed=0, text=True):
-    """Generated stars as a table, with text ids unless told otherwise."""
+    """Generated stars and times as a table, with text ids unless told otherwise."""
     frame = fastcf.generate(users, items, users * items // 5, seed=seed).to_frame()
+    frame["time"] = np.random.default_rng(seed).integers(1000, 1100, len(frame))
     return frame.assign(user="u" + frame.user.astype(str), item="i" + frame.item.astype(str)) if text else frame
 
 
@@ -68,6 +71,7 @@ MODELS = {
     "cmf-plain": lambda: fastcf.CMF(biases=False),
     "ust": lambda: fastcf.UST(k=5),
     "ust-unimputed": lambda: fastcf.UST(impute=False, center="mean"),
+    "next-item": lambda: fastcf.NextItem(window=3),
     "popular": fastcf.Popular,
     "bias": fastcf.Bias,
 }
@@ -78,6 +82,11 @@ def fit_example(name, **params):
     frame = rated_frame()
     ratings = fastcf.Ratings.from_frame(frame.assign(title="Film " + frame.item), labels="title")
     return fitted(MODELS[name]().set_params(**params), ratings, rated_frame(50, 30, seed=1))
+
+
+def timed(matrix, **options):
+    """A matrix as ratings, in which each user met their items from left to right."""
+    return replace(fastcf.Ratings.from_sparse(matrix, **options), times=np.arange(matrix.nnz))
 
 
 def triples(ratings):

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from fastcf.models.variants import Variant
     from fastcf.ratings import Ratings
 
-MODEL_NAMES = "ease, item-knn, user-knn, als, popular, bias; or, with --source, cmf or ust."
+MODEL_NAMES = "ease, item-knn, user-knn, als, next-item, popular, bias; or, with --source, cmf or ust."
 ModelName = Annotated[str | None, Option("--model", metavar="NAME", help=MODEL_NAMES, rich_help_panel="Model")]
 
 

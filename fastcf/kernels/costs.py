@@ -46,3 +46,7 @@ SELECTED_CELL = 0.5  # to filter one of a block's scores
 GRAM_TERM = 1.5  # to add to a row of the Gram matrix, and clear it again
 BLOCK_CELL = 0.5  # per cell of a whole block, of which half is copied
 RIDGE_CELL = 1.0  # per cell of a block, to solve it
+
+# What follows what.
+FOLLOWER = 2.0  # to count one event of a window
+REACHED_TERM = 3.0  # to add one sparse weight to a score, and offer it

@@ -13,6 +13,7 @@ from fastcf.models.base import Recommender
 from fastcf.models.baselines import Bias, Popular
 from fastcf.models.ease import EASE
 from fastcf.models.knn import ItemKNN, UserKNN
+from fastcf.models.next_item import NextItem
 from fastcf.models.transfer.cmf import CMF
 from fastcf.models.transfer.ust import UST
 
@@ -24,6 +25,7 @@ MODELS: dict[str, type[Recommender]] = {
     "item-knn": ItemKNN,
     "user-knn": UserKNN,
     "als": ALS,
+    "next-item": NextItem,
     "cmf": CMF,
     "ust": UST,
     "popular": Popular,

@@ -13,6 +13,7 @@ from .models import (
     user_knn_scores,
     ust_similarities,
 )
+from .sequences import follow_counts, next_item_scores
 from .transfer import cmf_scores
 
 __all__ = [
@@ -24,9 +25,11 @@ __all__ = [
     "cosine",
     "dense",
     "ease_weights",
+    "follow_counts",
     "item_knn_scores",
     "knn_predictions",
     "neighbors",
+    "next_item_scores",
     "pearson",
     "similarity",
     "top_k",

@@ -9,7 +9,7 @@ from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
 from sklearn.model_selection import GridSearchCV, KFold
 from sklearn.utils.validation import check_is_fitted
-from support import MODELS, assert_best, fit_example, rated_frame
+from support import MODELS, assert_best, fit_example, rated_frame, timed
 
 import fastcf
 from fastcf import ALS, CMF, UST, InputError, ItemKNN, UserKNN
@@ -45,7 +45,7 @@ class TaggedKNN(ItemKNN):
 def test_pairs_score_what_lists_show(name):
     matrix = fastcf.read(FRAME).matrix
     thinned = matrix.select(matrix.entry_rows() != 5)
-    for model in (fit_example(name), fitted(MODELS[name](), thinned, thinned)):
+    for model in (fit_example(name), fitted(MODELS[name](), timed(thinned), thinned)):
         pairs = model.recommend(n=99, exclude_seen=False).to_frame().sample(frac=1, random_state=0)
         np.testing.assert_allclose(model.score_pairs(pairs.user, pairs.item), pairs.score, atol=2e-6, rtol=1e-6)
         assert model.score_pairs([], []).shape == (0,)

@@ -130,7 +130,7 @@ def test_a_refit_forgets_and_a_failed_one_does_not(name):
 
 
 def test_a_single_rating_is_enough(name):
-    one = pd.DataFrame({"user": [1], "item": [2], "rating": [3]})
+    one = pd.DataFrame({"user": [1], "item": [2], "rating": [3], "time": [1000]})
     model = fitted(MODELS[name](), one, one)
     assert len(model.recommend()) == 0
     assert model.settings.feedback == "implicit" or model.predict([1, 9], [2, 9]).tolist() == [3, 3]

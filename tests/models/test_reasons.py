@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from support import MODELS
+from support import MODELS, timed
 
 import fastcf
 from fastcf import reference
@@ -17,7 +17,9 @@ def converged(name, ratings=X):
     model = MODELS[name]().set_params(**({"iterations": 400} if name in FACTORISED else {}))
     if name == "cmf":
         model.set_params(biases=False)  # the bias for popularity has a test of its own
-    return fitted(model, fastcf.Ratings.from_sparse(ratings, dislike_below=3), SOURCE)
+    if name == "next-item":
+        model.set_params(popularity=0)  # so has this one
+    return fitted(model, timed(ratings, dislike_below=3), SOURCE)
 
 
 def expected_rest(name, model):

@@ -1,0 +1,132 @@
+"""Each user's best items among those that their history reaches: its row times the weights, plus the item's offset.
+
+Histories and weights are above 0, so a sum of 0 marks an item that was not reached. Rows need not be sorted.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from fastcf.kernels import costs
+from fastcf.kernels.jit import kernel
+from fastcf.kernels.scoring import dense
+from fastcf.kernels.scoring.lists import Lists, Request
+from fastcf.kernels.sparse.csr import CSR, Rows
+from fastcf.kernels.sparse.sorting import offsets_of
+from fastcf.kernels.topk import shortlist as short
+from fastcf.runtime import blocks, memory
+
+_DENSE_SHARE = 1 / 8  # of the pairs; from here on whole rows are faster, and at most thrice the size
+
+
+class _Scratch(NamedTuple):
+    cells: np.ndarray  # each item's running sum
+    touched: np.ndarray  # the items reached, with one spare place
+
+
+@kernel
+def _best_reached(
+    histories: Rows,
+    rows: np.ndarray,
+    weights: Rows,
+    offsets: np.ndarray,
+    barred: Rows,
+    allowed: np.ndarray,
+    scratch: _Scratch,
+    shortlist: np.ndarray,
+    items: np.ndarray,
+    scores: np.ndarray,
+) -> None:
+    cells, touched = scratch
+    short.start(shortlist, items.shape[1], -np.inf)
+    for place, row in enumerate(rows):
+        size = 0
+        for entry in range(histories.indptr[row], histories.indptr[row + 1]):
+            source, share = histories.indices[entry], histories.data[entry]
+            for at in range(weights.indptr[source], weights.indptr[source + 1]):
+                item = weights.indices[at]
+                touched[np.uint32(size)] = item
+                size += cells[item] == 0
+                cells[item] += share * weights.data[at]
+        if len(barred.indices):
+            for item in barred.indices[barred.indptr[row] : barred.indptr[row + 1]]:
+                cells[item] = 0
+        for item in touched[:size]:
+            if cells[item] > 0 and allowed[item] == 1:
+                short.push(shortlist, short.key_of(np.float32(cells[item] + offsets[item]), item))
+            cells[item] = 0
+        short.drain(shortlist, items[place], scores[place])
+
+
+class SparseReach:
+    """Reads back only the items that a history reached, so the cost does not follow the catalogue's size."""
+
+    def __init__(self, weights: CSR, offsets: np.ndarray):
+        size = len(offsets)
+        self._weights = weights
+        self._offsets = offsets
+        self._scratch = blocks.per_thread(lambda: _Scratch(np.zeros(size), np.empty(size + 1, np.uint32)))
+
+    def top(self, histories: CSR, request: Request) -> Lists:
+        """The lists of the requested rows of `histories`."""
+        rows, n, barred, allowed, n_jobs = request
+        items, scores = short.empty_lists(len(rows), n)
+
+        def task(part: slice) -> None:
+            operands = histories.arrays, rows[part], self._weights.arrays, self._offsets, barred.arrays, allowed
+            _best_reached(*operands, self._scratch(), short.new_shortlist(n), items[part], scores[part])
+
+        if len(rows) == 1:  # planning would take longer than the work
+            task(slice(0, 1))
+            return items, scores
+        asked = histories.take(rows)
+        terms = np.diff(offsets_of(self._weights.row_counts[asked.indices])[asked.indptr])
+        blocks.run_parts(task, costs.REACHED_TERM * terms + costs.LISTED_ITEM * n, n_jobs, "Recommending")
+        return items, scores
+
+
+@kernel
+def _spread(weights: Rows, start: int, stop: int, matrix: np.ndarray) -> None:
+    for row in range(start, stop):
+        line = matrix[row]
+        for entry in range(weights.indptr[row], weights.indptr[row + 1]):
+            line[weights.indices[entry]] = weights.data[entry]
+
+
+@kernel
+def _add_offsets(offsets: np.ndarray, block: np.ndarray) -> None:
+    for place in range(len(block)):
+        line = block[place]
+        for i in range(len(offsets)):
+            line[i] = line[i] + offsets[i] if line[i] > 0 else np.float32(np.nan)
+
+
+class DenseReach:
+    """Adds whole rows, for a catalogue in which many of the pairs have a weight."""
+
+    def __init__(self, weights: CSR, offsets: np.ndarray, n_jobs: int):
+        memory.require(4 * len(offsets) ** 2, "listing what follows each item", "lower `window`")
+        self._matrix = np.zeros(weights.shape, np.float32)
+        self._offsets = offsets.astype(np.float32)
+
+        def task(part: slice) -> None:
+            _spread(weights.arrays, part.start, part.stop, self._matrix)
+
+        blocks.run_parts(task, costs.TRANSPOSE_ENTRY * (weights.row_counts + 1), n_jobs)
+
+    def top(self, histories: CSR, request: Request) -> Lists:
+        """The lists of the requested rows of `histories`."""
+
+        def add_scores(rows: np.ndarray, block: np.ndarray) -> None:
+            dense.add_dense_rows(histories, rows, self._matrix, block)
+            _add_offsets(self._offsets, block)
+
+        mean_length = histories.nnz / histories.shape[0]
+        return dense.top_of_blocks(add_scores, request, costs.DENSE_WEIGHT * len(self._matrix) * mean_length)
+
+
+def reach_of(weights: CSR, offsets: np.ndarray, n_jobs: int) -> SparseReach | DenseReach:
+    """The faster of the two ways to list."""
+    if weights.nnz > _DENSE_SHARE * len(offsets) ** 2:
+        return DenseReach(weights, offsets, n_jobs)
+    return SparseReach(weights, offsets)

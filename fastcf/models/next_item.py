@@ -1,0 +1,104 @@
+"""NextItem: what comes next, from counts of what has followed what."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from fastcf.errors import InputError, check_int, check_number
+from fastcf.kernels.sequences.counts import follow_counts
+from fastcf.models.arguments import Settings, argument, refuse_unused
+from fastcf.models.base import Recommender
+from fastcf.models.scorers.base import Scorer
+from fastcf.models.scorers.followers import Followers, Recency
+from fastcf.ratings import Ratings
+
+_USUAL = {"distance_power": 1.0, "recent": 7, "decay": 0.6, "older_share": 0.2}
+
+
+@dataclass(eq=False, repr=False)
+class NextItem(Recommender):
+    """Ranks items by how often they have followed a user's latest ones. It needs times, or lists in order.
+
+    Parameters
+    ----------
+    window : int, default 20
+        An item follows another if it comes at most this many events later.
+    distance_power : float, default 1
+        Following at distance d counts d to the minus this.
+    strength : float, optional
+        A count C becomes the weight ln(1 + strength * C). By default it grows with the events for each item.
+    popularity : float, optional
+        The weight of ln(1 + an item's events) in its score. By default it is below 0, and more so on dense data.
+    history : int, default 200
+        How many of a user's latest events are used.
+    recent : int, default 7
+        How many of those are weighted by their order. The older ones all have the same weight.
+    decay : float, default 0.6
+        Each recent event's weight, as a share of the next newer one's.
+    older_share : float, default 0.2
+        The share of all the weight that goes to the older events.
+    feedback : {"implicit"}, default "implicit"
+    n_jobs : int, default -1
+        The threads to use; -1 is every core.
+    """
+
+    uses_times = True
+    defaults = {"implicit": {**_USUAL, "strength": None, "popularity": None}}
+
+    # The bounds keep the least term of a score above 0 in float32, since 0 means that an item was not reached.
+    window: int = argument(partial(check_int, most=1000), 20)
+    distance_power: float | None = argument(partial(check_number, most=2))
+    strength: float | None = argument(partial(check_number, least=1e-3, most=1e6))
+    popularity: float | None = argument(partial(check_number, least=-2, most=2))
+    history: int = argument(partial(check_int, most=100_000), 200)
+    recent: int | None = argument(partial(check_int, most=25))
+    decay: float | None = argument(partial(check_number, least=0.1, most=1))
+    older_share: float | None = argument(partial(check_number, least=0.001, most=0.999))
+
+    def _recent(self) -> int:
+        return int(self.recent or min(_USUAL["recent"], self.history))
+
+    def _unused(self) -> dict[str, str]:
+        """The arguments that the others leave without effect, each with the cause."""
+        causes = {
+            "distance_power": (self.window == 1, "with `window=1`"),
+            "decay": (self._recent() == 1, "with one `recent` event"),
+            "older_share": (self._recent() == self.history, "when all of `history` is `recent`"),
+        }
+        return {name: cause for name, (applies, cause) in causes.items() if applies}
+
+    def _defaults(self) -> Mapping[str, Any]:
+        return _USUAL | {"recent": self._recent()} | dict.fromkeys(self._unused())
+
+    def _check_together(self, settings: Settings) -> None:
+        if settings.recent > settings.history:
+            raise InputError(f"recent is {settings.recent}, but `history` holds only {settings.history} events")
+        for name, cause in self._unused().items():
+            refuse_unused(name, getattr(settings, name), cause)
+
+    def build(self, ratings: Ratings, settings: Settings) -> Scorer:
+        timeline, size = ratings.timeline, len(ratings.items)
+        events = np.bincount(timeline.items, minlength=size)
+        chosen = _from_density(len(timeline.items) / np.count_nonzero(events), settings)
+
+        by_distance = np.arange(1.0, settings.window + 1) ** -(settings.distance_power or 0)
+        counts = follow_counts(timeline.items, timeline.ages, size, by_distance, settings.n_jobs)
+        weights = chosen["strength"] * counts.data
+        np.log1p(weights, out=weights)
+
+        offsets = chosen["popularity"] * np.log1p(events)
+        offsets -= min(offsets.min(), 0)  # the order stays, and whatever is reached scores above the fill
+        reason = "rarity" if chosen["popularity"] < 0 else "popularity"
+        recency = Recency(settings.history, settings.recent, settings.decay or 1.0, settings.older_share or 0.0)
+        return Followers(ratings.items, counts.with_data(weights), offsets, reason, recency, chosen)
+
+
+def _from_density(events_per_item: float, settings: Settings) -> dict[str, float]:
+    """`strength` and `popularity`, as given or else from the data."""
+    usual = {"strength": min(events_per_item / 10, 1e6), "popularity": -0.7 * events_per_item / (events_per_item + 200)}
+    return {
+        name: float(value if (given := getattr(settings, name)) is None else given) for name, value in usual.items()
+    }
