@@ -47,3 +47,7 @@ BLENDED_CELL = 2.0  # to score one item and blend it with the trend
 GRAM_TERM = 1.5  # to add to a row of the Gram matrix, and clear it again
 BLOCK_CELL = 0.5  # per cell of a whole block, of which half is copied
 RIDGE_CELL = 1.0  # per cell of a block, to solve it
+
+# What follows what.
+FOLLOWER = 2.0  # to count one event of a window
+REACHED_TERM = 3.0  # to add one sparse weight to a score, and offer it

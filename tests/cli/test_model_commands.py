@@ -116,7 +116,9 @@ def test_eval_takes_every_split(cli, split):
 
 def test_eval_of_a_saved_model_equals_eval_of_its_ratings(cli, folder):
     cli("fit", "train.csv", "-o", "m.npz")
-    runs = (cli("eval", *data, "--test", "test.csv")[1] for data in (["m.npz"], ["train.csv", "--model", "ease", "--trend"]))
+    runs = (
+        cli("eval", *data, "--test", "test.csv")[1] for data in (["m.npz"], ["train.csv", "--model", "ease", "--trend"])
+    )
     assert len(set(runs)) == 1
 
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from support import MODELS
+from support import MODELS, timed
 
 import fastcf
 from fastcf import reference
@@ -17,7 +17,9 @@ def converged(name, ratings=X):
     model = MODELS[name]().set_params(**({"iterations": 400} if name in FACTORISED else {}))
     if name == "cmf":
         model.set_params(biases=False)  # the bias for popularity has a test of its own
-    return fitted(model, fastcf.Ratings.from_sparse(ratings, dislike_below=3), SOURCE)
+    if name == "next-item":
+        model.set_params(popularity=0)  # so has this one
+    return fitted(model, timed(ratings, dislike_below=3), SOURCE)
 
 
 def expected_rest(name, model):
@@ -48,7 +50,7 @@ def assert_parts(reasons, score, rest):
     assert reasons.contribution[named].is_monotonic_decreasing
 
 
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("name", [name for name in MODELS if "trend" not in name])  # test_trending has those
 def test_the_named_reasons_make_up_all_but_the_baseline(name):
     model = converged(name)
     rest = expected_rest(name, model)
