@@ -152,7 +152,7 @@ def test_numpy_scalars_are_arguments_like_any_other(name, model):
 
 def answers(model):
     lists = model.recommend(), model.recommend_new(["i1", "i2"])
-    return [ranking.to_arrow() for ranking in lists], model.explain("u1", "i4").to_dict(), model.settings.get_params()
+    return [ranking.to_arrow() for ranking in lists], model.explain("u1", "i4").to_dict(), repr(model.settings)
 
 
 @pytest.mark.parametrize("name", ["item-knn", "user-knn", "als", "als-explicit", "cmf", "cmf-explicit", "ust"])
