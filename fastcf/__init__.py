@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from fastcf.cluster.parts import Parts as Parts
     from fastcf.errors import InputError as InputError
     from fastcf.evaluation.scores import evaluate as evaluate
+    from fastcf.evaluation.scores import evaluate_users as evaluate_users
     from fastcf.evaluation.splits import kfold as kfold
     from fastcf.evaluation.splits import split as split
     from fastcf.generator import demo as demo
@@ -58,6 +59,7 @@ _HOMES = {
     "UserKNN": "models.knn",
     "compare": "selection.comparison",
     "evaluate": "evaluation.scores",
+    "evaluate_users": "evaluation.scores",
     "kfold": "evaluation.splits",
     "load": "models.catalog",
     "split": "evaluation.splits",

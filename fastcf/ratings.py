@@ -69,6 +69,7 @@ class Ratings:
     has_clock: bool
     arrivals: np.ndarray | None
     with_repeats: Ratings | None = field(default=None, init=False)  # of a test set: with the pairs that training has
+    given: Ratings | None = field(default=None, init=False)  # of a test set of unseen users: what a model is told
 
     def __init__(
         self,
@@ -232,6 +233,7 @@ class Ratings:
             raise InputError(f"select takes one boolean for each of the {len(self):,} ratings")
         times, arrivals = taken(self.times, keep), taken(self.arrivals, keep)
         selected = replace(self, matrix=self.matrix.select(keep), times=times, arrivals=arrivals)
+        selected.given = self.given
         if self.log is not None:
             selected.log = self.log.select(selected.holds(self.log.users, self.log.items, self.log.events))
         return selected

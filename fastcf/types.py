@@ -18,7 +18,9 @@ if TYPE_CHECKING:
     from scipy import sparse
 
     from fastcf.cluster.parts import Parts
+    from fastcf.io.list_tables import ListTable
     from fastcf.kernels.sparse.csr import CSR
+    from fastcf.ranking import Ranking
     from fastcf.ratings import Ratings
 
 # The id of a user or an item, as results give it.
@@ -32,6 +34,8 @@ Path: TypeAlias = str | os.PathLike
 Frame: TypeAlias = "pd.DataFrame | pl.DataFrame | pa.Table"
 SparseLike: TypeAlias = "CSR | sparse.spmatrix | sparse.sparray"
 RatingsLike: TypeAlias = "Ratings | Frame | SparseLike"
+# Recommendations from anywhere: a table or file has a user and an item in each row.
+ListsLike: TypeAlias = "Ranking | Frame | Path | ListTable"
 # Names for items: a column of the data, a file or table of ids and names, or names by id.
 LabelsLike: TypeAlias = "Path | Frame | pd.Series | Mapping[Any, str]"
 

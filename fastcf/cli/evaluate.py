@@ -122,7 +122,8 @@ def _with_and_without_trend(asked: list[Variant]) -> list[Variant]:
 
 
 def _report(results: list[Result], labels: list[tuple[str, dict[str, Any]]], n: int, as_json: bool) -> None:
-    from fastcf.evaluation.scores import COUNTS, DECIDING, KNOWN
+    from fastcf.evaluation.scores import COUNTS, DECIDING
+    from fastcf.evaluation.verdict import KNOWN
     from fastcf.selection.plot import describe
 
     names, counts = [describe(*label) for label in labels], results[0].scores

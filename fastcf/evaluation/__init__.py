@@ -1,1 +1,1 @@
-"""Splitting ratings, and judging a fitted model on the held-out part. A new score is a key in `scores`."""
+"""Splitting ratings, and judging a model or any lists on the held-out part. A new score is a key in `measures`."""

@@ -1,148 +1,171 @@
-"""How well a fitted model does on held-out ratings."""
+"""How well a fitted model, or anyone's lists, do on held-out ratings."""
 
 from __future__ import annotations
 
-import math
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, TypeGuard
 
 import numpy as np
 
 from fastcf.errors import InputError, check_int
-from fastcf.evaluation.splits import REPEATED
-from fastcf.kernels.sparse.csr import CSR
-from fastcf.ratings import Ratings, as_ratings
+from fastcf.evaluation.answers import model_errors, model_lists
+from fastcf.evaluation.given_lists import aligned_lists, as_list_table
+from fastcf.evaluation.holdout import holdout
+from fastcf.evaluation.measures import error_measures, find_hits, hit_measures
+from fastcf.evaluation.verdict import Verdict
+from fastcf.ratings import as_ratings
 
 if TYPE_CHECKING:
-    from fastcf.models.base import Recommender
-    from fastcf.models.fitted import Fitted
-    from fastcf.types import RatingsLike
+    import pandas as pd
 
-KNOWN = "known_"  # before a score's name: over the users who have a training rating
+    from fastcf.models.base import Recommender
+    from fastcf.types import ListsLike, RatingsLike
+
 # For each feedback, the score that decides, and its sign: higher is better once multiplied by it.
 DECIDING = {"implicit": ("ndcg", 1), "explicit": ("rmse", -1)}
-COUNTS = ("users", "unknown_users", "unknown_rows", "repeated_rows", "disliked_rows")
+COUNTS = (
+    *("users", "unknown_users", "unknown_rows", "repeated_rows", "disliked_rows"),
+    *("users_without_list", "repeated_listed", "seen_listed", "unknown_listed"),
+)
 
 
-def evaluate(model: Recommender, test: RatingsLike, n: int = 10, *, exclude_seen: bool = True) -> dict[str, float]:
-    """Score an explicit model by its errors, and an implicit one by its lists.
+def evaluate(
+    lists: Recommender | ListsLike,
+    test: RatingsLike,
+    n: int | Sequence[int] = 10,
+    *,
+    train: RatingsLike | None = None,
+    rank: bool = False,
+    exclude_seen: bool = True,
+    intervals: bool = False,
+    random_state: int = 0,
+) -> dict[str, float]:
+    """Score lists by their hits, or an explicit model by its errors.
 
     Parameters
     ----------
-    model : Recommender
-        A fitted model.
+    lists : Recommender, Ranking, DataFrame or path
+        A fitted model, or lists from anywhere. A table has a user and an item in each row, and is put in order by
+        its `rank` column, or else its `score`; ties, and a table with neither, keep the order of the rows.
+        A tested user with no list scores 0. Repeats, and items that the user has in `train`, are taken out.
     test : Ratings, DataFrame or SciPy matrix
         Held-out ratings. Pairs that are also in training are left out, and so, for lists, are dislikes.
-    n : int, default 10
-        The length of each list.
+    n : int or list of int, default 10
+        The length of each list. With a list of them, the keys are "ndcg@5" and so on.
+    train : Ratings, DataFrame or SciPy matrix, optional
+        What the lists were made from; a model always uses its own. Without it there is no `coverage`,
+        `popularity` or anything about known users.
+    rank : bool, default False
+        Score an explicit model by its lists, and not by its errors.
     exclude_seen : bool, default True
         If false, lists may hold what a user has, and a pair that comes again in the test is a hit.
+    intervals : bool, default False
+        Add 95% bootstrap intervals over the users, as `ndcg_low`, `ndcg_high` and so on.
+    random_state : int, default 0
+        The seed of the bootstrap.
 
     Returns
     -------
     dict
-        `rmse` and `mae`; or `precision`, `recall`, `coverage`, `popularity`, `ndcg`, `map` and `hit_rate`. Each also
-        stands over the users who have a training rating, as `known_ndcg` and so on. The counts are `users`,
-        `unknown_users`, `unknown_rows`, `repeated_rows` and `disliked_rows`.
+        `rmse` and `mae`; or `precision`, `recall`, `mean_recall`, `ndcg`, `map`, `mrr`, `hit_rate`, `coverage` and
+        `popularity`. Each also stands over the users who have a training rating, as `known_ndcg` and so on. The
+        counts are `users`, `unknown_users`, `unknown_rows`, `repeated_rows` and `disliked_rows`; and for lists that
+        are no model's, `users_without_list`, `repeated_listed`, `seen_listed` and `unknown_listed`.
     """
-    fitted = model.fitted
-    train = fitted.ratings
-    held_out, n = as_ratings(test), check_int("n", n)
-    ranks = fitted.settings.feedback == "implicit"
-    if not exclude_seen:
+    seed = check_int("random_state", random_state, 0)
+    verdict = judge(lists, test, n, train, rank, exclude_seen)
+    return verdict.scores() | (verdict.intervals(seed) if intervals else {})
+
+
+def evaluate_users(
+    lists: Recommender | ListsLike,
+    test: RatingsLike,
+    n: int | Sequence[int] = 10,
+    *,
+    train: RatingsLike | None = None,
+    rank: bool = False,
+    exclude_seen: bool = True,
+) -> pd.DataFrame:
+    """The scores of `evaluate`, for each tested user.
+
+    Parameters
+    ----------
+    lists : Recommender, Ranking, DataFrame or path
+        A fitted model, or lists from anywhere.
+    test : Ratings, DataFrame or SciPy matrix
+        Held-out ratings.
+    n : int or list of int, default 10
+        The length of each list.
+    train : Ratings, DataFrame or SciPy matrix, optional
+        What the lists were made from.
+    rank : bool, default False
+        Score an explicit model by its lists.
+    exclude_seen : bool, default True
+        As in `evaluate`.
+
+    Returns
+    -------
+    DataFrame
+        In the order of the ids: `user`; then `precision`, `recall`, `mean_recall` (the same, for one user), `ndcg`,
+        `map`, `mrr` and `hit_rate`, or `rmse`, `mae` and the summed `squared_error`; then the user's test `rows`;
+        and, if there is training data, whether the user is `known` from it.
+    """
+    return judge(lists, test, n, train, rank, exclude_seen).per_user()
+
+
+def judge(
+    lists: Recommender | ListsLike,
+    test: RatingsLike,
+    n: int | Sequence[int],
+    train: RatingsLike | None,
+    rank: bool,
+    exclude_seen: bool,
+) -> Verdict:
+    """The work behind `evaluate` and `evaluate_users`, for a caller who wants both."""
+    cuts = cutoffs(n)
+    longest = max(cuts.values())
+    if is_model(lists):
+        fitted = lists.fitted  # read once: another thread may refit the model
+        ranks = rank or fitted.settings.feedback == "implicit"
+        held = holdout(as_ratings(test), fitted.ratings, ranks, exclude_seen)
         if not ranks:
-            raise InputError("a predicted rating of a pair that was trained on shows nothing; leave out `exclude_seen`")
-        held_out = held_out.with_repeats or held_out
-    if not (ranks or held_out.has_values):
-        raise InputError("the test data has no ratings to compare predictions with; use `rating_col`")
-    users, items = train.users.find(held_out.users), train.items.find(held_out.items)
-    pairs, left_out = _scored_pairs(train, held_out, users, items, ranks, exclude_seen)
-    tested = np.flatnonzero(pairs.row_counts)
-    pairs, users = pairs.take(tested), users[tested]
-    items = items[pairs.indices]
-    known_users = (users >= 0) & (train.matrix.row_counts[users] > 0)
-    known_items = (items >= 0) & (train.matrix.column_counts[items] > 0)
-
-    if ranks:
-        lists = _lists(fitted, users, n, exclude_seen, model.n_jobs)
-        hits, counts = _hits(lists, pairs, items), train.matrix.column_counts
-
-        def scores_of(some: np.ndarray) -> dict[str, Any]:
-            return _list_scores(lists[some], hits[some], pairs.row_counts[some], counts, n)
+            return Verdict(held, error_measures(model_errors(fitted, held, lists.n_jobs), held.pairs), held.counts)
+        listed = model_lists(fitted, held, longest, exclude_seen, lists.n_jobs)
+        items, counts = fitted.ratings.items, held.counts
+        item_counts = fitted.ratings.matrix.column_counts
     else:
-        errors = fitted.predict(pairs.spread(users), items, model.n_jobs) - pairs.data
+        trained = None if train is None else as_ratings(train)
+        table = as_list_table(lists)
+        held = holdout(as_ratings(test), trained, True, exclude_seen)
+        listed, oddities = aligned_lists(table, held, longest, exclude_seen)
+        items, counts = table.items, held.counts | oddities
+        item_counts = None
+        if trained is not None:
+            # Coverage needs all the training items, so those that no list holds go after the table's.
+            found, all_counts = trained.items.find(items), trained.matrix.column_counts
+            item_counts = np.append(np.where(found >= 0, all_counts[found], 0), np.delete(all_counts, found[found >= 0]))
+            counts["unknown_listed"] = int(np.count_nonzero(item_counts[listed[listed >= 0]] == 0))
 
-        def scores_of(some: np.ndarray) -> dict[str, Any]:
-            return _error_scores(errors[pairs.spread(some)])
-
-    overall = scores_of(np.ones(len(users), bool))
-    if known_users.all():
-        known = overall
-    else:
-        known = scores_of(known_users) if known_users.any() else dict.fromkeys(overall, math.nan)
-    return {
-        **{name: float(value) for name, value in overall.items()},
-        **{KNOWN + name: float(value) for name, value in known.items()},
-        "users": len(users),
-        "unknown_users": int(np.count_nonzero(~known_users)),
-        "unknown_rows": int(np.count_nonzero(~(pairs.spread(known_users) & known_items))),
-        **left_out,
+    hits = find_hits(listed, held.pairs, held.test.items.find(items))
+    measures = {
+        name + suffix: measure
+        for suffix, length in cuts.items()
+        for name, measure in hit_measures(hits[:, :length], held.pairs.row_counts, length).items()
     }
+    if item_counts is None:
+        return Verdict(held, measures, counts)
+    return Verdict(held, measures, counts, {suffix: listed[:, :length] for suffix, length in cuts.items()}, item_counts)
 
 
-def _lists(fitted: Fitted, users: np.ndarray, n: int, exclude_seen: bool, n_jobs: int) -> np.ndarray:
-    """The best items for these positions among the users. An unknown one, -1, gets what a stranger would."""
-    n, known = min(n, len(fitted.ratings.items)), users >= 0
-    lists = np.empty((len(users), n), np.int32)
-    queries = fitted.known(users[known], n_jobs)
-    lists[known] = fitted.top(queries if exclude_seen else queries.with_seen(), n)[0]
-    if not known.all():
-        lists[~known] = fitted.top(fitted.stranger(1, n_jobs), n)[0]
-    return lists
+def cutoffs(n: int | Sequence[int]) -> dict[str, int]:
+    """Each length of list, by the suffix of its scores' keys."""
+    if isinstance(n, str) or not isinstance(n, Iterable):
+        return {"": check_int("n", n)}
+    if not (lengths := [check_int("n", each) for each in n]):
+        raise InputError("`n` must hold at least one length")
+    return {f"@{length}": length for length in lengths}
 
 
-def _scored_pairs(
-    train: Ratings, test: Ratings, users: np.ndarray, items: np.ndarray, ranks: bool, exclude_seen: bool
-) -> tuple[CSR, dict[str, int]]:
-    """The test pairs that count, and how many of the others there are."""
-    pairs = test.matrix
-    repeated = train.matrix.find(pairs.spread(users), items[pairs.indices]) >= 0
-    repeated &= exclude_seen
-    disliked = np.zeros(pairs.nnz, bool)
-    if ranks and test.has_values:
-        # A test set is too small a sample to show the scale, so the model's threshold serves unless one was given.
-        disliked = ~repeated & (pairs.data < (test.dislikes.below if test.dislikes.given else train.dislikes.below))
-    repeats, dislikes = int(repeated.sum()) + test.summary.skipped.get(REPEATED, 0), int(disliked.sum())
-    if (repeated | disliked).all():
-        why = f" (pairs that the model also trained on: {repeats:,}; dislikes: {dislikes:,})"
-        raise InputError(f"there are no ratings to test on{why if repeats or dislikes else ''}")
-    return pairs.select(~(repeated | disliked)), {"repeated_rows": repeats, "disliked_rows": dislikes}
-
-
-def _error_scores(errors: np.ndarray) -> dict[str, Any]:
-    return {"rmse": np.sqrt(np.mean(errors**2)), "mae": np.mean(np.abs(errors))}
-
-
-def _hits(lists: np.ndarray, pairs: CSR, items: np.ndarray) -> np.ndarray:
-    """Which places of the lists hold a test item. `items` has each pair's position in the model, or -1."""
-    wanted = np.sort((pairs.entry_rows().astype(np.int64) << 32 | items)[items >= 0])
-    offered = np.arange(len(lists))[:, None] << 32 | lists  # the padding makes a negative key
-    return np.append(wanted, -2)[np.searchsorted(wanted, offered)] == offered
-
-
-def _list_scores(
-    lists: np.ndarray, hits: np.ndarray, relevant: np.ndarray, counts: np.ndarray, n: int
-) -> dict[str, Any]:
-    ranks = np.arange(1, lists.shape[1] + 1)
-    possible = np.minimum(relevant, min(n, relevant.max()))
-    ideal = np.cumsum(1 / np.log2(np.arange(possible.max()) + 2))[possible - 1]
-    listed = lists[lists >= 0]
-    return {
-        "precision": int(hits.sum()) / (n * len(lists)),
-        "recall": hits.sum() / relevant.sum(),
-        "mean_recall": (hits.sum(axis=1) / relevant).mean(),
-        "coverage": np.count_nonzero(np.bincount(listed)) / np.count_nonzero(counts),
-        "popularity": np.log1p(counts)[listed].sum() / max(len(listed), 1),
-        "ndcg": ((hits / np.log2(ranks + 1)).sum(axis=1) / ideal).mean(),
-        "map": ((hits * hits.cumsum(axis=1) / ranks).sum(axis=1) / possible).mean(),
-        "hit_rate": hits.any(axis=1).mean(),
-    }
+def is_model(thing: object) -> TypeGuard[Recommender]:
+    """By the look of its class, since the models import this module."""
+    return hasattr(type(thing), "fitted")

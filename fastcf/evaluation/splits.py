@@ -18,6 +18,8 @@ from fastcf.ratings import Ratings, as_ratings
 from fastcf.types import RatingsLike
 
 Split = tuple[Ratings, Ratings]
+METHODS = ("random", "last", "time", "users")
+_TESTED_OF_UNSEEN = 0.2  # of an unseen user's items
 REPEATED = "pair that is also in training"
 
 
@@ -37,11 +39,13 @@ def split(
     test_size : float, int, str, date or timedelta, default 0.2
         A share of the ratings, or a whole number of them. For "last", it is of each user's events. For "time",
         it may also be the last stretch, such as "14d", or the date on which the test starts, such as "2024-03-01".
+        For "users", it is of the users who have two ratings or more.
     random_state : int or None, default 0
         The seed. None gives another split at each call.
-    method : {"random", "last", "time"}, default "random"
+    method : {"random", "last", "time", "users"}, default "random"
         "last" tests each user's latest events, always leaving one to train on. "time" tests everything
-        after one moment. Those two cut the log and then merge each side.
+        after one moment. Those two cut the log and then merge each side. "users" keeps some users out of training:
+        a random 20% of each one's items are the test, and `evaluate` tells the model the rest, `test.given`.
 
     Returns
     -------
@@ -50,7 +54,9 @@ def split(
         For "time", that summary's last note gives the cut.
     """
     data, rng = as_ratings(ratings), _generator(random_state)
-    check_choice("split", method, ("random", "last", "time"))
+    check_choice("split", method, METHODS)
+    if method == "users":
+        return _split_users(data, _size(test_size), rng)
     if method == "random":
         return _split_pairs(data, rng.permutation(len(data)) < _count(_size(test_size), len(data)))
     log = data.events()
@@ -107,6 +113,20 @@ def _latest_of_each(events: CSR, times: np.ndarray, size: float, rng: np.random.
     held_out = np.empty(events.nnz, bool)
     held_out[order] = np.arange(events.nnz) >= events.spread(events.indptr[1:] - counts)
     return held_out
+
+
+def _split_users(data: Ratings, size: float, rng: np.random.Generator) -> Split:
+    matrix = data.matrix
+    eligible = np.flatnonzero(matrix.row_counts >= 2)  # one item to give, and one to test
+    is_unseen = np.zeros(len(data.users), bool)
+    is_unseen[rng.permutation(eligible)[: _count(size, len(eligible))]] = True
+    unseen = matrix.spread(is_unseen)
+    _require_both_sides(unseen)
+    # With every time equal, a user's latest items are a random choice.
+    tested = unseen & _latest_of_each(matrix, np.zeros(len(data)), _TESTED_OF_UNSEEN, rng)
+    test = data.select(tested)
+    test.given = data.select(unseen & ~tested)
+    return data.select(~unseen), test
 
 
 def kfold(ratings: RatingsLike, folds: int = 5, random_state: int | None = 0) -> Iterator[Split]:

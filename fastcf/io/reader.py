@@ -1,12 +1,13 @@
 """The flow from a source to a log of events."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from functools import reduce
 from operator import add
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from fastcf.data import arrays
@@ -52,12 +53,17 @@ def read_log(source: Any, options: ReadOptions) -> tuple[Log, Summary]:
     return replace(log, users=contents.users, items=contents.items), summary
 
 
+def read_rows(source: Any, options: ReadOptions) -> tuple[Mapping[str, np.ndarray], Contents]:
+    """A table's columns by role, in its order and with repeats kept. Ids are positions among the contents'."""
+    with blamed_on(name_of(source)):
+        parts, _, _, contents = _clean_parts(source, options)
+        return assembly.concatenated([assembly.as_arrays(part, contents) for part in parts]), contents
+
+
 def read_pairs(source: Any, **options: Any) -> tuple[pa.Array, pa.Array, dict[str, int]]:
     """A table's (users, items, counts of skipped rows), in its order and with repeats kept."""
     ids_alone = ReadOptions(rating_col=NO_COLUMN, time_col=NO_COLUMN, quantity_col=NO_COLUMN, **options)
-    with blamed_on(name_of(source)):
-        parts, _, _, contents = _clean_parts(source, ids_alone)
-        columns = assembly.concatenated([assembly.as_arrays(part, contents) for part in parts])
+    columns, contents = read_rows(source, ids_alone)
     users, items = (ids.values.take(arrays.to_arrow(columns[ids.noun])) for ids in (contents.users, contents.items))
     return users, items, dict(contents.skipped)
 

@@ -60,6 +60,7 @@ def test_list_scores_by_hand():
             "popularity": np.log([4, 3, 2, 3, 2, 2, 4, 3, 2]).mean(),
             "ndcg": (1.5 / (1.5 + 1 / np.log2(3)) + 1) / 3,
             "map": ((1 + 2 / 3) / 3 + 1) / 3,
+            "mrr": 2 / 3,
             "hit_rate": 2 / 3,
             "users": 3,
             "unknown_users": 1,
