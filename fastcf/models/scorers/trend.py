@@ -100,7 +100,7 @@ class WithTrend(PairScorer):
         return self.inner.similar_items(request)
 
     def history_lengths(self, queries: Queries) -> np.ndarray:
-        return self.inner.history_lengths(queries)
+        return self.inner.history_lengths(self._dated(queries)[0])
 
     def fallback(self) -> Scorer:
         return self.trend
