@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from fastcf.models.knn import UserKNN as UserKNN
     from fastcf.models.next_item import NextItem as NextItem
     from fastcf.models.queries import Queries as Queries
+    from fastcf.models.ranges import Span as Span
     from fastcf.models.scorers.base import Scorer as Scorer
     from fastcf.models.transfer.cmf import CMF as CMF
     from fastcf.models.transfer.ust import UST as UST
@@ -38,6 +39,7 @@ if TYPE_CHECKING:
     from fastcf.ratings import read as read
     from fastcf.runtime.bar import progress as progress
     from fastcf.selection.comparison import compare as compare
+    from fastcf.selection.tuning import tune as tune
 
 # Names load on first use, so that `fastcf --help` pays for neither Numba nor pandas.
 _HOMES = {
@@ -57,6 +59,8 @@ _HOMES = {
     "Trending": "models.trending",
     "UST": "models.transfer.ust",
     "UserKNN": "models.knn",
+    "tune": "selection.tuning",
+    "Span": "models.ranges",
     "compare": "selection.comparison",
     "evaluate": "evaluation.scores",
     "evaluate_users": "evaluation.scores",

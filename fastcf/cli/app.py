@@ -17,6 +17,7 @@ from fastcf.cli.options import Help, command
 from fastcf.cli.predict import predict
 from fastcf.cli.recommend import recommend
 from fastcf.cli.sim import sim
+from fastcf.cli.tune import tune
 from fastcf.errors import InputError
 
 COMMANDS: dict[str, Callable[..., None]] = {
@@ -25,6 +26,7 @@ COMMANDS: dict[str, Callable[..., None]] = {
     "predict": predict,
     "fit": fit,
     "eval": evaluate,
+    "tune": tune,
     "bench": bench,
 }
 

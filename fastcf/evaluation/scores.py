@@ -143,7 +143,9 @@ def judge(
         if trained is not None:
             # Coverage needs all the training items, so those that no list holds go after the table's.
             found, all_counts = trained.items.find(items), trained.matrix.column_counts
-            item_counts = np.append(np.where(found >= 0, all_counts[found], 0), np.delete(all_counts, found[found >= 0]))
+            item_counts = np.append(
+                np.where(found >= 0, all_counts[found], 0), np.delete(all_counts, found[found >= 0])
+            )
             counts["unknown_listed"] = int(np.count_nonzero(item_counts[listed[listed >= 0]] == 0))
 
     hits = find_hits(listed, held.pairs, held.test.items.find(items))

@@ -1,17 +1,18 @@
 """Matrix factorisation by alternating least squares."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from fastcf.errors import check_number
+from fastcf.errors import InputError, check_number
 from fastcf.kernels.factors.als import HELD
-from fastcf.models.arguments import Settings, argument, check_iterations, check_penalty
+from fastcf.models.arguments import Settings, argument, check_flag, check_iterations, check_penalty
 from fastcf.models.factor_model import FactorModel, basic_problem, encoding_of
 from fastcf.models.factorization import Problem
+from fastcf.models.ranges import Ranges
 from fastcf.ratings import Ratings
 
 _BIAS_PENALTY = 5.0
@@ -36,6 +37,8 @@ class ALS(FactorModel):
         Whether to fit 1 where a user likes an item and 0 elsewhere, or to fit the observed ratings.
     binary : bool, default True; explicit, False
         Count every like as 1.
+    log_counts : bool, default False
+        Implicit only: an entry is ln(1 + its value), which suits play counts. It turns `binary` off.
     biases : bool, default False; explicit, True
         Explicit: standardise the ratings, and fit user and item biases. Implicit: an item bias for popularity.
     penalty : {"plain", "sqrt", "count"}, default "sqrt"; explicit without biases, "plain"
@@ -49,7 +52,7 @@ class ALS(FactorModel):
     """
 
     defaults = {
-        "implicit": _USUAL | {"factors": 128, "binary": True, "biases": False, "alpha": 2.0},
+        "implicit": _USUAL | {"factors": 128, "binary": True, "biases": False, "alpha": 2.0, "log_counts": False},
         "explicit": _USUAL | {"factors": 32, "binary": False, "biases": True},
     }
 
@@ -58,12 +61,29 @@ class ALS(FactorModel):
     regularization: float | None = argument(check_penalty)
     alpha: float | None = argument(partial(check_number, most=1e9))
 
+    _: KW_ONLY
+    log_counts: bool | None = argument(check_flag)
+
     def _defaults(self) -> Mapping[str, Any]:
         is_plain = self.feedback == "explicit" and self.biases is not None and not self.biases
-        return {**super()._defaults(), "penalty": "plain" if is_plain else "sqrt"}
+        defaults = {**super()._defaults(), "penalty": "plain" if is_plain else "sqrt"}
+        return defaults | {"binary": False} if self.log_counts else defaults
+
+    def _check_together(self, settings: Settings) -> None:
+        super()._check_together(settings)
+        if settings.log_counts and settings.binary:
+            raise InputError("binary drops the counts that `log_counts` weights; give one of them")
+
+    def ranges(self, ratings: Ratings, settings: Settings) -> Ranges:
+        ranges = dict(super().ranges(ratings, settings))
+        if settings.alpha is not None:
+            ranges["biases"] = [True]
+            if ratings.has_values and self.binary is None:
+                ranges["log_counts"] = [True]
+        return ranges
 
     def _problem(self, ratings: Ratings, settings: Settings, **sources: Ratings) -> Problem:
-        encoding = encoding_of(ratings, settings)
+        encoding = encoding_of(ratings, settings)._replace(log=bool(settings.log_counts))
         if settings.alpha is not None or not settings.biases:
             return basic_problem(encoding.targets(ratings), encoding, settings)
         # Users end with (bias, 1) and items with (1, bias), so their product adds both biases.

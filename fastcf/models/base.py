@@ -20,6 +20,7 @@ from fastcf.models import storage
 from fastcf.models.arguments import HasArguments, Settings
 from fastcf.models.fitted import BY_FEEDBACK, Fitted
 from fastcf.models.queries import Queries
+from fastcf.models.ranges import Ranges
 from fastcf.models.scorers.base import Scorer
 from fastcf.ranking import Ranking
 from fastcf.ratings import Ratings, as_ratings
@@ -74,6 +75,13 @@ class Recommender(HasArguments):
         `stored` has what the scorer's `learned` gave.
         """
         return self.build(ratings, settings, **sources)
+
+    def ranges(self, ratings: Ratings, settings: Settings) -> Ranges:
+        """What `tune` may try for each argument: a `Span` of numbers, or a list of alternatives to the default.
+
+        `settings` are those that the model came to, untuned, on `ratings`.
+        """
+        return {}
 
     def fit(self, ratings: RatingsLike) -> Self:
         """Learn from `ratings`, and return the model. A fit that fails leaves it as it was."""

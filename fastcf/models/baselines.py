@@ -6,6 +6,7 @@ from fastcf.kernels.sparse.biases import ITEM_PENALTY, SWEEPS, USER_PENALTY
 from fastcf.models.arguments import Settings, argument, check_iterations, check_penalty
 from fastcf.models.base import ExplicitRecommender, Recommender
 from fastcf.models.fitted import popularity
+from fastcf.models.ranges import Ranges, Span
 from fastcf.models.scorers.base import Scorer
 from fastcf.models.scorers.constant import Biases
 from fastcf.ratings import Ratings
@@ -45,6 +46,9 @@ class Bias(ExplicitRecommender):
     iterations: int = argument(check_iterations, SWEEPS)
     user_regularization: float = argument(check_penalty, USER_PENALTY)
     item_regularization: float = argument(check_penalty, ITEM_PENALTY)
+
+    def ranges(self, ratings: Ratings, settings: Settings) -> Ranges:
+        return {"user_regularization": Span(1.0, 50.0), "item_regularization": Span(1.0, 50.0)}
 
     def build(self, ratings: Ratings, settings: Settings) -> Scorer:
         return Biases(ratings.matrix, (settings.iterations, settings.user_regularization, settings.item_regularization))

@@ -14,13 +14,16 @@ from fastcf.kernels.ease.sparse import sparse_weights
 from fastcf.kernels.ease.spectrum import item_vectors
 from fastcf.models.arguments import Settings, argument, check_penalty, check_seed
 from fastcf.models.base import Recommender
+from fastcf.models.ranges import Ranges, Span
 from fastcf.models.scorers.base import Scorer
 from fastcf.models.scorers.dense import DenseWeights, WithLowRank
 from fastcf.models.scorers.item_item import ItemItem, SparseWeights
 from fastcf.ratings import Ratings
+from fastcf.runtime.reuse import reused
 
 _NEIGHBOR_SHRINKAGE = 10.0
 _LOW_RANK_WEIGHT, _LOW_RANK_POWER = 0.6, 0.4
+_DENSE = 5000  # items; `tune` tries the exact model on a catalogue up to this
 _LARGEST_WEIGHT = 1e15
 
 
@@ -63,6 +66,18 @@ class EASE(Recommender):
     _: KW_ONLY
     random_state: int | None = argument(check_seed, 0)
 
+    def ranges(self, ratings: Ratings, settings: Settings) -> Ranges:
+        size = min(ratings.shape)
+        return {
+            "k": [k for k in (100, 400) if k < size]
+            + ([len(ratings.items)] if 200 < len(ratings.items) <= _DENSE else []),
+            "regularization": Span(10.0, 1000.0),
+            "dropout": Span(0, 0.9),
+            "user_discount": Span(0, 0.7),
+            "popularity": Span(-0.1, 0.3),
+            "factors": [factors for factors in (64, 512) if 16 * factors < size],
+        }
+
     def build(self, ratings: Ratings, settings: Settings) -> Scorer:
         likes, n_jobs = ratings.liked, settings.n_jobs
         problem = Regression.of(likes, settings.regularization, settings.dropout, settings.user_discount, n_jobs)
@@ -75,14 +90,18 @@ class EASE(Recommender):
                 weights /= lift[:, None]
             scorer: ItemItem = DenseWeights(ratings.items, weights)
         else:
-            neighbors = kernels.neighbors(problem.fans, k=settings.k, shrinkage=_NEIGHBOR_SHRINKAGE, n_jobs=n_jobs)[0]
+            nearest = partial(
+                kernels.neighbors, problem.fans, k=settings.k, shrinkage=_NEIGHBOR_SHRINKAGE, n_jobs=n_jobs
+            )
+            neighbors = reused(likes, ("nearest", settings.k), lambda: nearest()[0])
             weights = sparse_weights(problem, np.arange(len(counts)), neighbors, n_jobs)
             if settings.popularity:
                 weights *= lift[:, None] / lift[neighbors]
             scorer = SparseWeights(ratings.items, neighbors, weights, incoming=True)
         if not settings.factors:
             return scorer
-        vectors = item_vectors(likes, settings.factors, settings.random_state, n_jobs)
+        step = settings.factors, settings.random_state
+        vectors = reused(likes, ("item vectors", *step), lambda: item_vectors(likes, *step, n_jobs))
         scale = (counts[:, None] ** _LOW_RANK_POWER).astype(np.float32)
         return WithLowRank(ratings.items, scorer, vectors / scale, _LOW_RANK_WEIGHT * vectors * scale)
 

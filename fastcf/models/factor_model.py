@@ -16,6 +16,7 @@ from fastcf.kernels.sparse.csr import CSR
 from fastcf.models.arguments import Settings, argument, check_flag, check_iterations, check_penalty, check_seed
 from fastcf.models.base import Recommender
 from fastcf.models.factorization import LARGEST_FACTOR, PENALTY_POWERS, Encoding, Problem
+from fastcf.models.ranges import Ranges, Span
 from fastcf.models.scorers.base import Scorer
 from fastcf.models.scorers.constant import Biases
 from fastcf.models.scorers.factors import Factors, PlainFactors
@@ -50,6 +51,12 @@ class FactorModel(Recommender):
     def _check_together(self, settings: Settings) -> None:
         if settings.binary and settings.alpha is None:
             raise InputError('binary drops the ratings that `feedback="explicit"` predicts')
+
+    def ranges(self, ratings: Ratings, settings: Settings) -> Ranges:
+        regularization = Span.around(settings.regularization, 3)
+        if settings.alpha is None:
+            return {"factors": Span(4, 128), "regularization": regularization}
+        return {"factors": Span(16, 256), "regularization": regularization, "alpha": Span(0.3, 40.0)}
 
     def _problem(self, ratings: Ratings, settings: Settings, **sources: Ratings) -> Problem:
         """The factorisation to solve. Its first columns are the items of `ratings`."""

@@ -21,12 +21,13 @@ LARGEST_FACTOR = 1e15  # float32 sums of their products stay finite
 
 
 class Encoding(NamedTuple):
-    """How likes become the targets that factors are fitted to: as ones, or as (value - mean) / spread."""
+    """How likes become the targets of factors: as ones, as ln(1 + value), or as (value - mean) / spread."""
 
     binary: bool = False
     non_negative: bool = False
     mean: float = 0.0
     spread: float = 1.0
+    log: bool = False
 
     @classmethod
     def standardising(cls, values: np.ndarray) -> "Encoding":
@@ -43,6 +44,8 @@ class Encoding(NamedTuple):
         likes = ratings.likes
         if self.non_negative and likes.value_stats.signed:
             raise InputError("implicit feedback cannot take negative values; drop them, or use binary=True")
+        if self.log:
+            return likes.with_data(np.log1p(likes.data))
         return likes.with_data((likes.data - self.mean) / self.spread) if self.rescales else likes
 
     def decoded(self, products: np.ndarray) -> np.ndarray:

@@ -14,6 +14,7 @@ from fastcf.kernels.similarity.engine import Comparison
 from fastcf.kernels.similarity.metrics import METRICS, Measure
 from fastcf.models.arguments import Settings, argument
 from fastcf.models.base import Recommender
+from fastcf.models.ranges import Ranges, Span
 from fastcf.models.scorers.base import Scorer
 from fastcf.models.scorers.constant import Biases
 from fastcf.models.scorers.item_item import SparseWeights
@@ -94,6 +95,11 @@ class KNN(Recommender):
 
     def _check_together(self, settings: Settings) -> None:
         self._measure(settings)
+
+    def ranges(self, ratings: Ratings, settings: Settings) -> Ranges:
+        if settings.feedback == "explicit":
+            return {"k": Span(15, 200), "shrinkage": Span(10.0, 1000.0), "damping": Span(0, 1.0)}
+        return {"k": Span(10, 600), "shrinkage": Span(0.5, 200.0)} | ({} if self.metric else {"discount": ["none"]})
 
     def _measure(self, settings: Settings) -> Measure:
         given = {name: value for name in _OF_THE_MEASURE if (value := getattr(settings, name)) is not None}

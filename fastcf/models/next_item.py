@@ -11,6 +11,7 @@ from fastcf.errors import InputError, check_int, check_number
 from fastcf.kernels.sequences.counts import follow_counts
 from fastcf.models.arguments import Settings, argument, refuse_unused
 from fastcf.models.base import Recommender
+from fastcf.models.ranges import Ranges, Span
 from fastcf.models.scorers.base import Scorer
 from fastcf.models.scorers.followers import Followers, Recency
 from fastcf.ratings import Ratings
@@ -78,6 +79,17 @@ class NextItem(Recommender):
             raise InputError(f"recent is {settings.recent}, but `history` holds only {settings.history} events")
         for name, cause in self._unused().items():
             refuse_unused(name, getattr(settings, name), cause)
+
+    def ranges(self, ratings: Ratings, settings: Settings) -> Ranges:
+        spans = {
+            "window": Span(3, 80),
+            "distance_power": Span(0, 1.6),
+            "strength": Span.around(settings.strength, 10),
+            "popularity": Span(-0.8, 0.2),
+            "decay": Span(0.4, 0.95),
+            "older_share": Span(0.02, 0.8),
+        }
+        return {name: span for name, span in spans.items() if name not in self._unused()}
 
     def build(self, ratings: Ratings, settings: Settings) -> Scorer:
         timeline, size = ratings.timeline, len(ratings.items)

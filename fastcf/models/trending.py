@@ -19,6 +19,7 @@ from fastcf.kernels.sparse.csr import CSR, frozen
 from fastcf.models.arguments import Settings, argument
 from fastcf.models.base import Recommender
 from fastcf.models.queries import NOTHING
+from fastcf.models.ranges import Ranges
 from fastcf.models.scorers.base import Scorer
 from fastcf.models.scorers.constant import Constant
 from fastcf.models.scorers.trend import WithTrend
@@ -35,6 +36,7 @@ _RECENCY_POWER = 0.35
 _REPEAT_WEIGHT = 28.0  # of one fresh purchase, times the share of events that are repeats
 _REPEAT_HALF_SHARE = 0.7
 _MOST_HALVINGS = 60  # so that an old item keeps a weight, and its place among other old ones
+_HALF_LIVES = (1, 3, 10, 30, 100, 365)  # days, for `tune` to try
 _KNOTS = 8192  # times that stand for the whole log
 
 
@@ -91,6 +93,14 @@ class Trending(Recommender):
             return self._fit(as_ratings(ratings), {})
         target, other = matched(ratings, source)
         return self._fit(target, {"source": other})
+
+    def ranges(self, ratings: Ratings, settings: Settings) -> Ranges:
+        days = np.ptp(clock.in_seconds(ratings.timeline.times)) / 86_400
+        ranges = {"half_life": [f"{life}d" for life in _HALF_LIVES if days / 100 < life < days / 3]}
+        if not self.model:
+            return ranges
+        own = self.model.ranges(ratings, settings.model._resolve())
+        return ranges | {f"model__{name}": values for name, values in own.items()}
 
     def build(self, ratings: Ratings, settings: Settings, **sources: Ratings) -> Scorer:
         return _scorer(ratings, settings, sources, lambda model: model.build)

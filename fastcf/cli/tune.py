@@ -1,0 +1,142 @@
+"""`fastcf tune`: search for the best model, and say how to build it again."""
+
+from __future__ import annotations
+
+import shlex
+import sys
+from dataclasses import fields
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Option
+
+from fastcf.cli.loading import load
+from fastcf.cli.messages import clear_progress, note, printable
+from fastcf.cli.modelling import MODEL_NAMES, Modelling, chosen, load_source
+from fastcf.cli.options import Data, Reading, Running
+from fastcf.cli.output import show_columns
+from fastcf.errors import InputError, check_int
+
+if TYPE_CHECKING:
+    from fastcf.models.base import Recommender
+    from fastcf.selection.trials import Trial
+    from fastcf.selection.tuning import Tuning
+
+_LEADERS = 5
+_HELD_OUT = {"time": "the latest ratings", "last": "each user's last items", "random": "a random part"}
+
+
+def tune(
+    modelling: Modelling,
+    reading: Reading,
+    running: Running,
+    data: Data = None,
+    names: Annotated[
+        list[str] | None, Option("--model", metavar="NAME", help=f"Repeatable: {MODEL_NAMES}", rich_help_panel="Model")
+    ] = None,
+    trials: Annotated[int, Option(metavar="N", help="Settings to try, after each model untuned.")] = 30,
+    n: Annotated[int, Option("-n", metavar="N", help="Items in each list.")] = 10,
+    include_seen: Annotated[
+        bool, Option("--include-seen", help="Let lists hold seen items, and count repeats as hits.")
+    ] = False,
+    output: Annotated[
+        str | None, Option("-o", "--output", metavar="MODEL", help="Save the winner, fitted to all of DATA.")
+    ] = None,
+) -> None:
+    """Find the best model and settings, by nDCG or, with --feedback explicit, RMSE. Ctrl-C keeps the best so far."""
+    from fastcf.io.atomic import check_destination
+    from fastcf.selection import tuning
+
+    check_int("-n", n)
+    check_int("--trials", trials, least=0)
+    if output:
+        check_destination(output, [data, reading.labels, modelling.source])
+    if not names and (modelling.given() or modelling.source):
+        raise InputError("name the models that -k, --metric, --set or --source is for, with --model")
+    trend = modelling.trend if "half_life" not in modelling.given() else modelling.trend is not False
+    models = [each.model for each in chosen(names, modelling, running, trend=bool(trend))] if names else None
+    found = tuning.tune(
+        load(data, reading),
+        models,
+        trials,
+        n,
+        feedback=modelling.feedback,
+        trend=trend,
+        exclude_seen=not include_seen,
+        source=load_source(modelling, reading),
+        random_state=running.seed,
+        n_jobs=running.jobs,
+        on_trial=_Leads(),
+    )
+    if output:
+        found.model.save(output)
+    _report(found, n)
+    print(printable(_fit_command(found.model, data, reading, modelling.source)))
+    if output:
+        sys.stdout.flush()
+        note(f"Saved it to {output}.")
+
+
+class _Leads:
+    """Notes each trial that takes the lead."""
+
+    def __init__(self) -> None:
+        self._count, self._best = 0, -float("inf")
+
+    def __call__(self, trial: Trial) -> None:
+        self._count += 1
+        if trial.merit > self._best:
+            self._best = trial.merit
+            clear_progress()
+            note(f"Trial {self._count} leads with {trial.score:.4f}: {' '.join(_label(trial.model))}".rstrip())
+
+
+def _report(found: Tuning, n: int) -> None:
+    shown = [
+        trial for rank, trial in enumerate(found.trials) if rank < _LEADERS or trial.is_untuned or trial is found.winner
+    ]
+    names, settings = zip(*(_label(trial.model) for trial in shown), strict=True)
+    score = "rmse" if found.model.feedback == "explicit" else f"ndcg@{n}"
+    marks = ["winner" if trial is found.winner else "" for trial in shown]
+    show_columns({"model": names, score: [trial.score for trial in shown], "": marks, "settings": settings})
+    sys.stdout.flush()
+    ending = "Stopped after" if found.interrupted else "Ran"
+    note(f"{ending} {len(found.trials)} trials, validated on {_HELD_OUT[found.split]}.")
+    if found.trials[0] is not found.winner:
+        note("On a second split the leader was not clearly ahead, so the winner keeps its defaults.")
+    note("To build the winner again:")
+
+
+def _label(model: Recommender) -> tuple[str, str]:
+    from fastcf.models.catalog import name_of
+
+    return name_of(model), " ".join(f"{name}={value}" for name, value in _changed(model).items())
+
+
+def _changed(model: Recommender) -> dict[str, Any]:
+    """The arguments that are not at their defaults, with those of a model under the trend."""
+    from fastcf.models.arguments import parameters_of
+
+    usual = parameters_of(type(model))
+    changed = {name: value for name, value in model.get_params(deep=False).items() if value != usual[name]}
+    inner = changed.pop("model", None)
+    changed.pop("n_jobs", None)
+    changed.pop("feedback", None)
+    return (_changed(inner) if inner else {}) | changed
+
+
+def _fit_command(model: Recommender, data: str | None, reading: Reading, source: str | None) -> str:
+    from fastcf.models.catalog import name_of
+
+    name, _, trend = name_of(model).partition("+")
+    words = ["fastcf", "fit", *([data] if data else [])]
+    for option in fields(reading):
+        if (value := getattr(reading, option.name)) != option.default:
+            words += [f"--{option.name.replace('_', '-')}", str(value)]
+    words += ["--model", name, *(["--trend"] if trend else [])]
+    if len(model.defaults) > 1 and model.feedback != "implicit":
+        words += ["--feedback", model.feedback]
+    if source and model.sources_needed:
+        words += ["--source", source]
+    for setting, value in _changed(model).items():
+        words += ["--set", f"{setting}={value}"]
+    return shlex.join([*words, "-o", "model.npz"])

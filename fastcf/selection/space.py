@@ -1,0 +1,81 @@
+"""One model's settings as an Optuna study: what to try first, and what next."""
+
+from collections.abc import Iterator
+from copy import copy
+from typing import Any
+
+import optuna
+from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
+
+from fastcf.models.arguments import parameters_of
+from fastcf.models.base import Recommender
+from fastcf.models.ranges import Span
+
+_RANDOM_TRIALS = 4  # few, since the study starts with the defaults and their alternatives
+
+
+class Space:
+    """The arguments that a model's owner left at their defaults, within the ranges that the model declares."""
+
+    def __init__(self, model: Recommender, fitted: Recommender, seed: int):
+        """`fitted` is `model` once fitted to the training part, which tells what its defaults came to."""
+        self._model = model
+        ranges = fitted.ranges(fitted.fitted.ratings, fitted.settings)
+        self._ranges = {name: values for name, values in ranges.items() if _is_default(model, name)}
+        self.start = {name: _value(fitted, model, name, values) for name, values in self._ranges.items()}
+        self._distributions = {name: _distribution(values, self.start[name]) for name, values in self._ranges.items()}
+        sampler = optuna.samplers.TPESampler(n_startup_trials=_RANDOM_TRIALS, multivariate=True, seed=seed)
+        self._study = optuna.create_study(direction="maximize", sampler=sampler)
+
+    def __bool__(self) -> bool:
+        return bool(self._ranges)
+
+    def alternatives(self) -> Iterator[dict[str, Any]]:
+        """The start with one choice changed, for each choice."""
+        for name, values in self._ranges.items():
+            if isinstance(values, list):
+                yield from (self.start | {name: value} for value in values if value != self.start[name])
+
+    def suggestion(self) -> dict[str, Any]:
+        """Values to try next, with few enough digits to be typed."""
+        trial = self._study.ask(self._distributions)
+        self._study.tell(trial, state=optuna.trial.TrialState.FAIL)  # `record` gives the rounded values instead
+        return {name: self._rounded(name, value) for name, value in trial.params.items()}
+
+    def record(self, values: dict[str, Any], merit: float) -> None:
+        self._study.add_trial(optuna.trial.create_trial(params=values, distributions=self._distributions, value=merit))
+
+    def model_with(self, values: dict[str, Any]) -> Recommender:
+        changed = {name: value for name, value in values.items() if value != self.start[name]}
+        return copy(self._model).set_params(**changed)
+
+    def _rounded(self, name: str, value: Any) -> Any:
+        span: Any = self._distributions[name]
+        if isinstance(span, CategoricalDistribution):
+            return value
+        return min(max(type(value)(float(f"{value:.2g}")), span.low), span.high)
+
+
+def _owner(model: Any, name: str) -> tuple[Any, str]:
+    """The model that has the argument `name`, which may be within another, as in `model__k`."""
+    outer, _, own = name.rpartition("__")
+    return getattr(model, outer) if outer else model, own
+
+
+def _is_default(model: Recommender, name: str) -> bool:
+    owner, own = _owner(model, name)
+    return bool(getattr(owner, own) == parameters_of(type(owner))[own])
+
+
+def _value(fitted: Recommender, model: Recommender, name: str, values: Span | list[Any]) -> Any:
+    """A span starts from the number that the default came to, and a choice from the default as it is written."""
+    return getattr(*_owner(fitted.settings if isinstance(values, Span) else model, name))
+
+
+def _distribution(values: Span | list[Any], start: Any) -> BaseDistribution:
+    if isinstance(values, list):
+        return CategoricalDistribution([start, *(value for value in values if value != start)])
+    low, high = min(values.low, start), max(values.high, start)
+    if isinstance(low, int) and isinstance(high, int):
+        return IntDistribution(low, high, log=low > 0)
+    return FloatDistribution(low, high, log=low > 0)
