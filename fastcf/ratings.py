@@ -11,10 +11,11 @@ import numpy as np
 import pyarrow as pa
 
 from fastcf.data.arrays import to_arrow
+from fastcf.data.core import OUTSIDE_CORE, k_core
 from fastcf.data.dislikes import DislikeChoice, Dislikes
 from fastcf.data.ids import Ids, label_columns
 from fastcf.data.log import Log, nothing_left, taken
-from fastcf.data.summary import Summary
+from fastcf.data.summary import Summary, counted
 from fastcf.data.timeline import Timeline
 from fastcf.errors import InputError
 from fastcf.io.opening.sources import blamed_on, is_frame
@@ -124,8 +125,10 @@ class Ratings:
         )
 
     @classmethod
-    def from_whole_log(cls, log: Log, summary: Summary, dislike_below: DislikeChoice) -> Ratings:
-        """As `from_log`, for all of a data set: it decides what a dislike is, and `min_rating` may drop ids.
+    def from_whole_log(
+        cls, log: Log, summary: Summary, dislike_below: DislikeChoice, core: tuple[int, int] | None = None
+    ) -> Ratings:
+        """As `from_log`, for all of a data set: it decides what a dislike is, and its filters may drop ids.
 
         Parameters
         ----------
@@ -135,13 +138,35 @@ class Ratings:
             What reading found. What merging finds is added.
         dislike_below : float, "none" or None
             As in `fastcf.read`.
+        core : (int, int), optional
+            The least ratings that a user and an item must have.
         """
         # The scale is that of all the rows: once min_rating has dropped 1 and 2 stars, 3 is still no dislike.
         dislikes = Dislikes.of(log.events.data if log.has_values else np.empty(0), dislike_below)
         ratings = cls.from_log(log, summary, dislikes)
         if not len(ratings):
             raise nothing_left(log.merged().skipped)
+        if core:
+            return ratings._core(*core)
         return ratings if log.min_rating is None else ratings._without_empty_ids()
+
+    def _core(self, least_of_user: int, least_of_item: int) -> Ratings:
+        """The k-core. The log loses the same users and items, so that no split of it brings them back."""
+        users, items = k_core(self.matrix, least_of_user, least_of_item)
+        keep = self.matrix.spread(users) & items[self.matrix.indices]
+        if not keep.any():
+            raise InputError("no ratings are left; lower `min_user_ratings` or `min_item_ratings`")
+        core = self.select(keep)._without_empty_ids()
+        if self.log is not None:
+            core.log = self.log.over(core.users, core.items)
+        if dropped := len(self) - len(core):
+            lost = f"{counted(int((~users).sum()), 'user')} and {counted(int((~items).sum()), 'item')}"
+            core.summary = replace(
+                core.summary,
+                skipped=core.summary.skipped | {OUTSIDE_CORE: dropped},
+                notes=(*core.summary.notes, f"Dropped {lost} with too few ratings."),
+            )
+        return core
 
     def _without_empty_ids(self) -> Ratings:
         matrix = self.matrix
@@ -299,6 +324,8 @@ def read(
     sheet: str | None = None,
     duplicates: str = "last",
     min_rating: float | None = None,
+    min_user_ratings: int | None = None,
+    min_item_ratings: int | None = None,
     dislike_below: DislikeChoice = None,
     labels: LabelsLike | None = None,
     labels_encoding: str | None = None,
@@ -323,6 +350,8 @@ def read(
         How the rows of one user and item are merged.
     min_rating : float, optional
         Lower ratings are dropped, after merging.
+    min_user_ratings, min_item_ratings : int, optional
+        Users and items with fewer ratings are then dropped, again and again until all have enough: the k-core.
     dislike_below : float or "none", optional
         For ranking, a lower rating is a dislike. By default that is 1 or 2 stars of 5.
     labels : str, path, DataFrame, Series or mapping, optional
@@ -337,9 +366,9 @@ def read(
     options = ReadOptions(**{name: value for name, value in locals().items() if name != "source"})
     log, summary = read_log(source, options)
     with blamed_on(summary.source):
-        ratings = Ratings.from_whole_log(log, summary, dislike_below)
-    # What the caller's own `min_rating` dropped is no news.
-    lost_rows = any(not kind.startswith("rating below") for kind in ratings.summary.skipped)
+        ratings = Ratings.from_whole_log(log, summary, dislike_below, options.core)
+    # What the caller's own filters dropped is no news.
+    lost_rows = any(not kind.startswith(("rating below", OUTSIDE_CORE)) for kind in ratings.summary.skipped)
     _log.log(logging.WARNING if lost_rows else logging.INFO, "%s", ratings.summary)
     return ratings
 

@@ -2,31 +2,23 @@
 
 from __future__ import annotations
 
-import json
-import math
-import sys
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
 from fastcf.cli.loading import load
 from fastcf.cli.messages import note
-from fastcf.cli.modelling import MODEL_NAMES, Modelling, chosen, load_source, note_alpha, saved_model
+from fastcf.cli.modelling import MODEL_NAMES, Modelling, chosen, load_source, saved_model
 from fastcf.cli.options import DataOrModel, Reading, Running, parse_value
-from fastcf.cli.output import show_columns
+from fastcf.cli.output import check_output
+from fastcf.cli.scoreboard import report, write_users
 from fastcf.errors import InputError, check_choice, check_int
 
 if TYPE_CHECKING:
     from fastcf.evaluation.splits import Split
+    from fastcf.io.list_tables import ListTable
     from fastcf.models.variants import Variant
-    from fastcf.selection.comparison import Result
-
-_COUNT_NOTES = {
-    "repeated_rows": "Left out test pairs that the models also trained on",
-    "disliked_rows": "Left out test pairs that are dislikes, and so no hits",
-    "unknown_rows": "Test rows whose user or item has no training rating, scored by a fallback",
-}
 
 
 def evaluate(
@@ -38,14 +30,21 @@ def evaluate(
         list[str] | None, Option("--model", metavar="NAME", help=f"Repeatable: {MODEL_NAMES}", rich_help_panel="Model")
     ] = None,
     method: Annotated[
-        str | None, Option("--split", metavar="HOW", help="random (default), kfold, last (of each user) or time.")
+        str | None,
+        Option("--split", metavar="HOW", help="random (default), kfold, last (of each user), time or users (unseen)."),
     ] = None,
     test_size: Annotated[
         str | None, Option(metavar="X", help="The share (0.2) or number to hold out; by time, also 14d or a date.")
     ] = None,
     folds: Annotated[int | None, Option(metavar="N", help="Folds for --split kfold; 5 by default.")] = None,
     test: Annotated[str | None, Option(metavar="FILE", help="Train on all of DATA and test on this file.")] = None,
-    n: Annotated[int, Option("-n", metavar="N", help="Items in each list.")] = 10,
+    list_files: Annotated[
+        list[str] | None,
+        Option("--lists", metavar="FILE", help="Also score these lists, which were made from DATA; repeatable."),
+    ] = None,
+    n: Annotated[str, Option("-n", metavar="N", help="Items in each list; or several, as 10,20.")] = "10",
+    rank: Annotated[bool, Option("--rank", help="Score explicit models by their lists, not their errors.")] = False,
+    per_user: Annotated[str | None, Option(metavar="OUT", help="Write each user's scores to this file.")] = None,
     include_seen: Annotated[
         bool, Option("--include-seen", help="Let lists hold seen items, and count repeats as hits.")
     ] = False,
@@ -53,27 +52,40 @@ def evaluate(
     picture: Annotated[str | None, Option("--plot", metavar="PNG", help="Also draw the results.")] = None,
 ) -> None:
     """Score models beside their baseline; by default ease, item-knn, user-knn and als. A list (-k 5,10,20) sweeps."""
-    from fastcf.evaluation.splits import kfold, split
+    from fastcf.evaluation.scores import cutoffs
+    from fastcf.evaluation.splits import METHODS, kfold, split
     from fastcf.io.atomic import check_destination
     from fastcf.models.catalog import name_of
     from fastcf.models.variants import Variant
     from fastcf.selection.comparison import compare, is_by_time
     from fastcf.selection.plot import check_plot, plot
 
-    check_int("-n", n)
-    check_choice("--split", method or "random", ("random", "kfold", "last", "time"))
+    lengths = [check_int("-n", parse_value(text)) for text in n.split(",")]
+    cuts = lengths if len(lengths) > 1 else lengths[0]
+    list_files = list_files or []
+    check_choice("--split", method or "random", (*METHODS, "kfold"))
+    if list_files and not (test and data):
+        raise InputError("--lists needs the ratings that they were made from as DATA, and others as --test FILE")
     if test and (method or test_size):
         raise InputError("--test gives the test ratings, so leave out --split and --test-size")
     if (test_size if method == "kfold" else folds) is not None:
         raise InputError("--folds is for --split kfold, and --test-size for the other splits")
+    if per_user == "-":
+        raise InputError("--per-user needs a file, since the table goes to standard output")
+    inputs = [data, test, reading.labels, modelling.source, *list_files]
+    check_output(per_user, *inputs)
     if picture:
         check_plot(picture)
-        check_destination(picture, [data, test, reading.labels, modelling.source])
-    if model := saved_model(data, running, names, modelling):
+        check_destination(picture, inputs)
+    core = Reading(min_user_ratings=reading.min_user_ratings, min_item_ratings=reading.min_item_ratings)
+    if model := saved_model(data, running, names, modelling, core):
         if not test:
             raise InputError("a saved model has seen all its ratings; give others with --test FILE")
         asked = [Variant(model, {})]
         train = model.fitted.ratings
+    elif list_files and not names and modelling == Modelling(settings=modelling.settings) and not modelling.given():
+        asked = []  # the lists stand beside the baseline alone
+        train = load(data, reading)
     else:
         names = names or modelling.default_models()
         may_trend = modelling.trend is not False and (modelling.trend or method == "time" or bool(test))
@@ -93,13 +105,39 @@ def evaluate(
     if by_time and model is None and modelling.trend is None:
         asked = _with_and_without_trend(asked)
     source = load_source(modelling, reading)
-    results = compare([each.model for each in asked], splits, n, source, model is None, exclude_seen=not include_seen)
-    swept = [*(each.swept for each in asked), {}]  # the baseline comes last, if it was added
-    labels = [(name_of(result.model), varied) for result, varied in zip(results, swept, strict=False)]
-    _report(results, labels, n, as_json)
+    results = compare(
+        [*(each.model for each in asked), *(_load_lists(file, reading) for file in list_files)],
+        splits,
+        cuts,
+        source,
+        refit=model is None,
+        exclude_seen=not include_seen,
+        rank=rank,
+        intervals=True,
+        random_state=running.seed,
+    )
+    labels = [(name_of(each.model), each.swept) for each in asked] + [(file, {}) for file in list_files]
+    labels += [(name_of(added.model), {}) for added in results[len(labels) :]]  # the baseline, if it was not asked for
+    report(results, labels, cutoffs(cuts), as_json)
+    if per_user:
+        write_users(results, labels, per_user)
     if picture:
         plot(results, labels, picture)
         note(f"Drew {picture}.")
+
+
+def _load_lists(file: str, reading: Reading) -> ListTable:
+    from fastcf.io.list_tables import read_lists
+
+    try:  # another program wrote it, so the options that describe DATA come second
+        table = read_lists(file)
+    except InputError:
+        options = {name: getattr(reading, name) for name in ("user_col", "item_col", "sep", "encoding")}
+        if not any(options.values()):
+            raise
+        table = read_lists(file, **options)
+    note(table.summary)
+    return table
 
 
 def _with_and_without_trend(asked: list[Variant]) -> list[Variant]:
@@ -119,38 +157,3 @@ def _with_and_without_trend(asked: list[Variant]) -> list[Variant]:
         else:
             both.append(each)
     return both
-
-
-def _report(results: list[Result], labels: list[tuple[str, dict[str, Any]]], n: int, as_json: bool) -> None:
-    from fastcf.evaluation.scores import COUNTS, DECIDING
-    from fastcf.evaluation.verdict import KNOWN
-    from fastcf.selection.plot import describe
-
-    names, counts = [describe(*label) for label in labels], results[0].scores
-    if as_json:
-        rows = [
-            {"model": name}
-            | {score: None if math.isnan(value) else value for score, value in result.scores.items()}
-            | {"seconds": result.seconds, "baseline": result.is_baseline}
-            | {"loses_to_baseline": result.loses, "settings": result.model.settings.get_params()}
-            for result, (name, _) in zip(results, labels, strict=True)
-        ]
-        print(json.dumps(rows, indent=2, default=repr))
-    else:
-        shown = [score for score in results[0].scores if score not in COUNTS and not score.startswith(KNOWN)]
-        show_columns({"model": names, **{score: [result.scores[score] for result in results] for score in shown}})
-        if 0 < counts["unknown_users"] < counts["users"]:
-            known = {score: [result.scores[KNOWN + score] for result in results] for score in shown}
-            title = f"Known users alone: {counts['users'] - counts['unknown_users']:,.0f} of {counts['users']:,.0f}"
-            show_columns({"model": names, **known}, title)
-    sys.stdout.flush()
-    baseline = next(name for name, result in zip(names, results, strict=True) if result.is_baseline)
-    deciding, sign = DECIDING[results[0].model.feedback]
-    best = names[max(range(len(results)), key=lambda at: sign * results[at].scores[deciding])]
-    judged = f"top-{n} lists" if deciding == "ndcg" else "predicted ratings"
-    losers = [name for name, result in zip(names, results, strict=True) if result.loses]
-    note(f"Best {judged}, by {deciding}: {best}. Losing to the baseline, {baseline}: {', '.join(losers) or 'none'}.")
-    for count, text in _COUNT_NOTES.items():
-        if counts[count]:
-            note(f"{text}: {counts[count]:,.0f}.")
-    note_alpha(results[0].model)

@@ -12,6 +12,8 @@ from fastcf.errors import InputError
 if TYPE_CHECKING:
     from fastcf.ratings import Ratings
 
+_FOR_THE_DEMO = ("min_rating", "min_user_ratings", "min_item_ratings", "dislike_below")
+
 
 def load(data: str | None, reading: Reading) -> Ratings:
     """The ratings in DATA, or the demo if there is none, with their summary on standard error."""
@@ -31,8 +33,8 @@ def _demo(reading: Reading) -> Ratings:
     from fastcf.ratings import Ratings
 
     for name, value in asdict(reading).items():
-        if name not in ("min_rating", "dislike_below") and value != getattr(Reading, name):
+        if name not in _FOR_THE_DEMO and value != getattr(Reading, name):
             raise InputError(f"--{name.replace('_', '-')} applies to a file, and no DATA was given")
     ratings, options = demo(), ReadOptions(**reading.arguments())
     log = replace(ratings.events(), min_rating=options.min_rating)
-    return Ratings.from_whole_log(log, ratings.summary, options.dislike_below)
+    return Ratings.from_whole_log(log, ratings.summary, options.dislike_below, options.core)

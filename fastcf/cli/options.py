@@ -77,6 +77,8 @@ class Reading:
         "last"
     )
     min_rating: Annotated[float | None, _reading("X", "Drop ratings below this.")] = None
+    min_user_ratings: Annotated[int | None, _reading("N", "Drop users with fewer ratings, until none has.")] = None
+    min_item_ratings: Annotated[int | None, _reading("N", "Drop items with fewer ratings, until none has.")] = None
     dislike_below: Annotated[
         str | None, _reading("X", "For ranking, a lower rating is a dislike; or none. By default, 1 or 2 stars of 5.")
     ] = None
@@ -89,8 +91,8 @@ class Reading:
         return asdict(self) | {"dislike_below": threshold}
 
     def unlabelled(self) -> "Reading":
-        """The options for a second file, such as test ratings."""
-        return replace(self, labels=None, labels_encoding=None)
+        """The options for a second file, such as test ratings. Only DATA is cut to its core."""
+        return replace(self, labels=None, labels_encoding=None, min_user_ratings=None, min_item_ratings=None)
 
 
 @dataclass(frozen=True)

@@ -45,7 +45,8 @@ class Parts:
     source : str, path or dask.dataframe.DataFrame
         A path must be the same on the workers.
     **options
-        As in `fastcf.read`, but `labels` cannot be a column of the data.
+        As in `fastcf.read`, but `labels` cannot be a column of the data, and there is no `min_user_ratings` or
+        `min_item_ratings`.
 
     Attributes
     ----------
@@ -56,6 +57,11 @@ class Parts:
     def __init__(self, source: PartsSource, **options: Any):
         self.source = source
         self.options = ReadOptions(**options)
+        if self.options.core:
+            raise InputError(
+                "`min_user_ratings` and `min_item_ratings` need all the ratings in one process, and workers read "
+                "parts; leave them out, or read the data on one machine"
+            )
         self.summary: Summary | None = None
 
 

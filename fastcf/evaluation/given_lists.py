@@ -12,6 +12,7 @@ from fastcf.evaluation.holdout import Holdout
 from fastcf.io.list_tables import ListTable, read_lists
 from fastcf.io.opening.sources import is_frame
 from fastcf.ranking import Ranking
+from fastcf.ratings import Ratings
 from fastcf.runtime import memory
 
 if TYPE_CHECKING:
@@ -66,3 +67,9 @@ def aligned_lists(table: ListTable, held: Holdout, n: int, exclude_seen: bool) -
     fits = places < width
     lists[rows[fits], places[fits]] = items[fits]
     return lists, counts
+
+
+def training_counts(table: ListTable, train: Ratings) -> np.ndarray:
+    """The number of training ratings of each of the table's items; then, for coverage, of all the other items."""
+    found, counts = train.items.find(table.items), train.matrix.column_counts
+    return np.append(np.where(found >= 0, counts[found], 0), np.delete(counts, found[found >= 0]))

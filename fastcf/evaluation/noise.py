@@ -1,8 +1,11 @@
 """How far a score would move with other users: a seeded bootstrap, at 95%."""
 
+from collections.abc import Mapping
+
 import numpy as np
 
 from fastcf.errors import InputError
+from fastcf.evaluation.measures import Measure
 
 _RESAMPLES = 1000
 _TAILS = (0.025, 0.975)
@@ -23,10 +26,15 @@ def lead_is_clear(better: np.ndarray, worse: np.ndarray, seed: int = 0) -> bool:
     return bool(np.quantile(_resampled_sums(lead[None], seed), _TAILS[0]) > 0)
 
 
-def ratio_intervals(numerators: np.ndarray, denominators: np.ndarray, seed: int = 0) -> np.ndarray:
-    """The (low, high) of each row's sum over the other's. Both are scores x users, and all rows share the resamples."""
-    above, below = np.split(_resampled_sums(np.vstack([numerators, denominators]), seed), 2)
-    return np.quantile(above / below, _TAILS, axis=1).T
+def intervals_of(measures: Mapping[str, Measure], seed: int = 0) -> dict[str, float]:
+    """The 95% interval of each measure, as `ndcg_low`, `ndcg_high` and so on. All share the resamples."""
+    parts = np.array([part for measure in measures.values() for part in (measure.above, measure.below)], float)
+    sums = _resampled_sums(parts, seed)
+    bounds: dict[str, float] = {}
+    for (name, measure), above, below in zip(measures.items(), sums[::2], sums[1::2], strict=True):
+        low, high = np.quantile(above / below, _TAILS) ** measure.power
+        bounds |= {f"{name}_low": float(low), f"{name}_high": float(high)}
+    return bounds
 
 
 def _resampled_sums(values: np.ndarray, seed: int) -> np.ndarray:

@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, TypeGuard
+from typing import TYPE_CHECKING, TypeGuard, cast
 
 import numpy as np
 
 from fastcf.errors import InputError, check_int
 from fastcf.evaluation.answers import model_errors, model_lists
-from fastcf.evaluation.given_lists import aligned_lists, as_list_table
+from fastcf.evaluation.given_lists import aligned_lists, as_list_table, training_counts
 from fastcf.evaluation.holdout import holdout
 from fastcf.evaluation.measures import error_measures, find_hits, hit_measures
+from fastcf.evaluation.noise import intervals_of
 from fastcf.evaluation.verdict import Verdict
 from fastcf.ratings import as_ratings
 
@@ -23,10 +24,6 @@ if TYPE_CHECKING:
 
 # For each feedback, the score that decides, and its sign: higher is better once multiplied by it.
 DECIDING = {"implicit": ("ndcg", 1), "explicit": ("rmse", -1)}
-COUNTS = (
-    *("users", "unknown_users", "unknown_rows", "repeated_rows", "disliked_rows"),
-    *("users_without_list", "repeated_listed", "seen_listed", "unknown_listed"),
-)
 
 
 def evaluate(
@@ -74,7 +71,7 @@ def evaluate(
     """
     seed = check_int("random_state", random_state, 0)
     verdict = judge(lists, test, n, train, rank, exclude_seen)
-    return verdict.scores() | (verdict.intervals(seed) if intervals else {})
+    return verdict.scores() | (intervals_of(verdict.measures, seed) if intervals else {})
 
 
 def evaluate_users(
@@ -135,15 +132,13 @@ def judge(
         item_counts = fitted.ratings.matrix.column_counts
     else:
         trained = None if train is None else as_ratings(train)
-        table = as_list_table(lists)
+        table = as_list_table(cast("ListsLike", lists))
         held = holdout(as_ratings(test), trained, True, exclude_seen)
         listed, oddities = aligned_lists(table, held, longest, exclude_seen)
         items, counts = table.items, held.counts | oddities
         item_counts = None
         if trained is not None:
-            # Coverage needs all the training items, so those that no list holds go after the table's.
-            found, all_counts = trained.items.find(items), trained.matrix.column_counts
-            item_counts = np.append(np.where(found >= 0, all_counts[found], 0), np.delete(all_counts, found[found >= 0]))
+            item_counts = training_counts(table, trained)
             counts["unknown_listed"] = int(np.count_nonzero(item_counts[listed[listed >= 0]] == 0))
 
     hits = find_hits(listed, held.pairs, held.test.items.find(items))

@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from fastcf.data.arrays import to_arrow
+from fastcf.data.ids import Ids
 from fastcf.evaluation.holdout import Holdout
 from fastcf.evaluation.measures import Measure, catalogue_scores
-from fastcf.evaluation.noise import ratio_intervals
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -48,16 +49,6 @@ class Verdict:
             scores |= {name + suffix: value for name, value in catalogue_scores(lists[users], self.item_counts).items()}
         return scores
 
-    def intervals(self, seed: int) -> dict[str, float]:
-        """The 95% interval of each score that sums over users, as `ndcg_low`, `ndcg_high` and so on."""
-        above, below, powers = (np.array(part, float) for part in zip(*self.measures.values(), strict=True))
-        bounds = ratio_intervals(above, below, seed) ** powers[:, None]
-        return {
-            f"{name}_{side}": float(bound)
-            for name, both in zip(self.measures, bounds, strict=True)
-            for side, bound in zip(("low", "high"), both, strict=True)
-        }
-
     def per_user(self) -> pd.DataFrame:
         """A row for each tested user."""
         import pandas as pd
@@ -71,3 +62,16 @@ class Verdict:
         if held.history is not None:
             columns["known"] = held.known
         return pd.DataFrame(columns)
+
+
+def pooled(verdicts: Sequence[Verdict]) -> dict[str, Measure]:
+    """The measures of several splits, summed for each user, since a user's folds are not independent."""
+    everyone = Ids.union(*(verdict.held.test.users for verdict in verdicts))
+    positions = np.concatenate([everyone.find(each.held.test.users)[each.held.rows] for each in verdicts])
+    user_of = np.unique(positions, return_inverse=True)[1]
+    measures = {}
+    for name, first in verdicts[0].measures.items():
+        above = np.concatenate([verdict.measures[name].above for verdict in verdicts])
+        below = np.concatenate([verdict.measures[name].below for verdict in verdicts])
+        measures[name] = Measure(np.bincount(user_of, above), np.bincount(user_of, below), first.power)
+    return measures

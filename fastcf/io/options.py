@@ -8,7 +8,7 @@ import numpy as np
 
 from fastcf.data.dislikes import DislikeChoice, Dislikes
 from fastcf.data.log import DUPLICATES
-from fastcf.errors import InputError, check_choice, check_number
+from fastcf.errors import InputError, check_choice, check_int, check_number
 
 ColumnChoice: TypeAlias = str | int | None
 NO_COLUMN = "none"
@@ -32,6 +32,8 @@ class ReadOptions:
     sheet: str | None = None
     duplicates: str = "last"
     min_rating: float | None = None
+    min_user_ratings: int | None = None
+    min_item_ratings: int | None = None
     dislike_below: DislikeChoice = None
     labels: Any = None
     labels_encoding: str | None = None
@@ -41,10 +43,20 @@ class ReadOptions:
         check_choice("duplicates", self.duplicates, DUPLICATES)
         if self.min_rating is not None:
             check_number("min_rating", self.min_rating, -math.inf)
+        for name in ("min_user_ratings", "min_item_ratings"):
+            if (least := getattr(self, name)) is not None:
+                check_int(name, least)
         Dislikes.of(np.empty(0), self.dislike_below)
         for role, column in self.chosen.items():
             if role not in _CHOOSABLE[self.layout] and column != NO_COLUMN:
                 raise InputError(f'`{role}_col` does not apply with `layout="{self.layout}"`')
+
+    @property
+    def core(self) -> tuple[int, int] | None:
+        """The least ratings of a user and of an item, if either was given."""
+        if self.min_user_ratings is None and self.min_item_ratings is None:
+            return None
+        return self.min_user_ratings or 1, self.min_item_ratings or 1
 
     @property
     def chosen(self) -> dict[str, str | int]:

@@ -23,7 +23,9 @@ def plot(results: Sequence[Result], labels: Sequence[tuple[str, dict[str, Any]]]
     kind = check_plot(path)
     from matplotlib.figure import Figure
 
-    panels = _ERROR_PANELS if "rmse" in results[0].scores else _PANELS
+    suffix = results[0].deciding.removeprefix("ndcg")  # of several cut-offs, the one that decides
+    list_panels = {score + suffix: title + suffix for score, title in _PANELS.items()}
+    panels = _ERROR_PANELS if "rmse" in results[0].scores else list_panels
     numeric = (name for _, varied in labels for name, value in varied.items() if type(value) in (int, float))
     swept = next(numeric, None)
     figure = Figure(figsize=(9, 3.3 * len(panels) / 2 + 0.4), layout="constrained")

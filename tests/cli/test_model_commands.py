@@ -83,7 +83,7 @@ def test_scores_over_known_users_stand_beside_those_over_all(cli, folder):
 
 def test_a_narrow_terminal_keeps_every_number_whole(terminal):
     out = terminal("eval", SAMPLE, "--model", "item-knn", width=40)
-    assert len(re.findall(r"\d\.\d{4}", out)) == 16 and max(map(len, out.splitlines())) <= 40
+    assert len(re.findall(r"\d\.\d{4}", out)) == 20 and max(map(len, out.splitlines())) <= 40
 
 
 def test_eval_sweeps_beside_the_baseline(cli, folder):
@@ -108,7 +108,7 @@ def test_set_goes_to_the_models_that_take_it(cli):
     assert found == [(7, None)] * 3 + [(None, 1), (None, 4), (None, None)]
 
 
-@pytest.mark.parametrize("split", ["random", "kfold", "last", "time"])
+@pytest.mark.parametrize("split", ["random", "kfold", "last", "time", "users"])
 def test_eval_takes_every_split(cli, split):
     rows = json.loads(cli("eval", SAMPLE, "--model", "popular", "--split", split, "--json")[1])
     assert len(rows) == 1 + (split == "time") and 0 < rows[0]["ndcg"] < 1

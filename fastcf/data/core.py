@@ -1,0 +1,19 @@
+"""The k-core of ratings: the most users and items that all have enough ratings among themselves."""
+
+import numpy as np
+
+from fastcf.kernels.sparse.csr import CSR
+
+OUTSIDE_CORE = "rating whose user or item has too few"
+
+
+def k_core(matrix: CSR, least_of_user: int, least_of_item: int) -> tuple[np.ndarray, np.ndarray]:
+    """Marks on the users and on the items that stay."""
+    users, items = matrix.entry_rows(), matrix.indices
+    while True:  # dropping a user may leave an item short, and so on
+        user_stays = np.bincount(users, minlength=matrix.shape[0]) >= least_of_user
+        item_stays = np.bincount(items, minlength=matrix.shape[1]) >= least_of_item
+        keep = user_stays[users] & item_stays[items]
+        if keep.all():
+            return user_stays, item_stays
+        users, items = users[keep], items[keep]
