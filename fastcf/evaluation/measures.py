@@ -59,8 +59,9 @@ def hit_measures(hits: np.ndarray, relevant: np.ndarray, n: int) -> dict[str, Me
 
 def catalogue_scores(lists: np.ndarray, counts: np.ndarray) -> dict[str, float]:
     """What the lists hold, hit or not. `counts` has each item's number of training ratings."""
-    times_listed = np.bincount(lists[lists >= 0], minlength=len(counts))
+    listed = lists[lists >= 0]
+    times_listed = np.bincount(listed, minlength=len(counts))
     return {
         "coverage": float(np.count_nonzero(times_listed[counts > 0]) / max(int(np.count_nonzero(counts)), 1)),
-        "popularity": float((times_listed * np.log1p(counts)).sum() / max(times_listed.sum(), 1)),
+        "popularity": float(np.log1p(counts)[listed].sum() / max(len(listed), 1)),
     }
