@@ -12,7 +12,8 @@ class Span(NamedTuple):
 
     @classmethod
     def around(cls, value: float, times: float) -> "Span":
-        return cls(value / times, value * times)
+        """From `value` over `times`, to `value` by `times`."""
+        return cls(value / times, float(value * times))
 
 
 # A list holds alternatives to the default, each of which is also tried alone.
