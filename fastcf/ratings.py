@@ -57,6 +57,9 @@ class Ratings:
         Whether the times of different users can be compared, which those of lists cannot.
     arrivals : ndarray, optional
         Each entry's row in the source, which puts equal times in order.
+    duplicates : str, default "last"
+    min_rating : float, optional
+        The rules of `fastcf.read` that made the pairs. Rows that are added later follow them too.
     """
 
     users: Ids
@@ -69,6 +72,8 @@ class Ratings:
     log: Log | None
     has_clock: bool
     arrivals: np.ndarray | None
+    duplicates: str
+    min_rating: float | None
     with_repeats: Ratings | None = field(default=None, init=False)  # of a test set: with the pairs that training has
     given: Ratings | None = field(default=None, init=False)  # of a test set of unseen users: what a model is told
 
@@ -84,6 +89,8 @@ class Ratings:
         log: Log | None = None,
         has_clock: bool = True,
         arrivals: np.ndarray | None = None,
+        duplicates: str = "last",
+        min_rating: float | None = None,
     ):
         self.users = users
         self.items = items
@@ -93,6 +100,8 @@ class Ratings:
         self.dislikes = dislikes or Dislikes.of(matrix.data)
         self.log = log
         self.arrivals = arrivals
+        self.duplicates = duplicates
+        self.min_rating = min_rating
         self.has_clock = has_clock and times is not None
         self.summary = replace(
             summary or Summary(0, 0, 0),
@@ -120,8 +129,19 @@ class Ratings:
         summary = replace(summary, merged=repeats, skipped=summary.skipped | skipped)
         has_values = log.has_values or log.duplicates == "sum"  # the number of rows is then the value
         kept_log = log if repeats or log.quantities is not None else None
+        rules = log.duplicates, log.min_rating
         return cls(
-            log.users, log.items, matrix, times, has_values, summary, dislikes, kept_log, log.has_clock, arrivals
+            log.users,
+            log.items,
+            matrix,
+            times,
+            has_values,
+            summary,
+            dislikes,
+            kept_log,
+            log.has_clock,
+            arrivals,
+            *rules,
         )
 
     @classmethod
@@ -286,6 +306,8 @@ class Ratings:
             self.times,
             None,
             self.has_values,
+            self.duplicates,
+            self.min_rating,
             has_clock=self.has_clock,
             arrivals=self.arrivals,
         )

@@ -18,6 +18,7 @@ from fastcf.cli.predict import predict
 from fastcf.cli.recommend import recommend
 from fastcf.cli.sim import sim
 from fastcf.cli.tune import tune
+from fastcf.cli.update import update
 from fastcf.errors import InputError
 
 COMMANDS: dict[str, Callable[..., None]] = {
@@ -25,6 +26,7 @@ COMMANDS: dict[str, Callable[..., None]] = {
     "recommend": recommend,
     "predict": predict,
     "fit": fit,
+    "update": update,
     "eval": evaluate,
     "tune": tune,
     "bench": bench,

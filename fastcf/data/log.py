@@ -40,7 +40,7 @@ class Log:
     items: Ids
     events: CSR
     times: np.ndarray | None = None
-    quantities: np.ndarray | None = None  # kept only if some row is a return
+    quantities: np.ndarray | None = None
     has_values: bool = True  # if not, every event's value is 1
     duplicates: str = "last"
     min_rating: float | None = None
@@ -61,7 +61,7 @@ class Log:
 
     def select(self, keep: np.ndarray) -> Log:
         """The events where the boolean array `keep` is true."""
-        return self._taken(self.events.select(keep), keep)
+        return self.with_events(self.events.select(keep), keep)
 
     def over(self, users: Ids, items: Ids) -> Log:
         """The same events over other vocabularies, less those whose ids they lack."""
@@ -73,9 +73,10 @@ class Log:
         indptr, order = sort_entries(rows[kept].astype(np.int32), columns[kept].astype(np.int32), shape)
         kept = kept[order]
         events = CSR.trusted(indptr, columns[kept], self.events.data[kept], shape)
-        return replace(self._taken(events, kept), users=users, items=items)
+        return replace(self.with_events(events, kept), users=users, items=items)
 
-    def _taken(self, events: CSR, which: np.ndarray) -> Log:
+    def with_events(self, events: CSR, which: np.ndarray) -> Log:
+        """The log of `events`, which are those that `which` picks from these."""
         times, quantities, arrivals = (taken(each, which) for each in (self.times, self.quantities, self.arrivals))
         return replace(self, events=events, times=times, quantities=quantities, arrivals=arrivals)
 

@@ -79,6 +79,9 @@ class Archive:
         """Add parts that an earlier format lacks."""
         self._arrays |= _as_arrays(parts)
 
+    def __contains__(self, name: str) -> bool:
+        return name in self._arrays
+
     def _raw(self, name: str) -> np.ndarray:
         if name not in self._arrays:
             raise InputError(f"its part {name!r} is missing")

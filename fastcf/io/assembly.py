@@ -53,13 +53,12 @@ def sorted_log(columns: Mapping[str, np.ndarray], users: Ids, items: Ids, option
     memory.require(_MEMORY_PER_ROW * count, f"sorting {count:,} ratings", TOO_LARGE)
     indptr, order = sort_entries(columns["user"], columns["item"], shape)
     values = columns["rating"].take(order) if "rating" in columns else np.ones(count)
-    has_returns = "quantity" in columns and (columns["quantity"] <= 0).any()
     return Log(
         users,
         items,
         CSR.trusted(indptr, columns["item"].take(order), values, shape),
         times=columns["time"].take(order) if "time" in columns else None,
-        quantities=columns["quantity"].take(order) if has_returns else None,
+        quantities=columns["quantity"].take(order) if "quantity" in columns else None,  # a return may yet come
         has_values="rating" in columns,
         duplicates=options.duplicates,
         min_rating=options.min_rating,

@@ -3,16 +3,19 @@
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from fastcf.errors import InputError, check_number
 from fastcf.kernels.factors.als import HELD
 from fastcf.models.arguments import Settings, argument, check_flag, check_iterations, check_penalty
-from fastcf.models.factor_model import FactorModel, basic_problem, encoding_of
+from fastcf.models.changes import Change
+from fastcf.models.factor_model import FactorModel, basic_problem, encoding_of, scorer_of
 from fastcf.models.factorization import Problem
 from fastcf.models.ranges import Ranges
+from fastcf.models.scorers.base import Scorer
+from fastcf.models.scorers.factors import Factors
 from fastcf.ratings import Ratings
 
 _BIAS_PENALTY = 5.0
@@ -81,6 +84,12 @@ class ALS(FactorModel):
             if ratings.has_values and self.binary is None:
                 ranges["log_counts"] = [True]
         return ranges
+
+    def revise(self, old: Scorer, change: Change, ratings: Ratings, settings: Settings, **sources: Ratings) -> Scorer:
+        problem, before = self._problem(ratings, settings), cast(Factors, old)
+        factors = before.user_factors, before.item_factors
+        users, items = problem.solve_again(factors, change, settings.cg_steps, settings.random_state, settings.n_jobs)
+        return scorer_of(problem, users, items, ratings, sources)
 
     def _problem(self, ratings: Ratings, settings: Settings, **sources: Ratings) -> Problem:
         encoding = encoding_of(ratings, settings)._replace(log=bool(settings.log_counts))

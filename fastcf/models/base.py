@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Callable, Mapping
 from copy import copy
 from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
@@ -18,6 +20,7 @@ from fastcf.kernels.scoring.lists import Lists, Request
 from fastcf.kernels.sparse.csr import CSR, frozen, identity
 from fastcf.models import storage
 from fastcf.models.arguments import HasArguments, Settings
+from fastcf.models.changes import Change, extended, over_users
 from fastcf.models.fitted import BY_FEEDBACK, Fitted
 from fastcf.models.queries import Queries
 from fastcf.models.ranges import Ranges
@@ -33,6 +36,7 @@ if TYPE_CHECKING:
     from fastcf.types import Client, Id, IdLike, IdsLike, Path, RatingsLike
 
 _COLUMNS = ("user", "item")
+_UPDATING = threading.RLock()  # two updates at once would lose the rows of one. Readers take no lock.
 
 
 class NotFittedError(InputError, AttributeError):
@@ -76,6 +80,13 @@ class Recommender(HasArguments):
         """
         return self.build(ratings, settings, **sources)
 
+    def revise(self, old: Scorer, change: Change, ratings: Ratings, settings: Settings, **sources: Ratings) -> Scorer:
+        """The scorer after an update. By default it is built again, from `ratings`, `settings` and `sources`.
+
+        A slow model can start from the `old` scorer, without changing it, and learn only what `change` names.
+        """
+        return self.build(ratings, settings, **sources)
+
     def ranges(self, ratings: Ratings, settings: Settings) -> Ranges:
         """What `tune` may try for each argument: a `Span` of numbers, or a list of alternatives to the default.
 
@@ -102,6 +113,28 @@ class Recommender(HasArguments):
         scorer = make(histories, settings, **{name: kind.as_evidence(source) for name, source in sources.items()})
         self._fitted = kind(settings.replaced(**scorer.chosen()), ratings, sources, histories, scorer)
         return self
+
+    def update(self, rows: RatingsLike) -> Self:
+        """Add ratings, which may bring new users and items, and return the model.
+
+        Other threads may go on reading, and an update that fails changes nothing.
+
+        Parameters
+        ----------
+        rows : Ratings or DataFrame
+            They follow the `duplicates`, `min_rating` and `dislike_below` that the first ratings were read with.
+        """
+        with _UPDATING:
+            fitted = self.fitted
+            if getattr(rows, "shape", (1,))[0] == 0:  # a day with no orders
+                return self
+            new = as_ratings(rows)
+            if self.uses_times and (new.times is None or fitted.ratings.has_clock > new.has_clock):
+                raise InputError("this model needs the new rows' times; name their column with `time_col`")
+            ratings, change = extended(fitted.ratings, new)
+            sources = {name: over_users(source, ratings.users) for name, source in fitted.sources.items()}
+            make = self.build if change.is_large else partial(self.revise, fitted.scorer, change)
+            return self._become(fitted.settings, ratings, sources, make)
 
     @property
     def fitted(self) -> Fitted:
@@ -289,6 +322,8 @@ class Recommender(HasArguments):
             For a visitor's list, the items that `recommend_new` was given.
         """
         fitted = self.fitted
+        if ranking.candidates != fitted.ratings.items:
+            raise InputError("these lists are from another model, or from before an update; ask for them again")
         if (visitor is None) == (ranking.queries is None):
             raise InputError("a visitor's list, and no other, needs their items again as visitor")
         queries = (

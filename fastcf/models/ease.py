@@ -12,8 +12,10 @@ from fastcf.kernels.ease.dense import dense_weights
 from fastcf.kernels.ease.problem import Regression
 from fastcf.kernels.ease.sparse import sparse_weights
 from fastcf.kernels.ease.spectrum import item_vectors
+from fastcf.kernels.sparse.csr import CSR
 from fastcf.models.arguments import Settings, argument, check_penalty, check_seed
 from fastcf.models.base import Recommender
+from fastcf.models.changes import Change
 from fastcf.models.ranges import Ranges, Span
 from fastcf.models.scorers.base import Scorer
 from fastcf.models.scorers.dense import DenseWeights, WithLowRank
@@ -80,9 +82,7 @@ class EASE(Recommender):
 
     def build(self, ratings: Ratings, settings: Settings) -> Scorer:
         likes, n_jobs = ratings.liked, settings.n_jobs
-        problem = Regression.of(likes, settings.regularization, settings.dropout, settings.user_discount, n_jobs)
-        counts = np.maximum(likes.column_counts, 1)
-        lift = (counts**settings.popularity).astype(np.float32)
+        problem, lift = _regression(likes, settings)
         if _is_dense(ratings, settings):
             weights = dense_weights(problem, n_jobs)
             if settings.popularity:
@@ -90,20 +90,34 @@ class EASE(Recommender):
                 weights /= lift[:, None]
             scorer: ItemItem = DenseWeights(ratings.items, weights)
         else:
-            nearest = partial(
-                kernels.neighbors, problem.fans, k=settings.k, shrinkage=_NEIGHBOR_SHRINKAGE, n_jobs=n_jobs
-            )
-            neighbors = reused(likes, ("nearest", settings.k), lambda: nearest()[0])
-            weights = sparse_weights(problem, np.arange(len(counts)), neighbors, n_jobs)
-            if settings.popularity:
-                weights *= lift[:, None] / lift[neighbors]
+            neighbors = reused(likes, ("nearest", settings.k), lambda: _nearest(problem, None, settings))
+            weights = _weights_into(np.arange(len(lift)), neighbors, problem, lift, settings)
             scorer = SparseWeights(ratings.items, neighbors, weights, incoming=True)
         if not settings.factors:
             return scorer
         step = settings.factors, settings.random_state
         vectors = reused(likes, ("item vectors", *step), lambda: item_vectors(likes, *step, n_jobs))
-        scale = (counts[:, None] ** _LOW_RANK_POWER).astype(np.float32)
+        scale = (np.maximum(likes.column_counts, 1)[:, None] ** _LOW_RANK_POWER).astype(np.float32)
         return WithLowRank(ratings.items, scorer, vectors / scale, _LOW_RANK_WEIGHT * vectors * scale)
+
+    def revise(self, old: Scorer, change: Change, ratings: Ratings, settings: Settings, **sources: Ratings) -> Scorer:
+        base = old.base if isinstance(old, WithLowRank) else old
+        if not isinstance(base, SparseWeights):  # one inverse gives all the dense weights, or none
+            return self.build(ratings, settings)
+        size, stale = len(ratings.items), change.stale_items()
+        moved = np.append(change.items, -1).astype(np.int32)
+        neighbors = _in_new_rows(moved[base.neighbors], change, size, fill=-1)
+        weights = _in_new_rows(base.weights, change, size)
+        if len(stale):
+            problem, lift = _regression(ratings.liked, settings)
+            neighbors[stale] = _nearest(problem, stale, settings)
+            weights[stale] = _weights_into(stale, neighbors[stale], problem, lift, settings)
+        scorer = SparseWeights(ratings.items, neighbors, weights, incoming=True)
+        if not isinstance(old, WithLowRank):
+            return scorer
+        return WithLowRank(
+            ratings.items, scorer, *(_in_new_rows(side, change, size) for side in (old.sources, old.targets))
+        )
 
     def restore(self, stored: Archive, ratings: Ratings, settings: Settings, **sources: Ratings) -> Scorer:
         size = len(ratings.items)
@@ -121,3 +135,30 @@ class EASE(Recommender):
 
 def _is_dense(ratings: Ratings, settings: Settings) -> bool:
     return settings.k >= len(ratings.items)
+
+
+def _regression(likes: CSR, settings: Settings) -> tuple[Regression, np.ndarray]:
+    """The problem to solve, and each item's lift for its popularity."""
+    problem = Regression.of(likes, settings.regularization, settings.dropout, settings.user_discount, settings.n_jobs)
+    return problem, (np.maximum(likes.column_counts, 1) ** settings.popularity).astype(np.float32)
+
+
+def _nearest(problem: Regression, items: np.ndarray | None, settings: Settings) -> np.ndarray:
+    return kernels.neighbors(
+        problem.fans, k=settings.k, rows=items, shrinkage=_NEIGHBOR_SHRINKAGE, n_jobs=settings.n_jobs
+    )[0]
+
+
+def _weights_into(
+    items: np.ndarray, neighbors: np.ndarray, problem: Regression, lift: np.ndarray, settings: Settings
+) -> np.ndarray:
+    weights = sparse_weights(problem, items, neighbors, settings.n_jobs)
+    if settings.popularity:
+        weights *= lift[items, None] / lift[neighbors]
+    return weights
+
+
+def _in_new_rows(by_item: np.ndarray, change: Change, size: int, fill: int = 0) -> np.ndarray:
+    moved = np.full((size, by_item.shape[1]), fill, by_item.dtype)
+    moved[change.items] = by_item
+    return moved

@@ -65,7 +65,7 @@ class FactorModel(Recommender):
     def build(self, ratings: Ratings, settings: Settings, **sources: Ratings) -> Scorer:
         problem = self._problem(ratings, settings, **sources)
         users, items = problem.solve(settings.iterations, settings.cg_steps, settings.random_state, settings.n_jobs)
-        return _scorer(problem, users, items, ratings, sources)
+        return scorer_of(problem, users, items, ratings, sources)
 
     def restore(self, stored: Archive, ratings: Ratings, settings: Settings, **sources: Ratings) -> Scorer:
         problem = self._problem(ratings, settings, **sources)
@@ -73,7 +73,7 @@ class FactorModel(Recommender):
             stored.array(name, np.float32, (count, problem.size), -LARGEST_FACTOR, LARGEST_FACTOR)
             for name, count in zip(("user_factors", "item_factors"), problem.targets.shape, strict=True)
         )
-        return _scorer(problem, users, items, ratings, sources)
+        return scorer_of(problem, users, items, ratings, sources)
 
     @property
     def user_factors(self) -> np.ndarray:
@@ -111,7 +111,7 @@ def basic_problem(targets: CSR, encoding: Encoding, settings: Settings, **more: 
     return problem
 
 
-def _scorer(
+def scorer_of(
     problem: Problem,
     users: np.ndarray,
     items: np.ndarray,

@@ -9,11 +9,13 @@ from fastcf.errors import InputError
 from fastcf.kernels.factors.als import HalfSweep
 from fastcf.kernels.factors.products import widened
 from fastcf.kernels.sparse.csr import CSR
+from fastcf.models.changes import Change
 from fastcf.ratings import Ratings
 from fastcf.runtime import memory, progress
 
 PENALTY_POWERS = {"plain": 0.0, "sqrt": 0.5, "count": 1.0}
 _START = 0.3  # the range of the random starting factors
+_NEWCOMER = 0.1  # of that range, for a new item among learned ones; at 0, it and its new users would stay there
 _EXACT_UP_TO = 16  # factors; so few are solved outright about as fast as they are iterated
 _ITERATED_UP_TO = 1e4  # explicit targets; conjugate gradient meets their sixth power, in float32
 _LARGEST_TARGET = 1e12
@@ -108,19 +110,55 @@ class Problem(NamedTuple):
         """The (user, item) factors."""
         (rows, columns), size = self.targets.shape, self.size
         memory.require(12 * (rows + columns) * (size + 16), f"a model with {self.rank:,} factors", "lower factors")
-        users, items = self.start(rows, self.user_tail), self.start(columns, self.item_tail)
-        start = np.random.default_rng(seed).random((columns, self.rank), np.float32)
-        # With nothing else to explain the mean rating, the factors must start on its side of zero.
-        items[:, : self.rank] = start if self.alpha is None and not self.user_biases else (start - 0.5) * _START
-        largest = self.targets.value_stats.largest
-        if largest > _LARGEST_TARGET:
-            raise InputError(f"values of size {largest:g} are past this model's limit of 1e12; rescale them")
-        steps = None if size <= _EXACT_UP_TO or (self.alpha is None and largest > _ITERATED_UP_TO) else cg_steps
+        users, items, steps = self.start(rows, self.user_tail), self._random_items(seed), self._steps(cg_steps)
         update_users, update_items = (self.user_sweep(self.targets, steps, n_jobs), self.item_sweep(steps, n_jobs))
         for iteration in range(iterations):
             update_users(items, users)
             update_items(users, items)
             progress.report("Factorising", iteration + 1, iterations)
+        return self._finished(users, items)
+
+    def solve_again(
+        self, old: tuple[np.ndarray, np.ndarray], change: Change, cg_steps: int | None, seed: int, n_jobs: int
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The (user, item) factors, of which only the touched users' and the stale items' are solved again."""
+        targets, steps = self.targets, self._steps(cg_steps)
+        users, items = self.start(targets.shape[0], self.user_tail), self._random_items(seed)
+        items[:, : self.rank] *= _NEWCOMER
+        users[change.users, : self.size], items[change.items, : self.size] = old
+        touched, stale = change.touched_users(), change.stale_items()
+        is_stale = np.zeros(targets.shape[1], bool)
+        is_stale[stale] = True
+        fans = targets.select(is_stale[targets.indices]).transpose(n_jobs).take(stale)
+        penalties = self.penalties(fans.row_counts)
+        of_items = (
+            HalfSweep(fans, self.size, penalties, self.alpha, None, self.item_biases, steps, n_jobs),
+            items,
+            stale,
+        )
+        of_users = self.user_sweep(targets.take(touched), steps, n_jobs), users, touched
+        for sweep, side, rows in (of_users, of_items, of_users):
+            part = widened(side[rows])
+            sweep(items if side is users else users, part)
+            side[rows] = part
+        return self._finished(users, items)
+
+    def _random_items(self, seed: int) -> np.ndarray:
+        items = self.start(self.targets.shape[1], self.item_tail)
+        start = np.random.default_rng(seed).random((len(items), self.rank), np.float32)
+        # With nothing else to explain the mean rating, the factors must start on its side of zero.
+        items[:, : self.rank] = start if self.alpha is None and not self.user_biases else (start - 0.5) * _START
+        return items
+
+    def _steps(self, cg_steps: int | None) -> int | None:
+        """The steps of conjugate gradient that suit these targets; None to solve exactly."""
+        largest = self.targets.value_stats.largest
+        if largest > _LARGEST_TARGET:
+            raise InputError(f"values of size {largest:g} are past this model's limit of 1e12; rescale them")
+        return None if self.size <= _EXACT_UP_TO or (self.alpha is None and largest > _ITERATED_UP_TO) else cg_steps
+
+    def _finished(self, users: np.ndarray, items: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        size = self.size
         if not all(-LARGEST_FACTOR <= side.min() <= side.max() <= LARGEST_FACTOR for side in (users, items)):
             raise InputError("the factors overflowed; rescale the values, or lower alpha")
         return np.ascontiguousarray(users[:, :size]), np.ascontiguousarray(items[:, :size])

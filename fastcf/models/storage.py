@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from datetime import timedelta
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -12,11 +13,11 @@ import numpy as np
 from fastcf.data import clock
 from fastcf.data.dislikes import Dislikes
 from fastcf.data.ids import Ids
-from fastcf.data.timeline import Timeline
-from fastcf.errors import InputError, check_choice
+from fastcf.data.log import DUPLICATES, Log
+from fastcf.errors import InputError, check_choice, check_number
 from fastcf.io import archive
 from fastcf.io.archive import Archive
-from fastcf.kernels.sparse.csr import frozen
+from fastcf.kernels.sparse.csr import CSR
 from fastcf.kernels.sparse.sorting import offsets_of
 from fastcf.models.arguments import HasArguments
 from fastcf.ratings import Ratings
@@ -39,11 +40,12 @@ def save(path: Path, model: Recommender) -> None:
     header = {
         "format": FORMAT,
         **_described(model),
+        "duplicates": fitted.ratings.duplicates,
+        "min_rating": fitted.ratings.min_rating,
         "settings": _described(model.with_settings(fitted.settings))["params"],
     }
     parts = {"users": fitted.ratings.users, **_parts_of(fitted.ratings, "ratings", "")}
-    if model.uses_times:
-        parts |= _time_parts(fitted.ratings)
+    parts |= _event_parts(fitted.ratings, model.uses_times)
     for name, source in fitted.sources.items():
         parts |= _parts_of(source, name, f"{name}_")
     learned = dict(fitted.scorer.learned())
@@ -81,9 +83,7 @@ def restored(stored: Archive, kinds: Mapping[str, type[Recommender]]) -> Recomme
     settings = as_fitted._resolve()
     users = stored.ids("users")
     sources = {name: _ratings_in(stored, users, name, f"{name}_") for name in as_fitted.sources_needed}
-    ratings = _ratings_in(stored, users, "ratings", "")
-    if model.uses_times:
-        ratings = _with_times(stored, ratings)
+    ratings = _with_events(stored, _ratings_in(stored, users, "ratings", ""))
     return model._become(settings, ratings, sources, partial(model.restore, stored))
 
 
@@ -121,37 +121,57 @@ def _ratings_in(stored: Archive, users: Ids, name: str, prefix: str) -> Ratings:
     return Ratings(users, items, matrix, has_values=has_values, dislikes=Dislikes(below))
 
 
-def _time_parts(ratings: Ratings) -> dict[str, Any]:
-    """The timeline is all that a model reads of the times, and the least that tells when anything happened."""
-    indptr, items, times, _ = ratings.timeline
-    return {
-        "timeline.lengths": np.diff(indptr),
-        "timeline.items": items,
-        "timeline.times": times,
-        "has_clock": ratings.has_clock,
-    }
+def _event_parts(ratings: Ratings, uses_times: bool) -> dict[str, Any]:
+    """What an update needs to merge new events with the old, and their times if the model reads those."""
+    log = ratings.events().over(ratings.users, ratings.items)
+    columns = {"quantities": log.quantities}
+    if uses_times:
+        columns |= {"times": log.times, "arrivals": None if log.arrivals is None else log.arrivals.astype(np.int64)}
+    if ratings.log is not None:
+        columns |= {"lengths": log.events.row_counts, "items": log.events.indices, "values": log.events.data}
+        if not uses_times and log.times is not None:  # which repeat counts may depend on them
+            columns["times"] = log.times
+    parts = {f"events.{name}": column for name, column in columns.items() if column is not None}
+    return parts | {"events.has_clock": log.has_clock, "events.has_values": log.has_values}
 
 
-def _with_times(stored: Archive, ratings: Ratings) -> Ratings:
-    """The same ratings, given their stored timeline."""
-    users, items = ratings.shape
-    columns = stored.array("timeline.items", np.int32, (None,), 0, items - 1)
-    lengths = stored.array("timeline.lengths", np.int64, (users,), 0, len(columns))
-    times = stored.array("timeline.times", (np.int64, np.float64), columns.shape)
-    if lengths.sum() != len(columns):
-        raise InputError("its timeline does not agree with the rest")
-    entries = ratings.likes.find(np.repeat(np.arange(users), lengths), columns)
-    if (entries < 0).any():
-        raise InputError("its timeline does not agree with the rest")
-    ratings.has_clock = bool(stored.array("has_clock", np.bool_, ()))
-    ratings.timeline = Timeline(frozen(offsets_of(lengths), np.int64), frozen(columns, np.int32), times, entries)
-    return ratings
+def _with_events(stored: Archive, ratings: Ratings) -> Ratings:
+    """The same ratings, with their stored events and the rules that merge those."""
+    events, shape = ratings.matrix, ratings.shape
+    if "events.items" in stored:
+        items = stored.array("events.items", np.int32, (None,), 0, shape[1] - 1)
+        lengths = stored.array("events.lengths", np.int64, shape[:1], 0, len(items))
+        if lengths.sum() != len(items):
+            raise InputError("its events do not agree with the rest")
+        events = CSR.trusted(offsets_of(lengths), items, stored.array("events.values", np.float64, items.shape), shape)
+        if (np.diff(events.entry_rows().astype(np.int64) * shape[1] + items) < 0).any():
+            raise InputError("its events are out of order")
+    times, quantities, arrivals = (
+        stored.array(f"events.{name}", (np.int64, np.float64), (events.nnz,)) if f"events.{name}" in stored else None
+        for name in ("times", "quantities", "arrivals")
+    )
+    duplicates, min_rating = (
+        check_choice("duplicates", stored.header.get("duplicates"), DUPLICATES),
+        stored.header.get("min_rating"),
+    )
+    if min_rating is not None:
+        check_number("min_rating", min_rating, -np.inf)
+    has_values, has_clock = (bool(stored.array(f"events.{name}", np.bool_, ())) for name in ("has_values", "has_clock"))
+    log = Log(
+        ratings.users, ratings.items, events, times, quantities, has_values, duplicates, min_rating, has_clock, arrivals
+    )
+    whole = Ratings.from_log(log, ratings.summary, ratings.dislikes)
+    if not all(map(np.array_equal, whole.matrix.arrays[:2], ratings.matrix.arrays[:2])):
+        raise InputError("its events do not agree with the rest")
+    return replace(whole, matrix=ratings.matrix, has_values=ratings.has_values)
 
 
 def _from_format_1(stored: Archive, kind: type[Recommender]) -> None:
     """Format 1 knew no dislikes, numbered UST's source items, and kept arguments that had no effect."""
     for prefix in ("", "source_"):
         stored.put({f"{prefix}dislike_below": -np.inf, f"{prefix}has_values": True})
+    stored.put({"events.has_values": True, "events.has_clock": False})
+    stored.header["duplicates"] = "last"
     if kind.__name__ == "UST":
         size = int(stored.array("source_size", np.int64, (), 1))
         memory.require(16 * size, "it", "free some")

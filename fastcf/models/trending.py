@@ -7,7 +7,7 @@ from copy import copy
 from dataclasses import dataclass
 from datetime import timedelta
 from functools import partial
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, cast
 
 import numpy as np
 
@@ -18,6 +18,7 @@ from fastcf.io.archive import Archive
 from fastcf.kernels.sparse.csr import CSR, frozen
 from fastcf.models.arguments import Settings, argument
 from fastcf.models.base import Recommender
+from fastcf.models.changes import Change
 from fastcf.models.queries import NOTHING
 from fastcf.models.ranges import Ranges
 from fastcf.models.scorers.base import Scorer
@@ -104,6 +105,11 @@ class Trending(Recommender):
 
     def build(self, ratings: Ratings, settings: Settings, **sources: Ratings) -> Scorer:
         return _scorer(ratings, settings, sources, lambda model: model.build)
+
+    def revise(self, old: Scorer, change: Change, ratings: Ratings, settings: Settings, **sources: Ratings) -> Scorer:
+        return _scorer(
+            ratings, settings, sources, lambda model: partial(model.revise, cast(WithTrend, old).inner, change)
+        )
 
     def restore(self, stored: Archive, ratings: Ratings, settings: Settings, **sources: Ratings) -> Scorer:
         return _scorer(ratings, settings, sources, lambda model: partial(model.restore, stored))

@@ -174,6 +174,18 @@ class CSR:
         _find(self.arrays, frozen(rows, np.int32), frozen(columns, np.int32), entries)
         return entries
 
+    def places(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+        """The position in `data` at which each (rows[i], columns[i]) starts, or would be put.
+
+        Parameters
+        ----------
+        rows, columns : ndarray of int
+            Aligned positions. A column may be past the last.
+        """
+        places = np.empty(len(rows), np.int64)
+        _place(self.arrays, positions("row", rows, self.shape[0]), frozen(columns, np.int32), places)
+        return places
+
     def with_data(self, data: np.ndarray) -> CSR:
         """The same entries with other values.
 
@@ -361,3 +373,10 @@ def _find(matrix: Rows, rows: np.ndarray, columns: np.ndarray, entries: np.ndarr
             at = first_from(indices, columns[pair])
             if at < len(indices) and indices[at] == columns[pair]:
                 entries[pair] = np.int64(matrix.indptr[row]) + at
+
+
+@kernel
+def _place(matrix: Rows, rows: np.ndarray, columns: np.ndarray, places: np.ndarray) -> None:
+    for pair, row in enumerate(rows):
+        indices = matrix.indices[matrix.indptr[row] : matrix.indptr[row + 1]]
+        places[pair] = np.int64(matrix.indptr[row]) + first_from(indices, columns[pair])

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
 from typing import TYPE_CHECKING, Self
 
 import numpy as np
@@ -10,6 +9,7 @@ import numpy as np
 from fastcf.data.ids import Ids
 from fastcf.errors import InputError
 from fastcf.models.base import Recommender
+from fastcf.models.changes import over_users
 from fastcf.ratings import Ratings, as_ratings
 
 if TYPE_CHECKING:
@@ -33,15 +33,9 @@ def matched(target: RatingsLike, source: RatingsLike | None) -> tuple[Ratings, R
         raise InputError("this model learns from a second domain; give it as `source`")
     target, source = as_ratings(target), as_ratings(source)
     users = Ids.union(target.users, source.users)
-    both = _over(target, users), _over(source, users)
+    both = over_users(target, users), over_users(source, users)
     if not np.minimum(both[0].matrix.row_counts, both[1].matrix.row_counts).any():
         raise InputError(
             f"the target and the source share no user, and users are matched by id: {target.users}, {source.users}"
         )
     return both
-
-
-def _over(ratings: Ratings, users: Ids) -> Ratings:
-    if users == ratings.users:
-        return replace(ratings, users=users)  # with any labels that the other domain gave
-    return Ratings.from_log(ratings.events().over(users, ratings.items), ratings.summary, ratings.dislikes)
