@@ -1,5 +1,6 @@
 """What an update costs beside a refit, and what it loses over a month of daily ones."""
 
+import logging
 from copy import copy
 
 import numpy as np
@@ -37,6 +38,7 @@ def cost(model: fastcf.Recommender, old: fastcf.Ratings, new: fastcf.Ratings) ->
 
 
 def main() -> None:
+    logging.getLogger("fastcf").setLevel(logging.ERROR)
     orders = pd.read_csv(data_file("Online Retail"), parse_dates=["InvoiceDate"]).dropna(subset="CustomerID")
     print(heading("Online Retail, nDCG@10", "Daily update", "Daily refit", "Difference", "Owned items offered"))
     for model in (EASE(), ALS(), Trending(EASE())):

@@ -11,7 +11,7 @@ from fastcf.data.log import Log
 from fastcf.kernels.sparse.csr import CSR
 from fastcf.ratings import Ratings
 
-_STALE_GROWTH = 1.02  # an item is learned again each time that its ratings have grown by this factor
+_STALE_GROWTH = 1.2  # an item is learned again each time that its ratings have grown by this factor
 _LARGE_SHARE = 0.2  # of the ratings; after a larger change, little that was learned still holds
 
 

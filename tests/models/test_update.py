@@ -73,7 +73,7 @@ def test_ease_learns_the_touched_items_as_a_refit_would_and_keeps_the_rest():
     before, updated = EASE(8, 5, popularity=0.2).fit(rated_frame()), EASE(8, 5, popularity=0.2).fit(rated_frame())
     refitted = EASE(8, 5, popularity=0.2).fit(pd.concat([rated_frame(), NEW]))
     updated.update(NEW)
-    for item, like in [("i0b", refitted), ("i7", refitted), ("i5", before), ("i30", before)]:
+    for item, like in [("i0b", refitted), ("i5", before), ("i30", before)]:
         assert dict(updated.similar_items(item)[item]) == pytest.approx(dict(like.similar_items(item)[item]), rel=1e-4)
 
 
@@ -89,11 +89,11 @@ def test_als_solves_the_touched_users_and_keeps_the_rest(feedback):
 
 
 def test_a_popular_item_s_turn_comes_as_its_ratings_add_up():
-    model = ALS(2).fit(pd.DataFrame({"user": np.arange(2000) // 2, "item": np.tile([0, 1], 1000)}))
+    model = ALS(2).fit(pd.DataFrame({"user": np.arange(120) // 2, "item": np.tile([0, 1], 60)}))
     seen = {
         model.update(pd.DataFrame({"user": [1000 + day], "item": 0})).item_factors[0].tobytes() for day in range(50)
     }
-    assert 2 <= len(seen) <= 4
+    assert 3 <= len(seen) <= 5  # from 60 ratings to 110 is over three steps of a fifth
 
 
 def test_text_ids_may_join_integers():

@@ -38,9 +38,12 @@ class Tails(NamedTuple):
 
 def sparse_weights(problem: Regression, targets: np.ndarray, neighbors: np.ndarray, n_jobs: int) -> np.ndarray:
     """For each of the items `targets`, the float32 weight that leads to it from each of its `neighbors` (-1: none)."""
-    size, width = len(problem.penalties), neighbors.shape[1] + 1
-    by_rank = np.argsort(problem.fans.row_counts, kind="stable")
-    rank_of = np.full(size + 1, size, np.uint32)  # the padding, -1, finds the last place and sorts last
+    is_used = np.zeros(len(problem.penalties) + 1, bool)  # for a few targets, much of G is never needed
+    is_used[targets] = is_used[neighbors] = True
+    used = np.flatnonzero(is_used[:-1])
+    size, width = len(used), neighbors.shape[1] + 1
+    by_rank = used[np.argsort(problem.fans.row_counts[used], kind="stable")]
+    rank_of = np.full(len(is_used), size, np.uint32)  # the padding, -1, finds the last place and sorts last
     rank_of[by_rank] = np.arange(size)
     has_gram = size <= WHOLE_GRAM_ITEMS and 8 * len(targets) > size
     fill = (_from_gram if has_gram else _from_likes)(problem._replace(fans=problem.fans.take(by_rank)), n_jobs)
