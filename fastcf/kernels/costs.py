@@ -51,3 +51,6 @@ RIDGE_CELL = 1.0  # per cell of a block, to solve it
 # What follows what.
 FOLLOWER = 2.0  # to count one event of a window
 REACHED_TERM = 3.0  # to add one sparse weight to a score, and offer it
+
+# The pruned strategy: indexing an entry, reading a posting, and one product of a pair that survived.
+PRUNED_ENTRY, PRUNED_VISIT, PRUNED_PRODUCT = 40.0, 10.0, 2.0

@@ -11,10 +11,11 @@ from numpy.typing import ArrayLike
 from fastcf.errors import InputError
 from fastcf.kernels import costs
 from fastcf.kernels.simd import aligned
-from fastcf.kernels.similarity import scatter, tiles
+from fastcf.kernels.similarity import pruned, scatter, tiles
 from fastcf.kernels.similarity.finish import Formula
 from fastcf.kernels.similarity.job import Consumer, Job
 from fastcf.kernels.similarity.metrics import Measure, PreparedRows
+from fastcf.kernels.similarity.pruned import Pruned
 from fastcf.kernels.similarity.scatter import Scattered
 from fastcf.kernels.similarity.tiles import Tiled
 from fastcf.kernels.sparse.biases import aggregator_of
@@ -26,6 +27,7 @@ from fastcf.runtime import blocks, memory
 Strategy = Tiled | Scattered
 
 _LABEL = "Comparing"
+_INDEX_SHARE = 0.2
 
 
 def cheaper_strategy(job: Job, listing: bool) -> Strategy:
@@ -42,7 +44,18 @@ def cheaper_strategy(job: Job, listing: bool) -> Strategy:
     return tiled if tiled.cost < (1 + job.both_ways) * scattered.cost else scattered
 
 
-def _top_lists(strategy: Strategy, rows: int, k: int, details: bool, n_jobs: int) -> tuple[np.ndarray, np.ndarray]:
+def listing_strategy(job: Job) -> Strategy | Pruned:
+    """Pruning is tried where its index is cheap beside the work that it may save."""
+    usual = cheaper_strategy(job, listing=True)
+    if not pruned.applies(job) or pruned.least_cost(job) > _INDEX_SHARE * usual.cost:
+        return usual
+    indexed = Pruned(job)
+    return indexed if indexed.cost < usual.cost else usual
+
+
+def _top_lists(
+    strategy: Strategy | Pruned, rows: int, k: int, details: bool, n_jobs: int
+) -> tuple[np.ndarray, np.ndarray]:
     """Run a strategy for `rows` lists of k, if they fit in memory."""
     job = strategy.job
     kept = max(min(k, max(job.candidates.matrix.shape[0], len(job.rows) * job.both_ways)), 1)
@@ -95,7 +108,7 @@ class Comparison:
     def top(self, k: int, rows: ArrayLike | None = None, n_jobs: int = -1, details: bool = False) -> Neighbors:
         """The k best candidates of each row. For a co-rated metric, `details` adds `raw` and `support`."""
         job = self._job(rows, self._formula_for(details))
-        tags, scores = _top_lists(cheaper_strategy(job, listing=True), len(job.rows), k, details, n_jobs)
+        tags, scores = _top_lists(listing_strategy(job), len(job.rows), k, details, n_jobs)
         return self._with_details(job, tags, scores, n_jobs) if details else Neighbors(tags, scores, {})
 
     def top_both_ways(self, k: int, n_jobs: int = -1, details: bool = False) -> tuple[Neighbors, Neighbors]:

@@ -1,4 +1,4 @@
-"""What the two strategies for comparing rows have in common: the job they are given."""
+"""What the strategies for comparing rows have in common: the job they are given."""
 
 from collections.abc import Callable
 from typing import NamedTuple
