@@ -10,6 +10,7 @@ import typer
 
 from fastcf import __version__
 from fastcf.cli.bench import bench
+from fastcf.cli.compile import compile_kernels
 from fastcf.cli.evaluate import evaluate
 from fastcf.cli.fit import fit
 from fastcf.cli.messages import complain
@@ -28,6 +29,7 @@ COMMANDS: dict[str, Callable[..., None]] = {
     "eval": evaluate,
     "tune": tune,
     "bench": bench,
+    "compile": compile_kernels,
 }
 
 app = typer.Typer(add_completion=False, context_settings={"help_option_names": ["-h", "--help"]})

@@ -35,6 +35,7 @@ DataOrModel = Annotated[
 Output = Annotated[
     str | None, Option("-o", "--output", metavar="OUT", help="Write to this .csv, .tsv, .csv.gz or .parquet file.")
 ]
+Quiet = Annotated[bool, Option("--quiet", "-q", help="No summary, notes or progress.", rich_help_panel="Running")]
 Settings = Annotated[
     list[str] | None, Option("--set", metavar="NAME=V", help="Any other argument, such as alpha=0.3; repeatable.")
 ]
@@ -99,9 +100,7 @@ class Reading:
 class Running:
     jobs: Annotated[int, Option(metavar="N", help="Threads; -1 is every core.", rich_help_panel="Running")] = -1
     seed: Annotated[int, Option(metavar="N", help="The seed of any random choice.", rich_help_panel="Running")] = 0
-    quiet: Annotated[
-        bool, Option("--quiet", "-q", help="No summary, notes or progress.", rich_help_panel="Running")
-    ] = False
+    quiet: Quiet = False
 
 
 def command(function: Callable[..., None]) -> Callable[..., None]:

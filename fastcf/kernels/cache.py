@@ -7,8 +7,9 @@ this module uses private names, and pyproject.toml bounds Numba to the releases 
 
 import pickle
 import sys
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from hashlib import sha256
 from pathlib import Path
 from typing import Any
@@ -38,6 +39,29 @@ _FOLDER = Path(_ROOT, f"kernels-{source_hash(Path(__file__).parent)}")
 _TOOLCHAIN = sys.version, numba.__version__, llvmlite.__version__, np.__version__, numba.config.BOUNDSCHECK
 
 
+@dataclass
+class Tally:
+    """What became of the kernels that some work was the first in this process to call."""
+
+    folder: Path
+    loaded: int = 0
+    saved: int = 0
+    error: OSError | None = None  # why one could not be saved
+
+
+_tallies: list[Tally] = []
+
+
+@contextmanager
+def tallying() -> Iterator[Tally]:
+    """Count the loads and saves within the block, on any thread. Numba's compile lock keeps them apart."""
+    _tallies.append(Tally(_FOLDER))
+    try:
+        yield _tallies[-1]
+    finally:
+        _tallies.pop()
+
+
 def keep_on_disk(dispatcher: Any, function: Callable[..., Any]) -> None:
     """Cache what `dispatcher` compiles from `function`."""
     # The source hash says nothing of a closure's values, or of code outside this package.
@@ -51,7 +75,11 @@ class _KernelCache(NullCache):
 
     def load_overload(self, signature: Any, context: Any) -> Any:
         payload = _read(self._path(signature, context))
-        return None if payload is None else CompileResult._rebuild(context, *pickle.loads(payload))
+        if payload is None:
+            return None
+        for tally in _tallies:
+            tally.loaded += 1
+        return CompileResult._rebuild(context, *pickle.loads(payload))
 
     def save_overload(self, signature: Any, compiled: Any) -> None:
         if not compiled.library.has_dynamic_globals:  # addresses that hold only in this process
@@ -84,6 +112,11 @@ def _write(path: Path, payload: bytes) -> None:
         path.parent.mkdir(parents=True, exist_ok=True)
         path.unlink(missing_ok=True)  # the damaged file may be read-only
         path.write_bytes(_checksum(path, payload) + payload)
-    except OSError:
+    except OSError as error:
         with suppress(OSError):
             path.unlink()
+        for tally in _tallies:
+            tally.error = error
+    else:
+        for tally in _tallies:
+            tally.saved += 1

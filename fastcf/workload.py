@@ -1,0 +1,120 @@
+"""A little of every kind of work, so that each kernel is called with each type that real work gives it."""
+
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+
+from fastcf import kernels
+from fastcf.errors import InputError
+from fastcf.evaluation.scores import evaluate
+from fastcf.evaluation.splits import split
+from fastcf.generator import generate
+from fastcf.kernels.ease.sparse import WHOLE_GRAM_ITEMS
+from fastcf.kernels.factors.products import PANEL
+from fastcf.kernels.similarity.metrics import METRICS
+from fastcf.kernels.topk.selection import merge_order
+from fastcf.models.als import ALS
+from fastcf.models.base import Recommender
+from fastcf.models.catalog import MODELS, fitted, load
+from fastcf.models.ease import EASE
+from fastcf.models.knn import ItemKNN
+from fastcf.models.next_item import NextItem
+from fastcf.models.trending import Trending
+from fastcf.neighbors import similarity
+from fastcf.ratings import Ratings, read
+
+Step = Callable[[], None]
+
+_HOUR = 3600
+# An array of one panel has another layout than one of several, and so another signature.
+_NARROW = PANEL // 2
+_WIDE = 2 * PANEL
+
+
+def steps() -> Iterator[Step]:
+    """The workload, in pieces that may run in any order."""
+    # The data chooses the strategy: tiles where rows overlap a lot, and scattering where they seldom do.
+    crowded = _timed(generate(120, 60, 2400))
+    scarce = _timed(generate(1500, 5 * WHOLE_GRAM_ITEMS, 3 * WHOLE_GRAM_ITEMS))
+    yield partial(_read_and_split, crowded)
+    for ratings in (crowded, scarce):
+        yield partial(_compare, ratings)
+        yield partial(_use_arrays, ratings.matrix)
+    for model in _models():
+        yield partial(_use, model, crowded)
+    # These have other kernels for a large catalogue.
+    for model in (EASE(k=_NARROW), NextItem(window=2), ItemKNN(feedback="explicit")):
+        yield partial(_use, model, scarce)
+
+
+def _timed(ratings: Ratings) -> Ratings:
+    frame = ratings.to_frame()
+    hours = np.random.default_rng(0).permutation(len(frame))
+    return read(frame.assign(time=1_700_000_000 + _HOUR * hours))
+
+
+def _models() -> Iterator[Recommender]:
+    """Each model under each feedback, each setting that has kernels of its own, and the trend around them."""
+    usual = [kind(feedback=feedback) for kind in MODELS.values() for feedback in kind.defaults]
+    special = [EASE(k=_WIDE), ALS(cg_steps=None), ItemKNN(scoring="scatter")]
+    for width in (_NARROW, _WIDE):
+        special += [EASE(k=width, factors=width), ALS(factors=width)]
+    for model in (*usual, *special):
+        yield model
+        if model.feedback == "implicit" and not isinstance(model, Trending | NextItem):
+            yield Trending(model)
+
+
+def _read_and_split(ratings: Ratings) -> None:
+    frame = ratings.to_frame()
+    with TemporaryDirectory() as folder:
+        for times in (frame.time, frame.time + 0.5):  # whole and fractional times sort apart
+            frame.assign(time=times).to_csv(path := Path(folder, "ratings.csv"), index=False)
+            for method in ("random", "last", "time", "users"):
+                split(read(path), method=method)
+            NextItem().fit(read(path))
+
+
+def _compare(ratings: Ratings) -> None:
+    user = ratings.to_frame().user[0]
+    for metric in METRICS:
+        similarity(ratings, metric)
+        similarity(ratings, metric, ids=user)
+
+
+def _use_arrays(matrix: kernels.CSR) -> None:
+    """The kernel API, and the merge of lists that only a cluster calls."""
+    kernels.top_k(kernels.full(matrix), 3)
+    lists = kernels.neighbors(matrix)
+    merge_order(*lists, *lists)
+
+
+def _use(model: Recommender, ratings: Ratings) -> None:
+    """Fit a model and ask it everything; then again from its file, whose arrays may be typed otherwise."""
+    train, test = split(ratings)
+    fitted(model, train, source=train)
+    _ask(model, train, test)
+    with TemporaryDirectory() as folder:
+        model.save(path := Path(folder, "model.npz"))
+        _ask(load(path), train, test)
+
+
+def _ask(model: Recommender, train: Ratings, test: Ratings) -> None:
+    pairs = train.to_frame()[:2]
+    users = pairs.user.tolist()
+    items = pairs.item.tolist()
+    evaluate(model, test)
+    model.recommend()
+    model.with_reasons(model.recommend(users[0], n=2))
+    model.with_reasons(model.recommend_new(items, n=2), items)
+    model.score_pairs(users, items)
+    if model.feedback == "explicit":
+        model.predict(users, items)
+    with suppress(InputError):  # not every model has them
+        model.similar_items(items)
+    if hasattr(model, "similar_users"):
+        model.similar_users(users)
