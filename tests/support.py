@@ -1,5 +1,6 @@
 """Seeded matrices and list checks that several test files share."""
 
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -95,3 +96,8 @@ def timed(matrix, **options):
 
 def triples(ratings):
     return [tuple(row.values())[: 2 + ratings.has_values] for row in ratings.to_arrow().to_pylist()]
+
+
+def blocks(page, language):
+    """The fenced code in a page of the manual."""
+    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)

@@ -7,15 +7,13 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
+from support import blocks
 
+import fastcf
 from fastcf.kernels import METRICS
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "data/README.md", *sorted(ROOT.glob("docs/*.md"))]
-
-
-def blocks(page, language):
-    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
 
 
 @pytest.fixture
@@ -27,6 +25,8 @@ def files(tmp_path, monkeypatch):
     tables = {"ratings": frame.drop(frame.index[::7]), "pairs": frame[["user", "item"]], "test": frame[::7]}
     for name, table in (tables | {"music": frame[frame.item % 2 == 1], "books": frame[frame.item % 2 == 0]}).items():
         table.to_csv(f"{name}.csv", index=False)
+    frame[::7].to_csv("today.csv", index=False)
+    fastcf.Popular().fit(tables["ratings"]).save("model.npz")
     Path("baskets.csv").write_text("tea,jam,bread\ntea,jam\nbread\n")
     Path("parts").mkdir()
     frame.to_parquet("parts/0.parquet")
