@@ -94,13 +94,16 @@ def _use_arrays(matrix: kernels.CSR) -> None:
 
 
 def _use(model: Recommender, ratings: Ratings) -> None:
-    """Fit a model and ask it everything; then again from its file, whose arrays may be typed otherwise."""
+    """Fit a model and ask it everything; then again once loaded and once updated, which may retype its arrays."""
     train, test = split(ratings)
     fitted(model, train, source=train)
     _ask(model, train, test)
     with TemporaryDirectory() as folder:
         model.save(path := Path(folder, "model.npz"))
-        _ask(load(path), train, test)
+        loaded = load(path)
+        _ask(loaded, train, test)
+        loaded.update(test.to_frame()[:2])  # many rows would make it a refit
+        _ask(loaded, train, test)
 
 
 def _ask(model: Recommender, train: Ratings, test: Ratings) -> None:
