@@ -7,10 +7,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from fastcf.data.ids import Ids
+from fastcf.data.lookup import Lookup
 from fastcf.errors import InputError, UnknownIdError, check_choice, check_int
 from fastcf.io.atomic import check_folder
-from fastcf.kernels.similarity.engine import Comparison
+from fastcf.kernels.similarity.engine import Comparison, Neighbors
 from fastcf.kernels.similarity.metrics import Measure, metric_named
+from fastcf.kernels.sparse.biases import aggregator_of
 from fastcf.kernels.sparse.csr import CSR
 from fastcf.ranking import Ranking
 from fastcf.ratings import Ratings, as_ratings
@@ -32,6 +34,8 @@ def similarity(
     k: int = 10,
     *,
     ids: IdsLike | None = None,
+    only: IdsLike | None = None,
+    exclude: IdsLike | None = None,
     min_support: int | None = None,
     shrinkage: float | None = None,
     n_jobs: int = -1,
@@ -52,6 +56,8 @@ def similarity(
         The most neighbours in a list.
     ids : id, label or a list of them, optional
         Whose neighbours to find. By default, everyone's.
+    only, exclude : id, label or a list of them, optional
+        The neighbours to choose among, and those never to list. They apply before the cut, and change no score.
     min_support : int, optional
         The fewest ratings that a pair must share. By default 3 for a co-rated metric, such as pearson, and else 1.
     shrinkage : float, optional
@@ -71,14 +77,20 @@ def similarity(
         A co-rated metric adds each pair's `raw` score and its `support`.
     """
     measure, k = checked_measure(metric, between, min_support, shrinkage, **settings), check_int("k", k)
+    is_filtered = only is not None or exclude is not None
     if client is not None:
+        if is_filtered:
+            raise InputError("`only` and `exclude` work on one machine; leave out `client`")
         return _on_cluster(ratings, measure, k, ids, client).gather()
     data = as_ratings(ratings)
     require_values(measure, data.has_values)
     vocabulary = data.items if measure.rows_are_items else data.users
     rows, k, names = _asked(vocabulary, ids, k, measure)
-    comparison = Comparison.of(measure, oriented(data, measure.rows_are_items, n_jobs), n_jobs=n_jobs)
-    lists = comparison.top(k, rows, n_jobs, details=measure.metric.corated)
+    matrix = oriented(data, measure.rows_are_items, n_jobs)
+    if is_filtered:
+        lists = _top_among(measure, matrix, np.flatnonzero(Lookup().wanted(vocabulary, only, exclude)), k, rows, n_jobs)
+    else:
+        lists = Comparison.of(measure, matrix, n_jobs=n_jobs).top(k, rows, n_jobs, details=measure.metric.corated)
     return Ranking(vocabulary, vocabulary, rows, lists.indices, lists.scores, names, lists.details)
 
 
@@ -152,6 +164,24 @@ def _asked(
     except UnknownIdError as error:
         raise error if measure.rows_are_items else UnknownIdError(f'{error}; an item needs `between="items"`') from None
     return rows, max(min(k, len(vocabulary) - 1), 1), names
+
+
+def _top_among(
+    measure: Measure, matrix: CSR, wanted: np.ndarray, k: int, rows: np.ndarray | None, n_jobs: int
+) -> Neighbors:
+    """The k best of the `wanted` rows for each of `rows`. Weights such as IDF still come from the whole matrix."""
+    prepare = measure.preparer(aggregator_of(matrix))
+    comparison = Comparison.between(measure, prepare(matrix), prepare(matrix.take(wanted)))
+    lists = comparison.top(k + 1, rows, n_jobs, details=measure.metric.corated)  # one may be the row itself
+    indices = np.append(wanted, -1).astype(np.int32)[lists.indices]
+    is_self = indices == (np.arange(matrix.shape[0]) if rows is None else rows)[:, None]
+    past_self = np.logical_or.accumulate(is_self, axis=1)[:, :k]
+
+    def others(values: np.ndarray) -> np.ndarray:
+        return np.where(past_self, values[:, 1:], values[:, :k])
+
+    details = {name: others(values) for name, values in lists.details.items()}
+    return Neighbors(others(indices), others(lists.scores), details)
 
 
 def _on_cluster(

@@ -11,6 +11,7 @@ import pyarrow as pa
 from fastcf.data.arrays import to_arrow
 from fastcf.data.display import html_table, text_table
 from fastcf.data.ids import Ids, label_columns
+from fastcf.data.lookup import NONE_UNKNOWN
 from fastcf.data.summary import counted
 from fastcf.errors import InputError, UnknownIdError
 from fastcf.kernels.sparse.sorting import offsets_of
@@ -52,9 +53,27 @@ class Ranking:
         What a table calls the columns of queries and of candidates.
     extras : mapping of str to ndarray, optional
         More lists x k arrays, such as each pair's support. Each is a column in a table.
+
+    Attributes
+    ----------
+    unknown : named tuple of `users` and `items`
+        Under `unknown="fallback"`, how many distinct users got the fallback list, and how many items were skipped.
+    for_visitors : bool
+        Whether `recommend_new` made it, so that its ids are not those of the model's users.
     """
 
-    __slots__ = ("_places", "candidates", "extras", "indices", "names", "queries", "rows", "scores")
+    __slots__ = (
+        "_places",
+        "candidates",
+        "extras",
+        "for_visitors",
+        "indices",
+        "names",
+        "queries",
+        "rows",
+        "scores",
+        "unknown",
+    )
     __reversed__ = None  # Python would otherwise count down from `len`, and take the numbers for ids
     _places: dict[int, int]  # set on first use, so that making a Ranking stays cheap
 
@@ -75,6 +94,8 @@ class Ranking:
         self.scores = scores
         self.names = names
         self.extras = extras or {}
+        self.unknown = NONE_UNKNOWN
+        self.for_visitors = False
 
     def __len__(self) -> int:
         return int(self.lengths().sum())
@@ -156,7 +177,9 @@ class Ranking:
         span = slice(start, stop)
         rows = np.arange(*span.indices(len(self.indices))) if self.rows is None else self.rows[span]
         extras = {name: values[span] for name, values in self.extras.items()}
-        return Ranking(self.queries, self.candidates, rows, self.indices[span], self.scores[span], self.names, extras)
+        some = Ranking(self.queries, self.candidates, rows, self.indices[span], self.scores[span], self.names, extras)
+        some.unknown, some.for_visitors = self.unknown, self.for_visitors
+        return some
 
     def batches(self) -> Iterator[pa.RecordBatch]:
         """The pairs as Arrow batches of bounded size. There is always one, if only for its columns."""

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
     from fastcf.cluster.parts import Parts
     from fastcf.io.list_tables import ListTable
+    from fastcf.io.pair_tables import PairTable
     from fastcf.kernels.sparse.csr import CSR
     from fastcf.ranking import Ranking
     from fastcf.ratings import Ratings
@@ -36,6 +37,10 @@ SparseLike: TypeAlias = "CSR | sparse.spmatrix | sparse.sparray"
 RatingsLike: TypeAlias = "Ratings | Frame | SparseLike"
 # Recommendations from anywhere: a table or file has a user and an item in each row.
 ListsLike: TypeAlias = "Ranking | Frame | Path | ListTable"
+# A table or file with a user and an item in each row.
+PairsLike: TypeAlias = "Ranking | Frame | Path | PairTable"
+# One visitor's items, or `{item: rating}`; or a table of user, item, and perhaps rating and time.
+VisitorsLike: TypeAlias = "IdsLike | Mapping[Id, float] | Frame | os.PathLike | PairTable"
 # Names for items: a column of the data, a file or table of ids and names, or names by id.
 LabelsLike: TypeAlias = "Path | Frame | pd.Series | Mapping[Any, str]"
 

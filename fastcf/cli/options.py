@@ -4,7 +4,7 @@ A command takes a whole group by annotating a parameter with its dataclass: `def
 """
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from dataclasses import asdict, dataclass, fields, is_dataclass, replace
 from functools import wraps
@@ -89,6 +89,18 @@ class Reading:
         """These options as keyword arguments."""
         threshold = None if self.dislike_below is None else parse_value(self.dislike_below)
         return asdict(self) | {"dislike_below": threshold}
+
+    def of_pairs(self) -> dict[str, Any]:
+        """The options that also apply to a file of pairs."""
+        return {name: getattr(self, name) for name in ("user_col", "item_col", "sep", "encoding")}
+
+    def of_histories(self) -> dict[str, Any]:
+        """The options that also apply to a file of visitors."""
+        return self.of_pairs() | {"rating_col": self.rating_col, "time_col": self.time_col}
+
+    def without(self, names: Collection[str]) -> "Reading":
+        """These options, with the named ones back at their defaults."""
+        return Reading(**{name: value for name, value in vars(self).items() if name not in names})
 
     def unlabelled(self) -> "Reading":
         """The options for a second file, such as test ratings. Only DATA is cut to its core."""

@@ -28,12 +28,11 @@ def predict(
     from fastcf.io.reader import read_pairs
 
     check_output(output, data, pairs, reading.labels, modelling.source)
-    columns = {option: getattr(reading, option) for option in ("user_col", "item_col", "sep", "encoding")}
+    columns = reading.of_pairs()
     users, items, skipped = read_pairs(pairs, **columns)
     if skipped:
         note(f"{pairs}: {describe_skipped(skipped)}")
-    for_ratings = Reading(**{option: value for option, value in vars(reading).items() if option not in columns})
-    model = saved_model(data, running, name, modelling, for_ratings) or fit_model(
+    model = saved_model(data, running, name, modelling, reading.without(columns)) or fit_model(
         data, name, reading, modelling, running, "explicit"
     )
     rows, cols = model.users.match(users), model.items.match(items)

@@ -1,4 +1,4 @@
-"""`fastcf recommend`: the best items for known users, or for a new visitor."""
+"""`fastcf recommend`: the best items for known users, or for new visitors."""
 
 from typing import Annotated, Any
 
@@ -8,6 +8,7 @@ from fastcf.cli.messages import note
 from fastcf.cli.modelling import Modelling, ModelName, fit_model, saved_model
 from fastcf.cli.options import DataOrModel, Output, Reading, Running
 from fastcf.cli.output import note_namesakes, note_short_lists, on_terminal, show_ranking
+from fastcf.cli.rules import Filters, UserRules, ids_of, note_unknown, table_of
 from fastcf.cli.scheduler import Scheduler, client_of, note_parts, output_folder
 from fastcf.errors import InputError, check_int
 
@@ -20,42 +21,59 @@ def recommend(
     modelling: Modelling,
     reading: Reading,
     running: Running,
+    filters: Filters,
+    rules: UserRules,
     data: DataOrModel = None,
     name: ModelName = None,
     users: Annotated[list[str] | None, _ids("--user", "ID", "Only for this user")] = None,
+    user_file: Annotated[str | None, Option(metavar="FILE", help="Only for these users, one to a line.")] = None,
     liked: Annotated[list[str] | None, _ids("--liked", "ITEM", "For a new visitor who liked this id or label")] = None,
+    visitors: Annotated[
+        str | None, Option(metavar="FILE", help="For each new visitor in a table of user, item[, rating, time].")
+    ] = None,
     n: Annotated[int, Option("-n", metavar="N", help="Items in each list.")] = 10,
     explain: Annotated[bool, Option("--explain", help="Add the main reasons for each item.")] = False,
-    only: Annotated[list[str] | None, _ids("--only", "ITEM", "Choose among these items")] = None,
-    exclude: Annotated[list[str] | None, _ids("--exclude", "ITEM", "Never list this item")] = None,
     include_seen: Annotated[bool, Option("--include-seen", help="Also list items the user has.")] = False,
     no_fill: Annotated[bool, Option("--no-fill", help="Leave a short list short.")] = False,
     output: Output = None,
     scheduler: Scheduler = None,
 ) -> None:
-    """List the best items for every user, some users, or a new visitor. The default model is ease."""
+    """List the best items for every user, some users, or new visitors. The default model is ease."""
+    from fastcf.io.pair_tables import read_histories
+
     check_int("-n", n)
-    if users and liked:
-        raise InputError("--user is for known users and --liked for a new visitor; give one or the other")
-    folder = output_folder(scheduler, output, data, reading.labels, modelling.source)
-    if scheduler and (liked or explain):
-        raise InputError("--scheduler is for batches of known users; leave it out with --liked or --explain")
-    filters: dict[str, Any] = {"exclude_seen": not include_seen, "only": only or None, "exclude": exclude or None}
-    filters["fill"] = not no_fill
+    if sum(map(bool, (users or user_file, liked, visitors))) > 1:
+        raise InputError("--user is for known users, --liked for a new visitor and --visitors for many; give only one")
+    if liked and any(rules.files):
+        raise InputError("--liked gives no user to look for in a file of pairs; use --only, --exclude or --visitors")
+    files = user_file, visitors, *filters.files, *rules.files
+    folder = output_folder(scheduler, output, data, reading.labels, modelling.source, *files)
+    if scheduler and (liked or visitors or explain):
+        raise InputError(
+            "--scheduler is for batches of known users; leave it out with --liked, --visitors or --explain"
+        )
+    asked = ids_of(users, user_file, reading)
+    new = liked or table_of(read_histories, visitors, reading.of_histories())
+    options = rules.arguments(filters, reading)
+    options.update(n=n, exclude_seen=not include_seen, fill=not no_fill)
+    # A saved model has no use for reading options, but these files have.
+    for_files = reading.of_histories() if visitors else reading.of_pairs() if any(files) else {}
     with client_of(scheduler, running.jobs) as client:
-        model = saved_model(data, running, name, modelling, reading) or fit_model(
+        model = saved_model(data, running, name, modelling, reading.without(for_files)) or fit_model(
             data, name, reading, modelling, running
         )
         note_namesakes(model.users, users)
-        note_namesakes(model.items, liked, only, exclude)
-        if liked:
-            note(f"For a visitor who liked: {'; '.join(map(model.items.name, model.items.locate(liked).tolist()))}")
-        batch: dict[str, Any] = {"users": users or None, "n": n, "client": client, **filters}
+        note_namesakes(model.items, liked, filters.only, filters.exclude)
         if folder:
-            return note_parts(model.write_recommendations(folder, **batch), folder)
-        top = model.recommend_new(liked, n, **filters) if liked else model.recommend(**batch)
+            return note_parts(model.write_recommendations(folder, client=client, users=asked, **options), folder)
+        top = model.recommend(asked, client=client, **options) if new is None else model.recommend_new(new, **options)
+    if known := [
+        model.items.name(model.items.locate(key).item()) for key in liked or () if model.items.can_locate(key)
+    ]:
+        note(f"For a visitor who liked: {'; '.join(known)}")
+    note_unknown(top.unknown)
     if explain and on_terminal(output):  # only the lists that fit the screen need their reasons
-        show_ranking(top, output, lambda shown: model.with_reasons(top.lists(0, shown), liked or None))
+        show_ranking(top, output, lambda shown: model.with_reasons(top.lists(0, shown), new))
     else:
-        show_ranking(model.with_reasons(top, liked or None) if explain else top, output)
+        show_ranking(model.with_reasons(top, new) if explain else top, output)
     return note_short_lists(top, n, "the model has a score for no other item that may be listed")

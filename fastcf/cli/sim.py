@@ -7,6 +7,7 @@ from typer import Option
 from fastcf.cli.messages import note
 from fastcf.cli.options import Data, Output, Reading, Running, Settings, parse_settings
 from fastcf.cli.output import note_namesakes, note_short_lists, show_ranking
+from fastcf.cli.rules import Filters
 from fastcf.cli.scheduler import Scheduler, client_of, note_parts, output_folder, ratings_for
 from fastcf.data.summary import counted
 from fastcf.errors import InputError, check_int
@@ -21,6 +22,7 @@ _METRICS = (
 def sim(
     reading: Reading,
     running: Running,
+    filters: Filters,
     data: Data = None,
     metric: Annotated[str | None, Option(metavar="NAME", help=_METRICS)] = None,
     between: Annotated[str, Option(metavar="users|items", help="What to compare.")] = "users",
@@ -51,25 +53,28 @@ def sim(
     options: dict[str, Any] = {"metric": metric, "between": between, "min_support": min_support}
     options |= {"shrinkage": shrinkage, "min_score": min_score, "binary": binary or None}
     more = parse_settings(settings)
-    if taken := sorted(more.keys() & {*options, "rows_are_items", "self"}):
+    if taken := sorted(more.keys() & {*options, "only", "exclude", "rows_are_items", "self"}):
         raise InputError(f"--set is for a metric's own settings, and {taken[0]} is not one; see the options in --help")
     measure = neighbors.checked_measure(**options, **more)
-    folder = output_folder(scheduler, output, data, reading.labels)
+    folder = output_folder(scheduler, output, data, reading.labels, *filters.files)
+    among = {name: keys for name, keys in filters.arguments(reading).items() if keys is not None}
+    if scheduler and among:
+        raise InputError("--only and --exclude work on one machine; leave out --scheduler")
 
     with client_of(scheduler, running.jobs) as client, ratings_for(client, data, reading) as ratings:
         options |= {"k": k, "ids": ids, "client": client, **more}
         if folder:
             written = neighbors.write_similarity(ratings, folder, **options)
         else:
-            top = neighbors.similarity(ratings, n_jobs=running.jobs, **options)
+            top = neighbors.similarity(ratings, n_jobs=running.jobs, **among, **options)
     if metric is None:
         note(f"Compared by binary cosine with shrinkage {measure.shrinkage:g}; --metric chooses another.")
     if folder:
         return note_parts(written, folder)
-    note_namesakes(top.candidates, ids)
+    note_namesakes(top.candidates, ids, filters.only, filters.exclude)
     show_ranking(top, output, None if scheduler else lambda shown: neighbors.with_support(top, ratings, shown))
     why = _why_short(between, len(top.candidates), k, measure.min_support, min_score, measure.name)
-    return note_short_lists(top, k, why)
+    return note_short_lists(top, k, f"{why}; --only and --exclude also apply" if among else why)
 
 
 def _why_short(between: str, size: int, k: int, min_support: int, min_score: float, metric: str) -> str:

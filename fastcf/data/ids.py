@@ -158,7 +158,7 @@ class Ids:
         keys : one key or many
             Ids.
         """
-        keys = _listed(keys)
+        keys = listed(keys)
         if isinstance(keys, list):
             return np.array([self._position(key) for key in keys], np.int64)
         codes, distinct = arrays.encoded(keys)
@@ -175,7 +175,7 @@ class Ids:
         keys : one key or many
             Ids or whole labels. A label that several ids share is an error.
         """
-        keys = _listed(keys)
+        keys = listed(keys)
         found = self.find(keys)
         if self.labels is not None and len(missing := np.flatnonzero(found < 0)):
             texts = [keys[at] for at in missing] if isinstance(keys, list) else keys.take(to_arrow(missing)).to_pylist()
@@ -194,7 +194,7 @@ class Ids:
         """
         if type(keys) in (int, str) and (at := self._position(keys)) >= 0:
             return np.array((at,), np.int64)
-        keys = _listed(keys)
+        keys = listed(keys)
         found = self.find(keys)
         for index in (found < 0).nonzero()[0].tolist():
             found[index] = self._by_label(keys[index] if isinstance(keys, list) else keys[index].as_py())
@@ -317,7 +317,7 @@ def label_columns(ids: Ids, name: str, positions: pa.Array) -> dict[str, pa.Arra
     return {} if ids.labels is None else {f"{name}_label": ids.labels.take(positions)}
 
 
-def _listed(keys: Any) -> list | arrays.Column:
+def listed(keys: Any) -> list | arrays.Column:
     """Keys as a Python list if they came as one or are few, else as an Arrow column."""
     if isinstance(keys, Ids):
         return keys.values

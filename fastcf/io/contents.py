@@ -14,6 +14,7 @@ from fastcf.io.checking.conventions import Conventions
 from fastcf.io.checking.id_column import id_notes
 from fastcf.io.checking.rows import CleanRows
 from fastcf.io.options import ReadOptions
+from fastcf.io.parsing.tables import EmptyError
 
 
 class Contents(NamedTuple):
@@ -50,7 +51,7 @@ class Contents(NamedTuple):
     def require_rows(self) -> None:
         if not len(self.users):
             why = f" {describe_skipped(self.skipped)}" if self.skipped else ""
-            raise InputError(f"there are no rows with ratings.{why}")
+            raise (InputError if self.skipped else EmptyError)(f"there are no rows with ratings.{why}")
 
     def summary(self, source: str, names: dict[str, str], conventions: Conventions, options: ReadOptions) -> Summary:
         """All but the sizes, and what merging will leave out."""

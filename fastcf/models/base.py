@@ -1,4 +1,4 @@
-"""What every model shares: fitting, ids and filters."""
+"""What every model shares: fitting, and the questions that it answers."""
 
 from __future__ import annotations
 
@@ -10,29 +10,27 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 import numpy as np
 
 from fastcf.data.ids import Ids
-from fastcf.errors import InputError, check_int
+from fastcf.data.lookup import Lookup
+from fastcf.errors import InputError
 from fastcf.evaluation.scores import DECIDING, evaluate
 from fastcf.io.archive import Archive
-from fastcf.io.roles import role_of
-from fastcf.kernels.scoring.lists import Lists, Request
-from fastcf.kernels.sparse.csr import CSR, frozen, identity
-from fastcf.models import storage
+from fastcf.kernels.sparse.csr import CSR
+from fastcf.models import audience, storage
 from fastcf.models.arguments import HasArguments, Settings
+from fastcf.models.audience import Audience
 from fastcf.models.fitted import BY_FEEDBACK, Fitted
-from fastcf.models.queries import Queries
+from fastcf.models.listing import on_cluster, plain_ranking, ranking_of, reasons_of
+from fastcf.models.nearest import nearest
 from fastcf.models.ranges import Ranges
+from fastcf.models.rules import as_pair_table, ruled
 from fastcf.models.scorers.base import Scorer
 from fastcf.ranking import Ranking
 from fastcf.ratings import Ratings, as_ratings
-from fastcf.runtime import progress
 
 if TYPE_CHECKING:
     import pandas as pd
 
-    from fastcf.cluster.results import Pending
-    from fastcf.types import Client, Id, IdLike, IdsLike, Path, RatingsLike
-
-_COLUMNS = ("user", "item")
+    from fastcf.types import Client, Id, IdLike, IdsLike, PairsLike, Path, RatingsLike, VisitorsLike
 
 
 class NotFittedError(InputError, AttributeError):
@@ -136,33 +134,45 @@ class Recommender(HasArguments):
         *,
         exclude_seen: bool = True,
         only: IdsLike | None = None,
-        exclude: IdsLike | None = None,
+        exclude: IdsLike | PairsLike | None = None,
+        candidates: PairsLike | None = None,
+        unknown: str = "error",
         fill: bool = True,
         client: Client | None = None,
     ) -> Ranking:
-        """The best items for known users.
+        """The best items for some users.
 
         Parameters
         ----------
         users : id or list of ids, optional
-            By default, every user.
+            By default, every user; or with `candidates`, those who have any.
         n : int, default 10
             The length of each list.
         exclude_seen : bool, default True
             Leave out the items that a user has.
-        only, exclude : id or list of ids, optional
-            The items to choose among, and those never to list. They apply before the cut.
+        only : id or list of ids, optional
+            The items to choose among. Like every rule, it applies before the cut.
+        exclude : id, list of ids, or table, optional
+            The items that nobody gets; or a table of user and item, for those that each user must not get.
+        candidates : table or Ranking, optional
+            A table of user and item. Each user's list holds only their own, and no other pair is scored.
+        unknown : {"error", "fallback"}, default "error"
+            With "fallback", an unknown user gets the list of someone with no history, and unknown items are
+            skipped. The result's `unknown` counts both.
         fill : bool, default True
             Fill a list that would be short from the popular items.
         client : distributed.Client, optional
             Run on this Dask cluster.
         """
         fitted = self.fitted
-        queries = _filtered(self._known(fitted, users), exclude_seen, only, exclude, fill)
-        if client is not None:
-            return _on_cluster(client, fitted, queries, n).gather()
-        lists = fitted.top(queries, _length(n, queries))
-        return Ranking(fitted.ratings.users, fitted.ratings.items, queries.rows, *lists, _COLUMNS)
+        has_no_rules = exclude_seen and fill and only is None and exclude is None and candidates is None
+        if has_no_rules and client is None and unknown == "error" and users is not None:
+            return plain_ranking(fitted, users, n, self.n_jobs)
+        lookup = Lookup(unknown)
+        asked = self._users(fitted, users, lookup, exclude_seen, only, exclude, candidates, fill)
+        ranking = ranking_of(fitted, asked, n) if client is None else on_cluster(client, fitted, asked, n).gather()
+        ranking.unknown = lookup.unknown
+        return ranking
 
     def write_recommendations(
         self,
@@ -173,7 +183,9 @@ class Recommender(HasArguments):
         n: int = 10,
         exclude_seen: bool = True,
         only: IdsLike | None = None,
-        exclude: IdsLike | None = None,
+        exclude: IdsLike | PairsLike | None = None,
+        candidates: PairsLike | None = None,
+        unknown: str = "error",
         fill: bool = True,
     ) -> int:
         """As `recommend` on a cluster, but the workers write the lists. Returns the rows written.
@@ -183,42 +195,61 @@ class Recommender(HasArguments):
         folder : str or path
             A new or empty folder, for Parquet parts.
         client : distributed.Client
-        users, only, exclude : id or list of ids, optional
+        users, only : id or list of ids, optional
+        exclude : id, list of ids, or table, optional
+        candidates : table or Ranking, optional
         n : int, default 10
+        unknown : {"error", "fallback"}, default "error"
         exclude_seen, fill : bool, default True
             As in `recommend`.
         """
         fitted = self.fitted
-        queries = _filtered(self._known(fitted, users), exclude_seen, only, exclude, fill)
-        return _on_cluster(client, fitted, queries, n).write(folder)
+        asked = self._users(fitted, users, Lookup(unknown), exclude_seen, only, exclude, candidates, fill)
+        return on_cluster(client, fitted, asked, n).write(folder)
 
     def recommend_new(
         self,
-        items: IdsLike | Mapping[Id, float],
+        items: VisitorsLike,
         n: int = 10,
         *,
         exclude_seen: bool = True,
         only: IdsLike | None = None,
-        exclude: IdsLike | None = None,
+        exclude: IdsLike | PairsLike | None = None,
+        candidates: PairsLike | None = None,
+        unknown: str = "error",
         fill: bool = True,
     ) -> Ranking:
-        """The best items for a visitor, with no refit.
+        """The best items for a visitor, or for each of many, with no refit.
 
         Parameters
         ----------
-        items : id, list of ids, or mapping
-            The items that they liked, or `{item: rating}`.
+        items : id, list of ids, mapping, or table
+            The items that one visitor liked, oldest first, or `{item: rating}`. A table of user, item, and perhaps
+            rating and time gives a list for each of its users, from those rows alone.
         n : int, default 10
         exclude_seen, fill : bool, default True
-        only, exclude : id or list of ids, optional
-            As in `recommend`.
+        only : id or list of ids, optional
+        exclude : id, list of ids, or table, optional
+        candidates : table or Ranking, optional
+        unknown : {"error", "fallback"}, default "error"
+            As in `recommend`. A table of pairs needs `items` to be a table too.
         """
-        fitted = self.fitted
-        queries = _filtered(self._visitor(fitted, items), exclude_seen, only, exclude, fill)
-        return Ranking(None, fitted.ratings.items, None, *fitted.top(queries, _length(n, queries)), _COLUMNS)
+        fitted, lookup = self.fitted, Lookup(unknown)
+        asked = audience.of_visitors(fitted, items, lookup, self.n_jobs)
+        offered = as_pair_table("candidates", candidates)
+        ranking = ranking_of(fitted, ruled(asked, lookup, exclude_seen, only, exclude, offered, fill), n)
+        ranking.for_visitors = True
+        ranking.unknown = lookup.unknown
+        return ranking
 
     def similar_items(
-        self, items: IdsLike | None = None, k: int = 10, *, only: IdsLike | None = None, exclude: IdsLike | None = None
+        self,
+        items: IdsLike | None = None,
+        k: int = 10,
+        *,
+        only: IdsLike | None = None,
+        exclude: IdsLike | None = None,
+        unknown: str = "error",
     ) -> Ranking:
         """The items that the model holds to be nearest to each of some items.
 
@@ -230,23 +261,12 @@ class Recommender(HasArguments):
             The length of each list. A model that keeps lists of neighbours can give no more than it kept.
         only, exclude : id or list of ids, optional
             As in `recommend`.
+        unknown : {"error", "fallback"}, default "error"
+            With "fallback", an unknown item has an empty list, and is skipped in `only` and `exclude`.
         """
         fitted = self.fitted
-        return self._similar(fitted.ratings.items, fitted.scorer.similar_items, items, k, only, exclude)
-
-    def _similar(
-        self,
-        ids: Ids,
-        top: Callable[[Request], Lists],
-        keys: IdsLike | None,
-        k: int,
-        only: IdsLike | None = None,
-        exclude: IdsLike | None = None,
-    ) -> Ranking:
-        rows = frozen(_positions(ids, keys), np.uint32)
-        allowed = _allowed(ids, frozen(np.ones(len(ids)), np.float64), only, exclude)
-        lists = top(Request(rows, min(check_int("k", k), len(ids)), identity(len(ids)), allowed, self.n_jobs))
-        return Ranking(ids, ids, rows, *lists, (ids.noun, "neighbor"))
+        top = fitted.scorer.similar_items
+        return nearest(fitted.ratings.items, top, items, k, self.n_jobs, only, exclude, unknown)
 
     def score_pairs(self, users: IdsLike, items: IdsLike) -> np.ndarray:
         """The score of each pair (users[i], items[i]), as lists show it. One id pairs with all of the other side."""
@@ -276,52 +296,43 @@ class Recommender(HasArguments):
     def explain_new(self, items: IdsLike | Mapping[Id, float], item: IdLike) -> pd.DataFrame:
         """As `explain` for `item`, but for the visitor who has `items`, as in `recommend_new`."""
         fitted = self.fitted
-        return fitted.explain(self._visitor(fitted, items), _one(fitted.ratings.items, item))[0].to_frame()
+        query = audience.visitor(fitted, items, Lookup(), self.n_jobs)
+        return fitted.explain(query, _one(fitted.ratings.items, item))[0].to_frame()
 
-    def with_reasons(self, ranking: Ranking, visitor: IdsLike | Mapping[Id, float] | None = None) -> Ranking:
+    def with_reasons(self, ranking: Ranking, visitor: VisitorsLike | None = None) -> Ranking:
         """The same lists, with a `reason` column in words.
 
         Parameters
         ----------
         ranking : Ranking
             Lists from this model.
-        visitor : id, list of ids, or mapping, optional
-            For a visitor's list, the items that `recommend_new` was given.
+        visitor : id, list of ids, mapping, or table, optional
+            For the lists of visitors, the items that `recommend_new` was given.
         """
-        fitted = self.fitted
-        if (visitor is None) == (ranking.queries is None):
-            raise InputError("a visitor's list, and no other, needs their items again as visitor")
-        queries = (
-            fitted.known(np.asarray(ranking.rows), self.n_jobs) if visitor is None else self._visitor(fitted, visitor)
-        )
-        words = np.full(ranking.indices.shape, "", object)
-        for place, length in enumerate(ranking.lengths()):
-            items = ranking.indices[place, :length].astype(np.int64)
-            found = fitted.explain(queries.take([place]), items) if length else []
-            words[place, :length] = [reasons.in_words() for reasons in found]
-            progress.report("Explaining", place + 1, len(words))
         explained = copy(ranking)
-        explained.extras = {"reason": words}
+        explained.extras = {"reason": reasons_of(self.fitted, ranking, visitor, self.n_jobs)}
         return explained
 
     def save(self, path: Path) -> None:
         """Write the model to `path` as one .npz file, which `fastcf.load` opens. It appears whole or not at all."""
         storage.save(path, self)
 
-    def _known(self, fitted: Fitted, users: IdsLike | None) -> Queries:
-        return fitted.known(_positions(fitted.ratings.users, users), self.n_jobs)
-
-    def _visitor(self, fitted: Fitted, items: Any) -> Queries:
-        """An item given without a rating has the highest."""
-        # Only its name can say that a Series holds items: an index of ids may look like row numbers.
-        if hasattr(items, "iloc") and items.ndim == 1 and role_of(str(items.name)) != "item":
-            raise InputError("a Series could hold items or their ratings; pass .tolist() or .to_dict()")
-        is_rated = isinstance(items, Mapping)
-        found = fitted.ratings.items.locate(list(items) if is_rated else items)
-        if not len(found):
-            raise InputError("a new visitor needs at least one item")
-        values = np.array(list(items.values())) if is_rated else np.full(len(found), fitted.scale[1])
-        return fitted.visitor(found, values, self.n_jobs)
+    def _users(
+        self,
+        fitted: Fitted,
+        users: IdsLike | None,
+        lookup: Lookup,
+        exclude_seen: bool,
+        only: IdsLike | None,
+        exclude: IdsLike | PairsLike | None,
+        candidates: PairsLike | None,
+        fill: bool,
+    ) -> Audience:
+        offered = as_pair_table("candidates", candidates)
+        if users is None and offered is not None:
+            users = offered.users
+        asked = audience.of_users(fitted, users, lookup, self.n_jobs)
+        return ruled(asked, lookup, exclude_seen, only, exclude, offered, fill)
 
     def __sklearn_is_fitted__(self) -> bool:
         return "_fitted" in vars(self)
@@ -347,10 +358,6 @@ class ExplicitRecommender(Recommender):
     feedback: str = "explicit"
 
 
-def _positions(ids: Ids, keys: IdsLike | None) -> np.ndarray:
-    return np.arange(len(ids)) if keys is None else ids.locate(keys)
-
-
 def _one(ids: Ids, key: IdLike) -> np.ndarray:
     found = ids.locate(key)
     if len(found) != 1:
@@ -362,43 +369,3 @@ def _aligned(rows: np.ndarray, columns: np.ndarray) -> tuple[np.ndarray, ...]:
     if len(rows) != len(columns) and 1 not in (len(rows), len(columns)):
         raise InputError(f"expected aligned pairs, not {len(rows):,} users and {len(columns):,} items")
     return tuple(np.broadcast_arrays(rows, columns))
-
-
-def _length(n: int, queries: Queries) -> int:
-    return min(check_int("n", n), len(queries.allowed))
-
-
-def _allowed(items: Ids, listable: np.ndarray, only: IdsLike | None, exclude: IdsLike | None) -> np.ndarray:
-    if only is None and exclude is None:
-        return listable
-    wanted = np.full(len(items), only is None)
-    if only is not None:
-        wanted[items.locate(only)] = True
-    if exclude is not None:
-        wanted[items.locate(exclude)] = False
-    return frozen(np.where(wanted, listable, np.nan), np.float64)
-
-
-def _filtered(
-    queries: Queries, exclude_seen: bool, only: IdsLike | None, exclude: IdsLike | None, fill: bool
-) -> Queries:
-    if not fill:
-        queries = queries._replace(fill=False)
-    if not exclude_seen:
-        queries = queries.with_seen()
-    if only is not None or exclude is not None:
-        queries = queries._replace(allowed=_allowed(queries.ratings.items, queries.allowed, only, exclude))
-    return queries
-
-
-def _on_cluster(client: Client, fitted: Fitted, queries: Queries, n: int) -> Pending:
-    """The one hand-over to Dask: a function from some users' positions to their lists."""
-    from fastcf.cluster.results import lists_in_blocks
-
-    n = _length(n, queries)
-
-    def lists_of(rows: np.ndarray) -> Lists:
-        allowed = frozen(queries.allowed, np.float64)  # it arrives writable
-        return fitted.top(queries._replace(rows=frozen(rows, np.uint32), allowed=allowed, n_jobs=1), n)
-
-    return lists_in_blocks(client, lists_of, fitted.ratings.users, fitted.ratings.items, queries.rows, n)

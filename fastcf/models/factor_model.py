@@ -16,6 +16,7 @@ from fastcf.kernels.sparse.csr import CSR
 from fastcf.models.arguments import Settings, argument, check_flag, check_iterations, check_penalty, check_seed
 from fastcf.models.base import Recommender
 from fastcf.models.factorization import LARGEST_FACTOR, PENALTY_POWERS, Encoding, Problem
+from fastcf.models.nearest import nearest
 from fastcf.models.ranges import Ranges, Span
 from fastcf.models.scorers.base import Scorer
 from fastcf.models.scorers.constant import Biases
@@ -88,7 +89,7 @@ class FactorModel(Recommender):
     def similar_users(self, users: IdsLike | None = None, k: int = 10) -> Ranking:
         """The `k` users whose factors are nearest by cosine to each of `users`, or to every user."""
         fitted = self.fitted
-        return self._similar(fitted.ratings.users, cast(Factors, fitted.scorer).similar_users, users, k)
+        return nearest(fitted.ratings.users, cast(Factors, fitted.scorer).similar_users, users, k, self.n_jobs)
 
 
 def encoding_of(ratings: Ratings, settings: Settings) -> Encoding:

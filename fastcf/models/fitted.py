@@ -17,6 +17,7 @@ from fastcf.kernels.sparse.csr import frozen, pack
 from fastcf.models.arguments import Settings
 from fastcf.models.queries import Queries, per_user
 from fastcf.models.reasons import Reasons
+from fastcf.models.reranking import Standings, top_of_candidates
 from fastcf.models.scorers.base import Derived, Scorer
 from fastcf.models.scorers.constant import Biases, Constant
 from fastcf.ratings import Ratings
@@ -72,14 +73,19 @@ class Fitted(Derived):
         rows = frozen(np.arange(len(ratings.users)), np.uint32)
         return Queries(ratings, rows, False, self.listable, ratings.matrix, n_jobs)
 
-    def visitor(self, items: np.ndarray, values: np.ndarray, n_jobs: int) -> Queries:
-        """The query of one visitor, whose `items` are oldest first. Of a repeated item, the last value counts."""
-        distinct, last = np.unique(items[::-1], return_index=True)
-        matrix = pack(np.zeros_like(distinct), distinct, values[::-1][last], (1, len(self.ratings.items)))
-        history = Ratings(
-            _ONE_VISITOR, self.ratings.items, matrix, -last, dislikes=self.histories.dislikes, has_clock=False
-        )
+    def visitors_with(
+        self, users: Ids, rows: np.ndarray, items: np.ndarray, values: np.ndarray, n_jobs: int
+    ) -> Queries:
+        """Queries for `users`, from their events, oldest first. Of a repeated pair, the last value counts."""
+        shape = len(users), len(self.ratings.items)
+        cells, last = np.unique((rows.astype(np.int64) * shape[1] + items)[::-1], return_index=True)
+        matrix = pack(*np.divmod(cells, shape[1]), values[::-1][last], shape)
+        history = Ratings(users, self.ratings.items, matrix, -last, dislikes=self.histories.dislikes, has_clock=False)
         return self.visitors(history, n_jobs)
+
+    def visitor(self, items: np.ndarray, values: np.ndarray, n_jobs: int) -> Queries:
+        """The query of one visitor, as in `visitors_with`."""
+        return self.visitors_with(_ONE_VISITOR, np.zeros(len(items), int), items, values, n_jobs)
 
     def stranger(self, count: int, n_jobs: int) -> Queries:
         """The query of someone with no history, `count` times."""
@@ -87,7 +93,12 @@ class Fitted(Derived):
 
     def top(self, queries: Queries, n: int) -> Lists:
         memory.require(8 * n * len(queries.rows), "listing so many items", "lower n, or ask for fewer users at a time")
+        if queries.candidates is not None:
+            return top_of_candidates(queries, queries.candidates, n, self._standings)
         return self.scorer.top(queries, n)
+
+    def _standings(self, queries: Queries, items: np.ndarray) -> Standings:
+        return Standings(self.scorer.score_pairs(queries, items), np.zeros(len(items), bool), np.zeros(len(items)))
 
     def score_pairs(self, queries: Queries, items: np.ndarray) -> np.ndarray:
         raise NotImplementedError
@@ -122,6 +133,8 @@ class Ranker(Fitted):
         return blank if rows is not None and (blank := rows[queries.rows]).any() else None
 
     def top(self, queries: Queries, n: int) -> Lists:
+        if queries.candidates is not None:  # their standings have the fallback and the fill in them
+            return super().top(queries, n)
         blank = self._blank(queries)
         if blank is not None and blank.all():
             return self.popular.top(queries, n)
@@ -132,6 +145,20 @@ class Ranker(Fitted):
             short = np.flatnonzero(indices[:, -1] < 0)
             indices[short], scores[short] = self._filled(queries.take(short), indices[short], scores[short])
         return indices, scores
+
+    def _standings(self, queries: Queries, items: np.ndarray) -> Standings:
+        blank = self._blank(queries)
+        ranked = np.ones(len(items), bool) if blank is None else ~blank
+        popularity = self.popular.score_pairs(queries, items).astype(np.float32)
+        scores = popularity.copy()
+        if ranked.any():
+            scores[ranked] = self.scorer.score_pairs(queries.take(ranked), items[ranked])
+        is_fill = ranked & ~(scores > (-np.inf if self.scorer.lists_all else 0))
+        if not queries.fill:
+            scores[is_fill] = np.nan
+        else:
+            scores[is_fill] = np.fmin(scores[is_fill], 0) if self.scorer.has_negative_scores else 0
+        return Standings(scores, is_fill, np.where(is_fill, popularity, 0))
 
     def _filled(self, queries: Queries, indices: np.ndarray, scores: np.ndarray) -> Lists:
         """Short lists, with popular items after their own. One that the model scores below 0 is the last resort."""

@@ -40,6 +40,8 @@ class Queries(NamedTuple):
         Whether a list that would be short is filled from the popular items.
     recency : CSR, optional
         Under a trend: the likes of `ratings`, each with a weight that is 1 for a user's newest.
+    candidates : CSR, optional
+        In the rows of `ratings`, the only items that each may get. `Fitted.top` sees to it, so a scorer need not.
     """
 
     ratings: Ratings
@@ -50,6 +52,7 @@ class Queries(NamedTuple):
     n_jobs: int
     fill: bool = True
     recency: CSR | None = None
+    candidates: CSR | None = None
 
     @property
     def weights(self) -> CSR:

@@ -7,10 +7,13 @@ from typing import NamedTuple
 import numpy as np
 
 from fastcf.data.ids import Ids
+from fastcf.kernels import costs, top_k
+from fastcf.kernels.scoring.lists import Lists, Request
 from fastcf.kernels.scoring.prediction import neighbour_sums
 from fastcf.kernels.sparse.csr import CSR, frozen
 from fastcf.kernels.sparse.sums import row_means, row_sums
-from fastcf.models.queries import Queries, per_user
+from fastcf.kernels.topk.shortlist import empty_lists
+from fastcf.models.queries import NOTHING, Queries, per_user
 from fastcf.models.reasons import Causes, Reasons
 from fastcf.models.scorers.base import PairScorer, at_or, for_each
 from fastcf.models.scorers.constant import Biases
@@ -143,6 +146,20 @@ class ItemMean(NeighborMean):
 
     def _search(self, queries: Queries, items: np.ndarray) -> _Search:
         return _Search(items, queries.rows, self._deviations(queries), self.ratings.items, True)
+
+    def similar_items(self, request: Request) -> Lists:
+        rows, size = request.rows, len(request.allowed)
+        indices, scores = empty_lists(len(rows), request.n)
+
+        def take_best(part: slice, similarities: np.ndarray) -> None:
+            similarities = similarities[:, :size]
+            listed = np.where((similarities > 0) & (request.allowed == 1), similarities, np.float32(np.nan))
+            listed[np.arange(len(listed)), rows[part]] = np.nan
+            indices[part], scores[part] = top_k(listed, request.n, n_jobs=1)
+
+        stream = self.similarities.stream(Queries(self.ratings, rows, True, request.allowed, NOTHING, request.n_jobs))
+        stream(rows, take_best, np.full(len(rows), costs.SELECTED_CELL * size))
+        return indices, scores
 
     @cached_property
     def _item_moments(self) -> _Moments:

@@ -1,0 +1,100 @@
+"""An audience's lists, made here or on a cluster, and their reasons."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from fastcf.data.lookup import Lookup
+from fastcf.errors import InputError, check_int
+from fastcf.kernels.scoring.lists import Lists
+from fastcf.kernels.sparse.csr import frozen
+from fastcf.kernels.topk.shortlist import empty_lists
+from fastcf.models.audience import Audience, of_users, of_visitors
+from fastcf.models.fitted import Fitted
+from fastcf.ranking import Ranking
+from fastcf.runtime import memory, progress
+
+if TYPE_CHECKING:
+    from fastcf.cluster.results import Pending
+    from fastcf.types import Client, IdsLike, VisitorsLike
+
+_COLUMNS = ("user", "item")
+
+
+def plain_ranking(fitted: Fitted, users: IdsLike, n: int, n_jobs: int) -> Ranking:
+    """Known users' lists under no rules. Making an audience would add microseconds, which one user's list feels."""
+    ratings = fitted.ratings
+    queries = fitted.known(ratings.users.locate(users), n_jobs)
+    return Ranking(ratings.users, ratings.items, queries.rows, *fitted.top(queries, _length(fitted, n)), _COLUMNS)
+
+
+def ranking_of(fitted: Fitted, audience: Audience, n: int) -> Ranking:
+    """A list for each of the audience, in the order asked."""
+    ids, rows, groups = audience
+    n = _length(fitted, n)
+    is_one_batch = len(groups) == 1 and len(rows) > 0
+    lists = fitted.top(groups[0].queries, n) if is_one_batch else _lists_of(fitted, audience, rows, n)
+    return Ranking(ids, fitted.ratings.items, None if ids is None else rows, *lists, _COLUMNS)
+
+
+def on_cluster(client: Client, fitted: Fitted, audience: Audience, n: int) -> Pending:
+    """The one hand-over to Dask: a function from some users' positions to their lists."""
+    from fastcf.cluster.results import lists_in_blocks
+
+    n = _length(fitted, n)
+
+    def lists_of(rows: np.ndarray) -> Lists:
+        return _lists_of(fitted, audience, rows, n, n_jobs=1)
+
+    assert audience.ids is not None
+    return lists_in_blocks(client, lists_of, audience.ids, fitted.ratings.items, audience.rows, n)
+
+
+def _length(fitted: Fitted, n: int) -> int:
+    return min(check_int("n", n), len(fitted.listable))
+
+
+def _lists_of(fitted: Fitted, audience: Audience, positions: np.ndarray, n: int, n_jobs: int | None = None) -> Lists:
+    """The lists of these positions among the audience's ids, each from its own group."""
+    memory.require(16 * n * len(positions), "listing so many items", "lower n, or ask for fewer users at a time")
+    indices, scores = empty_lists(len(positions), n)
+    for group in audience.groups:
+        rows, queries = group.rows(positions), group.queries
+        if (own := rows >= 0).any():
+            allowed = frozen(queries.allowed, np.float64)  # it arrives on a worker writable
+            some = queries._replace(rows=frozen(rows[own], np.uint32), allowed=allowed, n_jobs=n_jobs or queries.n_jobs)
+            indices[own], scores[own] = fitted.top(some, n)
+    return indices, scores
+
+
+def reasons_of(fitted: Fitted, ranking: Ranking, visitor: VisitorsLike | None, n_jobs: int) -> np.ndarray:
+    """The reason for each place in `ranking`, in words."""
+    audience, positions = _audience_of(fitted, ranking, visitor, n_jobs)
+    words = np.full(ranking.indices.shape, "", object)
+    for place, count in enumerate(ranking.lengths()):
+        items = ranking.indices[place, :count].astype(np.int64)
+        for group in audience.groups:
+            row = group.rows(positions[place : place + 1])
+            if count and row[0] >= 0:
+                query = group.queries._replace(rows=frozen(row, np.uint32))
+                words[place, :count] = [reasons.in_words() for reasons in fitted.explain(query, items)]
+        progress.report("Explaining", place + 1, len(words))
+    return words
+
+
+def _audience_of(
+    fitted: Fitted, ranking: Ranking, visitor: VisitorsLike | None, n_jobs: int
+) -> tuple[Audience, np.ndarray]:
+    """Whom a ranking was made for, and the position of each list among their ids."""
+    if (visitor is None) == (ranking.queries is None or ranking.for_visitors):
+        raise InputError("a visitor's list, and no other, needs their items again as visitor")
+    lookup = Lookup("fallback" if any(ranking.unknown) else "error")
+    if visitor is None:
+        audience = of_users(fitted, ranking.keys(), lookup, n_jobs)  # type: ignore[arg-type]
+        return audience, audience.rows
+    audience = of_visitors(fitted, visitor, lookup, n_jobs)
+    if (audience.ids is None) != (ranking.queries is None):
+        raise InputError("`visitor` must be what `recommend_new` was given")
+    return audience, audience.rows if audience.ids is None else audience.ids.locate(ranking.keys())  # type: ignore[arg-type]

@@ -1,0 +1,120 @@
+"""What may be listed: a caller's filters and tables of pairs, as limits on queries."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastcf.data.ids import Ids
+from fastcf.data.lookup import Lookup
+from fastcf.errors import InputError
+from fastcf.io.pair_tables import PairTable, is_table, read_pair_table
+from fastcf.kernels.sparse.csr import CSR, frozen
+from fastcf.kernels.sparse.sorting import offsets_of
+from fastcf.models.audience import Audience, Group
+from fastcf.models.queries import Queries
+from fastcf.ranking import Ranking
+from fastcf.types import IdsLike
+
+Pairs = tuple[np.ndarray, np.ndarray]  # aligned positions of users and of items
+
+
+class Exclusions(NamedTuple):
+    """Both meanings of `exclude`, which the command line can give at once."""
+
+    items: IdsLike | None = None
+    pairs: PairTable | None = None
+
+    @classmethod
+    def of(cls, exclude: Any) -> Exclusions:
+        if isinstance(exclude, Exclusions):
+            return exclude
+        if is_table(exclude) or isinstance(exclude, Ranking):
+            return cls(pairs=as_pair_table("exclude", exclude))
+        return cls(exclude)
+
+
+def as_pair_table(name: str, given: Any) -> PairTable | None:
+    """The argument `name` as a table, if it was given."""
+    if given is None:
+        return None
+    if isinstance(given, Ranking):
+        given = given.to_arrow()
+    if not (is_table(given) or isinstance(given, str)):
+        raise InputError(f"`{name}` must be a table of user and item; for one set of items, use `only`")
+    return read_pair_table(given)
+
+
+def allowed_among(
+    ids: Ids, listable: np.ndarray, only: IdsLike | None, exclude: IdsLike | None, lookup: Lookup
+) -> np.ndarray:
+    """`listable`, with NaN for what the filters leave out."""
+    if only is None and exclude is None:
+        return listable
+    allowed = listable.copy()
+    allowed[~lookup.wanted(ids, only, exclude)] = np.nan
+    return frozen(allowed, np.float64)
+
+
+def ruled(
+    audience: Audience,
+    lookup: Lookup,
+    exclude_seen: bool,
+    only: IdsLike | None,
+    exclude: Any,
+    candidates: PairTable | None,
+    fill: bool,
+) -> Audience:
+    """The same audience, whose queries keep to these arguments of `recommend`."""
+    if exclude_seen and fill and only is None and exclude is None and candidates is None:
+        return audience
+    first, exclusions = audience.groups[0].queries, Exclusions.of(exclude)
+    items = first.ratings.items
+    allowed = allowed_among(items, first.allowed, only, exclusions.items, lookup)
+    barred = _located("exclude", exclusions.pairs, audience, items, lookup)
+    offered = _located("candidates", candidates, audience, items, lookup)
+    groups = []
+    for group in audience.groups:
+        queries = group.queries._replace(allowed=allowed, fill=fill)
+        if not exclude_seen:
+            queries = queries.with_seen()
+        if barred is not None:
+            queries = queries._replace(barred=_with_barred(queries, _of_group(group, barred)))
+        if offered is not None:
+            queries = queries._replace(candidates=_as_matrix(_of_group(group, offered), queries.ratings.shape))
+        groups.append(Group(queries, group.row_of))
+    return Audience(audience.ids, audience.rows, tuple(groups))
+
+
+def _located(name: str, table: PairTable | None, audience: Audience, items: Ids, lookup: Lookup) -> Pairs | None:
+    """A table's pairs, less those with an unknown id. A user who is only here gets no list, and so is not counted."""
+    if table is None:
+        return None
+    if audience.ids is None:
+        raise InputError(f"one visitor has no id to look for in `{name}`; give `items` as a table too")
+    rows = lookup.positions(audience.ids, table.users, counts=False)[table.user_of]
+    columns = lookup.positions(items, table.items)[table.item_of]
+    known = (rows >= 0) & (columns >= 0)
+    return rows[known], columns[known]
+
+
+def _of_group(group: Group, pairs: Pairs) -> Pairs:
+    rows = group.rows(pairs[0])
+    return rows[rows >= 0], pairs[1][rows >= 0]
+
+
+def _with_barred(queries: Queries, pairs: Pairs) -> CSR:
+    """What the queries may not get, with `pairs` added. Only the rows that are asked about are copied."""
+    rows, items = pairs
+    if queries.barred.nnz:
+        seen = queries.barred.take(queries.rows)
+        rows, items = np.append(rows, seen.spread(queries.rows)), np.append(items, seen.indices)
+    return _as_matrix((rows, items), queries.ratings.shape)
+
+
+def _as_matrix(pairs: Pairs, shape: tuple[int, int]) -> CSR:
+    """A 1 for each pair, however often it comes."""
+    cells = np.sort(pairs[0].astype(np.int64) * shape[1] + pairs[1])
+    rows, items = np.divmod(cells[np.diff(cells, prepend=-1) > 0], shape[1])
+    return CSR.trusted(offsets_of(np.bincount(rows, minlength=shape[0])), items, np.ones(len(items)), shape)
