@@ -28,6 +28,9 @@ def files(tmp_path, monkeypatch):
     for name, table in (tables | {"music": frame[frame.item % 2 == 1], "books": frame[frame.item % 2 == 0]}).items():
         table.to_csv(f"{name}.csv", index=False)
     Path("baskets.csv").write_text("tea,jam,bread\ntea,jam\nbread\n")
+    Path("stock.txt").write_text("15\n35\n36\n")
+    Path("offers.csv").write_text("user,item\n23,15\n23,37\n42,38\n")
+    Path("visits.csv").write_text("user,item\nann,15\nann,35\nbo,36\n")
     Path("parts").mkdir()
     frame.to_parquet("parts/0.parquet")
 

@@ -129,7 +129,7 @@ def test_eval_of_a_saved_model_equals_eval_of_its_ratings(cli, folder):
         ("recommend --liked Nonesuch", "unknown item 'Nonesuch'"),
         ("recommend --liked Enchanted_Qest_(fantasy)", "did you mean"),
         ("recommend train.csv --liked Alien", "--labels"),
-        ("recommend --user 1 --liked 1", "one or the other"),
+        ("recommend --user 1 --liked 1", "give only one"),
         ("recommend -n 0", "-n must"),
         ("recommend -k 0", "k must"),
         ("recommend -k -1", "k must"),

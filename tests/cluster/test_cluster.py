@@ -93,6 +93,16 @@ def test_batch_recommendations(client, name, tmp_path):
     assert model.write_recommendations(tmp_path / "out", client=client, n=3) == len(pd.read_parquet(tmp_path / "out"))
 
 
+def test_rules_and_strangers_on_a_cluster(client, tmp_path):
+    model = fit_example("ease")
+    pairs = pd.DataFrame({"user": ["u7", "zed"] * 20, "item": [f"i{item}" for item in range(40)]})
+    for rules in ({"candidates": pairs}, {"exclude": pairs}):
+        ask = {"users": ["zed", "u7", "u2"], "unknown": "fallback", **rules}
+        expected = model.recommend(**ask)
+        assert_same(model.recommend(client=client, **ask), expected)
+    assert model.write_recommendations(tmp_path / "out", client=client, **ask) == len(expected)
+
+
 def test_a_failed_run_leaves_nothing(client, tmp_path):
     def fail_late(label, *_):
         if label == "Writing" and list(tmp_path.rglob("part-*")):
