@@ -88,7 +88,8 @@ def similarity(
     rows, k, names = _asked(vocabulary, ids, k, measure)
     matrix = oriented(data, measure.rows_are_items, n_jobs)
     if is_filtered:
-        lists = _top_among(measure, matrix, np.flatnonzero(Lookup().wanted(vocabulary, only, exclude)), k, rows, n_jobs)
+        allowed = Lookup().allowed(vocabulary, np.ones(len(vocabulary)), only, exclude)
+        lists = _top_among(measure, matrix, np.flatnonzero(allowed == 1), k, rows, n_jobs)
     else:
         lists = Comparison.of(measure, matrix, n_jobs=n_jobs).top(k, rows, n_jobs, details=measure.metric.corated)
     return Ranking(vocabulary, vocabulary, rows, lists.indices, lists.scores, names, lists.details)

@@ -9,6 +9,7 @@ import numpy as np
 from fastcf.data.arrays import spelled, to_arrow
 from fastcf.data.ids import Ids, listed
 from fastcf.errors import InputError
+from fastcf.kernels.sparse.csr import frozen
 from fastcf.types import IdsLike
 
 _HASHED_PER_SEARCH = 20  # Arrow hashes this many known ids in the time that Python finds one key
@@ -81,14 +82,20 @@ class Lookup:
         own[places] = known
         return Asked(everyone, found, own)
 
-    def wanted(self, ids: Ids, only: IdsLike | None, exclude: IdsLike | None) -> np.ndarray:
-        """For each of `ids`, whether it is in `only`, if that is given, and not in `exclude`."""
-        wanted = np.full(len(ids) + 1, only is None)  # unknown keys mark the spare place at the end
-        if only is not None:
-            wanted[self.positions(ids, only)] = True
+    def allowed(self, ids: Ids, listable: np.ndarray, only: IdsLike | None, exclude: IdsLike | None) -> np.ndarray:
+        """`listable`, which has 1 or NaN for each of `ids`, with NaN too for what the filters leave out."""
+        if only is None:
+            allowed = listable.copy()
+        else:
+            allowed, kept = np.full(len(listable), np.nan), self._known(ids, only)
+            allowed[kept] = listable[kept]
         if exclude is not None:
-            wanted[self.positions(ids, exclude)] = False
-        return wanted[:-1]
+            allowed[self._known(ids, exclude)] = np.nan
+        return frozen(allowed, np.float64)
+
+    def _known(self, ids: Ids, keys: IdsLike) -> np.ndarray:
+        found = self.positions(ids, keys)
+        return found[found >= 0] if self.forgives else found
 
     def _search(self, ids: Ids, keys: Any) -> tuple[np.ndarray, list]:
         """Positions, and the keys that have none."""

@@ -11,7 +11,6 @@ from fastcf.data.lookup import Lookup
 from fastcf.errors import check_int
 from fastcf.kernels.scoring.lists import Lists, Request
 from fastcf.kernels.sparse.csr import frozen, identity
-from fastcf.models.rules import allowed_among
 from fastcf.ranking import Ranking
 from fastcf.types import IdsLike
 
@@ -30,7 +29,7 @@ def nearest(
     lookup = Lookup(unknown)
     asked = lookup.asked(ids, keys)
     rows = asked.rows if asked.own is None else asked.own[asked.rows]
-    allowed = allowed_among(ids, frozen(np.ones(len(ids)), np.float64), only, exclude, lookup)
+    allowed = lookup.allowed(ids, np.ones(len(ids)), only, exclude)
     k, known = min(check_int("k", k), len(ids)), rows >= 0
     indices, scores = found = top(Request(frozen(rows[known], np.uint32), k, identity(len(ids)), allowed, n_jobs))
     if not known.all():

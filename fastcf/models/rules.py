@@ -10,7 +10,7 @@ from fastcf.data.ids import Ids
 from fastcf.data.lookup import Lookup
 from fastcf.errors import InputError
 from fastcf.io.pair_tables import PairTable, is_table, read_pair_table
-from fastcf.kernels.sparse.csr import CSR, frozen
+from fastcf.kernels.sparse.csr import CSR
 from fastcf.kernels.sparse.sorting import offsets_of
 from fastcf.models.audience import Audience, Group
 from fastcf.models.queries import Queries
@@ -46,17 +46,6 @@ def as_pair_table(name: str, given: Any) -> PairTable | None:
     return read_pair_table(given)
 
 
-def allowed_among(
-    ids: Ids, listable: np.ndarray, only: IdsLike | None, exclude: IdsLike | None, lookup: Lookup
-) -> np.ndarray:
-    """`listable`, with NaN for what the filters leave out."""
-    if only is None and exclude is None:
-        return listable
-    allowed = listable.copy()
-    allowed[~lookup.wanted(ids, only, exclude)] = np.nan
-    return frozen(allowed, np.float64)
-
-
 def ruled(
     audience: Audience,
     lookup: Lookup,
@@ -71,7 +60,7 @@ def ruled(
         return audience
     first, exclusions = audience.groups[0].queries, Exclusions.of(exclude)
     items = first.ratings.items
-    allowed = allowed_among(items, first.allowed, only, exclusions.items, lookup)
+    allowed = lookup.allowed(items, first.allowed, only, exclusions.items)
     barred = _located("exclude", exclusions.pairs, audience, items, lookup)
     offered = _located("candidates", candidates, audience, items, lookup)
     groups = []
