@@ -130,7 +130,10 @@ class Ranker(Fitted):
     def _blank(self, queries: Queries) -> np.ndarray | None:
         """Which of the queries, if any, have no history to rank from."""
         rows = self._blank_rows(queries)
-        return blank if rows is not None and (blank := rows[queries.rows]).any() else None
+        if rows is None:
+            return None
+        blank = rows.take(queries.rows)  # `take` and `count_nonzero` spare one user's list a few microseconds
+        return blank if np.count_nonzero(blank) else None
 
     def top(self, queries: Queries, n: int) -> Lists:
         if queries.candidates is not None:  # their standings have the fallback and the fill in them
