@@ -28,6 +28,9 @@ def files(tmp_path, monkeypatch):
     frame[::7].to_csv("today.csv", index=False)
     fastcf.Popular().fit(tables["ratings"]).save("model.npz")
     Path("baskets.csv").write_text("tea,jam,bread\ntea,jam\nbread\n")
+    Path("stock.txt").write_text("15\n35\n36\n")
+    Path("offers.csv").write_text("user,item\n23,15\n23,37\n42,38\n")
+    Path("visits.csv").write_text("user,item\nann,15\nann,35\nbo,36\n")
     Path("parts").mkdir()
     frame.to_parquet("parts/0.parquet")
 
