@@ -25,7 +25,7 @@ def stars(density: float) -> kernels.CSR:
 
 def nanoseconds(matrix: kernels.CSR, metric: str, tiled: bool) -> float:
     comparison = Comparison.of(Measure(metric), matrix)
-    job = comparison._job(np.arange(ROWS), comparison.formula)
+    job = comparison.job(np.arange(ROWS), comparison.formula)
     strategy = Tiled(job, listing=False) if tiled else Scattered(job)
     out = np.zeros((ROWS, ROWS), np.float32)
     return 1e9 * min(repeat(lambda: strategy.dense(out, 1, ""), number=1, repeat=4))

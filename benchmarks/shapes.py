@@ -1,12 +1,15 @@
 """The benchmarks' inputs, as users x items SciPy matrices. All but MovieLens and Gowalla are generated."""
 
+import re
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
+from string import ascii_lowercase
 from typing import Any
 
 import numpy as np
-from common import real
+import pandas as pd
+from common import data_file, real
 from scipy import sparse
 
 import fastcf
@@ -30,6 +33,19 @@ def _gowalla(part: str) -> Any:
     return sparse.csr_matrix((np.ones(len(rows)), (rows.user, rows.item)), real("gowalla/train.tsv.gz").shape)
 
 
+def _names() -> Any:
+    """Names of two or three words from film titles, a fifth of them copies with a typo, as TF-IDF of letter triples."""
+    from sklearn.feature_extraction.text import TfidfVectorizer
+
+    titles = pd.read_csv(data_file("ml-latest-small/movies.csv")).title.str.lower()
+    words, rng = sorted(set(re.findall("[a-z]{3,}", " ".join(titles)))), np.random.default_rng(0)
+    names = [" ".join(words[at] for at in rng.integers(len(words), size=rng.integers(2, 4))) for _ in range(160_000)]
+    for name in names[:40_000]:
+        at = rng.integers(len(name))
+        names.append(name[:at] + rng.choice(list(ascii_lowercase)) + name[at + 1 :])
+    return TfidfVectorizer(analyzer="char_wb", ngram_range=(3, 3)).fit_transform(names).sorted_indices()
+
+
 def _with_full(axis: int) -> Any:
     ratings = fastcf.generate(30_000, 30_000, 300_000).to_sparse()
     full = sparse.csr_matrix(np.full((1, 30_000), 4.0))
@@ -43,6 +59,7 @@ SHAPES: dict[str, Callable[[], Any]] = {
     "ML-1M, test": lambda: fastcf.split(real("ML-1M"))[1].to_sparse(),
     "Gowalla, train": lambda: _gowalla("train"),
     "Gowalla, test": lambda: _gowalla("test"),
+    "200k names": _names,
     "1M, 7k x 11k": _generated(7_000, 11_000, 1_000_000),
     "10M, 70k x 11k": _generated(70_000, 11_000, 10_000_000),
     "100M, 700k x 11k": _generated(700_000, 11_000, 100_000_000),

@@ -121,3 +121,28 @@ def case(
     contenders = {peer: partial(run, shape, between, theirs, k) for peer, run in peers.items()}
     found = Case(name, partial(ours, shape, between, metric, k), contenders, target)
     return found if theirs == metric else found._replace(agree=None)
+
+
+def ours_above(shape: str, threshold: float, k: int, threads: int) -> Work:
+    work = partial(fastcf.kernels.graph, matrix(shape), k=k, min_score=threshold, n_jobs=threads)
+    return work, partial(best_scores, k=k)
+
+
+def similaripy_above(shape: str, threshold: float, k: int, threads: int) -> Work:
+    import similaripy
+
+    work = partial(similaripy.cosine, matrix(shape), k=k + 1, threshold=threshold, verbose=False, num_threads=threads)
+    return work, partial(best_scores, k=k)
+
+
+def sparse_dot_topn_above(shape: str, threshold: float, k: int, threads: int) -> Work:
+    from sparse_dot_topn import sp_matmul_topn
+
+    X = matrix(shape)  # its rows have norm 1 already
+    return lambda: sp_matmul_topn(X, X.T.tocsr(), k + 1, threshold, n_threads=threads), partial(best_scores, k=k)
+
+
+def case_above(name: str, shape: str, threshold: float, k: int, target: float) -> Case:
+    peers = {"similaripy": similaripy_above, "sparse_dot_topn": sparse_dot_topn_above}
+    contenders = {peer: partial(run, shape, threshold, k) for peer, run in peers.items()}
+    return Case(name, partial(ours_above, shape, threshold, k), contenders, target)

@@ -46,6 +46,12 @@ CASES = [
     lists_case("11. Top-10 for one, item-kNN", "knn", True, 2),
     lists_case("11. Top-10 for one, ALS", "als", True, 2),
     Case("12. File to CSV, whole process", partial(whole_process, True), {"script": partial(whole_process, False)}, 2),
+    similar.case("13. Gowalla, users", "Gowalla, train", "users", target=6),
+    similar.case("13. Gowalla, items", "Gowalla, train", "items", target=6),
+    similar.case(
+        "14. 200k names, top-10", "200k names", "users", k=10, target=5, peers={"similaripy": similar.by_similaripy}
+    ),
+    similar.case_above("15. 200k names, above 0.8", "200k names", 0.8, 10, 20),
     *ease.CASES,
 ]
 
@@ -70,7 +76,7 @@ def main() -> None:
     parser.add_argument("rows", nargs="*", help="only these rows, by number")
     parser.add_argument("--chart", help="draw the speed-ups in this image")
     arguments = parser.parse_args()
-    for shape in (shape for shape in SHAPES if shape.startswith(("ML-1M", "Gowalla", "10M"))):
+    for shape in (shape for shape in SHAPES if shape.startswith(("ML-1M", "Gowalla", "10M", "200k"))):
         matrix(shape)
     print(heading("Work", "fastcf", "Peers", "Speed-up", "Target", "1 thread", "Cold", "Peak MB (peer)"))
     ratios: dict[str, Any] = {}

@@ -15,7 +15,9 @@ from fastcf.evaluation.splits import split
 from fastcf.generator import generate
 from fastcf.kernels.ease.sparse import WHOLE_GRAM_ITEMS
 from fastcf.kernels.factors.products import PANEL
-from fastcf.kernels.similarity.metrics import METRICS
+from fastcf.kernels.similarity.engine import Comparison
+from fastcf.kernels.similarity.metrics import METRICS, Measure
+from fastcf.kernels.similarity.pruned import Pruned
 from fastcf.kernels.topk.selection import merge_order
 from fastcf.models.als import ALS
 from fastcf.models.base import Recommender
@@ -44,6 +46,7 @@ def steps() -> Iterator[Step]:
     for ratings in (crowded, scarce):
         yield partial(_compare, ratings)
         yield partial(_use_arrays, ratings.matrix)
+    yield partial(_prune, scarce.matrix)
     for model in _models():
         yield partial(_use, model, crowded)
     # These have other kernels for a large catalogue.
@@ -91,6 +94,12 @@ def _use_arrays(matrix: kernels.CSR) -> None:
     kernels.top_k(kernels.full(matrix), 3)
     lists = kernels.neighbors(matrix)
     merge_order(*lists, *lists)
+
+
+def _prune(matrix: kernels.CSR) -> None:
+    """Only large data would choose this strategy, so its planning is called directly. That runs its kernels."""
+    comparison = Comparison.of(Measure(min_score=0.8), matrix)
+    Pruned(comparison.job(None, comparison.formula))
 
 
 def _use(model: Recommender, ratings: Ratings) -> None:

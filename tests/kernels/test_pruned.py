@@ -42,7 +42,8 @@ def test_pruning_loses_nothing_even_at_the_threshold(seed, measure, values, colu
     metric, settings = measure
     X = random_matrix(40, columns, min(4 / columns, 0.6), values, seed)
     Y = random_matrix(300, columns, min(4 / columns, 0.6), values, seed + 1) if two else None
-    every = kernels.neighbors(X, metric, 400, candidates=Y, **settings)[1]
+    with patch.object(engine, "listing_strategy", engine.Scattered):  # which also sums in float64
+        every = kernels.neighbors(X, metric, 400, candidates=Y, **settings)[1]
     if not every.any():
         return
     threshold = np.quantile(every[every > 0], share, method="lower")  # a score that some pair has
@@ -65,7 +66,7 @@ def test_a_high_threshold_on_wide_data_is_pruned_and_a_low_one_is_not():
     X = kernels.pack(rows, columns, values)
     for threshold, is_pruned in ((0.8, True), (0.001, False)):
         comparison = engine.Comparison.of(engine.Measure(min_score=threshold), X)
-        strategy = engine.listing_strategy(comparison._job(None, comparison.formula))
+        strategy = engine.listing_strategy(comparison.job(None, comparison.formula))
         assert isinstance(strategy, pruned.Pruned) == is_pruned
 
 

@@ -99,7 +99,7 @@ class Comparison:
         prepared = prepare(queries)
         return cls.between(measure, prepared, prepared if candidates is None else prepare(corpus))
 
-    def _job(self, rows: ArrayLike | None, formula: Formula) -> Job:
+    def job(self, rows: ArrayLike | None, formula: Formula) -> Job:
         size = self.queries.matrix.shape[0]
         chosen = np.arange(size) if rows is None else positions("row", rows, size)
         all_pairs = rows is None and self.queries is self.candidates
@@ -107,14 +107,14 @@ class Comparison:
 
     def top(self, k: int, rows: ArrayLike | None = None, n_jobs: int = -1, details: bool = False) -> Neighbors:
         """The k best candidates of each row. For a co-rated metric, `details` adds `raw` and `support`."""
-        job = self._job(rows, self._formula_for(details))
+        job = self.job(rows, self._formula_for(details))
         tags, scores = _top_lists(listing_strategy(job), len(job.rows), k, details, n_jobs)
         return self._with_details(job, tags, scores, n_jobs) if details else Neighbors(tags, scores, {})
 
     def top_both_ways(self, k: int, n_jobs: int = -1, details: bool = False) -> tuple[Neighbors, Neighbors]:
         """The queries' lists of candidates, and the candidates' lists of queries. Tiles make both from one sum."""
         back = Comparison(self.formula, self.candidates, self.queries)
-        job = self._job(None, self._formula_for(details))._replace(both_ways=True)
+        job = self.job(None, self._formula_for(details))._replace(both_ways=True)
         if not isinstance(strategy := cheaper_strategy(job, listing=True), Tiled):
             return self.top(k, None, n_jobs, details), back.top(k, None, n_jobs, details)
         size = len(job.rows)
@@ -122,7 +122,7 @@ class Comparison:
         if not details:
             return Neighbors(tags[:size], scores[:size], {}), Neighbors(tags[size:], scores[size:], {})
         there = self._with_details(job, tags[:size], scores[:size], n_jobs)
-        return there, back._with_details(back._job(None, job.formula), tags[size:], scores[size:], n_jobs)
+        return there, back._with_details(back.job(None, job.formula), tags[size:], scores[size:], n_jobs)
 
     def _formula_for(self, details: bool) -> Formula:
         rows = max(self.queries.matrix.shape[0], self.candidates.matrix.shape[0])
@@ -154,7 +154,7 @@ class Comparison:
 
     def dense(self, rows: ArrayLike | None = None, n_jobs: int = -1) -> np.ndarray:
         """Every score of `rows`, with 0 where it is undefined."""
-        job = self._job(rows, self.formula)
+        job = self.job(rows, self.formula)
         shape = len(job.rows), self.candidates.matrix.shape[0]
         what = f"a full {shape[0]:,} x {shape[1]:,} matrix"
         memory.require(4 * shape[0] * shape[1], what, "use neighbors() to keep only the best of each row")
@@ -168,7 +168,7 @@ class Comparison:
 
         `extra` is the consumer's own estimated time for each row.
         """
-        cheaper_strategy(self._job(rows, self.formula), listing=False).stream(consume, extra, n_jobs, label)
+        cheaper_strategy(self.job(rows, self.formula), listing=False).stream(consume, extra, n_jobs, label)
 
     def at(self, rows: np.ndarray, others: np.ndarray, n_jobs: int = -1) -> np.ndarray:
         """The scores of the pairs (rows[i], others[i]), in bounded memory."""

@@ -11,7 +11,7 @@ import numpy as np
 
 from fastcf.kernels import costs
 from fastcf.kernels.jit import helper, kernel
-from fastcf.kernels.simd import lowest_bit, prefetch
+from fastcf.kernels.simd import prefetch
 from fastcf.kernels.similarity.finish import BATCH, OVER_PRODUCT, PRODUCTS, XY, Formula, finish
 from fastcf.kernels.similarity.job import Batch, Job, new_batch
 from fastcf.kernels.sparse.csr import CSR, Rows, frozen
@@ -49,6 +49,7 @@ class Scratch(NamedTuple):
     masses: np.ndarray  # its squared values, summed by the bit of their column
     is_found: np.ndarray
     found: np.ndarray
+    by_byte: np.ndarray  # the mass that each value of each byte of a hash allows
     batch: Batch
 
 
@@ -69,7 +70,17 @@ def _tails(
 
 
 @helper
-def _survivors(index: Index, row: int, own_bits: np.uint64, scratch: Scratch) -> tuple[int, int]:
+def _tabulate(masses: np.ndarray, by_byte: np.ndarray) -> None:
+    """Looking a hash up a byte at a time takes no branch, unlike a walk over its bits."""
+    for bit in range(_BITS):
+        table, half = by_byte[bit // 8], 1 << bit % 8
+        without, with_bit = table[:half], table[half:]
+        for i in range(half):
+            with_bit[i] = without[i] + masses[bit]
+
+
+@helper
+def _survivors(index: Index, row: int, scratch: Scratch) -> tuple[int, int]:
     """Note the candidates that pass both bounds. Returns their number, and that of the postings read."""
     probes, postings, count, visits = index.probes, index.postings, 0, 0
     for probe in range(probes.indptr[row], probes.indptr[row + 1]):
@@ -79,10 +90,9 @@ def _survivors(index: Index, row: int, own_bits: np.uint64, scratch: Scratch) ->
             if norm <= least:
                 break
             visits += 1
-            shared, mass = index.hashes[at] & own_bits, 0.0
-            while shared:
-                mass += scratch.masses[lowest_bit(shared)]
-                shared &= shared - np.uint64(1)
+            bits, mass = index.hashes[at], 0.0
+            for byte in range(_BITS // 8):
+                mass += scratch.by_byte[byte, (bits >> np.uint64(8 * byte)) & np.uint64(255)]
             if mass * norm * norm > index.threshold**2 and not scratch.is_found[postings.indices[at]]:
                 scratch.is_found[postings.indices[at]] = True
                 scratch.found[count] = postings.indices[at]
@@ -105,15 +115,15 @@ def _list_rows(
     queries, candidates, batch, visits, products = sides.queries, sides.candidates, scratch.batch, 0, 0
     short.start(shortlist, tags.shape[1], formula.above)
     for place, row in enumerate(rows):
-        term, own_bits = sides.query_terms[row], np.uint64(0)
+        term = sides.query_terms[row]
         for entry in range(queries.indptr[row], queries.indptr[row + 1]):
             column = queries.indices[entry]
             scratch.values[column] = queries.data[entry]
             scratch.masses[column % _BITS] += (queries.data[entry] / term) ** 2
-            own_bits |= np.uint64(1) << np.uint64(column % _BITS)
+        _tabulate(scratch.masses, scratch.by_byte)
         if sides.same:
             scratch.is_found[row] = True  # and so never noted
-        count, read = _survivors(index, row, own_bits, scratch)
+        count, read = _survivors(index, row, scratch)
         visits += read
         for base in range(0, count, BATCH):
             others = scratch.found[base : min(base + BATCH, count)]
@@ -188,7 +198,12 @@ class Pruned:
         size, width = candidates.matrix.shape
         self._scratch = blocks.per_thread(
             lambda: Scratch(
-                np.zeros(width), np.zeros(_BITS), np.zeros(size, bool), np.empty(size, np.uint32), new_batch()
+                np.zeros(width),
+                np.zeros(_BITS),
+                np.zeros(size, bool),
+                np.empty(size, np.uint32),
+                np.zeros((_BITS // 8, 256)),
+                new_batch(),
             )
         )
         sample = frozen(job.rows[:: len(job.rows) // _SAMPLE + 1], np.uint32)
