@@ -33,7 +33,7 @@ def replay(model: fastcf.Recommender, orders: pd.DataFrame) -> list[str]:
 
 def cost(model: fastcf.Recommender, old: fastcf.Ratings, new: fastcf.Ratings) -> list[str]:
     refit = timed(lambda: model.fit(old), 1)[0]
-    update = timed(lambda: copy(model).update(new), 3)[0]
+    update = timed(lambda: copy(model).update(new), 3, warm=True)[0]
     return [duration(refit), duration(update), f"{update / refit:.0%}"]
 
 
