@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import shlex
+import signal
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import fields
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -54,19 +57,21 @@ def tune(
         raise InputError("name the models that -k, --metric, --set or --source is for, with --model")
     trend = modelling.trend if "half_life" not in modelling.given() else modelling.trend is not False
     models = [each.model for each in chosen(names, modelling, running, trend=bool(trend))] if names else None
-    found = tuning.tune(
-        load(data, reading),
-        models,
-        trials,
-        n,
-        feedback=modelling.feedback,
-        trend=trend,
-        exclude_seen=not include_seen,
-        source=load_source(modelling, reading),
-        random_state=running.seed,
-        n_jobs=running.jobs,
-        on_trial=_Leads(),
-    )
+    ratings, source = load(data, reading), load_source(modelling, reading)
+    with _one_gentle_interrupt():
+        found = tuning.tune(
+            ratings,
+            models,
+            trials,
+            n,
+            feedback=modelling.feedback,
+            trend=trend,
+            exclude_seen=not include_seen,
+            source=source,
+            random_state=running.seed,
+            n_jobs=running.jobs,
+            on_trial=_Leads(),
+        )
     if output:
         found.model.save(output)
     _report(found, n)
@@ -74,6 +79,23 @@ def tune(
     if output:
         sys.stdout.flush()
         note(f"Saved it to {output}.")
+
+
+@contextmanager
+def _one_gentle_interrupt() -> Iterator[None]:
+    """Ctrl-C usually ends the process within a moment. Here the first one only ends the search."""
+    usual = signal.getsignal(signal.SIGINT)
+
+    def stop_searching(*_: object) -> None:
+        signal.signal(signal.SIGINT, usual)
+        raise KeyboardInterrupt
+
+    if usual != signal.SIG_IGN:
+        signal.signal(signal.SIGINT, stop_searching)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, usual)
 
 
 class _Leads:
@@ -91,6 +113,8 @@ class _Leads:
 
 
 def _report(found: Tuning, n: int) -> None:
+    from fastcf.data.summary import counted
+
     shown = [
         trial for rank, trial in enumerate(found.trials) if rank < _LEADERS or trial.is_untuned or trial is found.winner
     ]
@@ -100,7 +124,7 @@ def _report(found: Tuning, n: int) -> None:
     show_columns({"model": names, score: [trial.score for trial in shown], "": marks, "settings": settings})
     sys.stdout.flush()
     ending = "Stopped after" if found.interrupted else "Ran"
-    note(f"{ending} {len(found.trials)} trials, validated on {_HELD_OUT[found.split]}.")
+    note(f"{ending} {counted(len(found.trials), 'trial')}, validated on {_HELD_OUT[found.split]}.")
     if found.trials[0] is not found.winner:
         note("On a second split the leader was not clearly ahead, so the winner keeps its defaults.")
     note("To build the winner again:")

@@ -164,5 +164,7 @@ def _returned(quantities: np.ndarray, starts: np.ndarray) -> np.ndarray:
 
 def nothing_left(skipped: dict[str, int]) -> InputError:
     """The error for a log whose merging leaves out every pair."""
-    mend = 'give `quantity_col="none"`' if list(skipped) == [RETURNED] else "lower `min_rating`"
+    mend = (
+        'if these are not returns, give `quantity_col="none"`' if list(skipped) == [RETURNED] else "lower `min_rating`"
+    )
     return InputError(f"no ratings are left; {mend}. {describe_skipped(skipped)}")

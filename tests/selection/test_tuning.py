@@ -1,6 +1,8 @@
 """The search: what it tries, what it keeps, and how it ends."""
 
 import shlex
+import subprocess
+import sys
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -89,6 +91,37 @@ def test_ctrl_c_keeps_the_best_so_far():
     with watch(interrupt):
         found = tune(DEMO, Guess(searched="skill"))
     assert found.interrupted and len(found.trials) == 4 and found.model.skill > 0
+
+
+INTERRUPTED = """
+import signal, time
+from fastcf import cli
+from fastcf.cli import tune
+from fastcf.selection import tuning
+
+winner = tuning._winner
+tuning._winner = lambda *given: time.sleep(2 * cli._UNWIND_SECONDS) or winner(*given)  # as on large data
+tune._Leads.__call__ = lambda self, trial: signal.raise_signal(signal.SIGINT)
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts with it ignored
+cli.main()
+"""
+
+
+def test_the_command_saves_the_best_so_far_after_ctrl_c(tmp_path):
+    command = [
+        sys.executable,
+        "-c",
+        INTERRUPTED,
+        "tune",
+        "--model",
+        "item-knn",
+        "--no-trend",
+        "-o",
+        tmp_path / "best.npz",
+    ]
+    ended = subprocess.run(command, capture_output=True, text=True, check=False)
+    assert ended.returncode == 0 and "Stopped after 1 trial," in ended.stderr
+    assert isinstance(fastcf.load(tmp_path / "best.npz"), ItemKNN)
 
 
 def test_trials_share_their_neighbours(monkeypatch):
