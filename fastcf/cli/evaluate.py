@@ -9,8 +9,8 @@ from typer import Option
 
 from fastcf.cli.loading import load
 from fastcf.cli.messages import note
-from fastcf.cli.modelling import MODEL_NAMES, Modelling, chosen, load_source, saved_model
-from fastcf.cli.options import DataOrModel, Reading, Running, parse_value
+from fastcf.cli.modelling import Modelling, ModelNames, chosen, load_source, saved_model
+from fastcf.cli.options import DataOrModel, Reading, Running, ScoreRepeats, parse_value
 from fastcf.cli.output import check_output
 from fastcf.cli.scoreboard import report, write_users
 from fastcf.errors import InputError, check_choice, check_int
@@ -26,9 +26,7 @@ def evaluate(
     reading: Reading,
     running: Running,
     data: DataOrModel = None,
-    names: Annotated[
-        list[str] | None, Option("--model", metavar="NAME", help=f"Repeatable: {MODEL_NAMES}", rich_help_panel="Model")
-    ] = None,
+    names: ModelNames = None,
     method: Annotated[
         str | None,
         Option("--split", metavar="HOW", help="random (default), kfold, last (of each user), time or users (unseen)."),
@@ -45,9 +43,7 @@ def evaluate(
     n: Annotated[str, Option("-n", metavar="N", help="Items in each list; or several, as 10,20.")] = "10",
     rank: Annotated[bool, Option("--rank", help="Score explicit models by their lists, not their errors.")] = False,
     per_user: Annotated[str | None, Option(metavar="OUT", help="Write each user's scores to this file.")] = None,
-    include_seen: Annotated[
-        bool, Option("--include-seen", help="Let lists hold seen items, and count repeats as hits.")
-    ] = False,
+    include_seen: ScoreRepeats = False,
     as_json: Annotated[bool, Option("--json", help="Print JSON.")] = False,
     picture: Annotated[str | None, Option("--plot", metavar="PNG", help="Also draw the results.")] = None,
 ) -> None:

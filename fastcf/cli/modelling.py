@@ -20,6 +20,9 @@ if TYPE_CHECKING:
 
 MODEL_NAMES = "ease, item-knn, user-knn, als, next-item, trending, popular, bias; or, with --source, cmf or ust."
 ModelName = Annotated[str | None, Option("--model", metavar="NAME", help=MODEL_NAMES, rich_help_panel="Model")]
+ModelNames = Annotated[
+    list[str] | None, Option("--model", metavar="NAME", help=f"Repeatable: {MODEL_NAMES}", rich_help_panel="Model")
+]
 
 
 def _option(*names: str, metavar: str, text: str) -> Any:

@@ -36,6 +36,7 @@ Output = Annotated[
     str | None, Option("-o", "--output", metavar="OUT", help="Write to this .csv, .tsv, .csv.gz or .parquet file.")
 ]
 Quiet = Annotated[bool, Option("--quiet", "-q", help="No summary, notes or progress.", rich_help_panel="Running")]
+ScoreRepeats = Annotated[bool, Option("--include-seen", help="Let lists hold seen items, and count repeats as hits.")]
 Settings = Annotated[
     list[str] | None, Option("--set", metavar="NAME=V", help="Any other argument, such as alpha=0.3; repeatable.")
 ]

@@ -14,8 +14,8 @@ from typer import Option
 
 from fastcf.cli.loading import load
 from fastcf.cli.messages import clear_progress, note, printable
-from fastcf.cli.modelling import MODEL_NAMES, Modelling, chosen, load_source
-from fastcf.cli.options import Data, Reading, Running
+from fastcf.cli.modelling import Modelling, ModelNames, chosen, load_source
+from fastcf.cli.options import Data, Reading, Running, ScoreRepeats
 from fastcf.cli.output import show_columns
 from fastcf.errors import InputError, check_int
 
@@ -33,14 +33,10 @@ def tune(
     reading: Reading,
     running: Running,
     data: Data = None,
-    names: Annotated[
-        list[str] | None, Option("--model", metavar="NAME", help=f"Repeatable: {MODEL_NAMES}", rich_help_panel="Model")
-    ] = None,
+    names: ModelNames = None,
     trials: Annotated[int, Option(metavar="N", help="Settings to try, after each model untuned.")] = 30,
     n: Annotated[int, Option("-n", metavar="N", help="Items in each list.")] = 10,
-    include_seen: Annotated[
-        bool, Option("--include-seen", help="Let lists hold seen items, and count repeats as hits.")
-    ] = False,
+    include_seen: ScoreRepeats = False,
     output: Annotated[
         str | None, Option("-o", "--output", metavar="MODEL", help="Save the winner, fitted to all of DATA.")
     ] = None,
