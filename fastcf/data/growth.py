@@ -11,7 +11,7 @@ from fastcf.data.ids import Ids
 from fastcf.data.log import Log
 from fastcf.errors import InputError
 from fastcf.kernels.sparse.csr import CSR
-from fastcf.kernels.sparse.sorting import offsets_of
+from fastcf.kernels.sparse.sorting import offsets_of, runs
 
 _COLUMNS = ("times", "quantities", "arrivals")
 _UNKNOWN_QUANTITY = 1e9  # more than any return, so that what may still be owned stays seen
@@ -71,15 +71,7 @@ def of_pairs(log: Log, pairs: CSR) -> np.ndarray:
     rows = pairs.entry_rows()
     starts, stops = (log.events.places(rows, pairs.indices + after) for after in (0, 1))
     starts, stops = np.unique(starts[starts < stops]), np.unique(stops[starts < stops])
-    counts = stops - starts
-    return np.arange(counts.sum()) + np.repeat(starts - offsets_of(counts)[:-1], counts)
-
-
-def taken(log: Log, positions: np.ndarray) -> Log:
-    """The events at these rising positions."""
-    old = log.events
-    events = CSR.trusted(np.searchsorted(positions, old.indptr), old.indices[positions], old.data[positions], old.shape)
-    return log.with_events(events, positions)
+    return runs(starts, stops - starts)[1]
 
 
 def spliced(log: Log, new: Log, removed: np.ndarray | None = None) -> Log:

@@ -10,7 +10,7 @@ import numpy as np
 from fastcf.data.ids import Ids
 from fastcf.data.summary import describe_skipped
 from fastcf.errors import InputError
-from fastcf.kernels.sparse.csr import CSR
+from fastcf.kernels.sparse.csr import CSR, entries_at
 from fastcf.kernels.sparse.sorting import sort_entries
 
 DUPLICATES = ("last", "first", "sum", "mean", "max", "min", "error")
@@ -61,7 +61,11 @@ class Log:
 
     def select(self, keep: np.ndarray) -> Log:
         """The events where the boolean array `keep` is true."""
-        return self.with_events(self.events.select(keep), keep)
+        return self.at(np.flatnonzero(keep))
+
+    def at(self, positions: np.ndarray) -> Log:
+        """The events at these rising positions."""
+        return self._with_events(entries_at(self.events, positions), positions)
 
     def over(self, users: Ids, items: Ids) -> Log:
         """The same events over other vocabularies, less those whose ids they lack."""
@@ -73,9 +77,9 @@ class Log:
         indptr, order = sort_entries(rows[kept].astype(np.int32), columns[kept].astype(np.int32), shape)
         kept = kept[order]
         events = CSR.trusted(indptr, columns[kept], self.events.data[kept], shape)
-        return replace(self.with_events(events, kept), users=users, items=items)
+        return replace(self._with_events(events, kept), users=users, items=items)
 
-    def with_events(self, events: CSR, which: np.ndarray) -> Log:
+    def _with_events(self, events: CSR, which: np.ndarray) -> Log:
         """The log of `events`, which are those that `which` picks from these."""
         times, quantities, arrivals = (taken(each, which) for each in (self.times, self.quantities, self.arrivals))
         return replace(self, events=events, times=times, quantities=quantities, arrivals=arrivals)

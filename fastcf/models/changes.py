@@ -58,7 +58,7 @@ def extended(old: Ratings, new: Ratings) -> tuple[Ratings, Change]:
 
     # Only the pairs with new events are merged again.
     earlier = growth.of_pairs(log, added.events)
-    touched = growth.spliced(growth.taken(log, earlier), added)
+    touched = growth.spliced(log.at(earlier), added)
     matrix, times, arrivals, repeats, _ = touched.merged()
     merged = replace(touched, events=matrix, times=times, arrivals=arrivals, quantities=None)
     pairs = log if old.log is None else growth.widened(_pairs_of(old, new), users, items)

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 
 from fastcf.errors import InputError, check_int
 from fastcf.kernels.jit import kernel
-from fastcf.kernels.sparse.sorting import count_keys, first_from, offsets_of, sort_entries, transpose
+from fastcf.kernels.sparse.sorting import count_keys, first_from, runs, sort_entries, transpose
 from fastcf.kernels.sparse.value_stats import ValueStats, value_stats
 from fastcf.runtime import blocks, memory
 
@@ -208,8 +208,7 @@ class CSR:
         keep : ndarray of bool
             One flag for each entry.
         """
-        kept = np.flatnonzero(keep)
-        return CSR.trusted(np.searchsorted(kept, self.indptr), self.indices[kept], self.data[kept], self.shape)
+        return entries_at(self, np.flatnonzero(keep))
 
     def take(self, rows: np.ndarray) -> CSR:
         """A matrix of these rows.
@@ -219,8 +218,7 @@ class CSR:
         rows : ndarray of int
             Row numbers, in the order wanted.
         """
-        indptr = offsets_of(counts := self.row_counts[rows])
-        entries = np.arange(indptr[-1]) + np.repeat(self.indptr[rows] - indptr[:-1], counts)
+        indptr, entries = runs(self.indptr[rows], self.row_counts[rows])
         return CSR.trusted(indptr, self.indices[entries], self.data[entries], (len(rows), self.shape[1]))
 
     def to_scipy(self) -> csr_matrix:
@@ -272,6 +270,11 @@ def pack(
         at = np.flatnonzero((rows[1:] == rows[:-1]) & (cols[1:] == cols[:-1]))[0]
         raise InputError(f"repeated entry at row {rows[at]}, column {cols[at]}; merge the duplicates first")
     return matrix
+
+
+def entries_at(matrix: CSR, kept: np.ndarray) -> CSR:
+    """The entries at these rising positions, in the same shape."""
+    return CSR.trusted(np.searchsorted(kept, matrix.indptr), matrix.indices[kept], matrix.data[kept], matrix.shape)
 
 
 def identity(size: int) -> CSR:

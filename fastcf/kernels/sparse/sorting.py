@@ -68,6 +68,12 @@ def offsets_of(counts: np.ndarray) -> np.ndarray:
     return np.concatenate(([0], np.cumsum(counts)))
 
 
+def runs(starts: np.ndarray, counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return (indptr, positions), where row i has the `counts[i]` positions from `starts[i]` on."""
+    indptr = offsets_of(counts)
+    return indptr, np.arange(indptr[-1]) + np.repeat(starts - indptr[:-1], counts)
+
+
 def sort_entries(rows: np.ndarray, cols: np.ndarray, shape: tuple[int, int]) -> tuple[np.ndarray, np.ndarray]:
     """Return (indptr, order), where `order` sorts entries by row, then column, then arrival.
 
