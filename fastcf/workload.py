@@ -47,6 +47,7 @@ def steps() -> Iterator[Step]:
         yield partial(_compare, ratings)
         yield partial(_use_arrays, ratings.matrix)
     yield partial(_prune, scarce.matrix)
+    yield partial(_update_one, _timed(generate(3000, 30, 20_000)))
     for model in _models():
         yield partial(_use, model, crowded)
     # These have other kernels for a large catalogue.
@@ -100,6 +101,11 @@ def _prune(matrix: kernels.CSR) -> None:
     """Only large data would choose this strategy, so its planning is called directly. That runs its kernels."""
     comparison = Comparison.of(Measure(min_score=0.8), matrix)
     Pruned(comparison.job(None, comparison.formula))
+
+
+def _update_one(ratings: Ratings) -> None:
+    """A new item among popular ones, which EASE learns from bitsets."""
+    EASE(k=_NARROW).fit(ratings).update(ratings.to_frame()[:1].assign(item=-1))
 
 
 def _use(model: Recommender, ratings: Ratings) -> None:

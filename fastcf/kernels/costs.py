@@ -45,6 +45,8 @@ BLENDED_CELL = 2.0  # to score one item and blend it with the trend
 
 # EASE.
 GRAM_TERM = 1.5  # to add to a row of the Gram matrix, and clear it again
+GRAM_ENTRY = 30.0  # to lay out one like for that
+BITSET_WORD = 0.04  # to count the users that two items share in one word
 BLOCK_CELL = 0.5  # per cell of a whole block, of which half is copied
 RIDGE_CELL = 1.0  # per cell of a block, to solve it
 

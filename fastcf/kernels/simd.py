@@ -133,6 +133,16 @@ def lowest_bit(_: object, mask: NumbaType) -> Definition:
 
 
 @intrinsic
+def count_bits(_: object, word: NumbaType) -> Definition:
+    """The number of set bits among the lowest 32."""
+
+    def build(context: Context, builder: Builder, signature: Signature, args: Sequence[Value]) -> Value:
+        return builder.ctpop(args[0])
+
+    return types.int32(types.uint32), build
+
+
+@intrinsic
 def bits_of(_: object, value: NumbaType) -> Definition:
     """A float's bits, as the signed integer of its width."""
     result = types.int32 if value == types.float32 else types.int64

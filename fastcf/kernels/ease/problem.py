@@ -25,6 +25,10 @@ class Regression(NamedTuple):
         diagonal = row_sums(fans.with_data(weights[fans.indices]))
         return cls(fans, frozen(weights, np.float64), regularization + diagonal * dropout / (1 - dropout))
 
+    def among(self, items: np.ndarray) -> "Regression":
+        """The problem of these items alone, numbered in this order."""
+        return Regression(self.fans.take(items), self.user_weights, self.penalties[items])
+
     def gram(self, n_jobs: int) -> np.ndarray:
         """G, as a dense float32 array."""
         rooted = self.fans.with_data(np.sqrt(self.user_weights)[self.fans.indices])

@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastcf.kernels import costs
+from fastcf.kernels.ease import bitsets
 from fastcf.kernels.ease.problem import Regression
 from fastcf.kernels.ease.ridge import Batch, line_start, new_scratch, solve_blocks
 from fastcf.kernels.jit import inlined, kernel
@@ -45,13 +46,19 @@ def sparse_weights(problem: Regression, targets: np.ndarray, neighbors: np.ndarr
     by_rank = used[np.argsort(problem.fans.row_counts[used], kind="stable")]
     rank_of = np.full(len(is_used), size, np.uint32)  # the padding, -1, finds the last place and sorts last
     rank_of[by_rank] = np.arange(size)
-    has_gram = size <= WHOLE_GRAM_ITEMS and 8 * len(targets) > size
-    fill = (_from_gram if has_gram else _from_likes)(problem._replace(fans=problem.fans.take(by_rank)), n_jobs)
 
     # Items with the same most popular neighbour share many others, and so many rows of G.
     order = np.argsort(_most_popular(neighbors, rank_of), kind="stable")
     sizes = 1 + np.count_nonzero(neighbors >= 0, axis=1)[order]
     cells = sizes * (sizes + 1) // 2
+    has_gram = size <= WHOLE_GRAM_ITEMS and 8 * len(targets) > size
+    if has_gram:
+        fill = _from_gram(problem.among(by_rank), n_jobs)
+    elif bitsets.pays(problem, by_rank, int(cells.sum())):
+        fill = bitsets.from_bitsets(problem, by_rank, n_jobs)
+    else:
+        fill = _from_likes(problem.among(by_rank), n_jobs)
+
     batch_bytes = _CACHED_BATCH_BYTES if has_gram else max(BATCH_BYTES, 3 * neighbors.size)
     spans = blocks.cut_every(np.cumsum(4 * cells + _BYTES_PER_MEMBER * width), batch_bytes) if len(targets) else []
     most_cells = max((int(cells[start:stop].sum()) for start, stop in spans), default=0)
@@ -66,7 +73,7 @@ def sparse_weights(problem: Regression, targets: np.ndarray, neighbors: np.ndarr
         own, others = rank_of[targets[chosen]], rank_of[neighbors[chosen]]
         members = np.sort(np.column_stack([others, own]), axis=1)
         batch = Batch(members, sizes[start:stop], offsets_of(cells[start:stop]), triangles)
-        fill(batch, Groups.of(members.ravel(), size + 1))
+        fill(batch)
         weights[chosen] = _solved(batch, own, others, penalties, scratch, n_jobs)
         progress.report("Learning", stop, len(targets))
     return weights
@@ -158,10 +165,12 @@ def _sum_rows(
                 rest[i] = 0
 
 
-def _from_gram(problem: Regression, n_jobs: int) -> Callable[[Batch, Groups], None]:
+def _from_gram(problem: Regression, n_jobs: int) -> Callable[[Batch], None]:
     gram = problem.gram(n_jobs)
 
-    def fill(batch: Batch, uses: Groups) -> None:
+    def fill(batch: Batch) -> None:
+        uses = Groups.of(batch.members.ravel(), problem.fans.shape[0] + 1)
+
         def task(part: slice) -> None:
             _copy_rows(gram, uses.keys[part], uses.starts[part.start :], uses.order, batch)
 
@@ -170,7 +179,7 @@ def _from_gram(problem: Regression, n_jobs: int) -> Callable[[Batch, Groups], No
     return fill
 
 
-def _from_likes(problem: Regression, n_jobs: int) -> Callable[[Batch, Groups], None]:
+def _from_likes(problem: Regression, n_jobs: int) -> Callable[[Batch], None]:
     size, users = problem.fans.shape[0], problem.fans.indices
     fans = problem.fans.with_data(problem.user_weights[users])
     indptr, order = sort_entries(users, fans.entry_rows(), fans.shape[::-1])
@@ -182,7 +191,9 @@ def _from_likes(problem: Regression, n_jobs: int) -> Callable[[Batch, Groups], N
     summing = costs.GRAM_TERM * np.append(row_sums(fans.with_data(tails.stops - tails.starts)), 0)
     scratch = blocks.per_thread(lambda: (np.zeros(size), np.empty(size // 8, np.uint32)))
 
-    def fill(batch: Batch, uses: Groups) -> None:
+    def fill(batch: Batch) -> None:
+        uses = Groups.of(batch.members.ravel(), problem.fans.shape[0] + 1)
+
         def task(part: slice) -> None:
             items, starts = uses.keys[part], uses.starts[part.start :]
             _sum_rows(fans.arrays, tails, items, starts, uses.order, batch, *scratch())
