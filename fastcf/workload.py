@@ -18,7 +18,9 @@ from fastcf.kernels.factors.products import PANEL
 from fastcf.kernels.similarity.engine import Comparison
 from fastcf.kernels.similarity.metrics import METRICS, Measure
 from fastcf.kernels.similarity.pruned import Pruned
+from fastcf.kernels.similarity.screened import Screened
 from fastcf.kernels.topk.selection import merge_order
+from fastcf.kernels.topk.shortlist import empty_lists
 from fastcf.models.als import ALS
 from fastcf.models.base import Recommender
 from fastcf.models.catalog import MODELS, fitted, load
@@ -47,6 +49,7 @@ def steps() -> Iterator[Step]:
         yield partial(_compare, ratings)
         yield partial(_use_arrays, ratings.matrix)
     yield partial(_prune, scarce.matrix)
+    yield partial(_screen, crowded.matrix)
     yield partial(_update_one, _timed(generate(3000, 30, 20_000)))
     for model in _models():
         yield partial(_use, model, crowded)
@@ -101,6 +104,13 @@ def _prune(matrix: kernels.CSR) -> None:
     """Only large data would choose this strategy, so its planning is called directly. That runs its kernels."""
     comparison = Comparison.of(Measure(min_score=0.8), matrix)
     Pruned(comparison.job(None, comparison.formula))
+
+
+def _screen(matrix: kernels.CSR) -> None:
+    """Likewise, with values that need each width of cell."""
+    for value in (1, 2, 10_000):
+        comparison = Comparison.of(Measure(), matrix.with_data(np.full(matrix.nnz, value)))
+        Screened(comparison.job([0], comparison.formula)).top(*empty_lists(1, 1), n_jobs=1, label="")
 
 
 def _update_one(ratings: Ratings) -> None:

@@ -24,11 +24,17 @@ def small_blocks(monkeypatch):
     monkeypatch.setattr("fastcf.runtime.blocks.SHORTEST_BLOCK", 500)
 
 
-@pytest.fixture(params=["tiled", "scattered"])
+@pytest.fixture(params=["tiled", "scattered", "screened"])
 def way(request, monkeypatch, small_blocks):
-    """Force the engine to take one of its two strategies."""
+    """Force the engine to take one strategy. What cannot be screened is scattered."""
     forced = engine.Tiled if request.param == "tiled" else lambda job, listing: engine.Scattered(job)
     monkeypatch.setattr(engine, "cheaper_strategy", forced)
+
+    def listing(job):
+        screens = request.param == "screened" and engine.screened.applies(job)
+        return engine.Screened(job) if screens else forced(job, listing=True)
+
+    monkeypatch.setattr(engine, "listing_strategy", listing)
 
 
 @pytest.fixture

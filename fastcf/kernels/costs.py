@@ -23,6 +23,13 @@ SCATTER_ROW = 200
 TRANSPOSE_ENTRY = 5.0
 ORDERED_ENTRY = 20.0  # to sort a row by time
 
+# The screened strategy.
+SCREEN_ADD = 0.55  # to add to a cell
+SCREEN_CELL, SCREEN_CELL_BYTE = 0.012, 0.012  # to screen and clear one, and more for each of its bytes
+SCREEN_ROW = 500  # for each band
+SCREEN_POSTING = 6.0
+SCREEN_PLAN = 100_000
+
 # ALS. A term is an entry, or a step of the Cholesky solve; a cell is one of the normal matrix.
 EXACT_TERM = 5
 EXACT_TERM_CELL = 0.05

@@ -1,6 +1,7 @@
 """Small machine operations that Numba lacks, written as portable LLVM instructions."""
 
 from collections.abc import Callable, Sequence
+from functools import reduce
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -27,6 +28,7 @@ F32, F64 = ir.FloatType(), ir.DoubleType()
 signed: Any = np.int64  # in a kernel, uint64 with a signed integer gives a float; cast it first
 
 CHUNK = 64  # scores compared at once, one bit of a mask each
+STRIPE = 16  # chunks whose maxima are found at once
 
 
 def padded(count: int) -> int:
@@ -106,13 +108,31 @@ def multiply_add(builder: Builder, a: Value, b: Value, total: Value) -> Value:
     return builder.fadd(builder.fmul(a, b, flags=["contract"]), total, flags=["contract"])
 
 
+def shuffle(builder: Builder, first: Value, second: Value, lanes: Sequence[int]) -> Value:
+    """A vector of these lanes, numbered through `first` and then `second`."""
+    return builder.shuffle_vector(first, second, ir.VectorType(I32, len(lanes))(list(lanes)))
+
+
+def fold_lanes(builder: Builder, vectors: list[Value], combine: Callable[[Value, Value], Value]) -> Value:
+    """One vector with a lane for each of `vectors`, which combines all of its lanes. Both counts are powers of two."""
+    wanted = len(vectors)
+    while len(vectors) > 1 or vectors[0].type.count > wanted:
+        count = vectors[0].type.count * min(len(vectors), 2)
+        pairs = zip(vectors[::2], vectors[1::2] or vectors, strict=True)
+        vectors = [
+            combine(shuffle(builder, *pair, range(0, count, 2)), shuffle(builder, *pair, range(1, count, 2)))
+            for pair in pairs
+        ]
+    return vectors[0]
+
+
 @intrinsic
 def at_least(_: object, values: NumbaType, start: NumbaType, floor: NumbaType) -> Definition:
-    """A mask of the CHUNK float32 or uint32 values from `start` that reach `floor`, one value or an array."""
-    many, floats = isinstance(floor, types.Array), values.dtype == types.float32
-    vector = ir.VectorType(F32 if floats else I32, CHUNK)
+    """A mask of the CHUNK floats or unsigned integers from `start` that reach `floor`, one value or an array."""
+    many, floats = isinstance(floor, types.Array), isinstance(values.dtype, types.Float)
 
     def build(context: Context, builder: Builder, signature: Signature, args: Sequence[Value]) -> Value:
+        vector = ir.VectorType(context.get_value_type(signature.args[0].dtype), CHUNK)
         values, start, floor = arguments(context, builder, signature, args)
         chunk = load(builder, values.pointer(start, CHUNK), vector)
         floors = load(builder, floor.pointer(start, CHUNK), vector) if many else splat(builder, floor, CHUNK)
@@ -120,6 +140,57 @@ def at_least(_: object, values: NumbaType, start: NumbaType, floor: NumbaType) -
         return builder.bitcast(compare(">=", chunk, floors), I64)
 
     return types.int64(values, types.int64, floor if many else values.dtype), build
+
+
+@intrinsic
+def chunk_maxima(_: object, values: NumbaType, first: NumbaType, maxima: NumbaType) -> Definition:
+    """Store the largest value of each of STRIPE chunks, from chunk `first`, as float64. No value may be negative."""
+    bits, floats = values.dtype.bitwidth, isinstance(values.dtype, types.Float)
+
+    def build(context: Context, builder: Builder, signature: Signature, args: Sequence[Value]) -> None:
+        values, first, maxima = arguments(context, builder, signature, args)
+        lanes = 8 * vector_bytes(context) // bits
+        vector = ir.VectorType(ir.IntType(bits), lanes)  # floats that are not negative order like their bits
+
+        def larger(a: Value, b: Value) -> Value:
+            return builder.select(builder.icmp_unsigned(">", a, b), a, b)
+
+        def chunk(number: int) -> Value:
+            start = builder.mul(builder.add(first, I64(number)), I64(CHUNK))
+            pointers = (values.pointer(builder.add(start, I64(at)), lanes) for at in range(0, CHUNK, lanes))
+            return reduce(larger, (load(builder, pointer, vector) for pointer in pointers))
+
+        largest = fold_lanes(builder, [chunk(number) for number in range(STRIPE)], larger)
+        doubles = ir.VectorType(F64, STRIPE)
+        if not floats:
+            largest = builder.uitofp(largest, doubles)
+        elif bits == 32:
+            largest = builder.fpext(builder.bitcast(largest, ir.VectorType(F32, STRIPE)), doubles)
+        store(builder, largest, maxima.pointer(first, STRIPE))
+
+    return types.void(values, types.int64, maxima), build
+
+
+@intrinsic
+def sort_chunk(_: object, keys: NumbaType, start: NumbaType, count: NumbaType) -> Definition:
+    """Sort up to CHUNK distinct int64 keys in place, without a branch. A whole chunk from `start` must be readable."""
+
+    def build(context: Context, builder: Builder, signature: Signature, args: Sequence[Value]) -> None:
+        keys, start, count = arguments(context, builder, signature, args)
+        vector = ir.VectorType(I64, CHUNK)
+        chunk = load(builder, keys.pointer(start, CHUNK), vector)
+        copy, places = cgutils.alloca_once_value(builder, chunk), cgutils.alloca_once_value(builder, vector(None))
+
+        def lane(of: Value, index: Value) -> Value:
+            return builder.load(builder.gep(builder.bitcast(of, I64.as_pointer()), [index]))
+
+        with cgutils.for_range(builder, count) as loop:  # a key's place is the count of those before it
+            is_later = builder.icmp_signed(">", chunk, splat(builder, lane(copy, loop.index), CHUNK))
+            builder.store(builder.add(builder.load(places), builder.zext(is_later, vector)), places)
+        with cgutils.for_range(builder, count) as loop:
+            builder.store(lane(copy, loop.index), keys.pointer(builder.add(start, lane(places, loop.index))))
+
+    return types.void(keys, types.int64, types.int64), build
 
 
 @intrinsic

@@ -66,7 +66,9 @@ def pays(problem: Regression, items: np.ndarray, cells: int) -> bool:
     """Whether `cells` of G among `items` come sooner this way than by summing rows, and in little memory."""
     users, entries = len(problem.user_weights), float(problem.fans.row_counts[items].sum())
     summing = costs.GRAM_ENTRY * entries + costs.GRAM_TERM * entries**2 / (2 * users)  # at least
-    return len(items) * users <= 8 * _MOST_BYTES and costs.BITSET_WORD * cells * (users / _WORD + _STRETCH / 4) < summing
+    return (
+        len(items) * users <= 8 * _MOST_BYTES and costs.BITSET_WORD * cells * (users / _WORD + _STRETCH / 4) < summing
+    )
 
 
 def from_bitsets(problem: Regression, items: np.ndarray, n_jobs: int) -> Callable[[Batch], None]:

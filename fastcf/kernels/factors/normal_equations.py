@@ -12,7 +12,6 @@ from fastcf.kernels.factors.products import PANEL
 from fastcf.kernels.simd import (
     F32,
     F64,
-    I32,
     I64,
     Builder,
     Context,
@@ -20,31 +19,16 @@ from fastcf.kernels.simd import (
     NumbaType,
     Value,
     arguments,
+    fold_lanes,
     load,
     multiply_add,
+    shuffle,
     splat,
     store,
     vector_bytes,
 )
 
 GROUP = 8  # entries taken at once, so that their dot products are finished together
-
-
-def _shuffle(builder: Builder, first: Value, second: Value, lanes: Sequence[int]) -> Value:
-    """A vector of these lanes, numbered through `first` and then `second`."""
-    return builder.shuffle_vector(first, second, ir.VectorType(I32, len(lanes))(list(lanes)))
-
-
-def _lane_sums(builder: Builder, vectors: list[Value]) -> Value:
-    """One vector that holds the sum of the lanes of each of GROUP vectors."""
-    while len(vectors) > 1 or vectors[0].type.count > GROUP:
-        count = vectors[0].type.count * min(len(vectors), 2)
-        pairs = zip(vectors[::2], vectors[1::2] or vectors, strict=True)
-        vectors = [
-            builder.fadd(_shuffle(builder, *pair, range(0, count, 2)), _shuffle(builder, *pair, range(1, count, 2)))
-            for pair in pairs
-        ]
-    return vectors[0]
 
 
 @intrinsic
@@ -81,9 +65,9 @@ def add_group(
         weight = load(builder, weights.pointer(first, GROUP), per_entry)
         target = load(builder, targets.pointer(first, GROUP), per_entry)
         minus_target = builder.fmul(target, splat(builder, builder.fneg(rhs_scale), GROUP))
-        predictions = _lane_sums(builder, [builder.load(dot) for dot in dots])
+        predictions = fold_lanes(builder, [builder.load(dot) for dot in dots], builder.fadd)
         errors = multiply_add(builder, weight, predictions, minus_target)
-        multiples = [_shuffle(builder, errors, errors, [i] * lanes) for i in range(GROUP)]
+        multiples = [shuffle(builder, errors, errors, [i] * lanes) for i in range(GROUP)]
 
         with cgutils.for_range_slice(builder, I64(0), width, I64(lanes)) as (offset, _):
             halves = [load(builder, out.pointer(offset, lanes), floats), floats(-0.0)]  # two chains overlap in time

@@ -11,12 +11,13 @@ from numpy.typing import ArrayLike
 from fastcf.errors import InputError
 from fastcf.kernels import costs
 from fastcf.kernels.simd import aligned
-from fastcf.kernels.similarity import pruned, scatter, tiles
+from fastcf.kernels.similarity import pruned, scatter, screened, tiles
 from fastcf.kernels.similarity.finish import Formula
 from fastcf.kernels.similarity.job import Consumer, Job
 from fastcf.kernels.similarity.metrics import Measure, PreparedRows
 from fastcf.kernels.similarity.pruned import Pruned
 from fastcf.kernels.similarity.scatter import Scattered
+from fastcf.kernels.similarity.screened import Screened
 from fastcf.kernels.similarity.tiles import Tiled
 from fastcf.kernels.sparse.biases import aggregator_of
 from fastcf.kernels.sparse.csr import SparseLike, as_csr, frozen, positions
@@ -25,6 +26,7 @@ from fastcf.kernels.topk.shortlist import empty_lists, shortlist_length
 from fastcf.runtime import blocks, memory
 
 Strategy = Tiled | Scattered
+ListingStrategy = Strategy | Screened | Pruned
 
 _LABEL = "Comparing"
 _INDEX_SHARE = 0.2
@@ -44,9 +46,11 @@ def cheaper_strategy(job: Job, listing: bool) -> Strategy:
     return tiled if tiled.cost < (1 + job.both_ways) * scattered.cost else scattered
 
 
-def listing_strategy(job: Job) -> Strategy | Pruned:
-    """Pruning is tried where its index is cheap beside the work that it may save."""
-    usual = cheaper_strategy(job, listing=True)
+def listing_strategy(job: Job) -> ListingStrategy:
+    """Lists need not score every pair. Pruning is tried where its index is cheap beside the work that it may save."""
+    usual: ListingStrategy = cheaper_strategy(job, listing=True)
+    if screened.applies(job) and screened.least_cost(job) < usual.cost:
+        usual = min(usual, Screened(job), key=lambda strategy: strategy.cost)
     if not pruned.applies(job) or pruned.least_cost(job) > _INDEX_SHARE * usual.cost:
         return usual
     indexed = Pruned(job)
@@ -54,7 +58,7 @@ def listing_strategy(job: Job) -> Strategy | Pruned:
 
 
 def _top_lists(
-    strategy: Strategy | Pruned, rows: int, k: int, details: bool, n_jobs: int
+    strategy: ListingStrategy, rows: int, k: int, details: bool, n_jobs: int
 ) -> tuple[np.ndarray, np.ndarray]:
     """Run a strategy for `rows` lists of k, if they fit in memory."""
     job = strategy.job

@@ -16,6 +16,7 @@ MOMENTS = 6
 PIVOTED = 8  # the moments about the pair's first shared values, so that no offset swamps the variance
 SUM_NAMES = {PRODUCTS: "products", DIFFERENCES: "differences", MOMENTS: "moments", PIVOTED: "pivoted"}  # in `costs`
 BATCH = 256  # pairs finished together; their sums stay in the first-level cache
+SLACK = 1 - 1e-6  # for bounds: a score just under a threshold can round to a float32 that passes it
 
 # How a score is made. The first two combine one term from each row, such as its norm or size.
 OVER_PRODUCT, OVER_SUM, CORATED_COSINE, PEARSON, MSD = range(5)

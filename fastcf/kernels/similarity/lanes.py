@@ -41,7 +41,7 @@ from fastcf.kernels.sparse.value_stats import ValueStats
 
 LINE = 256
 BYTE_STEPS = 31  # larger values would fill a 16-bit sum too often
-_FLOAT_RUN = 128  # float32 sums move to float64 this often, which keeps them good to about 1e-6
+FLOAT_RUN = 128  # float32 sums move to float64 this often, which keeps them good to about 1e-6
 _FLOAT_STEPS = 362  # whole numbers up to this stay exact over such a run
 _BYTES = {I8: 1, I16: 2, F32: 4, F64: 8}
 _VECTORS = {PRODUCTS: 8, DIFFERENCES: 4, MOMENTS: 2, PIVOTED: 1}  # at once, leaving every sum in registers
@@ -61,9 +61,8 @@ def narrowest(values: ValueStats, sums: int) -> Lanes:
     if values.fits(BYTE_STEPS) and sums != PIVOTED:
         return Lanes(1, sums, 0xFFFF // max(int(values.largest / values.step), 1) ** 2, values.step)
     # float32 only where whole numbers stay whole, or else where nothing cancels, overflows or underflows.
-    well_scaled = not values.signed and values.smallest > 1e-15 and values.largest < 1e15
-    if sums == PRODUCTS and (values.largest <= _FLOAT_STEPS * values.step if values.step else well_scaled):
-        return Lanes(4, sums, _FLOAT_RUN)
+    if sums == PRODUCTS and (values.largest <= _FLOAT_STEPS * values.step if values.step else values.well_scaled):
+        return Lanes(4, sums, FLOAT_RUN)
     return Lanes(8, sums, 1 << 62)
 
 

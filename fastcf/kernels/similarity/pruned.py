@@ -12,14 +12,13 @@ import numpy as np
 from fastcf.kernels import costs
 from fastcf.kernels.jit import helper, kernel
 from fastcf.kernels.simd import prefetch
-from fastcf.kernels.similarity.finish import BATCH, OVER_PRODUCT, PRODUCTS, XY, Formula, finish
+from fastcf.kernels.similarity.finish import BATCH, OVER_PRODUCT, PRODUCTS, SLACK, XY, Formula, finish
 from fastcf.kernels.similarity.job import Batch, Job, new_batch
 from fastcf.kernels.sparse.csr import CSR, Rows, frozen
 from fastcf.kernels.sparse.sorting import sort_entries
 from fastcf.kernels.topk import shortlist as short
 from fastcf.runtime import blocks
 
-_SLACK = 1 - 1e-6  # a score just under the threshold can round to a float32 above it
 _LEVELS = 256  # norms are rounded up to so many, which a counting sort can order
 _BITS = 64
 _SAMPLE = 128  # rows that are tried to estimate the cost
@@ -170,7 +169,7 @@ def _with_tails(matrix: CSR, terms: np.ndarray, common_first: np.ndarray) -> tup
 
 
 def _index_of(job: Job) -> Index:
-    queries, candidates, threshold = job.queries, job.candidates, _SLACK * job.formula.above
+    queries, candidates, threshold = job.queries, job.candidates, SLACK * job.formula.above
     common_first = np.argsort(-candidates.matrix.column_counts, kind="stable")
     theirs, hashes = _with_tails(candidates.matrix, candidates.as_candidate, common_first)
     is_symmetric = job.same and np.array_equal(queries.as_query, candidates.as_candidate)

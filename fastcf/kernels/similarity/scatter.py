@@ -220,10 +220,16 @@ def _overlaps(queries: Rows, rows: np.ndarray, lengths: np.ndarray, work: np.nda
         work[place] = total
 
 
-def row_costs(queries: CSR, rows: np.ndarray, lengths: np.ndarray, candidates: int, sums: int) -> np.ndarray:
-    """Estimated nanoseconds for each of `rows`, where column j reaches lengths[j] candidates."""
+def overlaps(queries: CSR, rows: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+    """The number of products for each of `rows`, where column j reaches lengths[j] candidates."""
     work = np.empty(len(rows))
     _overlaps(queries.arrays, rows, lengths, work)
+    return work
+
+
+def row_costs(queries: CSR, rows: np.ndarray, lengths: np.ndarray, candidates: int, sums: int) -> np.ndarray:
+    """Estimated nanoseconds for each of `rows`, where column j reaches lengths[j] candidates."""
+    work = overlaps(queries, rows, lengths)
     adding = costs.SCATTER_ADD[SUM_NAMES[sums]] * work
     reading = costs.SCATTER_READ[SUM_NAMES[sums]] * np.minimum(work, candidates)
     return adding + reading + costs.SCATTER_ENTRY * queries.row_counts[rows] + costs.SCATTER_ROW

@@ -36,6 +36,11 @@ class ValueStats(NamedTuple):
     def all_ones(self) -> bool:
         return self.positive and self.smallest == self.largest == 1
 
+    @property
+    def well_scaled(self) -> bool:
+        """Whether float32 sums of their products cannot cancel, overflow or underflow."""
+        return not self.signed and self.smallest > 1e-15 and self.largest < 1e15
+
     def fits(self, steps: int) -> bool:
         """Whether every value is a whole number of steps, from 0 to `steps`."""
         return self.step > 0 and not self.signed and self.largest <= steps * self.step

@@ -11,13 +11,13 @@ passes without the unpredictable branches of a heap.
 import numpy as np
 
 from fastcf.kernels.jit import helper, inlined
-from fastcf.kernels.simd import CHUNK, at_least, bits_of, exchange, float_of, lowest_bit, release
+from fastcf.kernels.simd import CHUNK, at_least, bits_of, exchange, float_of, lowest_bit, release, sort_chunk
 
 # The header: the keys held, the worst key that is still taken, k, a spin lock, and the threshold when empty.
 SIZE, THRESHOLD, KEEP, LOCK, FIRST_THRESHOLD = range(5)
 HEADER = 8  # one cache line
 _TAG = 0xFFFFFFFF
-_RUN = 64  # keys that are ordered by counting; longer lists merge such runs
+_PRIMED_BITS = 12  # a float32's exponent and four more, which is within 6%
 
 
 def shortlist_length(k: int) -> int:
@@ -93,6 +93,19 @@ def trim(shortlist: np.ndarray, slack: int) -> None:
         keys[np.uint32(kept)] = key
         kept += key <= threshold
     shortlist[SIZE], shortlist[THRESHOLD] = kept, threshold
+
+
+@helper
+def prime(shortlist: np.ndarray, bounds: np.ndarray) -> None:
+    """Tighten the threshold ahead of the offers, given float32 scores that distinct ones will reach. NaN is none."""
+    low = 0  # positive floats order like their bits, so the k-th best is found a bit at a time
+    for step in range(30, 30 - _PRIMED_BITS, -1):
+        trial, count = float_of(low | 1 << step), np.int32(0)
+        for i in range(len(bounds)):
+            count = np.int32(count + (bounds[i] >= trial))
+        low |= (count >= shortlist[KEEP]) << step
+    if low:
+        shortlist[THRESHOLD] = min(shortlist[THRESHOLD], key_of(float_of(low), _TAG))
 
 
 @inlined
@@ -176,14 +189,13 @@ def _merge_runs(source: np.ndarray, target: np.ndarray, run: int) -> None:
 @helper
 def drain(shortlist: np.ndarray, tags: np.ndarray, scores: np.ndarray) -> None:
     """Write the k best, best first and padded with tag -1 and score 0, and empty the shortlist."""
-    trim(shortlist, np.int64(0))
+    k = shortlist[KEEP]
+    trim(shortlist, max(CHUNK - k, 0))  # sorting a few too many is quicker than finding the exact cut
     size = shortlist[SIZE]
-    spare, ordered = shortlist[HEADER : HEADER + size], shortlist[HEADER + size : HEADER + 2 * size]
-    for base in range(0, size, _RUN):
-        keys = spare[base : base + _RUN]
-        for key in keys:  # keys are distinct, so a key's place is the count of those before it
-            ordered[np.uint32(base + _count_up_to(keys, key) - 1)] = key
-    run = _RUN
+    for base in range(0, size, CHUNK):
+        sort_chunk(shortlist, HEADER + base, min(size - base, CHUNK))
+    size, run = min(size, k), CHUNK
+    ordered, spare = shortlist[HEADER : HEADER + size], shortlist[HEADER + size : HEADER + 2 * size]
     while run < size:
         _merge_runs(ordered, spare, run)
         ordered, spare, run = spare, ordered, 2 * run

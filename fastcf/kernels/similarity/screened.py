@@ -1,0 +1,225 @@
+"""The screened strategy, for lists on wide data where each row overlaps many others.
+
+As in the scattered strategy, a query follows each of its columns to the candidates that have it, and adds into their
+cells. But the cells are narrow, and few of them are ever scored. Candidates in a chunk have nearly the same term, so
+the chunk's largest sum bounds its best score from both sides. The k-th best lower bound is a score that the list will
+reach, and only the cells that could reach it too are finished.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from fastcf.kernels import costs
+from fastcf.kernels.jit import helper, inlined, kernel
+from fastcf.kernels.simd import CHUNK, STRIPE, aligned, at_least, chunk_maxima, lowest_bit, prefetch, signed
+from fastcf.kernels.similarity.finish import BATCH, OVER_PRODUCT, PRODUCTS, SLACK, XY, Formula, finish
+from fastcf.kernels.similarity.job import Batch, Job, new_batch
+from fastcf.kernels.similarity.lanes import FLOAT_RUN
+from fastcf.kernels.similarity.postings import BAND, Postings, band_count, postings_of
+from fastcf.kernels.similarity.scatter import overlaps
+from fastcf.kernels.sparse.csr import Rows
+from fastcf.kernels.sparse.value_stats import ValueStats
+from fastcf.kernels.topk import shortlist as short
+from fastcf.runtime import blocks
+
+_CHUNKS = BAND // CHUNK
+_AHEAD = 4  # entries between asking for a column's cache lines and using them
+_LEAST_SUM = 1e-37  # above an untouched cell, and below any product of well-scaled values
+_EXACT_STEPS = 2**24  # float32 holds whole numbers up to this
+
+
+class Queries(NamedTuple):
+    matrix: Rows
+    terms: np.ndarray
+    rows: np.ndarray
+    own_ranks: np.ndarray  # each row's rank as a candidate; empty if the candidates are other rows
+
+
+class Scratch(NamedTuple):
+    """One thread's memory, beside its cells. The first three have a value for each chunk of a band."""
+
+    maxima: np.ndarray  # its one row is XY, for `finish`
+    bounds: np.ndarray
+    floors: np.ndarray
+    batch: Batch
+    shortlist: np.ndarray
+
+
+@helper
+def _add(queries: Rows, row: int, postings: Postings, band: int, cells: np.ndarray) -> None:
+    offsets, places, values = postings.offsets[band], postings.places, postings.values
+    last = len(queries.indices) - 1
+    for entry in range(queries.indptr[row], queries.indptr[row + 1]):
+        prefetch(offsets, queries.indices[np.uint64(min(signed(entry) + 2 * _AHEAD, last))])
+        soon = np.int64(offsets[queries.indices[np.uint64(min(signed(entry) + _AHEAD, last))]])
+        prefetch(places, soon)
+        prefetch(places, soon + 32)
+        column, x = queries.indices[entry], cells.dtype.type(queries.data[entry])
+        start, stop = offsets[column], offsets[np.uint64(column + 1)]
+        if len(values):
+            prefetch(values, soon)
+            prefetch(values, soon + 16)
+            for at in range(start, stop):
+                cells[places[at]] += x * values[at]
+        else:
+            for at in range(start, stop):
+                cells[places[at]] += x
+
+
+@inlined
+def _set_floors(formula: Formula, term: float, least_terms: np.ndarray, scratch: Scratch) -> None:
+    """For each chunk, the least sum with which a candidate could be listed: the formula, solved for XY."""
+    score = SLACK * short.score_of(scratch.shortlist[short.THRESHOLD])
+    if formula.kind == OVER_PRODUCT:
+        intercept, slope = score * formula.shrinkage, score * term
+    else:
+        slope = score / (1 - score * formula.overlap)
+        intercept = slope * (term + formula.shrinkage)
+    for chunk in range(len(least_terms)):
+        floor = intercept + slope * least_terms[chunk]
+        scratch.floors[chunk] = floor if floor > _LEAST_SUM else _LEAST_SUM
+
+
+@helper
+def _offer(
+    formula: Formula, term: float, postings: Postings, band: int, cells: np.ndarray, count: int, scratch: Scratch
+) -> None:
+    """Finish and offer the candidates whose places in the band are the batch's first `count` tags."""
+    batch, candidates, terms = scratch.batch, postings.candidates[band * BAND :], postings.terms[band * BAND :]
+    for i in range(count):
+        place = batch.tags[i]
+        batch.sums[XY, i], batch.terms[i], batch.tags[i] = cells[place], terms[place], candidates[place]
+    finish(formula, batch.sums, term, batch.terms[:count], batch.scores)
+    short.offer(scratch.shortlist, batch.scores, batch.tags, count, False)
+
+
+@helper
+def _screen(formula: Formula, term: float, postings: Postings, band: int, cells: np.ndarray, scratch: Scratch) -> None:
+    """Offer the band's cells that could be listed, and leave all of them at 0."""
+    maxima, floors = scratch.maxima[XY], scratch.floors
+    span = slice(band * _CHUNKS, (band + 1) * _CHUNKS)
+    chunks = len(postings.least_terms[span])
+    for first in range(0, chunks, STRIPE):
+        chunk_maxima(cells, first, maxima)
+    finish(formula, scratch.maxima, term, postings.greatest_terms[span], scratch.bounds)
+    short.prime(scratch.shortlist, scratch.bounds[:chunks])
+    _set_floors(formula, term, postings.least_terms[span], scratch)
+
+    count = 0
+    for first in range(0, chunks, CHUNK):
+        hits = at_least(maxima, first, floors) & short.first_bits(chunks - first)
+        while hits:
+            chunk = np.uint32(first + lowest_bit(hits))
+            hits &= hits - 1
+            mask = at_least(cells, CHUNK * chunk, np.ceil(floors[chunk]) if cells.itemsize == 1 else floors[chunk])
+            while mask:
+                scratch.batch.tags[np.uint64(count)] = CHUNK * chunk + lowest_bit(mask)
+                mask &= mask - 1
+                count += 1
+            if count > BATCH - CHUNK:
+                _offer(formula, term, postings, band, cells, count, scratch)
+                count = 0
+    _offer(formula, term, postings, band, cells, count, scratch)
+    for place in range(CHUNK * chunks):
+        cells[place] = 0
+
+
+@kernel
+def _list_rows(
+    formula: Formula,
+    queries: Queries,
+    chosen: np.ndarray,
+    postings: Postings,
+    cells: np.ndarray,
+    scratch: Scratch,
+    tags: np.ndarray,
+    scores: np.ndarray,
+) -> None:
+    """Fill the lists at the positions `chosen` among the queries' rows."""
+    short.start(scratch.shortlist, tags.shape[1], formula.above)
+    for position in chosen:
+        row = queries.rows[position]
+        for band in range(len(postings.offsets)):
+            _add(queries.matrix, row, postings, band, cells)
+            if len(queries.own_ranks) and queries.own_ranks[row] // BAND == band:
+                cells[queries.own_ranks[row] % BAND] = 0  # a row is never its own neighbour
+            _screen(formula, queries.terms[row], postings, band, cells, scratch)
+        short.drain(scratch.shortlist, tags[position], scores[position])
+
+
+def _values(job: Job) -> ValueStats:
+    return job.queries.matrix.value_stats | job.candidates.matrix.value_stats
+
+
+def _narrow_cells(values: ValueStats) -> tuple[type, float]:
+    """The narrowest type for sums of these values, and the longest row that it holds. Longer ones take float64."""
+    if values.all_ones:
+        return np.uint8, 255
+    return np.float32, _EXACT_STEPS / max(values.largest / values.step, 1) ** 2 if values.step else FLOAT_RUN
+
+
+def applies(job: Job) -> bool:
+    """Whether a score rises with one sum of products, none of them negative, whose values float32 can hold."""
+    formula, values = job.formula, _values(job)
+    is_plain = formula.sums == PRODUCTS and formula.above >= 0 and not formula.support_bits and not job.both_ways
+    fits = values.well_scaled and (not values.step or values.fits(_EXACT_STEPS))
+    return is_plain and fits and job.candidates.matrix.nnz > 0
+
+
+def _row_cost(job: Job) -> float:
+    """What a row costs, however few others it overlaps."""
+    size, cell = job.candidates.matrix.shape[0], np.dtype(_narrow_cells(_values(job))[0]).itemsize
+    return size * (costs.SCREEN_CELL + costs.SCREEN_CELL_BYTE * cell) + costs.SCREEN_ROW * band_count(size)
+
+
+def _index_cost(job: Job) -> float:
+    matrix = job.candidates.matrix
+    offsets = band_count(matrix.shape[0]) * matrix.shape[1]
+    return costs.SCREEN_POSTING * (matrix.nnz + offsets) + costs.SCREEN_PLAN
+
+
+def least_cost(job: Job) -> float:
+    """A bound that needs no pass over the rows."""
+    products = np.square(job.candidates.matrix.column_counts, dtype=float).sum() if job.all_pairs else 0
+    return _index_cost(job) + len(job.rows) * _row_cost(job) + costs.SCREEN_ADD * products
+
+
+class Screened:
+    """A job planned the screened strategy. `cost` is its estimated time in nanoseconds."""
+
+    def __init__(self, job: Job):
+        self.job, queries, candidates = job, job.queries.matrix, job.candidates.matrix
+        self._lengths = queries.row_counts[job.rows]
+        adding = costs.SCREEN_ADD * overlaps(queries, job.rows, candidates.column_counts)
+        self.costs = adding + costs.SCATTER_ENTRY * band_count(candidates.shape[0]) * self._lengths + _row_cost(job)
+        self.cost = self.costs.sum() + _index_cost(job)
+
+    def top(self, tags: np.ndarray, scores: np.ndarray, n_jobs: int, label: str) -> None:
+        job, postings = self.job, postings_of(self.job.candidates, n_jobs)
+        own_ranks = np.empty(len(postings.candidates) if job.same else 0, np.uint32)
+        if job.same:
+            own_ranks[postings.candidates] = np.arange(len(own_ranks))
+        queries = Queries(job.queries.matrix.arrays, job.queries.as_query, job.rows, own_ranks)
+        narrow, longest = _narrow_cells(_values(job))
+        thread_scratch = blocks.per_thread(lambda: _new_scratch(tags.shape[1]))
+        thread_cells = blocks.per_thread(lambda: aligned(BAND, np.float64))
+
+        def task(part: slice) -> None:
+            is_short = self._lengths[part] <= longest
+            for cell, is_chosen in ((narrow, is_short), (np.float64, ~is_short)):
+                if len(chosen := part.start + np.flatnonzero(is_chosen)):
+                    cells: np.ndarray = thread_cells().view(cell)
+                    _list_rows(job.formula, queries, chosen, postings, cells, thread_scratch(), tags, scores)
+
+        blocks.run_parts(task, self.costs, n_jobs, label)
+
+
+def _new_scratch(k: int) -> Scratch:
+    return Scratch(
+        maxima=aligned(_CHUNKS, np.float64).reshape(1, -1),
+        bounds=aligned(_CHUNKS, np.float32),
+        floors=aligned(_CHUNKS, np.float64),
+        batch=new_batch(),
+        shortlist=short.new_shortlist(k),
+    )
