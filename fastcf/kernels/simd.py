@@ -114,7 +114,10 @@ def shuffle(builder: Builder, first: Value, second: Value, lanes: Sequence[int])
 
 
 def fold_lanes(builder: Builder, vectors: list[Value], combine: Callable[[Value, Value], Value]) -> Value:
-    """One vector with a lane for each of `vectors`, which combines all of its lanes. Both counts are powers of two."""
+    """One vector with a lane for each of `vectors`, which combines all of its lanes.
+
+    Their number is a power of two, and at most that of their lanes.
+    """
     wanted = len(vectors)
     while len(vectors) > 1 or vectors[0].type.count > wanted:
         count = vectors[0].type.count * min(len(vectors), 2)
@@ -149,7 +152,7 @@ def chunk_maxima(_: object, values: NumbaType, first: NumbaType, maxima: NumbaTy
 
     def build(context: Context, builder: Builder, signature: Signature, args: Sequence[Value]) -> None:
         values, first, maxima = arguments(context, builder, signature, args)
-        lanes = 8 * vector_bytes(context) // bits
+        lanes = max(8 * vector_bytes(context) // bits, STRIPE)
         vector = ir.VectorType(ir.IntType(bits), lanes)  # floats that are not negative order like their bits
 
         def larger(a: Value, b: Value) -> Value:
