@@ -31,6 +31,7 @@ from fastcf.kernels.simd import (
     Value,
     arguments,
     load,
+    shuffle,
     splat,
     store,
     vector_bytes,
@@ -54,12 +55,14 @@ class Lanes(NamedTuple):
     sums: int  # what is summed: PRODUCTS, DIFFERENCES, MOMENTS or PIVOTED
     run: int  # entries that a lane can take before it is added to the float64 sums
     step: float = 1.0  # bytes hold values in these units
+    byte_run: int = 0  # products that a byte can take
 
 
 def narrowest(values: ValueStats, sums: int) -> Lanes:
     """The narrowest lanes that can sum values like these."""
     if values.fits(BYTE_STEPS) and sums != PIVOTED:
-        return Lanes(1, sums, 0xFFFF // max(int(values.largest / values.step), 1) ** 2, values.step)
+        product = max(int(values.largest / values.step), 1) ** 2
+        return Lanes(1, sums, 0xFFFF // product, values.step, 0xFF // product if sums == PRODUCTS else 0)
     # float32 only where whole numbers stay whole, or else where nothing cancels, overflows or underflows.
     if sums == PRODUCTS and (values.largest <= _FLOAT_STEPS * values.step if values.step else values.well_scaled):
         return Lanes(4, sums, FLOAT_RUN)
@@ -117,17 +120,56 @@ class _Arguments(NamedTuple):
     start: Value
     stop: Value
     step: Value
+    byte_run: Value
     fresh: Value
     width: Value
 
 
+def _operands(
+    builder: Builder, args: _Arguments, entry: Value, offset: Value, stored: ir.VectorType, summed: ir.Type
+) -> tuple[Value, Value]:
+    """The entry's value in every lane, and its column's line from byte `offset` on."""
+    column = builder.zext(builder.load(args.indices.pointer(entry)), I64)
+    line = builder.zext(builder.load(args.lines.pointer(column)), I64)
+    start = builder.add(builder.mul(line, I64(LINE)), offset)
+    y = load(builder, args.panel.pointer(start, stored.count * _BYTES[stored.element]), stored)
+    x = builder.load(args.data.pointer(entry))
+    if summed == I16:
+        x = builder.trunc(builder.fptosi(builder.fmul(x, builder.fdiv(F64(1), args.step)), I32), I16)
+    elif summed == F32:
+        x = builder.fptrunc(x, F32)
+    return splat(builder, x, stored.count), y
+
+
+def _add_byte_pairs(builder: Builder, args: _Arguments, lane: Value, total: Value, count: int) -> None:
+    """Multiply two bytes at once, as one 16-bit lane. Their sums are parted before the lower can carry."""
+    pairs = ir.VectorType(I16, count // 2)
+    lows, highs = (cgutils.alloca_once_value(builder, pairs(None)) for _ in range(2))
+    with cgutils.for_range_slice(builder, args.start, args.stop, args.byte_run) as (first, _):
+        both, end = cgutils.alloca_once_value(builder, pairs(None)), builder.add(first, args.byte_run)
+        stop = builder.select(builder.icmp_signed("<", end, args.stop), end, args.stop)
+        with cgutils.for_range_slice(builder, first, stop, I64(1)) as (entry, _):
+            builder.store(
+                builder.add(builder.load(both), builder.mul(*_operands(builder, args, entry, lane, pairs, I16))), both
+            )
+        builder.store(builder.add(builder.load(lows), builder.and_(builder.load(both), pairs(255))), lows)
+        builder.store(builder.add(builder.load(highs), builder.lshr(builder.load(both), pairs(8))), highs)
+    interleaved = [at // 2 + at % 2 * pairs.count for at in range(count)]
+    builder.store(shuffle(builder, builder.load(lows), builder.load(highs), interleaved), total)
+
+
 def _add_lanes(
-    builder: Builder, args: _Arguments, stored: ir.VectorType, summed: ir.VectorType, sums: int, lane: Value
+    builder: Builder,
+    args: _Arguments,
+    stored: ir.VectorType,
+    summed: ir.VectorType,
+    sums: int,
+    lane: Value,
+    in_pairs: bool,
 ) -> None:
     """Sum one vector of lanes, from `lane` on, over the entries. Then move the totals to the float64 sums."""
     count = summed.count
     integer = summed.element == I16
-    lane_bytes = _BYTES[stored.element]
     doubles = ir.VectorType(F64, count)
     totals = [cgutils.alloca_once_value(builder, summed(None)) for _ in range(sums)]
     targets = [args.out.pointer(builder.add(lane, I64(row * BATCH)), count) for row in range(sums)]
@@ -138,21 +180,16 @@ def _add_lanes(
                 builder.store(load(builder, target, doubles), total)
         overwrite = cgutils.true_bit
 
-    per_step = builder.fdiv(F64(1), args.step)
-    lane_offset = builder.mul(lane, I64(lane_bytes))
-    add = builder.add if integer else lambda a, b: builder.fadd(a, b, flags=["contract"])
-    with cgutils.for_range_slice(builder, args.start, args.stop, I64(1)) as (entry, _):
-        column = builder.zext(builder.load(args.indices.pointer(entry)), I64)
-        x = builder.load(args.data.pointer(entry))
-        line = builder.zext(builder.load(args.lines.pointer(column)), I64)
-        offset = builder.add(builder.mul(line, I64(LINE)), lane_offset)
-        y = load(builder, args.panel.pointer(offset, count * lane_bytes), stored)
-        if integer:
-            x = builder.trunc(builder.fptosi(builder.fmul(x, per_step), I32), I16)
-        elif summed.element == F32:
-            x = builder.fptrunc(x, F32)
-        for total, term in zip(totals, _terms(builder, splat(builder, x, count), y, totals), strict=False):
-            builder.store(add(builder.load(total), term), total)
+    if in_pairs:
+        _add_byte_pairs(builder, args, lane, totals[0], count)
+    else:
+        add = builder.add if integer else lambda a, b: builder.fadd(a, b, flags=["contract"])
+        with cgutils.for_range_slice(builder, args.start, args.stop, I64(1)) as (entry, _):
+            x, y = _operands(
+                builder, args, entry, builder.mul(lane, I64(_BYTES[stored.element])), stored, summed.element
+            )
+            for total, term in zip(totals, _terms(builder, x, y, totals), strict=False):
+                builder.store(add(builder.load(total), term), total)
 
     # Integer totals count steps. These are their units, in the order XY, COUNT, XX, YY, X, Y and the pivots.
     step, square = args.step, builder.fmul(args.step, args.step)
@@ -170,7 +207,7 @@ def _add_lanes(
                 store(builder, builder.fadd(load(builder, target, doubles), part), target)
 
 
-def _adder(stored: ir.Type, summed: ir.Type, sums: int) -> Compiled:
+def _adder(stored: ir.Type, summed: ir.Type, sums: int, in_pairs: bool = False) -> Compiled:
     """Build the loop for lanes that are `stored` in the panel and `summed` in registers."""
 
     def build(context: Context, builder: Builder, signature: Signature, args: Sequence[Value]) -> None:
@@ -178,7 +215,7 @@ def _adder(stored: ir.Type, summed: ir.Type, sums: int) -> Compiled:
         in_registers = _VECTORS[sums] * vector_bytes(context) // _BYTES[summed]
         count = min(in_registers, LINE // _BYTES[stored])
         with cgutils.for_range_slice(builder, I64(0), named.width, I64(count)) as (lane, _):
-            _add_lanes(builder, named, ir.VectorType(stored, count), ir.VectorType(summed, count), sums, lane)
+            _add_lanes(builder, named, ir.VectorType(stored, count), ir.VectorType(summed, count), sums, lane, in_pairs)
 
     @intrinsic
     def add(
@@ -191,15 +228,18 @@ def _adder(stored: ir.Type, summed: ir.Type, sums: int) -> Compiled:
         start: NumbaType,
         stop: NumbaType,
         step: NumbaType,
+        byte_run: NumbaType,
         fresh: NumbaType,
         width: NumbaType,
     ) -> Definition:
-        start = stop = width = types.int64
-        return types.void(indices, data, lines, panel, out, start, stop, types.float64, types.boolean, width), build
+        start = stop = byte_run = width = types.int64
+        step, fresh = types.float64, types.boolean
+        return types.void(indices, data, lines, panel, out, start, stop, step, byte_run, fresh, width), build
 
     return add
 
 
+_byte_pair_products = _adder(I8, I16, PRODUCTS, in_pairs=True)
 _byte_products = _adder(I8, I16, PRODUCTS)
 _byte_differences = _adder(I8, I16, DIFFERENCES)
 _byte_moments = _adder(I8, I16, MOMENTS)
@@ -228,8 +268,10 @@ def accumulate(
     """
     while fresh or start < last:
         stop = min(start + lanes.run, last)
-        args = (matrix.indices, matrix.data, lines, panel, sums, start, stop, lanes.step, fresh, width)
-        if lanes.size == 1 and lanes.sums == PRODUCTS:
+        args = (matrix.indices, matrix.data, lines, panel, sums, start, stop, lanes.step, lanes.byte_run, fresh, width)
+        if lanes.byte_run > 1:
+            _byte_pair_products(*args)
+        elif lanes.size == 1 and lanes.sums == PRODUCTS:
             _byte_products(*args)
         elif lanes.size == 1 and lanes.sums == DIFFERENCES:
             _byte_differences(*args)

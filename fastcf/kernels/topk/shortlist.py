@@ -11,7 +11,7 @@ passes without the unpredictable branches of a heap.
 import numpy as np
 
 from fastcf.kernels.jit import helper, inlined
-from fastcf.kernels.simd import CHUNK, at_least, bits_of, exchange, float_of, lowest_bit, release, sort_chunk
+from fastcf.kernels.simd import CHUNK, at_least, bits_of, count_bits, exchange, float_of, lowest_bit, release, sort_chunk
 
 # The header: the keys held, the worst key that is still taken, k, a spin lock, and the threshold when empty.
 SIZE, THRESHOLD, KEEP, LOCK, FIRST_THRESHOLD = range(5)
@@ -145,6 +145,14 @@ def _lowest(tags: np.ndarray) -> np.uint32:
     return lowest
 
 
+@inlined
+def _would_flood(shortlist: np.ndarray, scores: np.ndarray, count: int) -> bool:
+    """Whether an empty list is about to take far more than it keeps, to judge by the first 32 scores."""
+    if shortlist[SIZE] or count < max(2 * shortlist[KEEP], CHUNK):
+        return False
+    return count_bits(at_least(scores, 0, score_of(shortlist[THRESHOLD]))) > 16
+
+
 @helper
 def offer(shortlist: np.ndarray, scores: np.ndarray, tags: np.ndarray, count: int, shared: bool) -> bool:
     """Offer the first `count` scores, with their uint32 tags. Say whether any passed the threshold; NaN never does.
@@ -152,7 +160,11 @@ def offer(shortlist: np.ndarray, scores: np.ndarray, tags: np.ndarray, count: in
     `scores` is float32, with a length from `simd.padded`. A `shared` shortlist is locked only once
     there is something to add: any threshold that it has ever had is safe to filter by.
     """
-    reached = False
+    reached = _would_flood(shortlist, scores, count)
+    if reached:
+        if shared:
+            lock(shortlist)
+        prime(shortlist, scores[:count])
     for base in range(0, count, CHUNK):
         threshold = shortlist[THRESHOLD]
         mask = at_least(scores, base, score_of(threshold)) & first_bits(count - base)
