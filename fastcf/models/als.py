@@ -19,7 +19,7 @@ from fastcf.models.scorers.factors import Factors
 from fastcf.ratings import Ratings
 
 _BIAS_PENALTY = 5.0
-_USUAL = {"iterations": 10, "regularization": None, "penalty": "sqrt"}
+_USUAL = {"regularization": None, "penalty": "sqrt"}
 
 
 @dataclass(eq=False, repr=False)
@@ -30,7 +30,7 @@ class ALS(FactorModel):
     ----------
     factors : int, default 128; explicit, 32
         The factors of each user and item.
-    iterations : int, default 10
+    iterations : int, default 5; explicit, 10
         Sweeps over the users and the items.
     regularization : float, optional
         The penalty on a row's factors. By default it comes from the data.
@@ -55,8 +55,9 @@ class ALS(FactorModel):
     """
 
     defaults = {
-        "implicit": _USUAL | {"factors": 128, "binary": True, "biases": False, "alpha": 2.0, "log_counts": False},
-        "explicit": _USUAL | {"factors": 32, "binary": False, "biases": True},
+        "implicit": _USUAL
+        | {"factors": 128, "iterations": 5, "binary": True, "biases": False, "alpha": 2.0, "log_counts": False},
+        "explicit": _USUAL | {"factors": 32, "iterations": 10, "binary": False, "biases": True},
     }
 
     # Declared again so that they may be given by position.

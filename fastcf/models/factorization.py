@@ -7,14 +7,15 @@ import numpy as np
 
 from fastcf.errors import InputError
 from fastcf.kernels.factors.als import HalfSweep
-from fastcf.kernels.factors.products import widened
+from fastcf.kernels.factors.products import wide_zeros, widened
 from fastcf.kernels.sparse.csr import CSR
 from fastcf.models.changes import Change
 from fastcf.ratings import Ratings
 from fastcf.runtime import memory, progress
 
 PENALTY_POWERS = {"plain": 0.0, "sqrt": 0.5, "count": 1.0}
-_START = 0.3  # the range of the random starting factors
+_START, _IMPLICIT_START = 0.3, 0.15  # the range of the random starting factors
+_OVERSHOOT = 0.4  # with it, five implicit sweeps rank as well as ten without
 _NEWCOMER = 0.1  # of that range, for a new item among learned ones; at 0, it and its new users would stay there
 _EXACT_UP_TO = 16  # factors; so few are solved outright about as fast as they are iterated
 _ITERATED_UP_TO = 1e4  # explicit targets; conjugate gradient meets their sixth power, in float32
@@ -75,7 +76,7 @@ class Problem(NamedTuple):
 
     def start(self, count: int, tail: np.ndarray) -> np.ndarray:
         """`count` widened rows of zeros, with the biases at their starting values."""
-        factors = widened(np.broadcast_to(np.float32(0), (count, self.size)))
+        factors = wide_zeros(count, self.size)
         factors[:, self.rank : self.size] = tail
         return factors
 
@@ -106,6 +107,12 @@ class Problem(NamedTuple):
             penalties = penalties / self.item_weights
         return HalfSweep(targets, self.size, penalties, self.alpha, None, self.item_biases, cg_steps, n_jobs)
 
+    def overshoots(self, iteration: int, iterations: int) -> tuple[float, float]:
+        """How far the users, and the items, go past their solutions: not from the random start, nor at the very end."""
+        if self.alpha is None or iteration == 0:
+            return 0.0, 0.0
+        return _OVERSHOOT, _OVERSHOOT if iteration < iterations - 1 else 0.0
+
     def solve(self, iterations: int, cg_steps: int | None, seed: int, n_jobs: int) -> tuple[np.ndarray, np.ndarray]:
         """The (user, item) factors."""
         (rows, columns), size = self.targets.shape, self.size
@@ -113,8 +120,9 @@ class Problem(NamedTuple):
         users, items, steps = self.start(rows, self.user_tail), self._random_items(seed), self._steps(cg_steps)
         update_users, update_items = (self.user_sweep(self.targets, steps, n_jobs), self.item_sweep(steps, n_jobs))
         for iteration in range(iterations):
-            update_users(items, users)
-            update_items(users, items)
+            of_users, of_items = self.overshoots(iteration, iterations)
+            update_users(items, users, overshoot=of_users)
+            update_items(users, items, overshoot=of_items)
             progress.report("Factorising", iteration + 1, iterations)
         return self._finished(users, items)
 
@@ -147,7 +155,10 @@ class Problem(NamedTuple):
         items = self.start(self.targets.shape[1], self.item_tail)
         start = np.random.default_rng(seed).random((len(items), self.rank), np.float32)
         # With nothing else to explain the mean rating, the factors must start on its side of zero.
-        items[:, : self.rank] = start if self.alpha is None and not self.user_biases else (start - 0.5) * _START
+        if self.alpha is not None or self.user_biases:
+            start -= 0.5
+            start *= _START if self.alpha is None else _IMPLICIT_START
+        items[:, : self.rank] = start
         return items
 
     def _steps(self, cg_steps: int | None) -> int | None:

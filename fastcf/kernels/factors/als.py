@@ -78,21 +78,32 @@ class HalfSweep:
         longest = int(counts.max(initial=0))
         self.scratch = blocks.per_thread(lambda: solvers.new_scratch(longest, width))
 
-    def __call__(self, fixed: np.ndarray, factors: np.ndarray, gram: np.ndarray | None = None) -> None:
-        """Update `factors` in place. Both matrices are `widened`; `gram` saves working it out."""
+    def __call__(
+        self, fixed: np.ndarray, factors: np.ndarray, gram: np.ndarray | None = None, overshoot: float = 0.0
+    ) -> None:
+        """Update `factors` in place, going past the solution by the share `overshoot` of the step.
+
+        Both matrices are `widened`; `gram` saves working it out.
+        """
         panels = np.empty((0, fixed.shape[1], PANEL), np.float32)
         if self.implicit:
             gram = gram_matrix(fixed, self.column_weights, self.n_jobs) if gram is None else gram
             panels = widened(as_panels(gram).reshape(-1, PANEL)).reshape(-1, len(gram), PANEL)
 
         def task(part: slice) -> None:
-            system, scratch = self.system, self.scratch()
-            if self.cg_steps:
-                solvers.conjugate_gradient(
-                    system, fixed, panels, factors, part.start, part.stop, self.cg_steps, scratch
-                )
-            else:
-                solvers.exact(system, fixed, panels, factors, part.start, part.stop, self.size, scratch)
+            solve = solvers.conjugate_gradient if self.cg_steps else solvers.exact
+            extent = self.cg_steps or self.size
+            solve(
+                self.system,
+                fixed,
+                panels,
+                factors,
+                part.start,
+                part.stop,
+                extent,
+                np.float32(overshoot),
+                self.scratch(),
+            )
 
         blocks.run(task, self.blocks, self.n_jobs)
 

@@ -41,10 +41,14 @@ def panel_width(columns: int) -> int:
     return (columns + PANEL - 1) // PANEL * PANEL
 
 
+def wide_zeros(rows: int, columns: int) -> np.ndarray:
+    """An aligned float32 matrix, with columns added to make whole panels."""
+    return aligned(rows * panel_width(columns), np.float32).reshape(rows, panel_width(columns))
+
+
 def widened(factors: np.ndarray) -> np.ndarray:
     """An aligned float32 copy, with zero columns added to make whole panels."""
-    rows, width = len(factors), panel_width(factors.shape[1])
-    wide = aligned(rows * width, np.float32).reshape(rows, width)
+    wide = wide_zeros(*factors.shape)
     wide[:, : factors.shape[1]] = factors
     return wide
 
@@ -56,9 +60,10 @@ def as_panels(wide: np.ndarray) -> np.ndarray:
 
 def transposed_panels(factors: np.ndarray) -> np.ndarray:
     """The transpose of `factors` as a right-hand side, laid out in the order it will be read."""
-    view = as_panels(widened(factors.T))
-    panels = aligned(view.size, np.float32).reshape(view.shape)
-    panels[:] = view
+    (count, size), whole = factors.shape, len(factors) // PANEL
+    panels = aligned(panel_width(count) * size, np.float32).reshape(panel_width(count) // PANEL, size, PANEL)
+    panels[:whole] = factors[: whole * PANEL].reshape(whole, PANEL, size).transpose(0, 2, 1)
+    panels[whole:, :, : count % PANEL] = factors[whole * PANEL :].T
     return panels
 
 

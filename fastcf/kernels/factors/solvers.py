@@ -47,7 +47,8 @@ class Scratch(NamedTuple):
     weights: np.ndarray
     targets: np.ndarray
     bounds: np.ndarray  # where each of those rows begins
-    residuals: np.ndarray  # for conjugate gradient, of each row in hand
+    starts: np.ndarray  # for conjugate gradient, of each row in hand
+    residuals: np.ndarray
     directions: np.ndarray
     products: np.ndarray  # the row's matrix times its direction
     norms: np.ndarray  # the residuals', squared
@@ -56,12 +57,13 @@ class Scratch(NamedTuple):
 
 def new_scratch(longest_row: int, width: int) -> Scratch:
     size = longest_row + _SHARED_ENTRIES + GROUP * (TILE_ROWS + 2)
-    residuals, directions, products = aligned(3 * TILE_ROWS * width, np.float32).reshape(3, TILE_ROWS, width)
+    starts, residuals, directions, products = aligned(4 * TILE_ROWS * width, np.float32).reshape(4, TILE_ROWS, width)
     return Scratch(
         columns=np.zeros(size, np.uint32),
         weights=np.empty(size, np.float32),
         targets=np.empty(size, np.float32),
         bounds=np.zeros(TILE_ROWS + 1, np.int64),
+        starts=starts,
         residuals=residuals,
         directions=directions,
         products=products,
@@ -143,6 +145,12 @@ def _step(
     return new_norm if new_norm > 1e-12 * norm else np.float32(0)  # the rest is rounding
 
 
+@inlined
+def _past(solution: float, start: float, overshoot: np.float32) -> np.floating:
+    """Over-relaxation. Any overshoot under 1 still lowers the loss, which is quadratic along the step."""
+    return solution + overshoot * (solution - start)
+
+
 @kernel
 def conjugate_gradient(
     system: System,
@@ -152,6 +160,7 @@ def conjugate_gradient(
     start: int,
     stop: int,
     steps: int,
+    overshoot: np.float32,
     scratch: Scratch,
 ) -> None:
     """Improve factors[start:stop] in place. `gram` is in panels, or empty."""
@@ -168,6 +177,7 @@ def conjugate_gradient(
         _apply(system, fixed, gram, start, x, products, np.float32(1), scratch)
         for place in range(count):
             for factor in range(width):
+                scratch.starts[place, factor] = x[place, factor]
                 residuals[place, factor] = directions[place, factor] = -products[place, factor]
             scratch.norms[place] = dot(residuals[place], residuals[place])
         for _ in range(steps):
@@ -177,8 +187,9 @@ def conjugate_gradient(
         for place in range(count):
             empty = indptr[start + place] == indptr[start + place + 1]  # its exact solution is 0
             for factor in range(width):
-                vanishes = (empty or abs(x[place, factor]) < _NEGLIGIBLE) and system.free[factor] != 0
-                x[place, factor] = 0 if vanishes else x[place, factor]
+                value = _past(x[place, factor], scratch.starts[place, factor], overshoot)
+                vanishes = (empty or abs(value) < _NEGLIGIBLE) and system.free[factor] != 0
+                x[place, factor] = 0 if vanishes else value
         start += count
 
 
@@ -218,6 +229,7 @@ def exact(
     start: int,
     stop: int,
     size: int,
+    overshoot: np.float32,
     scratch: Scratch,
 ) -> None:
     """Solve the first `size` columns of factors[start:stop], in float64. `gram` is in panels, or empty."""
@@ -241,4 +253,4 @@ def exact(
                 square[max(i, held), min(i, held)] = 0
         _cholesky_solve(square, size)
         for i in range(size):
-            x[i] = right[i] if free[i] else x[i]
+            x[i] = _past(right[i], x[i], overshoot) if free[i] else x[i]

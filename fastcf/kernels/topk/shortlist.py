@@ -11,7 +11,17 @@ passes without the unpredictable branches of a heap.
 import numpy as np
 
 from fastcf.kernels.jit import helper, inlined
-from fastcf.kernels.simd import CHUNK, at_least, bits_of, count_bits, exchange, float_of, lowest_bit, release, sort_chunk
+from fastcf.kernels.simd import (
+    CHUNK,
+    at_least,
+    bits_of,
+    count_bits,
+    exchange,
+    float_of,
+    lowest_bit,
+    release,
+    sort_chunk,
+)
 
 # The header: the keys held, the worst key that is still taken, k, a spin lock, and the threshold when empty.
 SIZE, THRESHOLD, KEEP, LOCK, FIRST_THRESHOLD = range(5)
