@@ -1,22 +1,18 @@
-"""Each user's best items, for the three forms a model's scores can take."""
+"""Each user's best items, where scores are a sparse product or the same for all."""
 
 from typing import NamedTuple
 
 import numpy as np
 
 from fastcf.kernels import costs
-from fastcf.kernels.factors.products import PANEL, multiply, transposed_panels
 from fastcf.kernels.jit import kernel
-from fastcf.kernels.simd import aligned, padded
 from fastcf.kernels.similarity.finish import PRODUCTS, Formula
 from fastcf.kernels.similarity.scatter import Operands, Output, Scratch, new_scratch, row_costs, scatter_rows
 from fastcf.kernels.sparse.csr import CSR, Rows
-from fastcf.kernels.sparse.sorting import first_from
 from fastcf.kernels.topk import shortlist as short
 from fastcf.runtime import blocks
 
-_LABEL = "Recommending"
-_TILE_USERS, _TILE_ITEMS = 48, 1024  # a tile of scores whose inputs and outputs stay in cache
+LABEL = "Recommending"
 _SUM = Formula()
 
 Lists = tuple[np.ndarray, np.ndarray]  # items and scores, best first, padded with item -1 and score 0
@@ -75,81 +71,13 @@ class SparseTop:
             self._fill(queries, request, rows[part], items[part], scores[part])
 
         estimates = row_costs(queries, rows, self.columns.row_counts, len(request.allowed), PRODUCTS)
-        blocks.run_parts(task, estimates, request.n_jobs, _LABEL)
+        blocks.run_parts(task, estimates, request.n_jobs, LABEL)
         return items, scores
 
     def _fill(self, queries: CSR, request: Request, rows: np.ndarray, items: np.ndarray, scores: np.ndarray) -> None:
         columns, barred = self.columns.arrays, request.barred.arrays
         shortlist = short.new_shortlist(request.n)
         _best_sums(queries.arrays, rows, columns, barred, request.allowed, self._scratch(), shortlist, items, scores)
-
-
-@kernel
-def _best_products(
-    users: np.ndarray,
-    rows: np.ndarray,
-    panels: np.ndarray,
-    barred: Rows,
-    allowed: np.ndarray,
-    all_items: np.ndarray,
-    tile: np.ndarray,
-    shortlists: np.ndarray,
-    items: np.ndarray,
-    scores: np.ndarray,
-) -> None:
-    """List the best items of `rows`, whose factors are `users`, a tile of scores at a time."""
-    for place in range(len(shortlists)):
-        short.start(shortlists[place], items.shape[1], -np.inf)
-    for first in range(0, len(rows), _TILE_USERS):
-        count = min(_TILE_USERS, len(rows) - first)
-        for base in range(0, len(allowed), _TILE_ITEMS):
-            multiply(users[first : first + count], panels[base // PANEL : (base + _TILE_ITEMS) // PANEL], tile)
-            allowed_here = allowed[base : base + _TILE_ITEMS]
-            for place in range(count):
-                line, row = tile[place], rows[first + place]
-                for i in range(len(allowed_here)):
-                    line[i] = line[i] if allowed_here[i] == 1 else np.float32(np.nan)
-                if len(barred.indices):
-                    seen = barred.indices[barred.indptr[row] : barred.indptr[row + 1]]
-                    for item in seen[first_from(seen, base) : first_from(seen, base + _TILE_ITEMS)]:
-                        line[np.uint32(item - base)] = np.nan
-                short.offer(shortlists[place], line, all_items[base:], len(allowed_here), False)
-        for place in range(count):
-            short.drain(shortlists[place], items[first + place], scores[first + place])
-
-
-class FactorTop:
-    """Scores that are dot products of user and item factors."""
-
-    def __init__(self, item_factors: np.ndarray):
-        self.panels = transposed_panels(item_factors)
-        self._all_items = np.arange(len(item_factors), dtype=np.uint32)
-        self._tile = blocks.per_thread(
-            lambda: aligned(_TILE_USERS * padded(_TILE_ITEMS), np.float32).reshape(_TILE_USERS, -1)
-        )
-
-    def top(self, user_factors: np.ndarray, request: Request) -> Lists:
-        """`user_factors` is float32, with a row for each row of the request's matrix."""
-        rows = request.rows
-        items, scores = short.empty_lists(len(rows), request.n)
-        if len(rows) == 1:  # planning would take longer than the work
-            self._fill(user_factors, request, rows, items, scores)
-            return items, scores
-
-        def task(part: slice) -> None:
-            self._fill(user_factors, request, rows[part], items[part], scores[part])
-
-        per_user = costs.FACTOR_PRODUCT * self.panels.size + costs.LISTED_ITEM * request.n
-        blocks.run_parts(task, np.full(len(rows), per_user), request.n_jobs, _LABEL)
-        return items, scores
-
-    def _fill(
-        self, user_factors: np.ndarray, request: Request, rows: np.ndarray, items: np.ndarray, scores: np.ndarray
-    ) -> None:
-        users = user_factors.take(rows, axis=0)
-        barred, allowed, tile = request.barred.arrays, request.allowed, self._tile()
-        shortlists = np.empty((min(len(rows), _TILE_USERS), short.shortlist_length(request.n)), np.int64)
-        _best_products(users, rows, self.panels, barred, allowed, self._all_items, tile, shortlists, items, scores)
 
 
 @kernel
@@ -185,5 +113,5 @@ class SharedTop:
         def task(part: slice) -> None:
             _first_unbarred(order, rows[part], barred.arrays, np.zeros(len(allowed), np.int32), items[part])
 
-        blocks.run_parts(task, np.full(len(rows), costs.SHARED_LIST + costs.SHARED_LIST_ITEM * n), n_jobs, _LABEL)
+        blocks.run_parts(task, np.full(len(rows), costs.SHARED_LIST + costs.SHARED_LIST_ITEM * n), n_jobs, LABEL)
         return items, self._scores[items]

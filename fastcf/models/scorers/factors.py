@@ -9,9 +9,10 @@ import numpy as np
 
 from fastcf.data.ids import Ids
 from fastcf.kernels.factors.als import HELD, gram_matrix
-from fastcf.kernels.factors.products import pair_products, widened
+from fastcf.kernels.factors.products import pair_products, transposed_panels, widened
 from fastcf.kernels.scoring.dense import AddScores, set_products
-from fastcf.kernels.scoring.lists import FactorTop, Lists, Request
+from fastcf.kernels.scoring.factor_lists import FactorTop
+from fastcf.kernels.scoring.lists import Lists, Request
 from fastcf.kernels.sparse.csr import CSR
 from fastcf.kernels.sparse.sums import row_means
 from fastcf.models.factorization import Problem
@@ -45,6 +46,10 @@ class Factors(PairScorer):
         return FactorTop(self._scored_factors)
 
     @cached_property
+    def _panels(self) -> np.ndarray:
+        return transposed_panels(self._scored_factors)
+
+    @cached_property
     def _fixed(self) -> tuple[np.ndarray, np.ndarray]:
         """What folding a history in needs of the items: their factors, and those factors' Gram matrix."""
         fixed = widened(self.item_factors)
@@ -74,7 +79,7 @@ class Factors(PairScorer):
 
     def as_blocks(self, queries: Queries) -> AddScores:
         factors = self._factors(queries)
-        return lambda rows, block: set_products(factors.take(rows, axis=0), self._top.panels, block)
+        return lambda rows, block: set_products(factors.take(rows, axis=0), self._panels, block)
 
     def history_lengths(self, queries: Queries) -> np.ndarray:
         return self._targets(queries).row_counts
