@@ -34,7 +34,6 @@ class Case(NamedTuple):
     name: str
     ours: Contender
     peers: dict[str, Contender]
-    target: float | None = None
     agree: Callable[[Any, Any], bool] | None = same_scores
 
 

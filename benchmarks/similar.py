@@ -111,7 +111,6 @@ def case(
     between: str,
     metric: str = "cosine",
     k: int = 50,
-    target: float | None = None,
     peers: Any = None,
 ) -> Case:
     """A metric that no fast peer has is set against the peers' cosine, which is less work."""
@@ -119,7 +118,7 @@ def case(
     able = {"similaripy": by_similaripy} if theirs in _SIMILARIPY else {"implicit": by_implicit}
     peers = peers or (SPARSE_PEERS if theirs == "cosine" else able)
     contenders = {peer: partial(run, shape, between, theirs, k) for peer, run in peers.items()}
-    found = Case(name, partial(ours, shape, between, metric, k), contenders, target)
+    found = Case(name, partial(ours, shape, between, metric, k), contenders)
     return found if theirs == metric else found._replace(agree=None)
 
 
@@ -142,7 +141,7 @@ def sparse_dot_topn_above(shape: str, threshold: float, k: int, threads: int) ->
     return lambda: sp_matmul_topn(X, X.T.tocsr(), k + 1, threshold, n_threads=threads), partial(best_scores, k=k)
 
 
-def case_above(name: str, shape: str, threshold: float, k: int, target: float) -> Case:
+def case_above(name: str, shape: str, threshold: float, k: int) -> Case:
     peers = {"similaripy": similaripy_above, "sparse_dot_topn": sparse_dot_topn_above}
     contenders = {peer: partial(run, shape, threshold, k) for peer, run in peers.items()}
-    return Case(name, partial(ours_above, shape, threshold, k), contenders, target)
+    return Case(name, partial(ours_above, shape, threshold, k), contenders)

@@ -13,7 +13,7 @@ import numpy as np
 import similar
 from common import data_file, heading, line
 from harness import THREADS, Case, Work, fastest_peers, measure
-from recommenders import ONE_USER_CALLS, als_case, lists_case
+from recommenders import ONE_USER_CALLS, Setup, als_case, lists_case
 from shapes import SHAPES, matrix
 
 from fastcf.bench.timing import duration
@@ -30,28 +30,30 @@ def whole_process(ours: bool, threads: int) -> Work:
     return run, lambda _: np.loadtxt(Path(folder.name, out.name), delimiter=",", skiprows=1, usecols=2)
 
 
+GOWALLA = Setup("Gowalla", sweeps=None, alpha=20, irspack=(0.03, 0.001), implicit=(60, 30))
 CASES = [
-    similar.case("1. Cosine, users", "ML-1M", "users", target=10),
-    similar.case("2. Cosine, items", "ML-1M", "items", target=7),
-    similar.case("3. Pearson, users (against cosine)", "ML-1M", "users", "pearson", target=2.5),
-    similar.case("4. Pearson, items (against cosine)", "ML-1M", "items", "pearson", target=2),
-    similar.case("5. Continuous values, users", "ML-1M, continuous", "users", target=4),
-    similar.case("5. Continuous values, items", "ML-1M, continuous", "items", target=4),
-    similar.case("6. 10M ratings, 70k x 11k, items", "10M, 70k x 11k", "items", target=5),
-    similar.case("7. 10M ratings, 1M x 300k, items", "10M, 1M x 300k", "items", target=2.5),
-    als_case("8. Implicit ALS", "implicit", 2.5),
-    als_case("9. Explicit ALS", "explicit", 3),
-    lists_case("10. Top-10 for all, item-kNN", "knn", False, 3),
-    lists_case("10. Top-10 for all, ALS", "als", False, 3),
-    lists_case("11. Top-10 for one, item-kNN", "knn", True, 2),
-    lists_case("11. Top-10 for one, ALS", "als", True, 2),
-    Case("12. File to CSV, whole process", partial(whole_process, True), {"script": partial(whole_process, False)}, 2),
-    similar.case("13. Gowalla, users", "Gowalla, train", "users", target=6),
-    similar.case("13. Gowalla, items", "Gowalla, train", "items", target=6),
-    similar.case(
-        "14. 200k names, top-10", "200k names", "users", k=10, target=5, peers={"similaripy": similar.by_similaripy}
-    ),
-    similar.case_above("15. 200k names, above 0.8", "200k names", 0.8, 10, 20),
+    similar.case("1. Cosine, users", "ML-1M", "users"),
+    similar.case("2. Cosine, items", "ML-1M", "items"),
+    similar.case("3. Pearson, users (against cosine)", "ML-1M", "users", "pearson"),
+    similar.case("4. Pearson, items (against cosine)", "ML-1M", "items", "pearson"),
+    similar.case("5. Continuous values, users", "ML-1M, continuous", "users"),
+    similar.case("5. Continuous values, items", "ML-1M, continuous", "items"),
+    similar.case("6. 10M ratings, 70k x 11k, items", "10M, 70k x 11k", "items"),
+    similar.case("7. 10M ratings, 1M x 300k, items", "10M, 1M x 300k", "items"),
+    als_case("8. Implicit ALS", "implicit", Setup()),
+    als_case("9. Explicit ALS", "explicit", Setup()),
+    lists_case("10. Top-10 for all, item-kNN", "knn", False, Setup()),
+    lists_case("10. Top-10 for all, ALS", "als", False, Setup()),
+    lists_case("11. Top-10 for one, item-kNN", "knn", True, Setup()),
+    lists_case("11. Top-10 for one, ALS", "als", True, Setup()),
+    Case("12. File to CSV, whole process", partial(whole_process, True), {"script": partial(whole_process, False)}),
+    similar.case("13. Gowalla, users", "Gowalla, train", "users"),
+    similar.case("13. Gowalla, items", "Gowalla, train", "items"),
+    similar.case("14. 200k names, top-10", "200k names", "users", k=10, peers={"similaripy": similar.by_similaripy}),
+    similar.case_above("15. 200k names, above 0.8", "200k names", 0.8, 10),
+    als_case("16. Gowalla, ALS, 64 factors", "implicit", GOWALLA),
+    als_case("16. Gowalla, ALS, 256 factors", "implicit", GOWALLA._replace(factors=256)),
+    lists_case("17. Gowalla, top-20 for all, 256 factors", "als", False, Setup("Gowalla, train", 256, 20)),
     *ease.CASES,
 ]
 
@@ -78,7 +80,7 @@ def main() -> None:
     arguments = parser.parse_args()
     for shape in (shape for shape in SHAPES if shape.startswith(("ML-1M", "Gowalla", "10M", "200k"))):
         matrix(shape)
-    print(heading("Work", "fastcf", "Peers", "Speed-up", "Target", "1 thread", "Cold", "Peak MB (peer)"))
+    print(heading("Work", "fastcf", "Peers", "Speed-up", "1 thread", "Cold", "Peak MB (peer)"))
     ratios: dict[str, Any] = {}
     for case in CASES:
         if not arguments.rows or case.name.partition(".")[0] in arguments.rows:
@@ -91,7 +93,6 @@ def main() -> None:
                 duration(ours.warm / calls),
                 ", ".join(f"{peer} {duration(run.warm / calls)}" for peer, run in peers),
                 f"**{best.warm / ours.warm:.1f}x**",
-                f"{case.target}x",
                 duration(alone.warm / calls),
                 "" if calls > 1 or whole else duration(ours.cold),
                 "" if whole else f"{ours.megabytes:,.0f} ({best.megabytes:,.0f})",
