@@ -18,6 +18,7 @@ from fastcf.errors import InputError
 
 TEXT = pa.large_string()  # 64-bit offsets, so a column may pass 2 GB
 Column: TypeAlias = pa.Array | pa.ChunkedArray
+_TRIED_FIRST = 16
 
 
 def _bits(flags: np.ndarray) -> pa.Buffer:
@@ -53,6 +54,12 @@ def joined(column: Column) -> pa.Array:
     if column.num_chunks == 0:
         return pa.nulls(0, column.type)
     return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+
+
+def cast(column: Column, kind: pa.DataType, safe: bool = True) -> Column:
+    """Arrow words an error for each value that does not fit before it raises one, so the first few are tried alone."""
+    column[:_TRIED_FIRST].cast(kind, safe=safe)
+    return column.cast(kind, safe=safe)
 
 
 def texts(values: Iterable[str | None]) -> pa.Array:
@@ -160,7 +167,7 @@ def as_ids(values: pa.Array, noun: str = "id") -> pa.Array:
     except pa.ArrowException:
         raise InputError(f"ids must be integers or text, not {kind}") from None
     with suppress(pa.ArrowInvalid):
-        integers = values.cast(pa.int64())
+        integers = cast(values, pa.int64())
         if integers.cast(TEXT).equals(values):  # 007 is not 7
             return integers
     return values

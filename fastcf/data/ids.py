@@ -137,7 +137,7 @@ class Ids:
 
     @cached_property
     def _search(self) -> LabelSearch:
-        return LabelSearch([] if self.labels is None else self.labels.to_pylist())
+        return LabelSearch(arrays.texts([]) if self.labels is None else self.labels.cast(TEXT))
 
     def _position(self, key: object) -> int:
         if self.is_text:
@@ -222,7 +222,7 @@ class Ids:
             return []
         # Searching a few labels that hold it spares indexing them all.
         holders = np.flatnonzero(to_numpy(pc.match_substring(self.labels, key, ignore_case=True)))
-        hits = holders[LabelSearch(self.take_labels(holders).tolist()).whole(key)]
+        hits = holders[LabelSearch(self.labels.take(to_arrow(holders)).cast(TEXT)).whole(key)]
         return hits[hits != own].tolist()
 
     def _offered(self, positions: list[int]) -> str:

@@ -6,15 +6,35 @@ from collections import defaultdict
 from difflib import get_close_matches
 from functools import cached_property
 
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from fastcf.data import arrays
+from fastcf.kernels.sparse.csr import frozen
+from fastcf.kernels.text.words import hash_words
+
+_BATCH = 1 << 14  # labels that are Python strings at one time
 _YEAR = re.compile(r"\(\d{4}\)")
 _LAST_NOTE = re.compile(r"(?<=\S) ?(\([^()]*\))$")
 # Catalogues file "The Matrix" as "Matrix, The", ahead of any year or other title in brackets.
 _MOVED_ARTICLE = re.compile(r"^(.+?), (the|an?|l[aeo]s?|l'|el|il|der|die|das|une?)(?= \(|$)")
 
 
+def _normal(label: str) -> str:
+    return " ".join(unicodedata.normalize("NFKC", label).casefold().split())
+
+
 def _folded(label: str) -> str:
-    label = " ".join(unicodedata.normalize("NFKC", label).casefold().split())
-    return _MOVED_ARTICLE.sub(r"\2 \1", label).replace("l' ", "l'")
+    return _MOVED_ARTICLE.sub(r"\2 \1", _normal(label)).replace("l' ", "l'")
+
+
+def _hashes(labels: pa.Array) -> np.ndarray:
+    """Labels of one name have one hash, if each is ASCII or `_normal`: the rest of folding only moves words."""
+    offsets, text = arrays.text_buffers(labels)
+    hashes = np.empty(len(labels), np.uint32)
+    hash_words(offsets, frozen(text, np.uint8), hashes)
+    return hashes
 
 
 def _name_and_notes(folded: str) -> tuple[str, frozenset[str]]:
@@ -29,8 +49,31 @@ def _name_and_notes(folded: str) -> tuple[str, frozenset[str]]:
 class LabelSearch:
     """Looks whole labels up by ever looser rules, and suggests others."""
 
-    def __init__(self, labels: list[str | None]):
-        self._labels = {position: label for position, label in enumerate(labels) if label}
+    def __init__(self, labels: pa.Array):
+        self._column = labels
+
+    @cached_property
+    def _index(self) -> tuple[np.ndarray, np.ndarray]:
+        """The sorted hashes of the labels, and the position of each."""
+        hashes = _hashes(self._column)
+        unusual = np.flatnonzero(~arrays.to_numpy(pc.string_is_ascii(self._column), null=True))
+        for start in range(0, len(unusual), _BATCH):
+            batch = unusual[start : start + _BATCH]
+            hashes[batch] = _hashes(arrays.texts(map(_normal, self._column.take(arrays.to_arrow(batch)).to_pylist())))
+        pairs = hashes.astype(np.uint64) << 32 | np.arange(len(hashes), dtype=np.uint64)
+        pairs.sort()  # many times faster than a stable argsort
+        return (pairs >> 32).astype(np.uint32), pairs.astype(np.uint32)
+
+    def _alike(self, query: str) -> dict[int, str]:
+        """By position, the labels that have the words of `query` outside of brackets, and perhaps a few others."""
+        hashes, positions = self._index
+        own = _hashes(arrays.texts([_normal(query)]))[0]
+        found = positions[hashes.searchsorted(own) : hashes.searchsorted(own, "right")]
+        return {at: label for at in found.tolist() if (label := self._column[at].as_py())}
+
+    @cached_property
+    def _labels(self) -> dict[int, str]:
+        return {position: label for position, label in enumerate(self._column.to_pylist()) if label}
 
     @cached_property
     def _by_name(self) -> dict[str, list[int]]:
@@ -44,10 +87,12 @@ class LabelSearch:
 
         A query may leave out a label's notes, but not contradict them: "Hamlet (2000)" is not "Hamlet (1948)".
         """
-        folded = _folded(query)
-        name, asked = _name_and_notes(folded)
-        labels = {at: self._labels[at] for at in self._by_name.get(name, ())}
-        notes = {at: _name_and_notes(_folded(label))[1] for at, label in labels.items()}
+        name, asked = _name_and_notes(_folded(query))
+        labels, notes = {}, {}
+        for at, label in self._alike(query).items():
+            its_name, its_notes = _name_and_notes(_folded(label))
+            if its_name == name:
+                labels[at], notes[at] = label, its_notes
         return (
             [at for at in labels if labels[at] == query]
             or [at for at in labels if notes[at] == asked]

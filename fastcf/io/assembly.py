@@ -14,8 +14,9 @@ from fastcf.io.checking.rows import CleanRows
 from fastcf.io.contents import Contents
 from fastcf.io.opening.files import TOO_LARGE
 from fastcf.io.options import ReadOptions
+from fastcf.kernels.sparse.buckets import sort_in_buckets
+from fastcf.kernels.sparse.codes import looked_up
 from fastcf.kernels.sparse.csr import CSR
-from fastcf.kernels.sparse.sorting import sort_entries
 from fastcf.runtime import memory
 
 _MEMORY_PER_ROW = 56
@@ -28,7 +29,7 @@ def positions_in(ids: Ids, coded: CodedIds) -> np.ndarray:
     positions = ids.find(coded.distinct).astype(np.int32)
     if (positions < 0).any():
         raise InputError(f"its {ids.noun}s changed while it was being read; run again")
-    return positions.take(coded.codes)
+    return looked_up(positions, coded.codes)
 
 
 def as_arrays(rows: CleanRows, contents: Contents) -> dict[str, np.ndarray]:
@@ -43,26 +44,28 @@ def as_arrays(rows: CleanRows, contents: Contents) -> dict[str, np.ndarray]:
     return columns
 
 
-def concatenated(parts: Sequence[Mapping[str, np.ndarray]]) -> Mapping[str, np.ndarray]:
+def concatenated(parts: Sequence[Mapping[str, np.ndarray]]) -> dict[str, np.ndarray]:
     """Parts must come in order, which is what the rules "last" and "first" go by."""
-    return parts[0] if len(parts) == 1 else {role: np.concatenate([part[role] for part in parts]) for role in parts[0]}
+    if len(parts) == 1:
+        return dict(parts[0])
+    return {role: np.concatenate([part[role] for part in parts]) for role in parts[0]}
 
 
-def sorted_log(columns: Mapping[str, np.ndarray], users: Ids, items: Ids, options: ReadOptions) -> Log:
+def sorted_log(columns: dict[str, np.ndarray], users: Ids, items: Ids, options: ReadOptions) -> Log:
+    """This uses `columns` up."""
     count, shape = len(columns["user"]), (len(users), len(items))
     memory.require(_MEMORY_PER_ROW * count, f"sorting {count:,} ratings", TOO_LARGE)
-    indptr, order = sort_entries(columns["user"], columns["item"], shape)
-    values = columns["rating"].take(order) if "rating" in columns else np.ones(count)
+    indptr = sort_in_buckets(columns, "user", "item", shape, origins="arrival" if "time" in columns else None)
     return Log(
         users,
         items,
-        CSR.trusted(indptr, columns["item"].take(order), values, shape),
-        times=columns["time"].take(order) if "time" in columns else None,
-        quantities=columns["quantity"].take(order) if "quantity" in columns else None,  # a return may yet come
+        CSR.trusted(indptr, columns["item"], columns["rating"] if "rating" in columns else np.ones(count), shape),
+        times=columns.get("time"),
+        quantities=columns.get("quantity"),  # a return may yet come
         has_values="rating" in columns,
         duplicates=options.duplicates,
         min_rating=options.min_rating,
-        arrivals=order.astype(np.uint32, copy=False) if "time" in columns else None,
+        arrivals=columns.get("arrival"),
         has_clock=options.layout != "lists",
     )
 

@@ -1,6 +1,7 @@
 """The flow from a source to a log of events."""
 
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from functools import reduce
 from operator import add
@@ -19,12 +20,15 @@ from fastcf.io.checking.conventions import Clues, Conventions
 from fastcf.io.checking.rows import CheckedPart, CleanRows
 from fastcf.io.contents import Contents
 from fastcf.io.layouts import LAYOUTS
+from fastcf.io.layouts.raw import RawRows
 from fastcf.io.opening import named
 from fastcf.io.opening.folders import partition_columns
 from fastcf.io.opening.sources import Part, blamed_on, find_parts, name_of
 from fastcf.io.options import NO_COLUMN, ReadOptions
 from fastcf.io.parsing.folder_part import FolderPart
 from fastcf.io.parsing.formats import parse
+from fastcf.io.parsing.plain_file import PlainFile
+from fastcf.io.parsing.plain_numbers import NotPlainError
 from fastcf.io.parsing.tables import EmptyError
 
 _LARGE = 2_000_000  # ratings
@@ -40,17 +44,25 @@ def read_log(source: Any, options: ReadOptions) -> tuple[Log, Summary]:
                 options = replace(options, labels=titles, labels_encoding=titles_encoding)
         parts, names, conventions, contents = _clean_parts(source, options)
         columns = assembly.concatenated([assembly.as_arrays(part, contents) for part in parts])
+        label_pieces = [part.values["label"] for part in parts if "label" in names]
+        positions = {side: columns[side] for side in ("user", "item") if label_pieces}
+        del parts  # so that sorting frees each column as it goes
+        _release_memory(len(columns["user"]))
         log = assembly.sorted_log(columns, contents.users, contents.items, options)
         assembly.require_times(log, conventions, options)
         summary = contents.summary(name, names, conventions, options)
         if "label" in names:
-            contents, summary = labels.from_column(contents, summary, columns, [part.values["label"] for part in parts])
+            contents, summary = labels.from_column(contents, summary, positions, label_pieces)
     if options.labels is not None and "label" not in names:
         contents, summary = labels.from_source(contents, summary, options)
-    del parts, columns
-    if len(log) > _LARGE:  # Arrow would keep the parser's memory for itself
-        pa.default_memory_pool().release_unused()
+    del label_pieces
+    _release_memory(len(log))
     return replace(log, users=contents.users, items=contents.items), summary
+
+
+def _release_memory(ratings: int) -> None:
+    if ratings > _LARGE:  # Arrow would keep the parser's memory for itself
+        pa.default_memory_pool().release_unused()
 
 
 def read_rows(source: Any, options: ReadOptions) -> tuple[Mapping[str, np.ndarray], Contents]:
@@ -74,15 +86,22 @@ def check_part(part: Part, options: ReadOptions) -> CheckedPart | None:
         if part.name and options.layout in ("matrix", "baskets"):
             raise InputError(f'`layout="{options.layout}"` reads one file, and not parts')
         try:
-            parsed = parse(part, options)
-            if part.name:
-                parsed = FolderPart(parsed, partition_columns(Path(part.name)))
-            raw = LAYOUTS[options.layout](parsed, options)
+            raw = _raw_rows(part, options)
         except EmptyError:
             if part.name:
                 return None
             raise
     return CheckedPart(raw, part.name)
+
+
+def _raw_rows(part: Part, options: ReadOptions) -> RawRows:
+    layout = LAYOUTS[options.layout]
+    if part.name:
+        return layout(FolderPart(parse(part, options), partition_columns(Path(part.name))), options)
+    # What is wrong with a file is judged from all of it, so a fault in its first lines is left to the usual way too.
+    with suppress(NotPlainError, InputError):
+        return layout(PlainFile(part.content, options), options)
+    return layout(parse(part, options), options)
 
 
 def sum_of(clues: Iterable[Clues]) -> Clues:

@@ -22,6 +22,7 @@ SCATTER_ENTRY = 5.0  # to find an entry's column
 SCATTER_ROW = 200
 TRANSPOSE_ENTRY = 5.0
 ORDERED_ENTRY = 20.0  # to sort a row by time
+BUCKET_ENTRY = 8.0  # to sort a bucket by row and column
 
 # ALS. A term is an entry, or a step of the Cholesky solve; a cell is one of the normal matrix.
 EXACT_TERM = 5

@@ -64,6 +64,11 @@ def cut(costs: np.ndarray, n_jobs: int) -> list[tuple[slice]]:
     return [(slice(*span),) for span in cut_every(ends, block_cost(ends[-1], n_jobs))] if len(ends) else []
 
 
+def every(size: int, step: int) -> list[tuple[slice]]:
+    """Cut `size` rows of equal cost into blocks of `step`, each a slice for `run` to pass on."""
+    return [(slice(start, start + step),) for start in range(0, size, step)]
+
+
 def cut_every(ends: np.ndarray, step: float) -> list[tuple[int, int]]:
     """Cut rows into (start, stop) blocks wherever their running cost `ends` passes another `step`."""
     if ends[-1] <= step:

@@ -12,7 +12,8 @@ from fastcf.data.arrays import Column, matches, to_arrow, to_numpy
 from fastcf.data.ids import Ids
 from fastcf.io.checking.conventions import IdClues, IdRule
 from fastcf.io.parsing.dialect import MISSING
-from fastcf.kernels.sparse.csr import frozen
+from fastcf.kernels.sparse.codes import renumbered, unsigned, used_keys
+from fastcf.kernels.sparse.csr import MAX_SIDE
 from fastcf.kernels.sparse.sorting import count_keys
 
 PLACEHOLDER = rf"{MISSING}|^(nil|undefined|\(null\)|[-?])$"
@@ -22,6 +23,7 @@ _POINT_ZERO = r"^(0|-?[1-9][0-9]{0,14})\.(0|00|0{4,})$"
 _GROUPED = r"^-?[1-9][0-9]{0,2}([,.'’\p{Zs}][0-9]{3})+$"
 _BUSIEST = 100  # ids of each part, among which the commonest of all is sought
 _FEW_ODD = 0.1
+_TABLE_PER_ROW = 2
 
 
 class CodedIds(NamedTuple):
@@ -35,7 +37,7 @@ class IdColumn:
     """`values` are the distinct ids, null where blank. A row's code is its place among them, or one past the end."""
 
     def __init__(self, column: Column, noun: str):
-        codes, distinct = arrays.encoded(column)
+        codes, distinct = _encoded(column)
         distinct = arrays.as_ids(distinct, noun)
         self.values = arrays.trimmed(distinct) if arrays.is_text(distinct) else distinct
         self.codes = to_numpy(codes, null=len(distinct))
@@ -76,16 +78,16 @@ class IdColumn:
     def kept(self, keep: np.ndarray | slice, rule: IdRule) -> CodedIds:
         """The kept rows. Only their values decide whether the ids are integers."""
         codes = self.codes[keep]
-        used = self._counts(codes) > 0
+        used = used_keys(codes, len(self.values))
         if not used.all():
-            codes = (np.cumsum(used, dtype=np.int32) - 1)[codes]
+            codes = renumbered(codes, used)
         distinct = self.values.filter(to_arrow(used))
         if rule.tidy and arrays.is_text(distinct):
             distinct = tidied_integers(distinct)
         return CodedIds(arrays.as_ids(distinct, self.noun), codes)
 
     def _counts(self, codes: np.ndarray) -> np.ndarray:
-        return count_keys(frozen(codes, np.int32).view(np.uint32), len(self.values))
+        return count_keys(unsigned(codes), len(self.values))
 
     def _tally(self, positions: np.ndarray, counts: np.ndarray) -> Counter[str]:
         tally: Counter[str] = Counter()
@@ -101,6 +103,17 @@ class IdColumn:
     def _rows(self, marked: np.ndarray) -> np.ndarray:
         """Marks on the distinct values, as marks on the rows."""
         return np.append(marked, False)[self.codes] if marked.any() else np.zeros(len(self.codes), bool)
+
+
+def _encoded(column: Column) -> tuple[pa.Array, pa.Array]:
+    """As `arrays.encoded`. Integers that are not much larger than their number need no hashing."""
+    if pa.types.is_integer(column.type) and len(column) and not column.null_count:
+        numbers = to_numpy(column)
+        size = int(numbers.max()) + 1
+        if numbers.min() >= 0 and size <= min(_TABLE_PER_ROW * len(numbers), MAX_SIDE):
+            is_used = used_keys(numbers, size)
+            return to_arrow(renumbered(numbers, is_used)), to_arrow(np.flatnonzero(is_used))
+    return arrays.encoded(column)
 
 
 def tidied_integers(ids: Column) -> Column:

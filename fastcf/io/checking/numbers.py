@@ -7,8 +7,8 @@ import pyarrow.compute as pc
 from fastcf.data import arrays
 from fastcf.data.arrays import Column, matches, text, to_arrow, to_numpy
 from fastcf.errors import InputError
-from fastcf.io.checking.conventions import Clue, Votes
-from fastcf.io.checking.spellings import Readings, Spellings
+from fastcf.io.checking.conventions import Votes
+from fastcf.io.checking.spellings import Readings, Spellings, clue_of_rows
 from fastcf.io.parsing.tables import Where
 
 _NUMBER = r"^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$"
@@ -18,7 +18,7 @@ _RETURN = r"^\s*([-\x{2212}(]\s*[\d.,]|[0.,]+(\s|$))|\d-\s*$"  # -2, (2), 2- or 
 def numbers(column: Column, where: Where, noun: str = "rating") -> Readings:
     """A column as float64, with a decimal point and with a decimal comma. NaN is a blank too."""
     try:
-        values = arrays.joined(column.cast(pa.float64(), safe=False))
+        values = arrays.joined(arrays.cast(column, pa.float64(), safe=False))
         readings = Readings(values, values, _votes_for_the_point(column, values, where, noun))
     except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
         readings = _spelled_numbers(Spellings(column, noun, where))
@@ -42,10 +42,9 @@ def quantities(column: Column, where: Where) -> Readings:
 
 def _votes_for_the_point(column: Column, values: pa.Array, where: Where, noun: str) -> Votes:
     """Text such as 1.234 reads as a plain number here, though another part may show that the point groups digits."""
-    if not arrays.is_text(column) or not (pointed := matches(column, r"\.")).any():
+    if not arrays.is_text(column):
         return Votes()
-    row = int(pointed.argmax())
-    return Votes(usual=Clue(int(pointed.sum()), f"{where(row)}: the {noun} {str(column[row])[:60]!r}"))
+    return Votes(usual=clue_of_rows(to_numpy(pc.match_substring(column, ".")), column, noun, where))
 
 
 def _spelled_numbers(column: Spellings) -> Readings:

@@ -1,6 +1,7 @@
 """Checking one part's rows: first for what it shows alone, then under the conventions of all the parts."""
 
 from collections import Counter
+from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -35,14 +36,15 @@ class CheckedPart:
     """A part whose values all have some reading. Its `clues` help to settle which."""
 
     def __init__(self, raw: RawRows, name: str = ""):
-        self._user, self._item = (IdColumn(raw.columns[side], side) for side in ("user", "item"))
+        # Popping frees the raw ids as soon as they have codes.
+        self._user, self._item = (IdColumn(raw.columns.pop(side), side) for side in ("user", "item"))
         self._notes = tuple(raw.notes)
         where = (lambda row: f"{raw.where(row)} of {name}") if name else raw.where
         left_out = _without_ids(self._user.blank(), self._item.blank())
         if raw.has_header:
             user_name, item_name = (frozenset([raw.names[side]]) for side in ("user", "item"))
             left_out["repeat of the header"] = self._user.among(user_name) & self._item.among(item_name)
-        keep = ~np.logical_or.reduce(list(left_out.values()))
+        keep = ~reduce(np.logical_or, left_out.values())
         refuse_strays(self._user, self._item, keep, where)
 
         self._readings: dict[str, Readings] = {}

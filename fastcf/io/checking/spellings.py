@@ -22,6 +22,19 @@ class Readings(NamedTuple):
     votes: Votes = Votes()
 
 
+def voters(fits_usual: np.ndarray, fits_other: np.ndarray, differ: np.ndarray) -> tuple[np.ndarray, ...]:
+    """Marks on the values behind each field of `Votes`."""
+    return fits_usual & ~fits_other, fits_other & ~fits_usual, fits_usual & fits_other & differ
+
+
+def clue_of_rows(marked: np.ndarray, column: Column, noun: str, where: Where) -> Clue:
+    """The marked rows of a text column."""
+    if not marked.any():
+        return Clue()
+    row = int(marked.argmax())
+    return Clue(int(np.count_nonzero(marked)), f"{where(row)}: the {noun} {column[row].as_py()[:60]!r}")
+
+
 class Spellings:
     """`values` are distinct, and null where blank. `codes` has each row's place among them."""
 
@@ -37,18 +50,18 @@ class Spellings:
 
     def clue(self, marked: np.ndarray) -> Clue:
         """The rows whose value is marked."""
-        rows = np.flatnonzero(to_numpy(to_arrow(marked).take(self.codes))) if marked.any() else np.empty(0)
-        if not len(rows):
+        if not marked.any():
             return Clue()
-        value = self.values[self.codes[int(rows[0])].as_py()].as_py()
-        return Clue(len(rows), f"{self._where(int(rows[0]))}: the {self.noun} {value[:60]!r}")
+        rows = to_numpy(to_arrow(marked).take(self.codes))
+        column = pa.DictionaryArray.from_arrays(self.codes, self.values, safe=False)
+        return clue_of_rows(rows, column, self.noun, self._where)
 
     def readings(self, usual: pa.Array, other: pa.Array, ambiguous: np.ndarray, if_unfit: str) -> Readings:
         """Two readings of the distinct values, as readings of the rows. Each value must fit one."""
         fits_usual, fits_other = to_numpy(usual.is_valid()), to_numpy(other.is_valid())
         if (unfit := self.clue(self.filled & ~fits_usual & ~fits_other)).count:
             raise InputError(f"{unfit.example} {if_unfit}")
-        marks = fits_usual & ~fits_other, fits_other & ~fits_usual, fits_usual & fits_other & ambiguous
+        marks = voters(fits_usual, fits_other, ambiguous)
         usual_rows = usual.take(self.codes)
         return Readings(
             usual_rows, usual_rows if other is usual else other.take(self.codes), Votes(*map(self.clue, marks))

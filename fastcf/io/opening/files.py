@@ -19,9 +19,11 @@ TOO_LARGE = "use a sample of it, or a machine with more memory"
 MAX_LINE = 1 << 20
 LONG_LINE = f"a line is longer than {MAX_LINE >> 20} MB, the most that fastcf reads; is this a table?"
 PARQUET_SUFFIXES = (".parquet", ".pq")
+ARCHIVE_SUFFIXES = (".tar", ".tgz")
 PARQUET_START = b"PAR1"
 ZIP_START = b"PK\x03\x04"
 _CODECS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd", ".lz4": "lz4"}
+_COMPRESSED = (*_CODECS, ".xz", ".zip")
 _PIECE = 4 * MAX_LINE
 _MEMORY_PER_BYTE = 3  # the text, its tidied copy and the parsed columns
 
@@ -29,7 +31,12 @@ _MEMORY_PER_BYTE = 3  # the text, its tidied copy and the parsed columns
 def format_suffix(file: File) -> str:
     """The extension that names a file's format, ahead of any that names its compression."""
     name = PurePath("" if isinstance(file, str) else file.name.lower())
-    return PurePath(name.stem).suffix if name.suffix in (*_CODECS, ".xz", ".zip") else name.suffix
+    return PurePath(name.stem).suffix if name.suffix in _COMPRESSED else name.suffix
+
+
+def is_packed(path: Path) -> bool:
+    """Whether a file's name says that it is compressed or an archive."""
+    return path.suffix.lower() in (*_COMPRESSED, *ARCHIVE_SUFFIXES)
 
 
 def read_bytes(file: File) -> bytes:

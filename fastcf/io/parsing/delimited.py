@@ -4,6 +4,7 @@ import re
 from bisect import bisect_right
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
 from functools import cached_property
 from itertools import islice
 from typing import Any
@@ -17,7 +18,11 @@ from fastcf.data.summary import counted
 from fastcf.errors import InputError
 from fastcf.io.opening.files import LONG_LINE, MAX_LINE
 from fastcf.io.parsing import dialect
+from fastcf.io.parsing.plain_numbers import NotPlainError, load_numbers
 from fastcf.io.parsing.tables import EmptyError
+from fastcf.kernels.text.lines import as_array, count_newlines
+
+_SMALL = 1 << 18  # bytes that Arrow parses in the time that loading a kernel takes
 
 
 class Delimited:
@@ -35,7 +40,7 @@ class Delimited:
         start = top.stop if self.has_header else top.start
         if not self.sample and head_span.stop == len(data):
             raise EmptyError("the file has a header and no rows")
-        self._lines_above = data.count(b"\n", 0, head_span.start) + head.count(b"\n", 0, start)
+        self.lines_above = data.count(b"\n", 0, head_span.start) + head.count(b"\n", 0, start)
         self.names = top.fields if self.has_header else [f"column {n + 1}" for n in range(len(top.fields))]
         if has_header and {len(row) for row in self.sample} == {len(self.names) + 1}:
             self.names = ["", *self.names]  # R writes nothing above the rows' names
@@ -49,9 +54,12 @@ class Delimited:
 
     @cached_property
     def _start(self) -> int:
-        return _after_lines(self._data, self._lines_above)
+        return _after_lines(self._data, self.lines_above)
 
     def load(self, columns: Sequence[int], likely: Mapping[int, pa.DataType] | None = None) -> list[Column]:
+        if len(self._raw) > _SMALL:
+            with suppress(NotPlainError):
+                return self.load_plain(pa.BufferReader(self._raw), self._raw, columns, likely)
         as_text = dict.fromkeys(columns, pa.string())
         hoped = {at: kind for at, kind in (likely or {}).items() if self._sample_fits(at, kind)}
         try:
@@ -61,10 +69,18 @@ class Delimited:
         loaded = [table[str(at)] for at in columns]
         if not self._quoted:
             return loaded
-        lines = self._data.count(b"\n", self._start) + (not self._data.endswith(b"\n"))
+        lines = count_newlines(as_array(self._data)[self._start :]) + (not self._data.endswith(b"\n"))
         if table.num_rows + len(self._gaps) != lines:
             self._check_quotes()
         return [self._restored(column) for column in loaded]
+
+    def load_plain(
+        self, file: pa.NativeFile, first: bytes, columns: Sequence[int], likely: Mapping[int, pa.DataType] | None
+    ) -> list[Column]:
+        """As `load`, from a file with these `first` bytes and this table's layout, or else `NotPlainError`."""
+        types = dict.fromkeys(columns, pa.string()) | dict(likely or {})
+        loaded = load_numbers(file, _after_lines(first, self.lines_above), self._sep, len(self.names), types)
+        return [loaded[at] for at in columns]
 
     def _sample_fits(self, at: int, kind: pa.DataType) -> bool:
         try:
@@ -99,7 +115,7 @@ class Delimited:
         # Tidying would take longer than parsing. Split at each colon, and require the gaps to be empty.
         names = [name for at in range(len(self.names)) for name in (f"gap {at}", str(at))][1:]
         wanted = dict.fromkeys(names[1::2], pa.null()) | {str(at): kind for at, kind in types.items()}
-        return _read_csv(self._raw, _after_lines(self._raw, self._lines_above), names, wanted, delimiter=":")
+        return _read_csv(self._raw, _after_lines(self._raw, self.lines_above), names, wanted, delimiter=":")
 
     def _parse(self, types: Mapping[int, pa.DataType], on_uneven: Any) -> pa.Table:
         return _read_csv(
@@ -143,7 +159,11 @@ class Delimited:
         """Refuse a stray quote: the parser would take the rows after it for one value."""
         if not self._quoted:
             return
-        for row in islice(dialect.rows(self._data, self._sep, self._start), records):
+        if records is None:
+            rows = dialect.doubtful_rows(self._data, self._sep, self._start)
+        else:
+            rows = islice(dialect.rows(self._data, self._sep, self._start), records)
+        for row in rows:
             if b'"' not in row[0]:
                 continue
             fields = dialect.raw_fields(row[0], self._sep)

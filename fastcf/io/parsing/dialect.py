@@ -9,11 +9,12 @@ from typing import NamedTuple
 from fastcf.errors import InputError
 from fastcf.io.parsing.tables import SAMPLE_ROWS
 from fastcf.io.roles import plain, role_of
+from fastcf.kernels.text.lines import as_array, first_doubtful_row, squeezed
 
 MISSING = r"(?i)^(na|nan|nat|#?n/a|<na>|null|none|\\N)$"
 TOTAL = r"(?i)^((grand |sub-?)?totals?|sum|summe|gesamt|average|mean|count)( ?:| \(.*\))?$"
 STAND_IN = b"\x1f"  # for a separator of several bytes: Arrow splits on one
-_CANDIDATES = ("::", "\t", ";", "|", ",", " ")
+SEPARATORS = ("::", "\t", ";", "|", ",", " ")
 _SPELLINGS = {"\\t": "\t", "tab": "\t", "space": " ", "\\s+": " "}
 _QUOTED = rb'"(?:[^"]++|"")*+"'
 _NUMBER = re.compile(r"[-+]?[.,]?\d[\d.,]*([eE][-+]?\d+)?")
@@ -34,15 +35,25 @@ def tidied(data: bytes, sep: str) -> bytes:
     """Text with one `delimiter` between fields and no space ahead of an opening quote."""
     if sep == " ":
         if data.startswith(b" ") or any(gap in data for gap in (b"  ", b"\t", b" \n", b"\n ")):
+            if b'"' not in data:
+                return squeezed(data)
             gaps = rb"(?m)((?<!\S)%b(?!\S))|^[ \t]+|[ \t]+$|[ \t]{2,}|\t" % _QUOTED
             return re.sub(gaps, lambda found: found[1] or (b"" if _at_edge(found) else b" "), data)
         return data.rstrip(b" ")
     mark = delimiter(sep)
     if mark == STAND_IN:
         data = data.replace(sep.encode(), mark)
-    if b'"' in data and (data.startswith(b" ") or mark + b' "' in data or b'  "' in data or b'\n "' in data):
+    if b'"' in data and (data.startswith(b" ") or _has_padded_quote(data, mark)):
         return re.sub(rb"(?<![^\n%b]) *+(%b)" % (re.escape(mark), _QUOTED), rb"\1", data)
     return data
+
+
+def _has_padded_quote(data: bytes, mark: bytes) -> bool:
+    # One byte is found many times faster than three.
+    if b" " not in data:
+        return False
+    span = max(data.find(b'"') - 2, 0), data.rfind(b'"') + 1
+    return any(data.find(before + b' "', *span) >= 0 for before in (mark, b" ", b"\n"))
 
 
 def _at_edge(gap: re.Match) -> bool:
@@ -61,6 +72,18 @@ def rows(data: bytes, sep: str, start: int = 0) -> Iterator[re.Match]:
     field = _field(sep)
     pattern = re.compile(rb"(?!\Z)%b(?:%b%b)*+\n?" % (field, re.escape(delimiter(sep)), field))
     return pattern.finditer(data, start)
+
+
+def doubtful_rows(data: bytes, sep: str, start: int) -> Iterator[re.Match]:
+    """Those of `rows` whose quotes may be strays, among a few others."""
+    text, mark, stop = as_array(data), ord(delimiter(sep)), data.rfind(b'"') + 1
+    while (quote := data.find(b'"', start)) >= 0:
+        start = first_doubtful_row(text, max(data.rfind(b"\n", start, quote) + 1, start), stop, mark)
+        if start >= stop:
+            return
+        row = next(rows(data, sep, start))
+        yield row
+        start = row.end()
 
 
 def raw_fields(row: bytes, sep: str) -> list[bytes]:
@@ -93,7 +116,7 @@ def find_separator(head: bytes, given: str | None) -> str:
             raise InputError(f"{given!r} cannot be a separator; give `sep` such as , or ; or tab or space")
         return sep
     scores: dict[str, tuple] = {}
-    for sep in _CANDIDATES:
+    for sep in SEPARATORS:
         records = sample(tidied(head, sep), sep) if sep.encode() in head else []
         width, count = _usual_width(records)
         split = sum(len(record.fields) > 1 for record in records)
@@ -104,7 +127,7 @@ def find_separator(head: bytes, given: str | None) -> str:
             plausible = titled or 2 * split >= len(records)
         if count and plausible:
             # Commas and bars also turn up within titles and lists of genres; tabs and :: hardly do.
-            scores[sep] = (titled, count, sep in _CANDIDATES[:2], width)
+            scores[sep] = (titled, count, sep in SEPARATORS[:2], width)
     best = max(scores, key=scores.__getitem__) if scores else " "
     return " " if best == "\t" and _mixes_spaces_with_tabs(head) else best
 

@@ -36,16 +36,23 @@ def parse(part: Part, options: ReadOptions) -> Parsed:
         return TypedTable.of_frame(content)
     if isinstance(content, Path) and content.suffix.lower() in files.PARQUET_SUFFIXES:
         return parse_parquet(content)  # which need not read every byte
-    suffix = files.format_suffix(content)
-    if suffix in (".tar", ".tgz"):
+    if files.format_suffix(content) in files.ARCHIVE_SUFFIXES:
         raise InputError("it is an archive; unpack it and name the ratings file")
     data = files.read_bytes(content)
     if not data:
         raise EmptyError("the file is empty")
+    if known := format_of(content, data):
+        return known.parse(data, options)
+    return Text(files.as_utf8(data, options.encoding), options.sep)
+
+
+def format_of(file: files.File, data: bytes) -> Format | None:
+    """The format that a file's name or first bytes show."""
+    suffix = files.format_suffix(file)
     for known in FORMATS:
         if suffix in known.suffixes or (known.start and re.match(known.start, data)):
-            return known.parse(data, options)
-    return Text(files.as_utf8(data, options.encoding), options.sep)
+            return known
+    return None
 
 
 def _json_lines(data: bytes, options: ReadOptions) -> Parsed:

@@ -17,7 +17,7 @@ from fastcf.io.parsing import dialect
 from fastcf.io.parsing.delimited import Delimited
 from fastcf.io.parsing.tables import EmptyError, Lines
 
-_HEAD = 1 << 16  # bytes that show the separator and the header
+HEAD = 1 << 16  # bytes that show the separator and the header
 
 
 class Text:
@@ -31,13 +31,18 @@ class Text:
         if not (first := re.search(rb"\S", data)):
             raise EmptyError("the file is empty")
         start = data.rfind(b"\n", 0, first.start()) + 1
-        stop = data.find(b"\n", start + _HEAD) + 1 or len(data)
-        if stop - start > _HEAD + MAX_LINE:
+        stop = data.find(b"\n", start + HEAD) + 1 or len(data)
+        if stop - start > HEAD + MAX_LINE:
             raise InputError(LONG_LINE)
         self._data, self._head, self._sep_was_given = data, slice(start, stop), sep is not None
         self._sep = dialect.find_separator(data[self._head], sep)
         if dialect.delimiter(self._sep) != self._sep.encode() and dialect.STAND_IN in data:
             raise InputError("the file holds the control character 0x1F; remove it")
+
+    @property
+    def is_all_head(self) -> bool:
+        """Whether the lines that show the separator and the header reach the end."""
+        return self._head.stop == len(self._data)
 
     def table(self, known: Collection[str] = (), has_header: bool = False) -> Delimited:
         return Delimited(self._data, self._head, self._sep, known, has_header)

@@ -1,0 +1,33 @@
+"""The ASCII codes that the kernels look for."""
+
+import numpy as np
+
+from fastcf.kernels.jit import inlined
+
+TAB, NEWLINE, RETURN, SPACE, QUOTE, MINUS, POINT, ZERO = b'\t\n\r "-.0'
+NOT_ASCII = 0x80  # every byte of any other character is at least this
+
+
+@inlined
+def byte_at(text: np.ndarray, at: int) -> int:
+    """An unsigned index spares Numba's wrap-around test."""
+    return text[np.uint64(at)]
+
+
+@inlined
+def is_digit(byte: int) -> bool:
+    return (byte >= ZERO) & (byte <= ZERO + 9)
+
+
+@inlined
+def is_blank(byte: int) -> bool:
+    return (byte == SPACE) | (byte == TAB)
+
+
+@inlined
+def digits_from(text: np.ndarray, at: int, number: int) -> tuple[int, int]:
+    """Append the digits at `at` to `number`, and return it with where they end. `text` must not end in a digit."""
+    while is_digit(byte_at(text, at)):
+        number = 10 * number + (byte_at(text, at) - ZERO)
+        at += 1
+    return number, at

@@ -1,0 +1,106 @@
+"""Parsing lines of plain numbers. Anything else is refused, and left to a parser that knows all of CSV."""
+
+import numpy as np
+
+from fastcf.kernels.jit import inlined, kernel
+from fastcf.kernels.simd import bits_of
+from fastcf.kernels.text.characters import (
+    MINUS,
+    NEWLINE,
+    NOT_ASCII,
+    POINT,
+    QUOTE,
+    RETURN,
+    SPACE,
+    ZERO,
+    byte_at,
+    digits_from,
+    is_blank,
+)
+
+UNUSED, INTEGER, DECIMAL = range(3)  # the kinds of field
+_INTEGER_DIGITS = 18  # these always fit 64 bits
+_DECIMAL_DIGITS = 15  # these and their power of ten are exact as floats, so that one division rounds correctly
+_POWERS = 10.0 ** np.arange(_DECIMAL_DIGITS + 1)
+
+
+@inlined
+def _after_blanks(text: np.ndarray, at: int) -> int:
+    while is_blank(byte_at(text, at)):
+        at += 1
+    return at
+
+
+@inlined
+def _integer(text: np.ndarray, start: int) -> tuple[int, int, bool]:
+    """The (value, end, whether it is plain). 007 is not, since as an id it differs from 7."""
+    number, stop = digits_from(text, start, 0)
+    length = stop - start
+    return number, stop, (length == 1) | ((1 < length <= _INTEGER_DIGITS) & (byte_at(text, start) != ZERO))
+
+
+@inlined
+def _decimal(text: np.ndarray, start: int) -> tuple[int, int, bool]:
+    """The (bits of the float, end, whether it is plain)."""
+    is_negative = byte_at(text, start) == MINUS
+    start += is_negative
+    number, point = digits_from(text, start, 0)
+    stop, places = point, 0
+    if byte_at(text, point) == POINT:
+        number, stop = digits_from(text, point + 1, number)
+        places = stop - point - 1
+    if point == start or point - start + places > _DECIMAL_DIGITS:
+        return 0, stop, False
+    value = number / _POWERS[np.uint64(places)]
+    return bits_of(-value if is_negative else value), stop, True
+
+
+@inlined
+def _after_word(text: np.ndarray, at: int, mark: int) -> int:
+    """The end of a field of printable ASCII without quotes."""
+    while True:
+        byte = byte_at(text, at)
+        if (byte < SPACE) | (byte >= NOT_ASCII) | (byte == mark) | (byte == QUOTE):
+            return at
+        at += 1
+
+
+@kernel
+def parse_numbers(text: np.ndarray, mark: int, marks: int, kinds: np.ndarray, values: np.ndarray) -> bool:
+    """Fill `values`, used fields x lines, and return whether `text` was just that many plain lines.
+
+    Between two fields stand `marks` times the byte `mark`; if that is a space, any run of spaces and tabs.
+    `text` must end with a newline. A decimal is stored as its float's bits.
+    """
+    at, is_aligned = 0, mark == SPACE
+    for line in range(values.shape[1]):
+        if at == len(text):
+            return False
+        used = 0
+        for field, kind in enumerate(kinds):
+            if is_aligned:
+                gap, at = at, _after_blanks(text, at)
+                if field and at == gap:
+                    return False
+            elif field:
+                for _ in range(marks):
+                    if byte_at(text, at) != mark:
+                        return False
+                    at += 1
+            if kind == UNUSED:
+                start, at = at, _after_word(text, at, mark)
+                is_plain = at > start or not is_aligned
+            else:
+                number, at, is_plain = _integer(text, at) if kind == INTEGER else _decimal(text, at)
+                values[np.uint64(used), np.uint64(line)] = number
+                used += 1
+            if not is_plain:
+                return False
+        if is_aligned:
+            at = _after_blanks(text, at)
+        if byte_at(text, at) == RETURN:
+            at += 1
+        if byte_at(text, at) != NEWLINE:
+            return False
+        at += 1
+    return at == len(text)
