@@ -1,93 +1,133 @@
-"""Time `fastcf.read`, from file to CSR, beside pandas' C parser doing only the parse and the id coding.
+"""Time `fastcf.read` on ML-1M, repeated under new user ids.
 
-    python benchmarks/reading.py [ratings.dat]
+    python benchmarks/reading.py [peer] [spellings] [formats]
 
-The file has MovieLens' `user::item::rating::time` form; without one, ratings of ML-1M's shape are
-generated. It is then read again at ten times the size, with its rows repeated under new user ids.
-Each measurement runs in a fresh process, after imports and a warm-up on the first lines.
+peer       15M rows from CSV to matrix, as a whole process, beside the Polars and SciPy of reading_peer.py
+spellings  1M rows with dates, a field of two lines or aligned columns, beside a plain CSV
+formats    10M rows in each layout and format
 """
 
 import argparse
-import resource
+import gzip
+import subprocess
 import sys
 import tempfile
 import time
-from concurrent.futures import ProcessPoolExecutor
-from itertools import islice
-from multiprocessing import get_context
+from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
-import psutil
+import polars as pl
+import reading_peer
+from common import heading, line, real
 
 import fastcf
-from fastcf.generator import generate
+from fastcf.bench.timing import timed
 
 REPEATS = 5
+# Unlike getrusage, this leaves out the memory of the process that started it.
+PRINT_PEAK = "print(open('/proc/self/status').read().split('VmHWM:')[1].split()[0])"
 
 
-def with_fastcf(path: Path) -> tuple[int, int, int]:
-    ratings = fastcf.read(path)
-    return len(ratings), *ratings.shape
+def repeated(copies: int) -> pl.DataFrame:
+    """In the order of the original file, which has each user's rows together."""
+    ratings = real("ML-1M")
+    frame = pl.DataFrame(ratings.to_arrow())[np.argsort(ratings.arrivals)]
+    return pl.concat(frame.with_columns(pl.col("user") + len(ratings.users) * copy) for copy in range(copies))
 
 
-def with_pandas(path: Path) -> tuple[int, int, int]:
-    # The C parser takes one character, so `::` is read as `:` with every other column empty.
-    frame = pd.read_csv(path, sep=":", header=None, usecols=[0, 2, 4, 6], engine="c")
-    users, items = (pd.factorize(frame[column], sort=True)[1] for column in (0, 2))
-    return len(frame), len(users), len(items)
-
-
-def measure(reader, path: Path, warm_up: Path) -> tuple[float, float, tuple[int, int, int]]:
-    """The (best seconds, MB that one read adds at its peak, counts read)."""
-    reader(warm_up)
-    before = psutil.Process().memory_info().rss
-    seconds, peaks = [], []
+def whole_process(code: str) -> tuple[float, float]:
+    """The best (seconds, peak MB) of a new Python that runs `code`."""
+    runs = []
     for _ in range(REPEATS):
         start = time.perf_counter()
-        counts = reader(path)
-        seconds.append(time.perf_counter() - start)
-        peaks.append(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024))
-    return min(seconds), (peaks[0] - before) / 1e6, counts
+        peak = subprocess.check_output([sys.executable, "-c", f"{code}; {PRINT_PEAK}"], cwd=Path(__file__).parent)
+        runs.append((time.perf_counter() - start, int(peak) / 1024))
+    return min(seconds for seconds, _ in runs), min(megabytes for _, megabytes in runs)
 
 
-def write_generated(path: Path) -> None:
-    frame = generate(6040, 3706, 1_000_209).to_frame()
-    frame["time"] = np.random.default_rng(0).integers(956_703_932, 1_046_454_590, len(frame))
-    np.savetxt(path, frame, "%d", "::")
+def require_same_result(path: Path, with_times: bool) -> None:
+    ratings = fastcf.read(path, time_col=None if with_times else "none")
+    matrix = ratings.matrix
+    ours = [list(ratings.users), list(ratings.items), matrix.indptr, matrix.indices, matrix.data]
+    ours += [ratings.times] if with_times else []
+    if not all(np.array_equal(*pair) for pair in zip(ours, reading_peer.read(str(path), with_times), strict=True)):
+        sys.exit(f"fastcf and the script disagree on {path.name}")
 
 
-def write_tenfold(source: Path, target: Path) -> None:
-    with target.open("wb") as file:
-        for copy in range(10):
-            with source.open("rb") as lines:
-                file.writelines(line.replace(b"::", b"%d::" % copy, 1) for line in lines)
+def peer(folder: Path) -> None:
+    print(heading("15M rows", "fastcf", "Polars and SciPy", "Time", "Memory"))
+    frame, path = repeated(15), folder / "ratings.csv"
+    for order, rows in (("By user", frame), ("By time", frame.sort("time", maintain_order=True))):
+        rows.write_csv(path)
+        for with_times in (True, False):
+            require_same_result(path, with_times)
+            time_col = None if with_times else "none"
+            ours = whole_process(f"import fastcf; fastcf.read({str(path)!r}, time_col={time_col!r})")
+            theirs = whole_process(f"import reading_peer; reading_peer.read({str(path)!r}, {with_times})")
+            figures = (f"{seconds:.2f} s, {megabytes:,.0f} MB" for seconds, megabytes in (ours, theirs))
+            ratios = (f"{their / our:.1f}x" for our, their in zip(ours, theirs, strict=True))
+            print(line([f"{order}, {'with' if with_times else 'without'} times", *figures, *ratios]), flush=True)
 
 
-def in_new_process(function, *arguments):
-    with ProcessPoolExecutor(1, get_context("spawn")) as process:
-        return process.submit(function, *arguments).result()
+def spellings(folder: Path) -> None:
+    print(heading("1M rows", "Time", "Against plain"))
+    frame, row = repeated(1), pl.int_range(pl.len())
+    frame = frame.with_columns(time=pl.col("time").min() + 60 * row)  # no date comes twice
+    review = pl.when(row == len(frame) // 2).then(pl.lit("two\nlines")).otherwise(pl.lit("good"))
+    aligned = frame.select(pl.all().cast(pl.String).str.pad_start(12))
+    texts = {
+        "Plain CSV": frame.write_csv(),
+        "MM/DD/YYYY hh:mm:ss": frame.with_columns(pl.from_epoch("time").dt.strftime("%m/%d/%Y %T")).write_csv(),
+        "One field of two lines": frame.with_columns(review=review).write_csv(),
+        "Such a field in every row": frame.with_columns(review=pl.lit("two\nlines")).write_csv(),
+        "Columns aligned with spaces": aligned.write_csv(separator=" ", quote_style="never"),
+    }
+    path, seconds = folder / "ratings.txt", []
+    for name, text in texts.items():
+        path.write_text(text)
+        if not pl.DataFrame(fastcf.read(path).to_arrow()).equals(frame.sort("user", "item")):
+            sys.exit(f"{name}: the ratings differ from those written")
+        seconds.append(timed(partial(fastcf.read, path), 1.0)[0])
+        print(line([name, f"{seconds[-1]:.3f} s", f"{seconds[-1] / seconds[0]:.1f}x"]), flush=True)
+
+
+def written_formats(frame: pl.DataFrame, folder: Path) -> Iterator[tuple[str, Path, str]]:
+    """Each (name, file, layout), written when it is asked for."""
+    frame.write_csv(csv := folder / "ratings.csv")
+    yield "CSV", csv, "table"
+    (path := folder / "ratings.csv.gz").write_bytes(gzip.compress(csv.read_bytes(), 1))
+    yield "gzip", path, "table"
+    frame.write_parquet(path := folder / "ratings.parquet")
+    yield "Parquet", path, "table"
+    frame.write_ndjson(path := folder / "ratings.jsonl")
+    yield "JSON Lines", path, "table"
+    frame.with_columns(user=pl.format("u{}", "user"), item=pl.format("i{}", "item")).write_csv(csv)
+    yield "Text ids", csv, "table"
+    lists = frame.group_by("user", maintain_order=True).agg(pl.format("i{}", "item").str.join(",").alias("items"))
+    lists.write_csv(csv, include_header=False, quote_style="never")
+    yield "Lists", csv, "lists"
+    lists.drop("user").write_csv(csv, include_header=False, quote_style="never")
+    yield "Baskets", csv, "baskets"
+    repeated(1).pivot("item", index="user", values="rating").write_csv(csv)
+    yield "Matrix of 22M cells", csv, "matrix"
+
+
+def formats(folder: Path) -> None:
+    print(heading("Format", "Ratings", "Time"))
+    for name, path, layout in written_formats(repeated(10), folder):
+        read = partial(fastcf.read, path, layout=layout)
+        print(line([name, f"{len(read()):,}", f"{timed(read, 1.0)[0]:.2f} s"]), flush=True)
 
 
 def main() -> None:
+    tables = {table.__name__: table for table in (peer, spellings, formats)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("ratings", nargs="?", type=Path)
-    given = parser.parse_args().ratings
-    with tempfile.TemporaryDirectory() as folder:
-        path, tenfold, warm_up = (given or Path(folder, "1x.dat"), Path(folder, "10x.dat"), Path(folder, "few.dat"))
-        if not given:
-            in_new_process(write_generated, path)  # a child starts out with its parent's peak memory
-        write_tenfold(path, tenfold)
-        with path.open("rb") as lines:
-            warm_up.write_bytes(b"".join(islice(lines, 100)))
-        print(f"{given or 'Generated ratings'}, best of {REPEATS}")
-        print(f"{'rows':>12} {'fastcf s':>9} {'pandas s':>9} {'fastcf MB':>10} {'pandas MB':>10}")
-        for file in (path, tenfold):
-            ours, theirs = (in_new_process(measure, reader, file, warm_up) for reader in (with_fastcf, with_pandas))
-            if ours[2] != theirs[2]:
-                sys.exit(f"the readers disagree on (ratings, users, items): {ours[2]} and {theirs[2]}")
-            print(f"{ours[2][0]:>12,} {ours[0]:>9.3f} {theirs[0]:>9.3f} {ours[1]:>10.0f} {theirs[1]:>10.0f}")
+    parser.add_argument("tables", nargs="*", default=list(tables))
+    for name in parser.parse_args().tables:
+        with tempfile.TemporaryDirectory() as folder:
+            tables[name](Path(folder))
 
 
 if __name__ == "__main__":

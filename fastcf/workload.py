@@ -43,6 +43,7 @@ def steps() -> Iterator[Step]:
     crowded = _timed(generate(120, 60, 2400))
     scarce = _timed(generate(1500, 5 * WHOLE_GRAM_ITEMS, 3 * WHOLE_GRAM_ITEMS))
     yield partial(_read_and_split, crowded)
+    yield partial(_read_text, crowded)
     for ratings in (crowded, scarce):
         yield partial(_compare, ratings)
         yield partial(_use_arrays, ratings.matrix)
@@ -80,6 +81,17 @@ def _read_and_split(ratings: Ratings) -> None:
             for method in ("random", "last", "time", "users"):
                 split(read(path), method=method)
             NextItem().fit(read(path))
+
+
+def _read_text(ratings: Ratings) -> None:
+    """Text that has kernels of its own: a large file of numbers, spaces, dates, a field of two lines, and labels."""
+    frame = ratings.to_frame()
+    with TemporaryDirectory() as folder:
+        path = Path(folder, "ratings.csv")
+        path.write_text(frame.to_csv(sep=" ", header=False, index=False) * 10)
+        read(path)
+        frame.assign(time="12/31/2024", title="two\nlines").to_csv(path, index=False)
+        read(path, labels="title").items.can_locate("a title")
 
 
 def _compare(ratings: Ratings) -> None:

@@ -15,6 +15,7 @@ from fastcf.kernels.sparse.csr import frozen
 from fastcf.kernels.text.words import hash_words
 
 _BATCH = 1 << 14  # labels that are Python strings at one time
+_TELLING_WORDS = 4
 _YEAR = re.compile(r"\(\d{4}\)")
 _LAST_NOTE = re.compile(r"(?<=\S) ?(\([^()]*\))$")
 # Catalogues file "The Matrix" as "Matrix, The", ahead of any year or other title in brackets.
@@ -46,6 +47,13 @@ def _name_and_notes(folded: str) -> tuple[str, frozenset[str]]:
     return folded, frozenset(notes)
 
 
+def _grouped_by_name(labels: dict[int, str]) -> dict[str, list[int]]:
+    positions = defaultdict(list)
+    for position, label in labels.items():
+        positions[_name_and_notes(_folded(label))[0]].append(position)
+    return positions
+
+
 class LabelSearch:
     """Looks whole labels up by ever looser rules, and suggests others."""
 
@@ -53,12 +61,15 @@ class LabelSearch:
         self._column = labels
 
     @cached_property
+    def _not_ascii(self) -> np.ndarray:
+        return np.flatnonzero(~arrays.to_numpy(pc.string_is_ascii(self._column), null=True))
+
+    @cached_property
     def _index(self) -> tuple[np.ndarray, np.ndarray]:
         """The sorted hashes of the labels, and the position of each."""
         hashes = _hashes(self._column)
-        unusual = np.flatnonzero(~arrays.to_numpy(pc.string_is_ascii(self._column), null=True))
-        for start in range(0, len(unusual), _BATCH):
-            batch = unusual[start : start + _BATCH]
+        for start in range(0, len(self._not_ascii), _BATCH):
+            batch = self._not_ascii[start : start + _BATCH]
             hashes[batch] = _hashes(arrays.texts(map(_normal, self._column.take(arrays.to_arrow(batch)).to_pylist())))
         pairs = hashes.astype(np.uint64) << 32 | np.arange(len(hashes), dtype=np.uint64)
         pairs.sort()  # many times faster than a stable argsort
@@ -68,19 +79,27 @@ class LabelSearch:
         """By position, the labels that have the words of `query` outside of brackets, and perhaps a few others."""
         hashes, positions = self._index
         own = _hashes(arrays.texts([_normal(query)]))[0]
-        found = positions[hashes.searchsorted(own) : hashes.searchsorted(own, "right")]
-        return {at: label for at in found.tolist() if (label := self._column[at].as_py())}
+        return self._at(positions[hashes.searchsorted(own) : hashes.searchsorted(own, "right")])
+
+    def _at(self, positions: np.ndarray) -> dict[int, str]:
+        labels = self._column.take(arrays.to_arrow(positions)).to_pylist()
+        return {at: label for at, label in zip(positions.tolist(), labels, strict=True) if label}
 
     @cached_property
     def _labels(self) -> dict[int, str]:
-        return {position: label for position, label in enumerate(self._column.to_pylist()) if label}
+        return self._at(np.arange(len(self._column)))
 
     @cached_property
     def _by_name(self) -> dict[str, list[int]]:
-        positions = defaultdict(list)
-        for position, label in self._labels.items():
-            positions[_name_and_notes(_folded(label))[0]].append(position)
-        return positions
+        return _grouped_by_name(self._labels)
+
+    def _may_hold(self, name: str) -> dict[int, str]:
+        """By position, the labels that hold the ASCII words of `name`, or might once they are folded."""
+        lowered, has_words = pc.ascii_lower(self._column), np.ones(len(self._column), bool)
+        for word in re.findall("[a-z0-9]+", name)[:_TELLING_WORDS]:
+            has_words &= arrays.to_numpy(pc.match_substring(lowered, word))
+        has_words[self._not_ascii] = True
+        return self._at(np.flatnonzero(has_words))
 
     def whole(self, query: str) -> list[int]:
         """The positions of whole labels that match, by the strictest rule that finds any.
@@ -106,9 +125,8 @@ class LabelSearch:
         if not name or name.isdigit():  # a mistyped id has nothing to do with a year or a sequel's number
             return []
         as_words = re.compile(rf"(?<!\w){re.escape(name)}(?!\w)")
-        names = sorted(
-            (other for other in self._by_name if name in other), key=lambda other: not as_words.search(other)
-        )
-        found = [at for other in names for at in self._by_name[other]]
+        by_name = _grouped_by_name(self._may_hold(name))
+        names = sorted((other for other in by_name if name in other), key=lambda other: not as_words.search(other))
+        found = [at for other in names for at in by_name[other]]
         found = found or [at for at, label in self._labels.items() if query.casefold() in label.casefold()]
         return found or [at for other in get_close_matches(name, self._by_name, 1, 0.8) for at in self._by_name[other]]

@@ -29,7 +29,7 @@ class Contents(NamedTuple):
 
     @classmethod
     def of(cls, rows: CleanRows) -> Contents:
-        users, items = Ids.of(rows.user.distinct, "user"), Ids.of(rows.item.distinct, "item")
+        users, items = Ids(rows.user.distinct, noun="user"), Ids(rows.item.distinct, noun="item")
         times = rows.values.get("time")
         has_times = times is not None and times.null_count < len(times)
         earliest = to_numpy(times.drop_null()).min() if times is not None and has_times else None

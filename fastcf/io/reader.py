@@ -98,9 +98,10 @@ def _raw_rows(part: Part, options: ReadOptions) -> RawRows:
     layout = LAYOUTS[options.layout]
     if part.name:
         return layout(FolderPart(parse(part, options), partition_columns(Path(part.name))), options)
-    # What is wrong with a file is judged from all of it, so a fault in its first lines is left to the usual way too.
-    with suppress(NotPlainError, InputError):
-        return layout(PlainFile(part.content, options), options)
+    if options.layout == "table":
+        # A fault in the first lines is left to the usual way too, since the rest of the file may hold its cause.
+        with suppress(NotPlainError, InputError):
+            return layout(PlainFile(part.content, options), options)
     return layout(parse(part, options), options)
 
 

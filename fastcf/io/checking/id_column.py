@@ -12,7 +12,7 @@ from fastcf.data.arrays import Column, matches, to_arrow, to_numpy
 from fastcf.data.ids import Ids
 from fastcf.io.checking.conventions import IdClues, IdRule
 from fastcf.io.parsing.dialect import MISSING
-from fastcf.kernels.sparse.codes import renumbered, unsigned, used_keys
+from fastcf.kernels.sparse.codes import looked_up, renumbered, unsigned, used_keys
 from fastcf.kernels.sparse.csr import MAX_SIDE
 from fastcf.kernels.sparse.sorting import count_keys
 
@@ -27,7 +27,7 @@ _TABLE_PER_ROW = 2
 
 
 class CodedIds(NamedTuple):
-    """Ids, which may repeat, and each row's place among them."""
+    """Sorted ids, and each row's place among them."""
 
     distinct: pa.Array
     codes: np.ndarray
@@ -84,7 +84,7 @@ class IdColumn:
         distinct = self.values.filter(to_arrow(used))
         if rule.tidy and arrays.is_text(distinct):
             distinct = tidied_integers(distinct)
-        return CodedIds(arrays.as_ids(distinct, self.noun), codes)
+        return _sorted(arrays.as_ids(distinct, self.noun), codes)
 
     def _counts(self, codes: np.ndarray) -> np.ndarray:
         return count_keys(unsigned(codes), len(self.values))
@@ -114,6 +114,16 @@ def _encoded(column: Column) -> tuple[pa.Array, pa.Array]:
             is_used = used_keys(numbers, size)
             return to_arrow(renumbered(numbers, is_used)), to_arrow(np.flatnonzero(is_used))
     return arrays.encoded(column)
+
+
+def _sorted(ids: pa.Array, codes: np.ndarray) -> CodedIds:
+    """Tidying may have made some of `ids` equal. Ranking them merges those, with no second round of hashing."""
+    if to_numpy(pc.less(ids[:-1], ids[1:])).all():
+        return CodedIds(ids, codes)
+    ranks = to_numpy(pc.rank(ids, tiebreaker="dense")).astype(np.int32) - 1
+    one_of_each = np.empty(ranks.max() + 1, np.int64)
+    one_of_each[ranks] = np.arange(len(ranks))
+    return CodedIds(ids.take(to_arrow(one_of_each)), looked_up(ranks, codes))
 
 
 def tidied_integers(ids: Column) -> Column:

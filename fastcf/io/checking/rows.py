@@ -18,6 +18,7 @@ from fastcf.io.checking.strays import refuse_strays
 from fastcf.io.checking.times import times
 from fastcf.io.layouts.raw import RawRows
 from fastcf.io.parsing.tables import Where
+from fastcf.runtime.blocks import in_order
 
 _READERS = {"rating": numbers, "time": times, "quantity": quantities}
 
@@ -37,7 +38,7 @@ class CheckedPart:
 
     def __init__(self, raw: RawRows, name: str = ""):
         # Popping frees the raw ids as soon as they have codes.
-        self._user, self._item = (IdColumn(raw.columns.pop(side), side) for side in ("user", "item"))
+        self._user, self._item = in_order(lambda side: IdColumn(raw.columns.pop(side), side), ("user", "item"))
         self._notes = tuple(raw.notes)
         where = (lambda row: f"{raw.where(row)} of {name}") if name else raw.where
         left_out = _without_ids(self._user.blank(), self._item.blank())
@@ -64,8 +65,8 @@ class CheckedPart:
 
         votes = {role: Votes() for role in _READERS if role in raw.columns}
         votes |= {role: readings.votes for role, readings in self._readings.items()}
-        id_clues = self._user.clues(self._keep), self._item.clues(self._keep)
-        self.clues = Clues(name, raw.names, *id_clues, votes, time_problem)
+        user_clues, item_clues = in_order(lambda ids: ids.clues(self._keep), (self._user, self._item))
+        self.clues = Clues(name, raw.names, user_clues, item_clues, votes, time_problem)
 
     def _drop_blank_ratings(self, keep: np.ndarray) -> np.ndarray:
         """Clear `keep` where the rating is blank, and return marks on those of the kept rows."""
@@ -92,7 +93,8 @@ class CheckedPart:
             skipped = skipped + _counted(_without_ids(no_user[rows], no_item[rows]))
             has_ids = ~(no_user | no_item)[rows]
             keep, values = rows[has_ids], {role: column.filter(to_arrow(has_ids)) for role, column in values.items()}
-        user, item = self._user.kept(keep, conventions.user), self._item.kept(keep, conventions.item)
+        rules = {self._user: conventions.user, self._item: conventions.item}
+        user, item = in_order(lambda ids: ids.kept(keep, rules[ids]), rules)
         return CleanRows(user, item, values, skipped, self._notes)
 
 

@@ -18,6 +18,7 @@ from fastcf.io.parsing.tables import SAMPLE_ROWS, Lines, Parsed
 from fastcf.io.roles import plain, role_of
 
 _ITEMS_NAME = re.compile(r"(item|product|movie)(s|ids|(id)?\d+|list|seq|sequence)|history|sequence")
+_FIRST_CELLS = 1000  # these mostly show that a line has several fields, which spares a pass over all
 # Within a field that is a list: a sign of each kind of gap, and that gap. Spaces part only ids with digits.
 _GAPS = {
     r"""^\s*[\[{]['"]""": r"""['"],?\s+['"]|['"],['"]""",
@@ -63,7 +64,7 @@ def from_baskets(parsed: Parsed, options: ReadOptions) -> RawRows:
 
 
 def _are_filled(lines: Lines) -> np.ndarray:
-    return to_numpy(pc.utf8_length(pc.utf8_trim_whitespace(lines.cells))) > 0
+    return to_numpy(pc.binary_length(pc.utf8_trim_whitespace(lines.cells))) > 0
 
 
 def _sample(lines: Lines) -> list[Sequence[str]]:
@@ -120,9 +121,14 @@ def _refuse_other_headers(first: Sequence[str], below: Sample, has_users: bool) 
         raise InputError(f"its first row looks like a list of all items; {ADVICE['matrix']}")
 
 
+def _most_fields(lines: Lines) -> int:
+    return np.bincount(lines.rows[_are_filled(lines)]).max(initial=0)
+
+
 def _with_lists_spread(lines: Lines, has_users: bool) -> Lines:
     """Split lists such as `10,20` or `['tea', 'jam']` that stand in one field, if no line has more fields."""
-    if np.bincount(lines.rows[_are_filled(lines)]).max(initial=0) != 1 + has_users:
+    first = lines._replace(cells=lines.cells[:_FIRST_CELLS], rows=lines.rows[:_FIRST_CELLS])
+    if _most_fields(first) > 1 + has_users or _most_fields(lines) != 1 + has_users:
         return lines
     is_user = to_arrow((np.diff(lines.rows, prepend=-1) > 0) & has_users)
     lists = pc.if_else(is_user, arrays.text(""), lines.cells)

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from fastcf.data import arrays
 from fastcf.data.arrays import Column, to_arrow, to_numpy
@@ -34,22 +35,23 @@ def from_matrix(parsed: Parsed, options: ReadOptions) -> RawRows:
     header = [table.names[at] for at in others]
     _refuse_repeats(header, owners, row_role, column_role)
 
-    codes, distinct = arrays.encoded(_stacked(columns))
+    values, cell_rows, cell_columns = _filled_cells(columns)
+    codes, distinct = arrays.encoded(values)
     is_blank, is_zero = _blank_and_zero(distinct)
-    cell_codes = to_numpy(codes, null=len(distinct))
-    rated, notes = ~np.append(is_blank, True)[cell_codes], []
+    cell_codes = to_numpy(codes)
+    rated, notes = ~is_blank[cell_codes], []
     is_row = ~_blank_and_zero(arrays.joined(owners))[0]
     is_row[: bool(_index_name(table))] = False
-    if rated.reshape(len(columns), -1)[:, is_row].all() and is_zero.any():
-        rated &= ~np.append(is_zero, False)[cell_codes]
+    has_no_blanks = np.count_nonzero(rated & is_row[cell_rows]) == len(columns) * np.count_nonzero(is_row)
+    if has_no_blanks and is_zero.any():
+        rated &= ~is_zero[cell_codes]
         notes.append("The matrix has no blanks, so 0 is taken as no rating.")
 
-    cells = np.flatnonzero(rated)
-    cell_columns, cell_rows = np.divmod(cells, len(owners))
+    cell_rows, cell_columns = cell_rows[rated], cell_columns[rated]
     found = {
         row_role: arrays.gathered(owners, cell_rows),
         column_role: arrays.gathered(arrays.texts(header), cell_columns),
-        "rating": distinct.take(to_arrow(cell_codes[cells])),
+        "rating": distinct.take(to_arrow(cell_codes[rated])),
     }
     names = {
         row_role: _index_name(table) or table.names[key] or "column 1",
@@ -110,12 +112,19 @@ def _refuse_repeats(header: Sequence[str], owners: Column, row_role: str, column
         raise InputError(f"the column {header[-1]} looks like totals; remove it, and any row of them")
 
 
-def _stacked(columns: Sequence[Column]) -> pa.ChunkedArray:
-    """One column after another. They become text only if some are."""
+def _filled_cells(columns: Sequence[Column]) -> tuple[pa.ChunkedArray, np.ndarray, np.ndarray]:
+    """The (values, rows, columns) of the cells that are not empty, by column. They become text only if some are."""
     kind = arrays.TEXT if any(map(arrays.is_text, columns)) else pa.float64()
     if any(pa.types.is_nested(column.type) for column in columns):
         raise InputError(f"its cells are not numbers; {ADVICE['lists']}")
-    return pa.chunked_array([arrays.joined(column).cast(kind) for column in columns], kind)
+    values, rows = [], []
+    for column in columns:
+        cells = arrays.joined(column).cast(kind)
+        filled = np.flatnonzero(to_numpy(pc.binary_length(cells) if kind == arrays.TEXT else cells.is_valid()) > 0)
+        values.append(cells.take(to_arrow(filled)))
+        rows.append(filled.astype(np.int32))
+    owners = np.repeat(np.arange(len(columns), dtype=np.int32), list(map(len, rows)))
+    return pa.chunked_array(values, kind), np.concatenate(rows), owners
 
 
 def _blank_and_zero(values: pa.Array) -> tuple[np.ndarray, np.ndarray]:

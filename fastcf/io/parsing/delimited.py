@@ -57,7 +57,7 @@ class Delimited:
         return _after_lines(self._data, self.lines_above)
 
     def load(self, columns: Sequence[int], likely: Mapping[int, pa.DataType] | None = None) -> list[Column]:
-        if len(self._raw) > _SMALL:
+        if len(self._raw) > _SMALL and not self._quoted:
             with suppress(NotPlainError):
                 return self.load_plain(pa.BufferReader(self._raw), self._raw, columns, likely)
         as_text = dict.fromkeys(columns, pa.string())

@@ -33,10 +33,10 @@ def delimiter(sep: str) -> bytes:
 
 def tidied(data: bytes, sep: str) -> bytes:
     """Text with one `delimiter` between fields and no space ahead of an opening quote."""
+    if sep == " " and b'"' not in data:
+        return squeezed(data)
     if sep == " ":
         if data.startswith(b" ") or any(gap in data for gap in (b"  ", b"\t", b" \n", b"\n ")):
-            if b'"' not in data:
-                return squeezed(data)
             gaps = rb"(?m)((?<!\S)%b(?!\S))|^[ \t]+|[ \t]+$|[ \t]{2,}|\t" % _QUOTED
             return re.sub(gaps, lambda found: found[1] or (b"" if _at_edge(found) else b" "), data)
         return data.rstrip(b" ")

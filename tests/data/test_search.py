@@ -1,0 +1,43 @@
+from hypothesis import given
+from hypothesis import strategies as st
+from support import seeded
+
+from fastcf.data import arrays, search
+
+PIECES = [
+    "the ",
+    ", The",
+    ", L'",
+    "l' ",
+    " ",
+    "(",
+    ")",
+    " (1999)",
+    "Ab",
+    "É",
+    "e\u0301",
+    "ß",
+    "SS",
+    "（",
+    "\u00a0",
+    "1",
+]
+LABELS = st.lists(st.sampled_from(PIECES), min_size=1, max_size=5).map("".join)
+
+
+@seeded
+@given(st.lists(LABELS, min_size=1, max_size=20))
+def test_the_index_and_the_filter_lose_no_label_of_a_name(labels):
+    index = search.LabelSearch(arrays.texts([*labels, None]))
+    for at, label in enumerate(labels):
+        name = search._name_and_notes(search._folded(label))[0]
+        assert at in index._alike(name)
+        assert at in index._may_hold(name[1:])
+
+
+def test_a_look_up_folds_only_labels_with_the_same_words(monkeypatch):
+    index = search.LabelSearch(arrays.texts([f"Film {at}, The (1999)" for at in range(500)] + ["12 Film, The"]))
+    folded, fold = [], search._folded
+    monkeypatch.setattr(search, "_folded", lambda label: folded.append(label) or fold(label))
+    assert index.whole("the film 12") == [12]
+    assert folded == ["the film 12", "Film 12, The (1999)", "12 Film, The"]
