@@ -8,6 +8,7 @@ formats    10M rows in each layout and format
 """
 
 import argparse
+import compileall
 import gzip
 import subprocess
 import sys
@@ -58,6 +59,7 @@ def require_same_result(path: Path, with_times: bool) -> None:
 
 def peer(folder: Path) -> None:
     print(heading("15M rows", "fastcf", "Polars and SciPy", "Time", "Memory"))
+    compileall.compile_dir(Path(fastcf.__file__).parent, quiet=1)  # as installing does, and did for the peers
     frame, path = repeated(15), folder / "ratings.csv"
     for order, rows in (("By user", frame), ("By time", frame.sort("time", maintain_order=True))):
         rows.write_csv(path)

@@ -25,7 +25,7 @@ PIECES = [
 LABELS = st.lists(st.sampled_from(PIECES), min_size=1, max_size=5).map("".join)
 
 
-@seeded
+@seeded(150)
 @given(st.lists(LABELS, min_size=1, max_size=20))
 def test_the_index_and_the_filter_lose_no_label_of_a_name(labels):
     index = search.LabelSearch(arrays.texts([*labels, None]))

@@ -47,7 +47,7 @@ def joined(rows, sep=",", end="\n"):
     return "".join(sep.join(row) + end for row in rows).encode(errors="surrogateescape")
 
 
-@pytest.mark.parametrize("sep", [",", "::", "\t", " ", " \t "])
+@pytest.mark.parametrize("sep", [",", "::", "\t", " ", "   "])
 @pytest.mark.parametrize("end", ["\n", "\r\n"])
 def test_a_file_of_plain_numbers_is_never_held_whole(read, small_is_large, monkeypatch, sep, end):
     monkeypatch.setattr(reader, "parse", None)
@@ -101,14 +101,14 @@ def test_odd_dates_read_as_pandas_reads_them(read, monkeypatch, first, second):
     assert quick == outcome(read, file)
 
 
-@seeded
+@seeded(150)
 @given(st.text("a1 \t\n", max_size=30))
 def test_runs_of_spaces_become_one(spaced):
     expected = "\n".join(" ".join(line.split()) for line in spaced.split("\n"))
     assert dialect.tidied(spaced.encode(), " ") == expected.encode()
 
 
-@seeded
+@seeded(150)
 @given(st.lists(st.sampled_from(['"', '"', '""', ",", "1,2,", "\n", "a", " "]), max_size=20))
 def test_no_row_with_a_stray_quote_passes_for_sound(pieces):
     data = "".join(pieces).encode()

@@ -41,10 +41,12 @@ class IdColumn:
         distinct = arrays.as_ids(distinct, noun)
         self.values = arrays.trimmed(distinct) if arrays.is_text(distinct) else distinct
         self.codes = to_numpy(codes, null=len(distinct))
+        self._has_nulls = codes.null_count > 0
         self.noun = noun
 
     def blank(self) -> np.ndarray:
-        return self._rows(to_numpy(self.values.is_null())) | (self.codes == len(self.values))
+        is_blank = self._rows(to_numpy(self.values.is_null()))
+        return is_blank | (self.codes == len(self.values)) if self._has_nulls else is_blank
 
     def matching(self, pattern: str) -> np.ndarray:
         """The rows whose id is text in which a regular expression is found."""

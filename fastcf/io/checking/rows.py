@@ -1,7 +1,6 @@
 """Checking one part's rows: first for what it shows alone, then under the conventions of all the parts."""
 
 from collections import Counter
-from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -42,10 +41,12 @@ class CheckedPart:
         self._notes = tuple(raw.notes)
         where = (lambda row: f"{raw.where(row)} of {name}") if name else raw.where
         left_out = _without_ids(self._user.blank(), self._item.blank())
-        if raw.has_header:
+        if raw.has_header and arrays.is_text(self._user.values):
             user_name, item_name = (frozenset([raw.names[side]]) for side in ("user", "item"))
             left_out["repeat of the header"] = self._user.among(user_name) & self._item.among(item_name)
-        keep = ~reduce(np.logical_or, left_out.values())
+        keep = np.ones(len(self._user.codes), bool)
+        for rows in left_out.values():
+            keep &= ~rows
         refuse_strays(self._user, self._item, keep, where)
 
         self._readings: dict[str, Readings] = {}
@@ -99,6 +100,8 @@ class CheckedPart:
 
 
 def _without_ids(no_user: np.ndarray, no_item: np.ndarray) -> dict[str, np.ndarray]:
+    if not (no_user.any() or no_item.any()):
+        return {}
     return {
         "row with no ids": no_user & no_item,
         "row with a blank user": no_user & ~no_item,
