@@ -3,6 +3,7 @@
 import numpy as np
 
 from fastcf.kernels.jit import inlined
+from fastcf.kernels.simd import signed
 
 TAB, NEWLINE, RETURN, SPACE, QUOTE, MINUS, POINT, ZERO = b'\t\n\r "-.0'
 NOT_ASCII = 0x80  # every byte of any other character is at least this
@@ -27,7 +28,9 @@ def is_blank(byte: int) -> bool:
 @inlined
 def digits_from(text: np.ndarray, at: int, number: int) -> tuple[int, int]:
     """Append the digits at `at` to `number`, and return it with where they end. `text` must not end in a digit."""
-    while is_digit(byte_at(text, at)):
-        number = 10 * number + (byte_at(text, at) - ZERO)
+    digit = np.uint64(byte_at(text, at) - ZERO)  # unsigned, so that one comparison tests both ends
+    while digit < np.uint64(10):
+        number = 10 * number + signed(digit)
         at += 1
+        digit = np.uint64(byte_at(text, at) - ZERO)
     return number, at

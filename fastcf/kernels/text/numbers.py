@@ -69,8 +69,8 @@ def _after_word(text: np.ndarray, at: int, mark: int) -> int:
 def parse_numbers(text: np.ndarray, mark: int, marks: int, kinds: np.ndarray, values: np.ndarray) -> bool:
     """Fill `values`, used fields x lines, and return whether `text` was just that many plain lines.
 
-    Between two fields stand `marks` times the byte `mark`; if that is a space, any run of spaces and tabs.
-    `text` must end with a newline. A decimal is stored as its float's bits.
+    Between two fields stands the byte `mark`, once or twice as `marks` says; if that is a space, any run of spaces
+    and tabs. `text` must end with a newline. A decimal is stored as its float's bits.
     """
     at, is_aligned = 0, mark == SPACE
     for line in range(values.shape[1]):
@@ -83,10 +83,9 @@ def parse_numbers(text: np.ndarray, mark: int, marks: int, kinds: np.ndarray, va
                 if field and at == gap:
                     return False
             elif field:
-                for _ in range(marks):
-                    if byte_at(text, at) != mark:
-                        return False
-                    at += 1
+                if byte_at(text, at) != mark or byte_at(text, at + marks - 1) != mark:
+                    return False
+                at += marks
             if kind == UNUSED:
                 start, at = at, _after_word(text, at, mark)
                 is_plain = at > start or not is_aligned
