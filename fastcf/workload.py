@@ -88,9 +88,9 @@ def _read_text(ratings: Ratings) -> None:
     frame = ratings.to_frame()
     with TemporaryDirectory() as folder:
         path = Path(folder, "ratings.csv")
-        path.write_text(frame.to_csv(sep=" ", header=False, index=False) * 10)
+        path.write_text(frame.assign(time="12/31/2024").to_csv(sep=" ", header=False, index=False) * 10)
         read(path)
-        frame.assign(time="12/31/2024", title="two\nlines").to_csv(path, index=False)
+        frame.assign(title="two\nlines").to_csv(path, index=False)
         read(path, labels="title").items.can_locate("a title")
 
 

@@ -85,6 +85,11 @@ def text_buffers(array: pa.Array) -> tuple[np.ndarray, np.ndarray]:
     return offsets - offsets[0], np.frombuffer(data or b"", np.uint8)[offsets[0] : offsets[-1]]
 
 
+def from_text_buffers(offsets: np.ndarray, data: np.ndarray) -> pa.Array:
+    """The inverse of `text_buffers`. Nothing is checked."""
+    return pa.Array.from_buffers(TEXT, len(offsets) - 1, [None, pa.py_buffer(offsets), pa.py_buffer(data)])
+
+
 def is_text(column: Column) -> bool:
     return column.type in (pa.string(), TEXT, pa.string_view())
 

@@ -345,6 +345,6 @@ def _stored_text(stored: Mapping[str, np.ndarray], name: str) -> pa.Array:
     offsets, data = _flat(stored[f"{name}_offsets"], np.int64), _flat(stored[f"{name}_bytes"], np.uint8)
     if not len(offsets) or offsets[0] != 0 or offsets[-1] != len(data):
         raise ValueError("the offsets do not span the text")
-    column = pa.Array.from_buffers(TEXT, len(offsets) - 1, [None, pa.py_buffer(offsets), pa.py_buffer(data)])
+    column = arrays.from_text_buffers(offsets, data)
     column.validate(full=True)
     return column

@@ -52,7 +52,8 @@ def joined(rows, sep=",", end="\n"):
 def test_a_file_of_plain_numbers_is_never_held_whole(read, small_is_large, monkeypatch, sep, end):
     monkeypatch.setattr(reader, "parse", None)
     rows = [*ROWS, ["3000000000", "1", "0.1", "5", "ok"]]
-    ratings = read(joined([["Export"], HEADER, *rows], sep, end).rstrip())
+    ratings = read(joined([["Export"], HEADER, *rows], sep, end).rstrip(), labels="note")
+    assert set(ratings.items.labels.to_pylist()) == {"ok"}
     assert triples(ratings) == sorted((int(user), int(item), float(rating)) for user, item, rating, *_ in rows)
 
 
@@ -62,13 +63,13 @@ def test_compressed_plain_numbers_need_no_other_parser(read, small_is_large, mon
 
 
 @pytest.mark.parametrize("sep", [",", "::", " "])
-@pytest.mark.parametrize("column", ["item", "rating", "note"])
-def test_an_odd_field_reads_as_it_does_without_the_kernel(read, small_is_large, monkeypatch, sep, column):
-    at = HEADER.index(column)
-    files = [joined([HEADER, *ROWS, [*ROWS[0][:at], odd, *ROWS[0][at + 1 :]]], sep) for odd in ODD_FIELDS]
-    quick = [outcome(read, file) for file in files]
+@pytest.mark.parametrize(("column", "labels"), [("item", None), ("rating", None), ("note", None), ("note", "note")])
+def test_an_odd_field_reads_as_it_does_without_the_kernel(read, small_is_large, monkeypatch, sep, column, labels):
+    at, last = HEADER.index(column), ["1", "99", "1", "1", "ok"]
+    files = [joined([HEADER, *ROWS, [*last[:at], odd, *last[at + 1 :]]], sep) for odd in ODD_FIELDS]
+    quick = [outcome(read, file, labels=labels) for file in files]
     monkeypatch.setattr(delimited, "load_numbers", refuse)
-    assert quick == [outcome(read, file) for file in files]
+    assert quick == [outcome(read, file, labels=labels) for file in files]
 
 
 def test_a_late_fault_of_the_file_comes_before_one_of_its_header(read, small_is_large):

@@ -61,9 +61,8 @@ class Delimited:
             with suppress(NotPlainError):
                 return self.load_plain(pa.BufferReader(self._raw), self._raw, columns, likely)
         as_text = dict.fromkeys(columns, pa.string())
-        hoped = {at: kind for at, kind in (likely or {}).items() if self._sample_fits(at, kind)}
         try:
-            table = self._parse_clean(as_text | hoped)
+            table = self._parse_clean(as_text | self._hoped(likely))
         except pa.ArrowInvalid:
             table = self._parse_uneven(as_text)
         loaded = [table[str(at)] for at in columns]
@@ -78,9 +77,12 @@ class Delimited:
         self, file: pa.NativeFile, first: bytes, columns: Sequence[int], likely: Mapping[int, pa.DataType] | None
     ) -> list[Column]:
         """As `load`, from a file with these `first` bytes and this table's layout, or else `NotPlainError`."""
-        types = dict.fromkeys(columns, pa.string()) | dict(likely or {})
+        types = dict.fromkeys(columns, pa.string()) | self._hoped(likely)
         loaded = load_numbers(file, _after_lines(first, self.lines_above), self._sep, len(self.names), types)
         return [loaded[at] for at in columns]
+
+    def _hoped(self, likely: Mapping[int, pa.DataType] | None) -> dict[int, pa.DataType]:
+        return {at: kind for at, kind in (likely or {}).items() if self._sample_fits(at, kind)}
 
     def _sample_fits(self, at: int, kind: pa.DataType) -> bool:
         try:

@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Collection, Iterator
+from functools import lru_cache
 from itertools import islice
 from typing import NamedTuple
 
@@ -108,6 +109,7 @@ def _usual_width(records: list[Record]) -> tuple[int, int]:
     return widths.most_common(1)[0] if widths else (1, 0)
 
 
+@lru_cache(1)  # a file that turns out not to be plain asks twice
 def find_separator(head: bytes, given: str | None) -> str:
     """The separator that cuts most of the first lines into the same number of fields."""
     if given is not None:

@@ -1,9 +1,10 @@
-"""Parsing lines of plain numbers. Anything else is refused, and left to a parser that knows all of CSV."""
+"""Parsing lines of plain numbers and words. Anything else is refused, and left to a parser that knows all of CSV."""
 
 import numpy as np
 
 from fastcf.kernels.jit import inlined, kernel
 from fastcf.kernels.simd import bits_of
+from fastcf.kernels.sparse.sorting import offsets_of
 from fastcf.kernels.text.characters import (
     MINUS,
     NEWLINE,
@@ -18,7 +19,8 @@ from fastcf.kernels.text.characters import (
     is_blank,
 )
 
-UNUSED, INTEGER, DECIMAL = range(3)  # the kinds of field
+UNUSED, WORD, INTEGER, DECIMAL = range(4)  # the kinds of field
+_SPAN_BITS = 32
 _INTEGER_DIGITS = 18  # these always fit 64 bits
 _DECIMAL_DIGITS = 15  # these and their power of ten are exact as floats, so that one division rounds correctly
 _POWERS = 10.0 ** np.arange(_DECIMAL_DIGITS + 1)
@@ -70,7 +72,7 @@ def parse_numbers(text: np.ndarray, mark: int, marks: int, kinds: np.ndarray, va
     """Fill `values`, used fields x lines, and return whether `text` was just that many plain lines.
 
     Between two fields stands the byte `mark`, once or twice as `marks` says; if that is a space, any run of spaces
-    and tabs. `text` must end with a newline. A decimal is stored as its float's bits.
+    and tabs. `text` must end with a newline. A decimal is stored as its float's bits, and a word as its span.
     """
     at, is_aligned = 0, mark == SPACE
     for line in range(values.shape[1]):
@@ -86,15 +88,18 @@ def parse_numbers(text: np.ndarray, mark: int, marks: int, kinds: np.ndarray, va
                 if byte_at(text, at) != mark or byte_at(text, at + marks - 1) != mark:
                     return False
                 at += marks
-            if kind == UNUSED:
-                start, at = at, _after_word(text, at, mark)
-                is_plain = at > start or not is_aligned
+            if kind == INTEGER:
+                number, at, is_plain = _integer(text, at)
+            elif kind == DECIMAL:
+                number, at, is_plain = _decimal(text, at)
             else:
-                number, at, is_plain = _integer(text, at) if kind == INTEGER else _decimal(text, at)
-                values[np.uint64(used), np.uint64(line)] = number
-                used += 1
+                start, at = at, _after_word(text, at, mark)
+                number, is_plain = start << _SPAN_BITS | at, at > start or not is_aligned
             if not is_plain:
                 return False
+            if kind != UNUSED:
+                values[np.uint64(used), np.uint64(line)] = number
+                used += 1
         if is_aligned:
             at = _after_blanks(text, at)
         if byte_at(text, at) == RETURN:
@@ -103,3 +108,20 @@ def parse_numbers(text: np.ndarray, mark: int, marks: int, kinds: np.ndarray, va
             return False
         at += 1
     return at == len(text)
+
+
+def words_at(text: np.ndarray, spans: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The (offsets, bytes) of the words whose spans `parse_numbers` stored."""
+    starts, stops = spans >> _SPAN_BITS, spans & (2**_SPAN_BITS - 1)
+    offsets = offsets_of(stops - starts)
+    words = np.empty(offsets[-1], np.uint8)
+    _copy_words(text, starts, offsets, words)
+    return offsets, words
+
+
+@kernel
+def _copy_words(text: np.ndarray, starts: np.ndarray, offsets: np.ndarray, words: np.ndarray) -> None:
+    for word, start in enumerate(starts):
+        first = offsets[word]
+        for at in range(offsets[word + 1] - first):
+            words[np.uint64(first + at)] = byte_at(text, start + at)
