@@ -18,6 +18,7 @@ from fastcf.errors import InputError
 
 TEXT = pa.large_string()  # 64-bit offsets, so a column may pass 2 GB
 Column: TypeAlias = pa.Array | pa.ChunkedArray
+_TRIED_FIRST = 16
 
 
 def _bits(flags: np.ndarray) -> pa.Buffer:
@@ -55,6 +56,12 @@ def joined(column: Column) -> pa.Array:
     return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
 
 
+def cast(column: Column, kind: pa.DataType, safe: bool = True) -> Column:
+    """Arrow words an error for each value that does not fit before it raises one, so the first few are tried alone."""
+    column[:_TRIED_FIRST].cast(kind, safe=safe)
+    return column.cast(kind, safe=safe)
+
+
 def texts(values: Iterable[str | None]) -> pa.Array:
     """Python strings as Arrow text."""
     values = list(values)
@@ -76,6 +83,11 @@ def text_buffers(array: pa.Array) -> tuple[np.ndarray, np.ndarray]:
     _, offsets, data = array.buffers()
     offsets = np.frombuffer(offsets, np.int64, len(array) + 1, 8 * array.offset)
     return offsets - offsets[0], np.frombuffer(data or b"", np.uint8)[offsets[0] : offsets[-1]]
+
+
+def from_text_buffers(offsets: np.ndarray, data: np.ndarray) -> pa.Array:
+    """The inverse of `text_buffers`. Nothing is checked."""
+    return pa.Array.from_buffers(TEXT, len(offsets) - 1, [None, pa.py_buffer(offsets), pa.py_buffer(data)])
 
 
 def is_text(column: Column) -> bool:
@@ -160,7 +172,7 @@ def as_ids(values: pa.Array, noun: str = "id") -> pa.Array:
     except pa.ArrowException:
         raise InputError(f"ids must be integers or text, not {kind}") from None
     with suppress(pa.ArrowInvalid):
-        integers = values.cast(pa.int64())
+        integers = cast(values, pa.int64())
         if integers.cast(TEXT).equals(values):  # 007 is not 7
             return integers
     return values

@@ -137,7 +137,7 @@ class Ids:
 
     @cached_property
     def _search(self) -> LabelSearch:
-        return LabelSearch([] if self.labels is None else self.labels.to_pylist())
+        return LabelSearch(arrays.texts([]) if self.labels is None else self.labels.cast(TEXT))
 
     def _position(self, key: object) -> int:
         if self.is_text:
@@ -222,7 +222,7 @@ class Ids:
             return []
         # Searching a few labels that hold it spares indexing them all.
         holders = np.flatnonzero(to_numpy(pc.match_substring(self.labels, key, ignore_case=True)))
-        hits = holders[LabelSearch(self.take_labels(holders).tolist()).whole(key)]
+        hits = holders[LabelSearch(self.labels.take(to_arrow(holders)).cast(TEXT)).whole(key)]
         return hits[hits != own].tolist()
 
     def _offered(self, positions: list[int]) -> str:
@@ -345,6 +345,6 @@ def _stored_text(stored: Mapping[str, np.ndarray], name: str) -> pa.Array:
     offsets, data = _flat(stored[f"{name}_offsets"], np.int64), _flat(stored[f"{name}_bytes"], np.uint8)
     if not len(offsets) or offsets[0] != 0 or offsets[-1] != len(data):
         raise ValueError("the offsets do not span the text")
-    column = pa.Array.from_buffers(TEXT, len(offsets) - 1, [None, pa.py_buffer(offsets), pa.py_buffer(data)])
+    column = arrays.from_text_buffers(offsets, data)
     column.validate(full=True)
     return column

@@ -17,6 +17,7 @@ from fastcf.io.checking.strays import refuse_strays
 from fastcf.io.checking.times import times
 from fastcf.io.layouts.raw import RawRows
 from fastcf.io.parsing.tables import Where
+from fastcf.runtime.blocks import in_order
 
 _READERS = {"rating": numbers, "time": times, "quantity": quantities}
 
@@ -35,14 +36,17 @@ class CheckedPart:
     """A part whose values all have some reading. Its `clues` help to settle which."""
 
     def __init__(self, raw: RawRows, name: str = ""):
-        self._user, self._item = (IdColumn(raw.columns[side], side) for side in ("user", "item"))
+        # Popping frees the raw ids as soon as they have codes.
+        self._user, self._item = in_order(lambda side: IdColumn(raw.columns.pop(side), side), ("user", "item"))
         self._notes = tuple(raw.notes)
         where = (lambda row: f"{raw.where(row)} of {name}") if name else raw.where
         left_out = _without_ids(self._user.blank(), self._item.blank())
-        if raw.has_header:
+        if raw.has_header and arrays.is_text(self._user.values):
             user_name, item_name = (frozenset([raw.names[side]]) for side in ("user", "item"))
             left_out["repeat of the header"] = self._user.among(user_name) & self._item.among(item_name)
-        keep = ~np.logical_or.reduce(list(left_out.values()))
+        keep = np.ones(len(self._user.codes), bool)
+        for rows in left_out.values():
+            keep &= ~rows
         refuse_strays(self._user, self._item, keep, where)
 
         self._readings: dict[str, Readings] = {}
@@ -62,8 +66,8 @@ class CheckedPart:
 
         votes = {role: Votes() for role in _READERS if role in raw.columns}
         votes |= {role: readings.votes for role, readings in self._readings.items()}
-        id_clues = self._user.clues(self._keep), self._item.clues(self._keep)
-        self.clues = Clues(name, raw.names, *id_clues, votes, time_problem)
+        user_clues, item_clues = in_order(lambda ids: ids.clues(self._keep), (self._user, self._item))
+        self.clues = Clues(name, raw.names, user_clues, item_clues, votes, time_problem)
 
     def _drop_blank_ratings(self, keep: np.ndarray) -> np.ndarray:
         """Clear `keep` where the rating is blank, and return marks on those of the kept rows."""
@@ -90,11 +94,14 @@ class CheckedPart:
             skipped = skipped + _counted(_without_ids(no_user[rows], no_item[rows]))
             has_ids = ~(no_user | no_item)[rows]
             keep, values = rows[has_ids], {role: column.filter(to_arrow(has_ids)) for role, column in values.items()}
-        user, item = self._user.kept(keep, conventions.user), self._item.kept(keep, conventions.item)
+        rules = {self._user: conventions.user, self._item: conventions.item}
+        user, item = in_order(lambda ids: ids.kept(keep, rules[ids]), rules)
         return CleanRows(user, item, values, skipped, self._notes)
 
 
 def _without_ids(no_user: np.ndarray, no_item: np.ndarray) -> dict[str, np.ndarray]:
+    if not (no_user.any() or no_item.any()):
+        return {}
     return {
         "row with no ids": no_user & no_item,
         "row with a blank user": no_user & ~no_item,
