@@ -121,6 +121,7 @@ def _ask(model: Recommender, train: Ratings, test: Ratings) -> None:
     items = pairs.item.tolist()
     evaluate(model, test)
     model.recommend()
+    model.recommend(candidates=pairs, exclude_seen=False)
     model.with_reasons(model.recommend(users[0], n=2))
     model.with_reasons(model.recommend_new(items, n=2), items)
     model.score_pairs(users, items)

@@ -108,10 +108,19 @@ class Fitted(Derived):
         raise InputError('this model only ranks; to predict, fit it with `feedback="explicit"`')
 
     def explain(self, query: Queries, items: np.ndarray) -> list[Reasons]:
-        found = self.scorer.explain(query, items)
-        if (query.ratings.likes.row(query.rows[0])[1] < self.scale[1]).any():  # "liked" would then say too much
-            return [reasons._replace(verb="rated") for reasons in found]
-        return found
+        return self.scorer.explain(query, items)
+
+    def sentences(self, queries: Queries, lists: np.ndarray) -> np.ndarray:
+        """The main reasons, in words, for each item of the padded `lists`, which has a row for each of `queries`."""
+        likes = queries.ratings.likes.take(queries.rows)
+        verbs = np.full(len(lists), "liked", object)
+        verbs[likes.entry_rows()[likes.data < self.scale[1]]] = "rated"  # "liked" would say too much
+        words, listed = np.full(lists.shape, "", object), lists >= 0
+        words[listed] = self._sentences(queries, lists, verbs[listed.nonzero()[0]])
+        return words
+
+    def _sentences(self, queries: Queries, lists: np.ndarray, verbs: np.ndarray) -> np.ndarray:
+        raise NotImplementedError
 
 
 class Ranker(Fitted):
@@ -205,6 +214,18 @@ class Ranker(Fitted):
             for reasons in super().explain(query, items)
         ]
 
+    def _sentences(self, queries: Queries, lists: np.ndarray, verbs: np.ndarray) -> np.ndarray:
+        blank, words = self._blank(queries), np.empty(len(verbs), object)
+        blank = np.zeros(len(lists), bool) if blank is None else blank
+        is_popular = blank[(lists >= 0).nonzero()[0]]
+        if blank.any():
+            words[is_popular] = self.popular.main_reasons(queries.take(blank), lists[blank]).in_words(verbs[is_popular])
+        if not blank.all():
+            main = self.scorer.main_reasons(queries.take(~blank), lists[~blank])
+            is_fill = ~(main.scores > 0) & (not self.scorer.lists_all)
+            words[~is_popular] = np.where(is_fill, "popularity", main.in_words(verbs[~is_popular]))
+        return words
+
 
 class Predictor(Fitted):
     """Explicit feedback. Every rating is evidence, and scores are ratings on the data's scale."""
@@ -249,6 +270,10 @@ class Predictor(Fitted):
     def explain(self, query: Queries, items: np.ndarray) -> list[Reasons]:
         found = super().explain(query, items)
         return [reasons._replace(score=float(np.clip(reasons.score, *self.scale))) for reasons in found]
+
+    def _sentences(self, queries: Queries, lists: np.ndarray, verbs: np.ndarray) -> np.ndarray:
+        main = self.scorer.main_reasons(queries, lists)
+        return main._replace(scores=np.clip(main.scores, *self.scale)).in_words(verbs)
 
 
 BY_FEEDBACK: dict[str, type[Fitted]] = {"implicit": Ranker, "explicit": Predictor}

@@ -14,13 +14,15 @@ from fastcf.kernels.topk.shortlist import empty_lists
 from fastcf.models.audience import Audience, of_users, of_visitors
 from fastcf.models.fitted import Fitted
 from fastcf.ranking import Ranking
-from fastcf.runtime import memory, progress
+from fastcf.runtime import blocks, memory, progress
 
 if TYPE_CHECKING:
     from fastcf.cluster.results import Pending
     from fastcf.types import Client, IdsLike, VisitorsLike
 
 _COLUMNS = ("user", "item")
+_TERMS = 1 << 21  # of scores, taken apart at once
+_LIST_TERMS = 50  # what a listed item weighs beside its history
 
 
 def plain_ranking(fitted: Fitted, users: IdsLike, n: int, n_jobs: int) -> Ranking:
@@ -75,14 +77,18 @@ def reasons_of(fitted: Fitted, ranking: Ranking, visitor: VisitorsLike | None, n
         raise InputError("these lists are from another model, or from before an update; ask for them again")
     audience, positions = _audience_of(fitted, ranking, visitor, n_jobs)
     words = np.full(ranking.indices.shape, "", object)
-    for place, count in enumerate(ranking.lengths()):
-        items = ranking.indices[place, :count].astype(np.int64)
-        for group in audience.groups:
-            row = group.rows(positions[place : place + 1])
-            if count and row[0] >= 0:
-                query = group.queries._replace(rows=frozen(row, np.uint32))
-                words[place, :count] = [reasons.in_words() for reasons in fitted.explain(query, items)]
-        progress.report("Explaining", place + 1, len(words))
+    done, is_listed = 0, ranking.lengths() > 0
+    for group in audience.groups:
+        rows = group.rows(positions)
+        places = np.flatnonzero(is_listed & (rows >= 0))
+        if not len(places):
+            continue
+        terms = (group.queries.ratings.matrix.row_counts[rows[places]] + _LIST_TERMS) * ranking.indices.shape[1]
+        for start, stop in blocks.cut_every(np.cumsum(terms), _TERMS):
+            some = places[start:stop]
+            queries = group.queries._replace(rows=frozen(rows[some], np.uint32))
+            words[some] = fitted.sentences(queries, ranking.indices[some].astype(np.int64))
+            progress.report("Explaining", done := done + len(some), int(is_listed.sum()))
     return words
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from functools import wraps
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -84,15 +85,18 @@ class Queries(NamedTuple):
 
 
 def per_user(method: Callable[[Any, Queries], T]) -> Callable[[Any, Queries], T]:
-    """Mark a method that derives something for every row of `queries.ratings`. For the known users it runs once."""
+    """Mark a method that derives something for every row of `queries.ratings`. It runs once for each such table."""
     name = f"{KEPT}{method.__name__}"
 
     @wraps(method)
     def derive(self: Any, queries: Queries) -> T:
-        if not queries.known:
-            return method(self, queries)
-        if name not in vars(self):
-            vars(self)[name] = method(self, queries)
-        return vars(self)[name]
+        key: str | Ratings
+        if queries.known:
+            kept, key = vars(self), name
+        else:  # kept only as long as the visitors are
+            kept, key = vars(self).setdefault(f"{name}_of_visitors", WeakKeyDictionary()), queries.ratings
+        if key not in kept:
+            kept[key] = method(self, queries)
+        return kept[key]
 
     return derive

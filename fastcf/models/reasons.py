@@ -12,9 +12,6 @@ from fastcf.data.ids import Ids
 if TYPE_CHECKING:
     import pandas as pd
 
-_NAMED = 3  # reasons that a sentence names
-_SLIGHT = 0.05  # a smaller share of the score, from no id, is left to the rest
-
 
 class Causes(NamedTuple):
     """Users or items of one `kind`, and what each adds to a score."""
@@ -31,11 +28,11 @@ class Reasons(NamedTuple):
     score: float
     causes: Sequence[Causes] = ()
     rest: str = "baseline"
-    verb: str = "liked"
     is_fill: bool = False  # the item can be listed only for the reason `rest`, which adds nothing to its score
     others: Mapping[str, float] = {}  # parts of the score that rest on no id, such as "trending"
 
-    def _ranked(self, most: int | None = None) -> list[tuple[Causes, int, float]]:
+    def ranked(self, most: int | None = None) -> list[tuple[Causes, int, float]]:
+        """The (causes, position, part) of each reason that adds anything, largest first."""
         found = [
             (causes, int(causes.positions[at]), float(causes.parts[at]))
             for causes in self.causes
@@ -50,7 +47,7 @@ class Reasons(NamedTuple):
 
         rows = [
             (causes.kind, causes.ids.values[at].as_py(), causes.ids.take_labels([at])[0], part)
-            for causes, at, part in self._ranked()
+            for causes, at, part in self.ranked()
         ]
         rows += [(name, None, None, part) for name, part in self.others.items() if part]
         rows.sort(key=lambda row: -row[-1])
@@ -60,21 +57,3 @@ class Reasons(NamedTuple):
         return pd.DataFrame(rows, columns=["kind", "id", "label", "contribution"], dtype=object).astype(
             {"contribution": float}
         )
-
-    def in_words(self) -> str:
-        """The main reasons, each with its part of the score."""
-        best = [reason for reason in self._ranked(_NAMED) if reason[2] > 0]
-        others = [(part, f"{name} [{part:+.2g}]") for name, part in self.others.items() if part > _SLIGHT * self.score]
-        if self.is_fill or not (best or others):
-            return self.rest
-        marks = {"source item": "source item "}  # its id may be a target item's too
-        names = [f"{marks.get(causes.kind, '')}{causes.ids.name(at)} [{part:+.2g}]" for causes, at, part in best]
-        clauses = list(others)
-        if best:
-            lead = "from similar users" if best[0][0].kind == "user" else f"because you {self.verb}"
-            clauses.append((self.score - sum(part for part, _ in others), f"{lead} {'; '.join(names)}"))
-        words = [text for _, text in sorted(clauses, reverse=True)]
-        rest = self.score - sum(reason[2] for reason in best) - sum(part for part, _ in others)
-        if abs(rest) > 1e-6 * abs(self.score):
-            words.append(f"the rest [{rest:+.2g}]")
-        return "; ".join(words)

@@ -3,10 +3,13 @@
 import numpy as np
 import pandas as pd
 import pytest
-from support import assert_best, random_matrix
+from hypothesis import given
+from hypothesis import strategies as st
+from support import assert_best, random_matrix, seeded
 
 import fastcf
 from fastcf import ItemKNN, UserKNN, kernels, reference
+from fastcf.kernels.scoring import neighbor_means
 
 pytestmark = pytest.mark.usefixtures("small_blocks")
 X = fastcf.generate(70, 45, 900).matrix
@@ -41,6 +44,73 @@ def test_predictions_match_the_reference(way, kind, metric, center, damping):
     similarities = reference.similarity(rows, metric, shrinkage=10, rows_are_items=by_item)
     truth = reference.knn_predictions(RATINGS, similarities, 4, center, damping, by_item)
     np.testing.assert_allclose(model.predict(*EVERY_PAIR), truth.ravel(), atol=1e-5)
+
+
+@pytest.fixture(params=["walk", "lanes"])
+def means_by(request, monkeypatch):
+    monkeypatch.setattr(neighbor_means, "_is_walk_cheaper", lambda *_: request.param == "walk")
+    monkeypatch.setattr(neighbor_means, "_SIMILARITIES", 0)  # so that there are several steps
+
+
+@pytest.mark.parametrize("kind", [UserKNN, ItemKNN])
+@pytest.mark.parametrize(
+    ("k", "center", "measure"),
+    [
+        (1, "none", {"metric": "jaccard"}),  # many ties
+        (4, "zscore", {"metric": "tversky", "alpha": 0.2}),  # not symmetric
+        (7, "mean", {"metric": "cosine"}),
+        (99, "baseline", {"metric": "pearson"}),
+    ],
+)
+def test_predicted_lists_match_the_reference(means_by, kind, k, center, measure):
+    model = kind(k, center=center, damping=0.5, shrinkage=0, feedback="explicit", **measure).fit(X)
+    by_item = kind is ItemKNN
+    similarities = reference.similarity(RATINGS.T if by_item else RATINGS, rows_are_items=by_item, **measure)
+    truth = reference.knn_predictions(RATINGS, similarities, k, center, 0.5, by_item)
+    # One user's items are compared with the rest the other way round.
+    for users in (np.arange(70), [X.row_counts.argmin()]):
+        for exclude_seen in (True, False):
+            top = model.recommend(users, 6, exclude_seen=exclude_seen, exclude=[3, 40])
+            expected = np.where(np.isnan(RATINGS) | (not exclude_seen), truth, -np.inf)[users]
+            expected[:, [3, 40]] = -np.inf
+            np.testing.assert_allclose(top.scores, -np.sort(-expected)[:, :6], atol=1e-5)
+            np.testing.assert_allclose(top.scores, np.take_along_axis(expected, top.indices, 1), atol=1e-5)
+
+
+@pytest.mark.parametrize("kind", [UserKNN, ItemKNN])
+@seeded(12)
+@given(st.integers(0, 999), st.integers(1, 40), st.sampled_from(["none", "mean", "zscore", "baseline"]))
+def test_predicted_lists_agree_with_their_pairs(means_by, kind, seed, k, center):
+    matrix = random_matrix(20 + seed % 90, 10 + seed // 10, 0.4, seed=seed)
+    matrix = matrix.select((matrix.entry_rows() != 2) & (matrix.indices != 0))
+    model = kind(k, "msd", center=center, feedback="explicit").fit(matrix)
+    top = model.recommend(n=matrix.shape[1])
+    pairs = top.to_frame()
+    assert len(pairs) == matrix.shape[0] * np.count_nonzero(matrix.column_counts) - matrix.nnz
+    np.testing.assert_allclose(pairs.score, model.score_pairs(pairs.user, pairs.item), atol=1e-5)
+    assert (np.diff(top.scores)[top.indices[:, 1:] >= 0] <= 0).all()
+
+
+def test_more_neighbours_than_the_lanes_can_rank(monkeypatch):
+    monkeypatch.setattr(neighbor_means, "_is_walk_cheaper", lambda *_: False)
+    users = np.arange(70_000)  # all share item 0, and only the last and least near have item 2
+    items = np.r_[0 * users, np.where(users < 69_000, 1, 2)]
+    matrix = kernels.pack(np.r_[users, users], items, np.r_[users * 0 + 3, users % 5 + 1])
+    model = UserKNN(3, "jaccard", center="none", feedback="explicit").fit(matrix)
+    assert model.recommend(0).to_list() == [(2, pytest.approx(model.predict(0, 2)[0]))]
+
+
+@pytest.mark.parametrize("feedback", ["implicit", "explicit"])
+@pytest.mark.parametrize("metric", ["cosine", "rp3beta", "msd"])
+def test_visitors_compared_only_with_whom_they_overlap_get_the_same(monkeypatch, feedback, metric):
+    matrix = random_matrix(300, 200, 0.02)
+    model = UserKNN(5, metric, feedback=feedback).fit(matrix.select(matrix.indices != 7))
+    visits = pd.DataFrame({"user": [1, 1, 1, 2, 2, 3], "item": [5, 90, 150, 90, 30, 7], "rating": [5, 3, 4, 4, 5, 5]})
+    found = []
+    for share in (0, np.inf):
+        monkeypatch.setattr("fastcf.models.scorers.similarities._FEW", share)
+        found.append(pd.concat([model.recommend_new(rows).to_frame() for rows in (visits, visits[-1:])]))
+    pd.testing.assert_frame_equal(*found)
 
 
 def test_prediction_on_wide_data_clears_its_scores_between_rows(way):

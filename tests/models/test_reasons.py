@@ -1,8 +1,10 @@
 """Explanations. A last row with no id makes any reasons add up, so it is that row that must be right."""
 
+import re
+
 import numpy as np
 import pytest
-from support import MODELS, timed
+from support import MODELS, fit_example, timed
 
 import fastcf
 from fastcf import reference
@@ -99,6 +101,32 @@ def test_a_sentence_names_the_three_largest_parts_and_the_rest():
     named = "; ".join(f"{row.label} [{row.contribution:+.2g}]" for row in reasons[:3].itertuples())
     rest = reasons.contribution[3:].sum()
     assert model.with_reasons(top).to_frame().reason[0] == f"because you rated {named}; the rest [{rest:+.2g}]"
+
+
+def sentence_of(reasons, score):
+    """The clauses that a table of reasons should give, in any order."""
+    named = reasons[reasons["id"].notna() & (reasons.contribution > 0)][:3]
+    others = reasons[reasons.kind.isin(["trending", "bought before"]) & (reasons.contribution > 0.05 * score)]
+    names = [*named.label.fillna(named["id"]), *others.kind, "the rest"]
+    parts = [*named.contribution, *others.contribution]
+    return dict(zip(names, [*parts, score - sum(parts)], strict=True)) if len(named) else None
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_sentences_made_together_say_what_each_pairs_reasons_do(name, monkeypatch, small_blocks):
+    monkeypatch.setattr("fastcf.models.listing._TERMS", 5000)
+    model = fit_example(name)
+    frame = model.with_reasons(model.recommend(n=36)).to_frame()  # some lists are short, and some filled
+    for row in frame[::97].itertuples():
+        reasons = model.explain(row.user, row.item)
+        if (expected := sentence_of(reasons, row.score)) is None:
+            assert "because" not in row.reason and "similar" not in row.reason
+            continue
+        said = re.findall(
+            r"(?:because you \w+ |from similar users )?(?:source item )?([^;]+) \[(.+?)\](?:; |$)", row.reason
+        )
+        said = {"the rest": 0} | {name: float(part) for name, part in said}
+        assert said == pytest.approx(expected, rel=0.05, abs=1e-5)
 
 
 def test_a_rated_pair_is_not_its_own_reason():

@@ -8,13 +8,16 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fastcf.kernels import costs
 from fastcf.kernels.jit import helper, inlined, kernel
-from fastcf.kernels.scoring.dense import new_block, take_best_of_line
+from fastcf.kernels.scoring.dense import AddScores, new_block, run_blocks, take_best_of_line
 from fastcf.kernels.scoring.lists import Lists, Request
+from fastcf.kernels.scoring.pairs import Pairs
 from fastcf.kernels.simd import float_of
 from fastcf.kernels.similarity.finish import PRODUCTS
 from fastcf.kernels.similarity.scatter import row_costs
 from fastcf.kernels.sparse.csr import CSR, Rows
+from fastcf.kernels.sparse.sorting import first_from
 from fastcf.kernels.topk import shortlist as short
 from fastcf.runtime import blocks
 
@@ -79,6 +82,46 @@ def blend_block(block: np.ndarray, rows: np.ndarray, blend: Blend) -> None:
     _blend_block(block, rows, blend, np.empty(len(blend.gains), np.float32))
 
 
+@helper
+def _blend_pairs(
+    line: np.ndarray, row: int, scale: np.float32, blend: Blend, items: np.ndarray, out: np.ndarray
+) -> None:
+    repeated, bonuses = _row(blend.bonuses, row)
+    for i, item in enumerate(items):
+        at = first_from(repeated, item)
+        bonus = bonuses[at] if at < len(repeated) and repeated[at] == item else 0.0
+        out[i] = _blended(line[item], scale, blend.gains[item], blend.boosts[item]) + np.float32(bonus)
+
+
+@kernel
+def _pairs_of_block(
+    block: np.ndarray,
+    blend: Blend,
+    held: np.ndarray,
+    rows: np.ndarray,
+    starts: np.ndarray,
+    items: np.ndarray,
+    scores: np.ndarray,
+) -> None:
+    for place, row in enumerate(rows):
+        line, pairs = block[place], slice(starts[place], starts[place + 1])
+        scale = _scale(line[: len(blend.gains)], blend.order, True, _row(blend.seen, row)[0], held)
+        _blend_pairs(line, row, scale, blend, items[pairs], scores[pairs])
+        _clear_all(line)
+
+
+def blended_pairs(add_scores: AddScores, blend: Blend, pairs: Pairs, n_jobs: int) -> np.ndarray:
+    """The blended scores of `pairs`. One pass over a user's scores gives both the best and those wanted."""
+    size = len(blend.gains)
+
+    def pick(part: slice, block: np.ndarray) -> None:
+        add_scores(pairs.rows[part], block)
+        _pairs_of_block(block, blend, np.empty(size, np.float32), *pairs.of(part))
+
+    run_blocks(pick, len(pairs.rows), size, costs.BLENDED_CELL * size, n_jobs, "Scoring")
+    return pairs.as_given()
+
+
 class _Scratch(NamedTuple):
     line: np.ndarray  # all 0 between rows
     touched: np.ndarray  # past its length, it is cheaper to blend every item
@@ -141,6 +184,50 @@ def _clear(line: np.ndarray, items: np.ndarray) -> None:
         line[item] = 0
 
 
+@inlined
+def _clear_all(line: np.ndarray) -> None:
+    for i in range(len(line)):
+        line[i] = 0
+
+
+@inlined
+def _add_row(left: Rows, row: int, right: Rows, line: np.ndarray, touched: np.ndarray) -> int:
+    """Add a row of left @ right to `line`, and return how many terms it had. `touched` notes them while they fit."""
+    count = 0
+    for entry in range(left.indptr[row], left.indptr[row + 1]):
+        (reached, weights), weight = _row(right, left.indices[entry]), left.data[entry]
+        for i, item in enumerate(reached):
+            line[item] += np.float32(weight * weights[i])
+        if count + len(reached) <= len(touched):
+            for i in range(len(reached)):
+                touched[np.uint64(count + i)] = reached[i]
+        count += len(reached)
+    return count
+
+
+@kernel
+def _pairs_of_product(
+    left: Rows,
+    right: Rows,
+    blend: Blend,
+    scratch: _Scratch,
+    rows: np.ndarray,
+    starts: np.ndarray,
+    items: np.ndarray,
+    scores: np.ndarray,
+) -> None:
+    line, touched = scratch.line, scratch.touched
+    for place, row in enumerate(rows):
+        count, pairs = _add_row(left, row, right, line, touched), slice(starts[place], starts[place + 1])
+        is_dense = count > len(touched)
+        scale = _scale(line, touched[:count], is_dense, _row(blend.seen, row)[0], scratch.held)
+        _blend_pairs(line, row, scale, blend, items[pairs], scores[pairs])
+        if is_dense:
+            _clear_all(line)
+        else:
+            _clear(line, touched[:count])
+
+
 @kernel
 def _best_blended(
     left: Rows,
@@ -157,15 +244,7 @@ def _best_blended(
     line, touched = scratch.line, scratch.touched
     short.start(shortlist, items.shape[1], -np.inf)
     for place, row in enumerate(rows):
-        count = 0
-        for entry in range(left.indptr[row], left.indptr[row + 1]):
-            (reached, weights), weight = _row(right, left.indices[entry]), left.data[entry]
-            for i, item in enumerate(reached):
-                line[item] += np.float32(weight * weights[i])
-            if count + len(reached) <= len(touched):
-                for i in range(len(reached)):
-                    touched[np.uint64(count + i)] = reached[i]
-            count += len(reached)
+        count = _add_row(left, row, right, line, touched)
         shut = _row(barred, row)[0]
         if count <= len(touched):
             _offer_touched(touched[:count], row, items.shape[1], blend, shut, allowed, scratch, shortlist)
@@ -206,3 +285,11 @@ class BlendedTop:
                 task, row_costs(left, rows, right.row_counts, len(allowed), PRODUCTS), n_jobs, "Recommending"
             )
         return items, scores
+
+    def score_pairs(self, left: CSR, right: CSR, blend: Blend, pairs: Pairs, n_jobs: int) -> np.ndarray:
+        """As `blended_pairs`, for the scores left @ right."""
+
+        def task(part: slice) -> None:
+            _pairs_of_product(left.arrays, right.arrays, blend, self._scratch(), *pairs.of(part))
+
+        return pairs.scored(task, row_costs(left, pairs.rows, right.row_counts, right.shape[1], PRODUCTS), n_jobs)

@@ -26,24 +26,35 @@ def new_block(rows: int, items: int) -> np.ndarray:
     return aligned(rows * padded(items), np.float32).reshape(rows, padded(items))
 
 
-def top_of_blocks(add_scores: AddScores, request: Request, cost_per_user: float) -> Lists:
-    """The lists of the scores that `add_scores` gives, which is called from several threads."""
-    rows, size = request.rows, len(request.allowed)
-    items, scores = short.empty_lists(len(rows), request.n)
-    step, everything = min(_BLOCK_CELLS // size + 1, _BLOCK_USERS), np.arange(size, dtype=np.uint32)
+def run_blocks(
+    use: Callable[[slice, np.ndarray], None], users: int, size: int, cost_per_user: float, n_jobs: int, label: str
+) -> None:
+    """From several threads, call `use` with a few of the users and a block for them, which it must leave at 0."""
+    step = min(_BLOCK_CELLS // size + 1, _BLOCK_USERS)
 
     def task(part: slice) -> None:
-        shortlist, block = short.new_shortlist(request.n), new_block(min(step, part.stop - part.start), size)
+        block = new_block(min(step, part.stop - part.start), size)
         for start in range(part.start, part.stop, step):
-            some = slice(start, min(start + step, part.stop))
-            add_scores(rows[some], block[: some.stop - start])
-            barred = request.barred.arrays
-            _take_best(block, rows[some], barred, request.allowed, everything, shortlist, items[some], scores[some])
+            stop = min(start + step, part.stop)
+            use(slice(start, stop), block[: stop - start])
 
-    estimate = cost_per_user + costs.SELECTED_CELL * size + costs.LISTED_ITEM * request.n
-    spans = blocks.cut(np.full(-(-len(rows) // step), step * estimate), request.n_jobs)
-    parts = [(slice(span.start * step, min(span.stop * step, len(rows))),) for (span,) in spans]
-    blocks.run(task, parts, request.n_jobs, "Recommending")
+    spans = blocks.cut(np.full(-(-users // step), step * cost_per_user), n_jobs)
+    blocks.run(task, [(slice(span.start * step, min(span.stop * step, users)),) for (span,) in spans], n_jobs, label)
+
+
+def top_of_blocks(add_scores: AddScores, request: Request, cost_per_user: float) -> Lists:
+    """The lists of the scores that `add_scores` gives, which is called from several threads."""
+    rows, n, barred, allowed, n_jobs = request
+    items, scores = short.empty_lists(len(rows), n)
+    everything = np.arange(len(allowed), dtype=np.uint32)
+
+    def list_best(part: slice, block: np.ndarray) -> None:
+        add_scores(rows[part], block)
+        shortlist = short.new_shortlist(n)
+        _take_best(block, rows[part], barred.arrays, allowed, everything, shortlist, items[part], scores[part])
+
+    estimate = cost_per_user + costs.SELECTED_CELL * len(allowed) + costs.LISTED_ITEM * n
+    run_blocks(list_best, len(rows), len(allowed), estimate, n_jobs, "Recommending")
     return items, scores
 
 

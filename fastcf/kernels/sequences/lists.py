@@ -11,6 +11,7 @@ from fastcf.kernels import costs
 from fastcf.kernels.jit import kernel
 from fastcf.kernels.scoring import dense
 from fastcf.kernels.scoring.lists import Lists, Request
+from fastcf.kernels.scoring.pairs import dense_dots, sparse_dots
 from fastcf.kernels.sparse.csr import CSR, Rows
 from fastcf.kernels.sparse.sorting import offsets_of
 from fastcf.kernels.topk import shortlist as short
@@ -84,6 +85,10 @@ class SparseReach:
         blocks.run_parts(task, costs.REACHED_TERM * terms + costs.LISTED_ITEM * n, n_jobs, "Recommending")
         return items, scores
 
+    def sums(self, histories: CSR, rows: np.ndarray, items: np.ndarray, n_jobs: int) -> np.ndarray:
+        """What reaches items[i] from rows[i], without the offset."""
+        return sparse_dots(histories, rows, self._weights, items, n_jobs)
+
 
 @kernel
 def _spread(weights: Rows, start: int, stop: int, matrix: np.ndarray) -> None:
@@ -123,6 +128,10 @@ class DenseReach:
 
         mean_length = histories.nnz / histories.shape[0]
         return dense.top_of_blocks(add_scores, request, costs.DENSE_WEIGHT * len(self._matrix) * mean_length)
+
+    def sums(self, histories: CSR, rows: np.ndarray, items: np.ndarray, n_jobs: int) -> np.ndarray:
+        """What reaches items[i] from rows[i], without the offset."""
+        return dense_dots(histories, rows, self._matrix, items, n_jobs)
 
 
 def reach_of(weights: CSR, offsets: np.ndarray, n_jobs: int) -> SparseReach | DenseReach:

@@ -14,6 +14,7 @@ from fastcf.kernels.sparse.csr import CSR, frozen
 from fastcf.kernels.topk.shortlist import empty_lists
 from fastcf.models.queries import KEPT, Queries
 from fastcf.models.reasons import Reasons
+from fastcf.models.sentences import MainReasons
 
 _CELLS = 1 << 22  # scores held at once
 
@@ -90,6 +91,14 @@ class Scorer(Derived):
         """The reasons for the score of each of `items`, where `queries` holds one."""
         return [Reasons(float(score), rest="score") for score in self.score(queries, items)[0]]
 
+    def main_reasons(self, queries: Queries, lists: np.ndarray) -> MainReasons:
+        """What sentences need of `explain`, for each of `queries` and the items in its row of `lists`, less any -1."""
+        return MainReasons.of(
+            reasons
+            for place, items in enumerate(lists)
+            for reasons in self.explain(queries.take(slice(place, place + 1)), items[items >= 0])
+        )
+
     def similar_items(self, request: Request) -> Lists:
         """The nearest other items to each of the items in the rows of `request`."""
         raise InputError("this model has no notion of similar items; use fastcf.similarity, or another model")
@@ -142,6 +151,12 @@ class PairScorer(Scorer):
 def for_each(query: Queries, items: np.ndarray) -> Queries:
     """One query, repeated to pair with each of `items`."""
     return query.take(np.zeros(len(items), int))
+
+
+def listed_pairs(queries: Queries, lists: np.ndarray) -> tuple[Queries, np.ndarray]:
+    """Each item of the padded `lists`, and its query."""
+    listed = lists >= 0
+    return queries.take(listed.nonzero()[0]), lists[listed]
 
 
 def at_or(values: np.ndarray, positions: np.ndarray, unknown: float) -> np.ndarray:

@@ -12,13 +12,15 @@ from fastcf.kernels.factors.als import HELD, gram_matrix
 from fastcf.kernels.factors.products import pair_products, widened
 from fastcf.kernels.scoring.dense import AddScores, set_products
 from fastcf.kernels.scoring.lists import FactorTop, Lists, Request
+from fastcf.kernels.scoring.shares import Systems, entry_shares
 from fastcf.kernels.sparse.csr import CSR
 from fastcf.kernels.sparse.sums import row_means
 from fastcf.models.factorization import Problem
 from fastcf.models.queries import Queries, per_user
 from fastcf.models.reasons import Causes, Reasons
-from fastcf.models.scorers.base import PairScorer, at_or, for_each
+from fastcf.models.scorers.base import PairScorer, at_or, for_each, listed_pairs
 from fastcf.models.scorers.constant import Biases
+from fastcf.models.sentences import MainReasons
 
 _STEPS = 4
 
@@ -92,32 +94,51 @@ class Factors(PairScorer):
             scores = np.where(indices < 0, 0, self.problem.encoding.decoded(scores))
         return indices, scores
 
-    def explain(self, queries: Queries, items: np.ndarray) -> list[Reasons]:
-        row = queries.rows[0]
-        columns, values = self._targets(queries).row(row)
-        shares = self._shares(self._factors(queries)[row], columns, values)
-        free = np.append(np.ones(self.problem.rank, bool), np.less(self.problem.user_biases, HELD))
-        parts = self.problem.encoding.spread * self.item_factors[items][:, free] @ shares
-        scores = self.score_pairs(for_each(queries, items), items)
-        rest = "baseline" if self.problem.user_biases else "rest"
-        return [Reasons(score, self._causes(columns, part), rest) for score, part in zip(scores, parts, strict=True)]
+    @property
+    def _rest(self) -> str:
+        return "baseline" if self.problem.user_biases else "rest"
 
-    def _shares(self, user: np.ndarray, columns: np.ndarray, values: np.ndarray) -> np.ndarray:
-        """Each entry's share of a user's free factors. They solve a system whose right side has a term for each."""
-        problem = self.problem
-        penalties = np.append(np.full(problem.rank, problem.penalties(np.array(len(columns)))), problem.user_biases)
-        free = penalties < HELD
+    def explain(self, queries: Queries, items: np.ndarray) -> list[Reasons]:
+        histories, parts = self._parts(queries, items[None])
+        scores = self.score_pairs(for_each(queries, items), items)
+        return [
+            Reasons(score, self._causes(histories.indices, own), self._rest)
+            for score, own in zip(scores, parts.T, strict=True)
+        ]
+
+    def main_reasons(self, queries: Queries, lists: np.ndarray) -> MainReasons:
+        scores = self.score_pairs(*listed_pairs(queries, lists))
+        return MainReasons.of_parts(scores, lists, *self._parts(queries, lists), self.columns, self._rest)
+
+    @cached_property
+    def _is_free(self) -> np.ndarray:
+        """Which of a user's factors are solved for, and not held."""
+        return np.append(np.ones(self.problem.rank, bool), np.less(self.problem.user_biases, HELD))
+
+    @cached_property
+    def _free_factors(self) -> np.ndarray:
+        return np.ascontiguousarray(self.item_factors[:, self._is_free])
+
+    def _parts(self, queries: Queries, lists: np.ndarray) -> tuple[CSR, np.ndarray]:
+        """The queries' histories, and what each entry adds to the scores of its query's row of `lists`."""
+        problem, free = self.problem, self._is_free
+        histories = self._targets(queries).take(queries.rows)
+        columns, values = histories.indices, histories.data
         scale = np.ones(len(columns)) if problem.item_weights is None else problem.item_weights[columns]
         if problem.alpha is None:
             gram, weights, pulls = np.zeros(()), scale, scale * values
         else:
             gram = self._fixed[1][: problem.rank, : problem.rank]
             weights, pulls = scale * problem.alpha * values, scale * (1 + problem.alpha * values)
-        factors = self.item_factors[columns].astype(float)
-        pulls = pulls - weights * (factors[:, ~free] @ user[~free])
-        factors = factors[:, free]
-        system = gram + (factors.T * weights) @ factors + np.diag(penalties[free] + 1e-9)
-        return np.linalg.solve(system, factors.T) * pulls
+        for held in np.flatnonzero(~free):
+            users = histories.spread(self._factors(queries)[queries.rows, held].astype(float))
+            pulls = pulls - weights * users * self.item_factors[columns, held]
+        penalties = np.empty((len(lists), problem.size))
+        penalties[:, : problem.rank] = problem.penalties(histories.row_counts)[:, None]
+        penalties[:, problem.rank :] = problem.user_biases
+        pulls = problem.encoding.spread * pulls
+        systems = Systems(histories.with_data(weights), pulls, self._free_factors, gram, penalties[:, free] + 1e-9)
+        return histories, entry_shares(systems, lists, queries.n_jobs)
 
     def _causes(self, columns: np.ndarray, parts: np.ndarray) -> list[Causes]:
         causes, first = [], 0

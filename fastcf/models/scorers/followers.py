@@ -9,7 +9,6 @@ import numpy as np
 from fastcf.data.ids import Ids
 from fastcf.data.timeline import Timeline
 from fastcf.kernels.scoring.lists import Lists, Request, SparseTop
-from fastcf.kernels.scoring.pairs import sparse_dots
 from fastcf.kernels.sequences.lists import DenseReach, SparseReach, reach_of
 from fastcf.kernels.sparse.csr import CSR, identity
 from fastcf.kernels.sparse.sorting import offsets_of
@@ -74,8 +73,7 @@ class Followers(PairScorer):
         return self._reach(queries.n_jobs).top(self._shares(queries), queries.request(n))
 
     def score_pairs(self, queries: Queries, items: np.ndarray) -> np.ndarray:
-        into = self.weights.transpose(queries.n_jobs)
-        sums = sparse_dots(into, items, self._shares(queries), queries.rows, queries.n_jobs)
+        sums = self._reach(queries.n_jobs).sums(self._shares(queries), queries.rows, items, queries.n_jobs)
         return self._with_offsets(sums, items)
 
     def _with_offsets(self, sums: np.ndarray, items: np.ndarray) -> np.ndarray:

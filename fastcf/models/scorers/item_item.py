@@ -17,6 +17,7 @@ from fastcf.kernels.sparse.sorting import offsets_of
 from fastcf.models.queries import Queries
 from fastcf.models.reasons import Causes, Reasons
 from fastcf.models.scorers.base import PairScorer
+from fastcf.models.sentences import MainReasons
 
 
 def as_graph(neighbors: np.ndarray, weights: np.ndarray, size: int) -> CSR:
@@ -48,6 +49,15 @@ class ItemItem(PairScorer):
         sources, weights = queries.weights.row(queries.rows[0])
         shares = weights * self.between(sources, items).T
         return [Reasons(parts.sum(), [Causes("item", self.items, sources, parts)]) for parts in shares]
+
+    def main_reasons(self, queries: Queries, lists: np.ndarray) -> MainReasons:
+        histories = queries.weights.take(queries.rows)
+        parts, scores = np.empty((histories.nnz, lists.shape[1])), np.empty(lists.shape)
+        for place, items in enumerate(np.maximum(lists, 0)):
+            sources, weights = histories.row(place)
+            own = parts[histories.indptr[place] : histories.indptr[place + 1]]
+            scores[place] = np.multiply(weights[:, None], self.between(sources, items), out=own).sum(axis=0)
+        return MainReasons.of_parts(scores[lists >= 0], lists, histories, parts, {"item": self.items}, "baseline")
 
     def as_blocks(self, queries: Queries) -> dense.AddScores:
         return partial(self.add_scores, queries.weights)
@@ -100,7 +110,7 @@ class SparseWeights(ItemItem):
         block[into.entry_rows(), into.indices] += into.data
 
     def score_pairs(self, queries: Queries, items: np.ndarray) -> np.ndarray:
-        return sparse_dots(queries.weights, queries.rows, self._into, items, queries.n_jobs)
+        return sparse_dots(queries.weights, queries.rows, self.outgoing, items, queries.n_jobs)
 
     def top(self, queries: Queries, n: int) -> Lists:
         return self._top.top(queries.weights, queries.request(n))

@@ -9,7 +9,10 @@ import numpy as np
 from fastcf.data.ids import Ids
 from fastcf.kernels import costs, top_k
 from fastcf.kernels.scoring.lists import Lists, Request
-from fastcf.kernels.scoring.prediction import neighbour_sums
+from fastcf.kernels.scoring.neighbor_means import TakeMeans, neighbor_means
+from fastcf.kernels.scoring.prediction import Stream, neighbour_sums
+from fastcf.kernels.scoring.rating_lists import RatingLists, Scales
+from fastcf.kernels.similarity.job import Consumer
 from fastcf.kernels.sparse.csr import CSR, frozen
 from fastcf.kernels.sparse.sums import row_means, row_sums
 from fastcf.kernels.topk.shortlist import empty_lists
@@ -17,10 +20,14 @@ from fastcf.models.queries import NOTHING, Queries, per_user
 from fastcf.models.reasons import Causes, Reasons
 from fastcf.models.scorers.base import PairScorer, at_or, for_each
 from fastcf.models.scorers.constant import Biases
-from fastcf.models.scorers.similarities import Similarities
+from fastcf.models.scorers.similarities import MetricSimilarities, Similarities, in_use
 from fastcf.ratings import Ratings
+from fastcf.runtime import blocks
 
 CENTERS = ("none", "mean", "zscore", "baseline")
+_FEW_ITEMS = 1 / 8  # of the catalogue; so few are scored faster pair by pair
+_LIST_PLACES, _LIST_ROOM = 1 << 22, 30  # places of lists in the making, and those that each has beyond its length
+_HELD_SIMILARITIES = 1 << 26
 
 
 class _Moments(NamedTuple):
@@ -61,16 +68,53 @@ class NeighborMean(PairScorer):
     def _pair_moments(self, queries: Queries, items: np.ndarray) -> _Moments:
         raise NotImplementedError
 
+    def _means(self, queries: Queries, lists: RatingLists) -> None:
+        """Offer `lists` the mean deviation of every item for each of `queries`."""
+        raise NotImplementedError
+
+    def _scales(self, queries: Queries) -> tuple[Scales, Scales]:
+        """The offsets and units as a part for each query and one for each item. All must have ratings, or none."""
+        items = np.arange(len(queries.allowed))
+        offsets, units = self._offsets(for_each(queries, items), items)
+        item = self.ratings.matrix.indices[0]  # any with ratings will do, to measure the others from
+        of_users = Scales(*self._offsets(queries, np.full(len(queries.rows), item)))
+        return of_users, Scales(offsets - offsets[item], units / units[item])
+
+    def _streamed(self, queries: Queries, search: _Search) -> tuple[Stream, _Search]:
+        """The similarities that `search` needs, and the search as it is in their columns."""
+        return self.similarities.stream(queries), search
+
     def score_pairs(self, queries: Queries, items: np.ndarray) -> np.ndarray:
         known = np.flatnonzero(items >= 0)
-        search = self._search(queries.take(known), items[known])
-        stream = self.similarities.stream(queries)
+        stream, search = self._streamed(queries, self._search(queries.take(known), items[known]))
         weighted, weights = np.zeros((2, len(items)))
         weighted[known], weights[known] = neighbour_sums(
             stream, search.subjects, search.targets, search.deviations, self.k, search.among_neighbors
         )
         offsets, units = self._offsets(queries, items)
         return offsets + units * weighted / np.where(weights > 0, weights + self.damping, 1)
+
+    def _is_faster_by_pairs(self, queries: Queries) -> bool:
+        return int(np.count_nonzero(queries.allowed == 1)) < _FEW_ITEMS * len(queries.allowed)
+
+    def top(self, queries: Queries, n: int) -> Lists:
+        if self._is_faster_by_pairs(queries):
+            return super().top(queries, n)
+        indices, scores = empty_lists(len(queries.rows), n)
+        has_ratings, step = queries.ratings.matrix.row_counts[queries.rows] > 0, _LIST_PLACES // (n + _LIST_ROOM) + 1
+        for alike in (np.flatnonzero(has_ratings), np.flatnonzero(~has_ratings)):
+            for start in range(0, len(alike), step):
+                places = alike[start : start + step]
+                some = queries.take(places)
+                lists = RatingLists(some.request(n), *self._scales(some))
+                self._means(some, lists)
+                indices[places], scores[places] = lists.finished()
+        return indices, scores
+
+    def _each_mean(self, queries: Queries, search: _Search, take: TakeMeans) -> None:
+        """Hand `take` the means of the search's subjects, for all rows of its deviations."""
+        stream, (subjects, _, deviations, _, among_neighbors) = self._streamed(queries, search)
+        neighbor_means(stream, subjects, deviations, self.k, self.damping, among_neighbors, take, queries.n_jobs)
 
     def explain(self, queries: Queries, items: np.ndarray) -> list[Reasons]:
         pairs = for_each(queries, items)
@@ -132,6 +176,10 @@ class UserMean(NeighborMean):
         raters = deviations.transpose(queries.n_jobs)
         return _Search(queries.rows.astype(np.int64), items, raters, self.ratings.users, queries.known)
 
+    def _means(self, queries: Queries, lists: RatingLists) -> None:
+        search = self._search(queries, np.arange(len(queries.allowed)))
+        self._each_mean(queries, search, lambda users, means: lists.offer(users, slice(None), means))
+
     @per_user
     def _user_moments(self, queries: Queries) -> _Moments:
         return self._row_moments(queries.ratings.matrix)
@@ -144,8 +192,36 @@ class UserMean(NeighborMean):
 class ItemMean(NeighborMean):
     """The neighbours are the items that the user rated."""
 
+    similarities: MetricSimilarities
+
     def _search(self, queries: Queries, items: np.ndarray) -> _Search:
         return _Search(items, queries.rows, self._deviations(queries), self.ratings.items, True)
+
+    def _means(self, queries: Queries, lists: RatingLists) -> None:
+        histories = self._deviations(queries).take(queries.rows)
+        items, users = np.arange(len(queries.allowed)), np.arange(len(queries.rows))
+        search = _Search(items, users, histories, self.ratings.items, True)
+        self._each_mean(queries, search, lambda items, means: lists.offer(slice(None), items, means.T))
+
+    def _streamed(self, queries: Queries, search: _Search) -> tuple[Stream, _Search]:
+        """A few histories have far fewer items than are scored, and then only those are compared with the rest."""
+        counts = self.ratings.matrix.column_counts
+        is_asked, is_scored = np.zeros(search.deviations.shape[0], bool), np.zeros(len(counts), bool)
+        is_asked[search.targets] = is_scored[search.subjects] = True
+        users = np.flatnonzero(is_asked)
+        if search.deviations.row_counts[users].sum() > len(counts):
+            return super()._streamed(queries, search)
+        rated, histories = in_use(search.deviations.take(users))
+        if len(rated) * len(counts) > _HELD_SIMILARITIES or counts[rated].sum() >= counts[is_scored].sum():
+            return super()._streamed(queries, search)
+        similarities = self.similarities.towards(rated, queries.n_jobs)
+        similarities[np.arange(len(rated)), rated] = 0
+
+        def stream(items: np.ndarray, consume: Consumer, costs: np.ndarray) -> None:
+            blocks.run_parts(lambda part: consume(part, similarities.T[items[part]].copy()), costs, queries.n_jobs)
+
+        targets = np.searchsorted(users, search.targets)
+        return stream, search._replace(targets=targets, deviations=histories, among_neighbors=False)
 
     def similar_items(self, request: Request) -> Lists:
         rows, size = request.rows, len(request.allowed)

@@ -9,15 +9,18 @@ import numpy as np
 
 from fastcf.kernels import costs
 from fastcf.kernels.scoring import dense
-from fastcf.kernels.scoring.blend import Blend, BlendedTop, blend_block
+from fastcf.kernels.scoring.blend import Blend, BlendedTop, blend_block, blended_pairs
 from fastcf.kernels.scoring.lists import Lists, Request
+from fastcf.kernels.scoring.pairs import Pairs
 from fastcf.kernels.sparse.csr import CSR, frozen
 from fastcf.models.queries import NOTHING, Queries
 from fastcf.models.reasons import Reasons
-from fastcf.models.scorers.base import PairScorer, Scorer, for_each
+from fastcf.models.scorers.base import PairScorer, Scorer, for_each, listed_pairs
 from fastcf.models.scorers.constant import Constant
+from fastcf.models.sentences import MainReasons
 
 _VISITOR_BOOST = 0.01  # someone who names a few favourites wants those answered, so the trend only fills in
+_REPEAT = "bought before"
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,8 +84,10 @@ class WithTrend(PairScorer):
         return factors, blend.boosts[items], bonuses
 
     def score_pairs(self, queries: Queries, items: np.ndarray) -> np.ndarray:
-        factors, boosts, bonuses = self._parts(queries, items)
-        return factors * np.maximum(self.inner.score_pairs(self._dated(queries)[0], items), 0) + boosts + bonuses
+        (queries, blend), pairs = self._dated(queries), Pairs(queries.rows, items)
+        if product := self.inner.as_sparse_product(queries):
+            return self._sparse_top.score_pairs(*product, blend, pairs, queries.n_jobs)
+        return blended_pairs(self.inner.as_blocks(queries), blend, pairs, queries.n_jobs)
 
     def explain(self, queries: Queries, items: np.ndarray) -> list[Reasons]:
         found = []
@@ -90,11 +95,21 @@ class WithTrend(PairScorer):
         for reasons, factor, boost, bonus in zip(own, *self._parts(for_each(queries, items), items), strict=True):
             factor = float(factor) if reasons.score > 0 else 0.0
             causes = [each._replace(parts=factor * each.parts) for each in reasons.causes]
-            others = {self.trend.reason: float(boost), "bought before": float(bonus)}
+            others = {self.trend.reason: float(boost), _REPEAT: float(bonus)}
             found.append(
                 reasons._replace(score=factor * reasons.score + sum(others.values()), causes=causes, others=others)
             )
         return found
+
+    def main_reasons(self, queries: Queries, lists: np.ndarray) -> MainReasons:
+        own = self.inner.main_reasons(self._dated(queries)[0], lists)
+        factors, boosts, bonuses = self._parts(*listed_pairs(queries, lists))
+        factors = np.where(own.scores > 0, factors, 0.0)
+        return own._replace(
+            scores=factors * own.scores + (boosts + bonuses),
+            parts=factors[:, None] * own.parts,
+            others={self.trend.reason: boosts, _REPEAT: bonuses},
+        )
 
     def similar_items(self, request: Request) -> Lists:
         return self.inner.similar_items(request)

@@ -35,8 +35,10 @@ class UserUser(PairScorer):
                 return graph
             # A neighbour counts by how recent the user's likes are that the two share.
             return graph.with_data(graph.data * shared_means(queries.recency, graph, queries.n_jobs))
-        nearest = self.similarities.comparison(queries).top(self.neighbors.shape[1], None, queries.n_jobs)
-        return as_graph(nearest.indices, nearest.scores, len(self.neighbors))
+        comparison, users = self.similarities.narrowed(queries)
+        nearest = comparison.top(self.neighbors.shape[1], None, queries.n_jobs)
+        graph = as_graph(nearest.indices, nearest.scores, len(self.neighbors))
+        return graph if users is None else CSR.trusted(graph.indptr, users[graph.indices], graph.data, graph.shape)
 
     @cached_property
     def _top(self) -> SparseTop:
@@ -46,7 +48,7 @@ class UserUser(PairScorer):
         return self.similarities.ratings.liked.transpose(queries.n_jobs)
 
     def score_pairs(self, queries: Queries, items: np.ndarray) -> np.ndarray:
-        return sparse_dots(self._fans(queries), items, self._graph(queries), queries.rows, queries.n_jobs)
+        return sparse_dots(self._graph(queries), queries.rows, self.similarities.ratings.liked, items, queries.n_jobs)
 
     def top(self, queries: Queries, n: int) -> Lists:
         return self._top.top(self._graph(queries), queries.request(n))

@@ -30,10 +30,12 @@ from fastcf.models.queries import Queries
 from fastcf.models.scorers.base import Derived, Scorer
 from fastcf.models.scorers.constant import Biases
 from fastcf.models.scorers.neighbor_mean import CENTERS, UserMean
+from fastcf.models.scorers.similarities import MetricSimilarities
 from fastcf.models.transfer.domains import SharesUsers
 from fastcf.ratings import Ratings
 
 _SWEEPS = 15
+_FEW_USERS = 2
 _BIAS_PENALTIES = 5.0, 3.0  # for users and items; the usual ones are too strong for so few ratings
 
 
@@ -102,12 +104,12 @@ class UST(SharesUsers):
         if alpha is None:
             shared = (target.row_counts > 0) & (source.row_counts > 0)
             alpha = _largest_sine(_factorised(target, settings)[0][shared], users[shared])
-        blend = _Blend(target, source, alpha, _tastes(users, items[source.column_counts > 0]), settings.impute)
+        blend = _Blend(ratings, source, alpha, _tastes(users, items[source.column_counts > 0]), settings.impute)
         return _Scorer.of(ratings, blend, settings)
 
     def restore(self, stored: Archive, ratings: Ratings, settings: Settings, **sources: Ratings) -> Scorer:
         tastes = stored.array("tastes", np.float32, (len(ratings.users), None), -2, 2)
-        blend = _Blend(ratings.matrix, sources["source"].matrix, settings.alpha or 0.0, tastes, settings.impute)
+        blend = _Blend(ratings, sources["source"].matrix, settings.alpha or 0.0, tastes, settings.impute)
         return _Scorer.of(ratings, blend, settings)
 
 
@@ -136,15 +138,15 @@ def _tastes(users: np.ndarray, items: np.ndarray) -> np.ndarray:
 class _Blend(Derived):
     """The two domains' similarities, blended. Where a user is absent from the source, the target's alone counts."""
 
-    target: CSR
+    target: Ratings
     source: CSR
     alpha: float
     tastes: np.ndarray
     impute: bool
 
     @cached_property
-    def _in_target(self) -> Comparison:
-        return Comparison.of(Measure("pearson"), self.target)
+    def _in_target(self) -> MetricSimilarities:
+        return MetricSimilarities(self.target, Measure("pearson"), n_jobs=1)
 
     @cached_property
     def _in_source(self) -> Callable[[np.ndarray], np.ndarray]:
@@ -157,9 +159,9 @@ class _Blend(Derived):
         return lambda rows: product(alpha * tastes[rows], panels)[:, : len(tastes)]
 
     def stream(self, queries: Queries) -> Stream:
+        in_target_stream = self._in_target.stream(queries)
         if not queries.known:
-            visitors = Comparison.of(Measure("pearson"), queries.ratings.matrix, self.target)
-            return partial(visitors.stream, n_jobs=queries.n_jobs)
+            return in_target_stream
         in_source, present = self._in_source, self.source.row_counts > 0
         shares = np.where(present, 1 - self.alpha, 1).astype(np.float32)
 
@@ -171,7 +173,7 @@ class _Blend(Derived):
                 blended += in_source(rows[part])
                 consume(part, blended)
 
-            self._in_target.stream(rows, blend, costs + len(present), queries.n_jobs, "Predicting")
+            in_target_stream(rows, blend, costs + len(present))
 
         return stream
 
@@ -184,6 +186,11 @@ class _Scorer(UserMean):
     def of(cls, ratings: Ratings, blend: _Blend, settings: Settings) -> "_Scorer":
         biases = Biases(ratings.matrix, (_SWEEPS, *_BIAS_PENALTIES))
         return cls(ratings, blend, biases, settings.k, settings.center, settings.damping)
+
+    def _is_faster_by_pairs(self, queries: Queries) -> bool:
+        """Imputing makes half of all users neighbours. For a few lists, putting so many in order does not pay."""
+        is_few = self.similarities.impute and queries.known and len(queries.rows) <= _FEW_USERS
+        return is_few or super()._is_faster_by_pairs(queries)
 
     def learned(self) -> Mapping[str, Any]:
         return {"tastes": self.similarities.tastes}
