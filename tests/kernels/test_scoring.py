@@ -16,10 +16,10 @@ SEEDS = st.integers(0, 9999)
 
 
 @seeded(20)
-@given(SEEDS, st.sampled_from([0, 1, 30, 3000]))
+@given(SEEDS, st.sampled_from([0, 1, 30, 5000]))
 def test_few_or_many_pairs_in_any_order_are_entries_of_the_product(seed, count):
-    left, right = random_matrix(120, 30, 0.2, "signed", seed), random_matrix(30, 50, 0.3, "continuous", seed + 1)
-    rows, columns = np.random.default_rng(seed).integers([120, 50], size=(count, 2)).T
+    left, right = random_matrix(120, 30, 0.2, "signed", seed), random_matrix(30, 300, 0.3, "continuous", seed + 1)
+    rows, columns = np.random.default_rng(seed).integers([120, 300], size=(count, 2)).T
     whole = right.to_scipy().toarray()
     expected = (left.to_scipy() @ whole)[rows, columns]
     np.testing.assert_allclose(sparse_dots(left, rows, right, columns, 2), expected, atol=1e-12)

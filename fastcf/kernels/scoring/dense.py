@@ -1,14 +1,33 @@
 """Each user's best items, where every item has a score: a block of users at a time."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.core.typing import Signature
+from numba.extending import intrinsic
 
 from fastcf.kernels import costs
 from fastcf.kernels.factors.products import PANEL, multiply
 from fastcf.kernels.jit import helper, kernel
 from fastcf.kernels.scoring.lists import Lists, Request
-from fastcf.kernels.simd import aligned, padded
+from fastcf.kernels.simd import (
+    F32,
+    I64,
+    Builder,
+    Context,
+    Definition,
+    NumbaType,
+    Value,
+    aligned,
+    arguments,
+    load,
+    padded,
+    splat,
+    store,
+)
 from fastcf.kernels.sparse.csr import CSR, Rows
 from fastcf.kernels.topk import shortlist as short
 from fastcf.runtime import blocks
@@ -19,6 +38,7 @@ AddScores = Callable[[np.ndarray, np.ndarray], None]
 _BLOCK_USERS = 96
 _BLOCK_CELLS = 1 << 22
 _BAND = 256  # columns whose share of a matrix stays in the cache while a block's users pass over it
+_STRIP = 128
 
 
 def new_block(rows: int, items: int) -> np.ndarray:
@@ -92,22 +112,44 @@ def take_best_of_line(
 
 def add_dense_rows(histories: CSR, rows: np.ndarray, weights: np.ndarray, block: np.ndarray) -> None:
     """block += histories[rows] @ weights, for dense float32 `weights`."""
-    _add_dense_rows(histories.arrays, rows, weights, block)
+    _add_dense_rows(histories.arrays, rows, np.ascontiguousarray(weights), block)
+
+
+@intrinsic
+def _add_strip(
+    _: object, sources: NumbaType, shares: NumbaType, weights: NumbaType, line: NumbaType, left: NumbaType
+) -> Definition:
+    """line += shares @ weights[sources], in one strip of columns from `left`, whose sums stay in registers."""
+
+    def build(context: Context, builder: Builder, signature: Signature, args: Sequence[Value]) -> None:
+        sources, shares, weights, line, left = arguments(context, builder, signature, args)
+        strip, cells = ir.VectorType(F32, _STRIP), line.cell(left)
+        total = cgutils.alloca_once_value(builder, load(builder, cells, strip))
+        with cgutils.for_range(builder, sources.size) as loop:
+            source = builder.zext(builder.load(sources.pointer(loop.index)), I64)
+            share = splat(builder, builder.fptrunc(builder.load(shares.pointer(loop.index)), F32), _STRIP)
+            # Not fused, so that it rounds as the last columns do, and equal columns tie.
+            term = builder.fmul(share, load(builder, weights.cell(source, left), strip))
+            builder.store(builder.fadd(builder.load(total), term), total)
+        store(builder, builder.load(total), cells)
+
+    return types.void(sources, shares, weights, line, types.int64), build
 
 
 @kernel
 def _add_dense_rows(histories: Rows, rows: np.ndarray, weights: np.ndarray, block: np.ndarray) -> None:
-    band = weights.shape[1] if len(rows) == 1 else _BAND
-    for left in range(0, weights.shape[1], band):
+    for left in range(0, weights.shape[1], _STRIP):
         for place, row in enumerate(rows):
+            own = slice(histories.indptr[row], histories.indptr[row + 1])
+            sources, shares = histories.indices[own], histories.data[own]
+            if left + _STRIP <= weights.shape[1]:
+                _add_strip(sources, shares, weights, block[place], left)
+                continue
             line = block[place, left:]
-            for entry in range(histories.indptr[row], histories.indptr[row + 1]):
-                source, weight = (
-                    weights[histories.indices[entry], left : left + band],
-                    np.float32(histories.data[entry]),
-                )
-                for i in range(len(source)):
-                    line[i] += weight * source[i]
+            for at, source in enumerate(sources):
+                rest, share = weights[source, left:], np.float32(shares[at])
+                for i in range(len(rest)):
+                    line[i] += share * rest[i]
 
 
 def add_sparse_rows(histories: CSR, rows: np.ndarray, weights: CSR, block: np.ndarray) -> None:
