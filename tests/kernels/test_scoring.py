@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 from support import random_matrix, seeded
 
@@ -28,6 +28,7 @@ def test_few_or_many_pairs_in_any_order_are_entries_of_the_product(seed, count):
 
 @seeded(20)
 @given(SEEDS, st.integers(1, 40), st.integers(1, 20))
+@example(0, 32, 16)  # whole tiles, with no padding
 def test_shares_are_those_of_each_users_own_solve(seed, rank, n):
     rng, weights = np.random.default_rng(seed), random_matrix(6, 90, 0.4, "continuous", seed)
     factors = rng.normal(size=(90, rank)).astype(np.float32).astype(float)
