@@ -30,6 +30,8 @@ if TYPE_CHECKING:
     from fastcf.models.ranges import Span as Span
     from fastcf.models.scorers.base import Scorer as Scorer
     from fastcf.models.transfer.cmf import CMF as CMF
+    from fastcf.models.transfer.cst import CST as CST
+    from fastcf.models.transfer.rmgm import RMGM as RMGM
     from fastcf.models.transfer.ust import UST as UST
     from fastcf.models.trending import Trending as Trending
     from fastcf.neighbors import similarity as similarity
@@ -53,6 +55,8 @@ _HOMES = {
     "ALS": "models.als",
     "Bias": "models.baselines",
     "CMF": "models.transfer.cmf",
+    "CST": "models.transfer.cst",
+    "RMGM": "models.transfer.rmgm",
     "ItemKNN": "models.knn",
     "NextItem": "models.next_item",
     "Popular": "models.baselines",

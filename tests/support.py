@@ -72,6 +72,8 @@ MODELS = {
     "cmf-plain": lambda: fastcf.CMF(biases=False),
     "ust": lambda: fastcf.UST(k=5),
     "ust-unimputed": lambda: fastcf.UST(impute=False, center="mean"),
+    "rmgm": lambda: fastcf.RMGM(4, 3),
+    "cst": lambda: fastcf.CST(3),
     "trending": fastcf.Trending,
     "ease-trend": lambda: fastcf.Trending(fastcf.EASE(k=8, regularization=5)),
     "user-knn-trend": lambda: fastcf.Trending(fastcf.UserKNN(k=8), "30d"),
@@ -83,10 +85,12 @@ MODELS = {
 
 
 def fit_example(name, **params):
-    """One of MODELS, fitted to a small labelled table, and to a source if it takes one."""
+    """One of MODELS, fitted to a small labelled table, and to the sources that it takes."""
     frame = rated_frame()
     ratings = fastcf.Ratings.from_frame(frame.assign(title="Film " + frame.item), labels="title")
-    return fitted(MODELS[name]().set_params(**params), ratings, rated_frame(50, 30, seed=1))
+    return fitted(
+        MODELS[name]().set_params(**params), ratings, rated_frame(50, 30, seed=1), rated_frame(70, 35, seed=2)
+    )
 
 
 def timed(matrix, **options):

@@ -9,7 +9,7 @@ from typer import Option
 
 from fastcf.cli.loading import load
 from fastcf.cli.messages import note
-from fastcf.cli.modelling import Modelling, ModelNames, chosen, load_source, saved_model
+from fastcf.cli.modelling import Modelling, ModelNames, chosen, load_sources, saved_model
 from fastcf.cli.options import DataOrModel, Reading, Running, ScoreRepeats, parse_value
 from fastcf.cli.output import check_output
 from fastcf.cli.scoreboard import report, write_users
@@ -68,7 +68,7 @@ def evaluate(
         raise InputError("--folds is for --split kfold, and --test-size for the other splits")
     if per_user == "-":
         raise InputError("--per-user needs a file, since the table goes to standard output")
-    inputs = [data, test, reading.labels, modelling.source, *list_files]
+    inputs = [data, test, reading.labels, *modelling.sources().values(), *list_files]
     check_output(per_user, *inputs)
     if picture:
         check_plot(picture)
@@ -100,17 +100,16 @@ def evaluate(
     by_time = method != "kfold" and is_by_time(*next(iter(splits)))
     if by_time and model is None and modelling.trend is None:
         asked = _with_and_without_trend(asked)
-    source = load_source(modelling, reading)
     results = compare(
         [*(each.model for each in asked), *(_load_lists(file, reading) for file in list_files)],
         splits,
         cuts,
-        source,
         refit=model is None,
         exclude_seen=not include_seen,
         rank=rank,
         intervals=True,
         random_state=running.seed,
+        **load_sources(modelling, reading),
     )
     labels = [(name_of(each.model), each.swept) for each in asked] + [(file, {}) for file in list_files]
     labels += [(name_of(added.model), {}) for added in results[len(labels) :]]  # the baseline, if it was not asked for

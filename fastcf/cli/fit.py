@@ -20,7 +20,7 @@ def fit(
     """Fit a model and save it for recommend, predict and eval. The default model is ease."""
     from fastcf.io.atomic import check_destination
 
-    check_destination(output, [data, reading.labels, modelling.source])
+    check_destination(output, [data, reading.labels, *modelling.sources().values()])
     model = fit_model(data, name, reading, modelling, running)
     model.save(output)
     note(f"Saved {model} to {output}.")

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass, fields, replace
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -16,9 +16,11 @@ from fastcf.errors import InputError, check_choice
 if TYPE_CHECKING:
     from fastcf.models.base import Recommender
     from fastcf.models.variants import Variant
-    from fastcf.ratings import Ratings
 
-MODEL_NAMES = "ease, item-knn, user-knn, als, next-item, trending, popular, bias; or, with --source, cmf or ust."
+MODEL_NAMES = (
+    "ease, item-knn, user-knn, als, next-item, trending, popular, bias; or, with --source, cmf, ust, rmgm or cst."
+)
+_TAKEN_BY = {"source": "cmf, ust, rmgm or cst", "item_source": "cst"}
 ModelName = Annotated[str | None, Option("--model", metavar="NAME", help=MODEL_NAMES, rich_help_panel="Model")]
 ModelNames = Annotated[
     list[str] | None, Option("--model", metavar="NAME", help=f"Repeatable: {MODEL_NAMES}", rich_help_panel="Model")
@@ -39,7 +41,10 @@ class Modelling:
         str | None, _option("-k", metavar="N", text="The neighbours of a kNN model or ease; -n is a list's length.")
     ] = None
     source: Annotated[
-        str | None, _option(metavar="FILE", text="The same users' ratings in another domain, to learn from too.")
+        str | None, _option(metavar="FILE", text="Another domain to learn from too: the same users', but for rmgm.")
+    ] = None
+    item_source: Annotated[
+        str | None, _option(metavar="FILE", text="Other users' ratings of the same items, for cst to learn from too.")
     ] = None
     trend: Annotated[
         bool | None,
@@ -54,6 +59,10 @@ class Modelling:
         flags = [f"{name}={text}" for name in ("k", "metric") if (text := getattr(self, name)) is not None]
         return parse_settings([*flags, *(self.settings or ())], str)
 
+    def sources(self) -> dict[str, str]:
+        """The files of the other domains, by the names that `fit` has for them."""
+        return {name: file for name in _TAKEN_BY if (file := getattr(self, name))}
+
     @property
     def predicts(self) -> bool:
         return "explicit" in (self.feedback, self.given().get("feedback"))
@@ -62,6 +71,8 @@ class Modelling:
         """The model to use when none is named, for a command that needs `feedback`."""
         from fastcf.models.knn import ItemKNN
 
+        if self.item_source:
+            return "cst"
         if self.source:
             return "cmf"
         if feedback == "explicit":
@@ -71,6 +82,8 @@ class Modelling:
 
     def default_models(self) -> list[str]:
         """The models to compare when none is named."""
+        if self.item_source:
+            return ["cst", *(["cmf"] if self.source else []), "als"]
         if self.source:
             return ["cmf", "als"]
         return [*([] if self.predicts else ["ease"]), "item-knn", "user-knn", "als"]
@@ -84,11 +97,7 @@ def chosen(
     from fastcf.models.variants import variants, with_trend
 
     kinds = [MODELS[check_choice("model", name, MODELS)] for name in names]
-    transfers = next((name for name, kind in zip(names, kinds, strict=True) if kind.source_names), None)
-    if modelling.source and not transfers:
-        raise InputError(f"{names[0]} cannot learn from --source; use --model cmf or ust")
-    if transfers and not modelling.source:
-        raise InputError(f"{transfers} learns from a second domain; give its ratings with --source FILE")
+    _check_sources(dict(zip(names, kinds, strict=True)), modelling.sources().keys())
     lists = {name: [_value(name, text) for text in texts.split(",")] for name, texts in modelling.given().items()}
     # A model that does only one of the two jobs decides it for all.
     only = next((feedback for kind in kinds if len(kind.defaults) == 1 for feedback in kind.defaults), "implicit")
@@ -102,17 +111,26 @@ def chosen(
     return [trended for each in plain for trended in with_trend(each, half_lives)]
 
 
+def _check_sources(kinds: Mapping[str, type[Recommender]], given: Set[str]) -> None:
+    for source in given:
+        if not any(source in kind.source_names for kind in kinds.values()):
+            raise InputError(f"{next(iter(kinds))} cannot learn from `{source}`; use --model {_TAKEN_BY[source]}")
+    for name, kind in kinds.items():
+        if kind.source_names and given.isdisjoint(kind.source_names):
+            flags = " or ".join(f"`{source}` FILE" for source in kind.source_names)
+            raise InputError(f"{name} learns from a second domain; give its ratings with {flags}")
+
+
 def _value(name: str, text: str) -> Any:
     """`none` is a choice of its own for `center` and `discount`, and None, an exact solve, for `cg_steps`."""
     return None if (name, text.lower()) == ("cg_steps", "none") else parse_value(text.strip())
 
 
-def load_source(modelling: Modelling, reading: Reading) -> Ratings | None:
-    """The source may have another scale, so it takes no threshold that was meant for the target."""
-    if not modelling.source:
-        return None
+def load_sources(modelling: Modelling, reading: Reading) -> dict[str, Any]:
+    """A source may have another scale, so it takes no threshold that was meant for the target."""
     dislike_below = "none" if reading.dislike_below == "none" else None
-    return load(modelling.source, replace(reading.unlabelled(), min_rating=None, dislike_below=dislike_below))
+    reading = replace(reading.unlabelled(), min_rating=None, dislike_below=dislike_below)
+    return {name: load(file, reading) for name, file in modelling.sources().items()}
 
 
 def saved_model(data: str | None, running: Running, *unusable: Any) -> Recommender | None:
@@ -156,7 +174,7 @@ def fit_model(
     if may_trend and not trend and has_trend(ratings):
         note("The data has times, so lists follow the trend and each user's latest items; --no-trend turns that off.")
         model = Trending(model, n_jobs=running.jobs)
-    fitted(model, ratings, load_source(modelling, reading))
+    fitted(model, ratings, **load_sources(modelling, reading))
     note_alpha(model)
     return model
 

@@ -27,7 +27,7 @@ def predict(
     from fastcf.data.ids import label_columns
     from fastcf.io.reader import read_pairs
 
-    check_output(output, data, pairs, reading.labels, modelling.source)
+    check_output(output, data, pairs, reading.labels, *modelling.sources().values())
     columns = reading.of_pairs()
     users, items, skipped = read_pairs(pairs, **columns)
     if skipped:

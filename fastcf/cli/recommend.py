@@ -47,7 +47,7 @@ def recommend(
     if liked and any(rules.files):
         raise InputError("--liked gives no user to look for in a file of pairs; use --only, --exclude or --visitors")
     files = user_file, visitors, *filters.files, *rules.files
-    folder = output_folder(scheduler, output, data, reading.labels, modelling.source, *files)
+    folder = output_folder(scheduler, output, data, reading.labels, *modelling.sources().values(), *files)
     if scheduler and (liked or visitors or explain):
         raise InputError(
             "--scheduler is for batches of known users; leave it out with --liked, --visitors or --explain"

@@ -14,7 +14,7 @@ from typer import Option
 
 from fastcf.cli.loading import load
 from fastcf.cli.messages import clear_progress, note, printable
-from fastcf.cli.modelling import Modelling, ModelNames, chosen, load_source
+from fastcf.cli.modelling import Modelling, ModelNames, chosen, load_sources
 from fastcf.cli.options import Data, Reading, Running, ScoreRepeats
 from fastcf.cli.output import show_columns
 from fastcf.errors import InputError, check_int
@@ -48,12 +48,12 @@ def tune(
     check_int("-n", n)
     check_int("--trials", trials, least=0)
     if output:
-        check_destination(output, [data, reading.labels, modelling.source])
-    if not names and (modelling.given() or modelling.source):
-        raise InputError("name the models that -k, --metric, --set or --source is for, with --model")
+        check_destination(output, [data, reading.labels, *modelling.sources().values()])
+    if not names and (modelling.given() or modelling.sources()):
+        raise InputError("name the models that -k, --metric, --set or a source is for, with --model")
     trend = modelling.trend if "half_life" not in modelling.given() else modelling.trend is not False
     models = [each.model for each in chosen(names, modelling, running, trend=bool(trend))] if names else None
-    ratings, source = load(data, reading), load_source(modelling, reading)
+    ratings, sources = load(data, reading), load_sources(modelling, reading)
     with _one_gentle_interrupt():
         found = tuning.tune(
             ratings,
@@ -63,15 +63,15 @@ def tune(
             feedback=modelling.feedback,
             trend=trend,
             exclude_seen=not include_seen,
-            source=source,
             random_state=running.seed,
             n_jobs=running.jobs,
             on_trial=_Leads(),
+            **sources,
         )
     if output:
         found.model.save(output)
     _report(found, n)
-    print(printable(_fit_command(found.model, data, reading, modelling.source)))
+    print(printable(_fit_command(found.model, data, reading, modelling.sources())))
     if output:
         sys.stdout.flush()
         note(f"Saved it to {output}.")
@@ -144,7 +144,7 @@ def _changed(model: Recommender) -> dict[str, Any]:
     return (_changed(inner) if inner else {}) | changed
 
 
-def _fit_command(model: Recommender, data: str | None, reading: Reading, source: str | None) -> str:
+def _fit_command(model: Recommender, data: str | None, reading: Reading, sources: dict[str, str]) -> str:
     from fastcf.models.catalog import name_of
 
     name, _, trend = name_of(model).partition("+")
@@ -155,8 +155,9 @@ def _fit_command(model: Recommender, data: str | None, reading: Reading, source:
     words += ["--model", name, *(["--trend"] if trend else [])]
     if len(model.defaults) > 1 and model.feedback != "implicit":
         words += ["--feedback", model.feedback]
-    if source and model.sources_needed:
-        words += ["--source", source]
+    for source, file in sources.items():
+        if source in model.sources_needed:
+            words += [f"--{source.replace('_', '-')}", file]
     for setting, value in _changed(model).items():
         words += ["--set", f"{setting}={value}"]
     return shlex.join([*words, "-o", "model.npz"])

@@ -54,3 +54,6 @@ REACHED_TERM = 3.0  # to add one sparse weight to a score, and offer it
 
 # The pruned strategy: indexing an entry, reading a posting, and one product of a pair that survived.
 PRUNED_ENTRY, PRUNED_VISIT, PRUNED_PRODUCT = 40.0, 10.0, 2.0
+
+# RMGM and CST.
+PANEL_ENTRY = 3.0  # to take a product with one short row, and add a multiple of that row

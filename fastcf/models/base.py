@@ -56,6 +56,8 @@ class Recommender(HasArguments):
     """
 
     source_names: ClassVar[tuple[str, ...]] = ()  # the other domains that `fit` takes
+    sources_apart: ClassVar[tuple[str, ...]] = ()  # those of them whose users are not the target's
+    sources_optional: ClassVar[bool] = False
     uses_times: ClassVar[bool] = False  # if so, they are saved with the model
     feedback: str = "implicit"
     n_jobs: int = -1
@@ -131,7 +133,10 @@ class Recommender(HasArguments):
             if self.uses_times and (new.times is None or fitted.ratings.has_clock > new.has_clock):
                 raise InputError("this model needs the new rows' times; name their column with `time_col`")
             ratings, change = extended(fitted.ratings, new)
-            sources = {name: over_users(source, ratings.users) for name, source in fitted.sources.items()}
+            sources = {
+                name: source if name in self.sources_apart else over_users(source, ratings.users)
+                for name, source in fitted.sources.items()
+            }
             make = self.build if change.is_large else partial(self.revise, fitted.scorer, change)
             return self._become(fitted.settings, ratings, sources, make)
 

@@ -15,6 +15,8 @@ from fastcf.models.ease import EASE
 from fastcf.models.knn import ItemKNN, UserKNN
 from fastcf.models.next_item import NextItem
 from fastcf.models.transfer.cmf import CMF
+from fastcf.models.transfer.cst import CST
+from fastcf.models.transfer.rmgm import RMGM
 from fastcf.models.transfer.ust import UST
 from fastcf.models.trending import Trending
 
@@ -29,6 +31,8 @@ MODELS: dict[str, type[Recommender]] = {
     "next-item": NextItem,
     "cmf": CMF,
     "ust": UST,
+    "rmgm": RMGM,
+    "cst": CST,
     "trending": Trending,
     "popular": Popular,
     "bias": Bias,
@@ -42,9 +46,12 @@ def name_of(model: Recommender) -> str:
     return next((name for name, kind in MODELS.items() if type(model) is kind), type(model).__name__)
 
 
-def fitted(model: Recommender, ratings: RatingsLike, source: RatingsLike | None = None) -> Recommender:
-    """Fit any model, giving `source` to one that transfers."""
-    return model.fit(ratings, **dict.fromkeys(model.sources_needed, source))
+def fitted(
+    model: Recommender, ratings: RatingsLike, source: RatingsLike | None = None, item_source: RatingsLike | None = None
+) -> Recommender:
+    """Fit any model, giving it those of the sources that it takes."""
+    sources = {"source": source, "item_source": item_source}
+    return model.fit(ratings, **{name: sources[name] for name in model.sources_needed})
 
 
 def load(path: Path) -> Recommender:

@@ -48,6 +48,8 @@ def save(path: Path, model: Recommender) -> None:
     parts |= _event_parts(fitted.ratings, model.uses_times)
     for name, source in fitted.sources.items():
         parts |= _parts_of(source, name, f"{name}_")
+        if name in model.sources_apart:
+            parts[f"{name}_users"] = source.users
     learned = dict(fitted.scorer.learned())
     if taken := learned.keys() & parts.keys():
         raise InputError(f"a scorer cannot save a part called {min(taken)!r}; give it another name")
@@ -82,7 +84,11 @@ def restored(stored: Archive, kinds: Mapping[str, type[Recommender]]) -> Recomme
     model, as_fitted = _made(kind, header["params"], kinds), _made(kind, header["settings"], kinds)
     settings = as_fitted._resolve()
     users = stored.ids("users")
-    sources = {name: _ratings_in(stored, users, name, f"{name}_") for name in as_fitted.sources_needed}
+    sources = {}
+    for name in as_fitted.sources_needed:
+        if f"{name}.indptr" in stored or not kind.sources_optional:
+            own_users = stored.ids(f"{name}_users") if name in kind.sources_apart else users
+            sources[name] = _ratings_in(stored, own_users, name, f"{name}_")
     ratings = _with_events(stored, _ratings_in(stored, users, "ratings", ""))
     return model._become(settings, ratings, sources, partial(model.restore, stored))
 

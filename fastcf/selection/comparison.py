@@ -56,6 +56,7 @@ def compare(
     source: RatingsLike | None = None,
     refit: bool = True,
     *,
+    item_source: RatingsLike | None = None,
     exclude_seen: bool = True,
     rank: bool = False,
     intervals: bool = False,
@@ -77,6 +78,8 @@ def compare(
         The second domain, for the models that take one.
     refit : bool, default True
         If false, the models are fitted already, and only the baseline learns from the split.
+    item_source : Ratings, DataFrame or SciPy matrix, optional
+        Other users' ratings of the same items, for `CST`.
     exclude_seen : bool, default True
         As in `evaluate`.
     rank : bool, default False
@@ -115,7 +118,7 @@ def compare(
         for at, entry in enumerate(entries):
             start = time.perf_counter()
             if isinstance(entry, Recommender) and (refit or entry is added):
-                fitted(entry, train, source)
+                fitted(entry, train, source, item_source)
             runs[at].append(judge(entry, test, n, train, rank, exclude_seen))
             seconds[at] += time.perf_counter() - start
 

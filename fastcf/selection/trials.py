@@ -38,7 +38,7 @@ class Validation:
     def __init__(
         self,
         ratings: Ratings,
-        source: Ratings | None,
+        sources: list[Ratings | None],
         n: int,
         exclude_seen: bool,
         seed: int,
@@ -48,7 +48,7 @@ class Validation:
         self.method = "last" if is_only_ordered else "time" if has_trend(ratings) else "random"
         share = share or (_WIDE_SHARE if len(ratings) < _SMALL else _SHARE)
         self.train, self.test = split(ratings, share, seed, method=self.method)
-        self._source, self._n, self._exclude_seen, self._seed = source, n, exclude_seen, seed
+        self._sources, self._n, self._exclude_seen, self._seed = sources, n, exclude_seen, seed
 
     def confirms(self, challenger: Recommender, holder: Recommender) -> bool:
         """Whether the challenger's lead is beyond noise on other ratings, which are cut from the training part.
@@ -56,7 +56,7 @@ class Validation:
         The best of many trials owes some of its lead to luck, so the ratings that chose it cannot also judge it.
         """
         try:
-            other = Validation(self.train, self._source, self._n, self._exclude_seen, self._seed, _WIDE_SHARE)
+            other = Validation(self.train, self._sources, self._n, self._exclude_seen, self._seed, _WIDE_SHARE)
             better, worse = (other.attempt(model)[0].by_user for model in (challenger, holder))
         except InputError:  # too few ratings are left to show anything
             return False
@@ -65,7 +65,7 @@ class Validation:
     def attempt(self, model: Recommender, is_untuned: bool = False) -> tuple[Trial, Recommender]:
         """The trial of a model, and a copy of it that is fitted to the training part."""
         start = time.perf_counter()
-        trained = fitted(copy(model), self.train, self._source)
+        trained = fitted(copy(model), self.train, *self._sources)
         verdict = judge(trained, self.test, self._n, None, False, self._exclude_seen)
         name, sign = DECIDING[model.feedback]
         measure, known = verdict.measures[name], verdict.held.known

@@ -76,6 +76,7 @@ def tune(
     trend: bool | None = None,
     exclude_seen: bool = True,
     source: RatingsLike | None = None,
+    item_source: RatingsLike | None = None,
     random_state: int = 0,
     n_jobs: int = -1,
     on_trial: Callable[[Trial], object] | None = None,
@@ -104,6 +105,8 @@ def tune(
         As in `evaluate`.
     source : Ratings, DataFrame or SciPy matrix, optional
         The second domain, for the models that take one.
+    item_source : Ratings, DataFrame or SciPy matrix, optional
+        Other users' ratings of the same items, for `CST`.
     random_state : int, default 0
         The seed of the split and the search.
     n_jobs : int, default -1
@@ -118,9 +121,10 @@ def tune(
     """
     check_int("trials", trials, least=0)
     seed = check_int("random_state", random_state, 0, 2**32 - 1)
-    data, other = as_ratings(ratings), None if source is None else as_ratings(source)
+    data = as_ratings(ratings)
+    sources = [None if other is None else as_ratings(other) for other in (source, item_source)]
     starts = _with_trends(_models(models, data, feedback, n_jobs), data, trend)
-    validation = Validation(data, other, check_int("n", n), exclude_seen, seed)
+    validation = Validation(data, sources, check_int("n", n), exclude_seen, seed)
 
     done: list[Trial] = []
     interrupted, total = False, len(starts) + trials
@@ -139,7 +143,7 @@ def tune(
     progress.report("Tuning", total, total)
     winner = _winner(done, validation)
     ranked = sorted(done, key=lambda trial: -trial.merit)
-    return Tuning(fitted(copy(winner.model), data, other), winner, ranked, validation.method, interrupted)
+    return Tuning(fitted(copy(winner.model), data, *sources), winner, ranked, validation.method, interrupted)
 
 
 def _models(

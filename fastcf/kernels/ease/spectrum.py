@@ -26,12 +26,12 @@ def item_vectors(likes: CSR, count: int, seed: int, n_jobs: int) -> np.ndarray:
         if is_exact:
             _, values, vectors = np.linalg.svd(matrix.toarray(), full_matrices=False)
         else:
-            values, vectors = _by_subspace_iteration(matrix.astype(np.float32), width, seed)
+            values, vectors = by_subspace_iteration(matrix.astype(np.float32), width, seed)
     spans_likes = values[:count] > 1e-3
     return np.ascontiguousarray(vectors[:count][spans_likes].T, np.float32)
 
 
-def _by_subspace_iteration(matrix: "csr_matrix", width: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
+def by_subspace_iteration(matrix: "csr_matrix", width: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
     """About the leading `width` singular values, and right singular vectors as rows.
 
     The spectrum is flat, so SciPy's exact solvers take several times as long, and the lists are no better.

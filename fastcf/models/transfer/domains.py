@@ -1,13 +1,15 @@
-"""Matching the users of a target domain with those of a source domain."""
+"""Matching the users or the items of a target domain with those of a source domain."""
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
 from fastcf.data.ids import Ids
 from fastcf.errors import InputError
+from fastcf.kernels.sparse.csr import CSR
 from fastcf.models.base import Recommender
 from fastcf.models.changes import over_users
 from fastcf.ratings import Ratings, as_ratings
@@ -39,3 +41,21 @@ def matched(target: RatingsLike, source: RatingsLike | None) -> tuple[Ratings, R
             f"the target and the source share no user, and users are matched by id: {target.users}, {source.users}"
         )
     return both
+
+
+def usable_source(name: str, source: RatingsLike) -> Ratings:
+    """A source that keeps its own users."""
+    ratings = as_ratings(source)
+    if not len(ratings):
+        raise InputError(f"the `{name}` has no ratings")
+    return ratings
+
+
+def over_items(source: Ratings, items: Ids) -> CSR:
+    """What a source holds on the target's `items`, matched by id."""
+    matrix = replace(source, log=None).events().over(source.users, items).events
+    if not matrix.nnz:
+        raise InputError(
+            f"the target and the `item_source` share no item, and items are matched by id: {items}, {source.items}"
+        )
+    return matrix

@@ -1,0 +1,1 @@
+"""What the transfer models compute from every rating."""
