@@ -36,6 +36,12 @@ def random_matrix(rows, columns, density=0.3, values="stars", seed=0):
     return kernels.pack(i, j, VALUES[values](rng, len(i)), (rows, columns))
 
 
+def observed(full, density, rng):
+    """A random share of a full matrix, as ratings."""
+    i, j = np.nonzero(rng.random(full.shape) < density)
+    return fastcf.Ratings.from_sparse(kernels.pack(i, j, full[i, j], full.shape))
+
+
 def assert_best(indices, scores, truth, above=0.0, tolerance=1e-5):
     """Each list holds its row's best scores in `truth` (NaN: not allowed), once each and in order."""
     slack = tolerance * (1e-3 + np.abs(np.nan_to_num(truth)).max(initial=0))

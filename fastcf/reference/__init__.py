@@ -15,7 +15,7 @@ from .models import (
     ust_similarities,
 )
 from .sequences import follow_counts, next_item_scores
-from .transfer import cmf_scores
+from .transfer import cmf_scores, cst_factors, cst_loss, principal_coordinates, rmgm_log_likelihood, rmgm_step
 
 __all__ = [
     "als_loss",
@@ -24,6 +24,8 @@ __all__ = [
     "cmf_scores",
     "cooccurrence",
     "cosine",
+    "cst_factors",
+    "cst_loss",
     "dense",
     "ease_weights",
     "follow_counts",
@@ -32,6 +34,9 @@ __all__ = [
     "neighbors",
     "next_item_scores",
     "pearson",
+    "principal_coordinates",
+    "rmgm_log_likelihood",
+    "rmgm_step",
     "similarity",
     "top_k",
     "trend_scores",

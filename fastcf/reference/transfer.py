@@ -1,4 +1,4 @@
-"""Collective matrix factorisation, straight from its objective."""
+"""CMF, RMGM and CST, straight from their objectives."""
 
 import numpy as np
 
@@ -66,3 +66,71 @@ def cmf_scores(
         solved = _ridge(features, weights.T, (wanted - user_bias).T, item_penalties)
         items, item_bias = solved[:, :factors], solved[:, factors:].sum(axis=1)
     return mean + spread * (users @ items.T + user_bias + item_bias)[:, ~in_source]
+
+
+def _joint_chances(levels: np.ndarray, users: np.ndarray, items: np.ndarray, table: np.ndarray) -> np.ndarray:
+    """Users x items x user clusters x item clusters: p(k | u) p(l | i) p(r | k, l), for the pair's own level r."""
+    return np.einsum("uk,il,kuil->uikl", users, items, table[:, np.nan_to_num(levels).astype(int)])
+
+
+def rmgm_log_likelihood(levels: np.ndarray, users: np.ndarray, items: np.ndarray, table: np.ndarray) -> float:
+    """Of one domain's ratings, as `levels` from 0, given the memberships and `table[k, r, l]` = p(r | k, l)."""
+    return float(np.log(_joint_chances(levels, users, items, table).sum(axis=(2, 3)))[~np.isnan(levels)].sum())
+
+
+def rmgm_step(
+    levels: np.ndarray, users: np.ndarray, items: np.ndarray, table: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The E step: the ratings expected in each user's clusters, in each item's, and in each cell of the table."""
+    joint = _joint_chances(levels, users, items, table)
+    posteriors = joint / joint.sum(axis=(2, 3), keepdims=True) * ~np.isnan(levels)[:, :, None, None]
+    by_level = [posteriors[levels == level].sum(axis=0) for level in range(table.shape[1])]
+    return posteriors.sum(axis=(1, 3)), posteriors.sum(axis=(0, 2)), np.stack(by_level, axis=1)
+
+
+def principal_coordinates(source: np.ndarray, factors: int) -> np.ndarray:
+    """CST's anchor for the rows of `source`, none of which may be empty. Each column's mean square is 1."""
+    has = ~np.isnan(source)
+    entries = np.nan_to_num(1 + (source - np.nanmean(source)) / (np.nanstd(source) or 1))
+    entries /= np.sqrt(np.outer(has.sum(axis=1) + 5, has.sum(axis=0) + 5))
+    return np.linalg.svd(entries)[0][:, :factors] * np.sqrt(len(source))
+
+
+def cst_loss(
+    target: np.ndarray,
+    factors: tuple[np.ndarray, np.ndarray, np.ndarray],
+    anchors: tuple[np.ndarray, np.ndarray],
+    weights: tuple[float, float],
+    penalty: float,
+) -> float:
+    """Of the `factors` (U, B, V). The `anchors` and their `weights` are the users' and the items'."""
+    users, core, items = factors
+    pulls = weights[0] * np.square(users - anchors[0]).sum() + weights[1] * np.square(items - anchors[1]).sum()
+    return float(np.nansum(np.square(target - users @ core @ items.T)) + pulls + penalty * np.square(core).sum())
+
+
+def cst_factors(
+    target: np.ndarray,
+    anchors: tuple[np.ndarray, np.ndarray],
+    weights: tuple[float, float],
+    penalty: float,
+    iterations: int = 300,
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The (U, B, V) of the least `cst_loss`, where the columns of U and V are orthogonal with a mean square of 1.
+
+    Once the gaps are filled with predictions, each of the three has a closed form. The model takes other steps, so
+    the two agree once both have converged.
+    """
+
+    def nearest_orthonormal(matrix: np.ndarray) -> np.ndarray:
+        left, _, right = np.linalg.svd(matrix, full_matrices=False)
+        return left @ right * np.sqrt(len(matrix))
+
+    users, items = anchors
+    core = np.zeros((users.shape[1], items.shape[1]))
+    for _ in range(iterations):
+        filled = np.where(np.isnan(target), users @ core @ items.T, target)
+        core = users.T @ filled @ items / (target.size + penalty)
+        users = nearest_orthonormal(filled @ items @ core.T + weights[0] * anchors[0])
+        items = nearest_orthonormal(filled.T @ users @ core + weights[1] * anchors[1])
+    return users, core, items

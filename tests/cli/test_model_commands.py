@@ -34,10 +34,10 @@ def folder(tmp_path, monkeypatch):
     return tmp_path
 
 
-@pytest.mark.parametrize("model", ["item-knn", "user-knn", "als", "popular", "bias", "cmf", "ust"])
+@pytest.mark.parametrize("model", ["item-knn", "user-knn", "als", "popular", "bias", "cmf", "ust", "rmgm", "cst"])
 def test_a_saved_model_recommends_as_the_ratings_do(cli, folder, model):
     options = ["target.csv", "--model", model, "--labels", "title"] + ["--source", "source.csv"] * (
-        model in ("cmf", "ust")
+        model in ("cmf", "ust", "rmgm", "cst")
     )
     assert cli("fit", *options, "-o", "model")[0] == 0
     for asked in (["--user", 3, "--explain"], ["--liked", "enchanted quest", "--exclude", 35], ["-n", 2]):
@@ -58,6 +58,18 @@ def test_a_source_picks_cmf_for_the_job(cli, folder):
     explicit = table(cli("predict", *both, "--pairs", "pairs.csv", "--model", "cmf", "--feedback", "explicit"))
     assert table(cli("predict", *both, "--pairs", "pairs.csv")).equals(explicit)
     assert "alpha = " in cli("eval", *both, "--model", "ust")[2]
+
+
+def test_an_item_source_picks_cst_and_reaches_every_command(cli, folder):
+    both = ["test.csv", "--item-source", "train.csv"]
+    model = fastcf.CST().fit(fastcf.read("test.csv"), item_source=fastcf.read("train.csv"))
+    scores = table(cli("predict", *both, "--pairs", "pairs.csv")).score
+    assert scores.tolist() == pytest.approx(model.predict([2, -1, 1, 2], [15, 15, 35, 15]))
+    rmse = fastcf.evaluate(model, fastcf.read("source.csv"))["rmse"]
+    assert f"{rmse:.4f}" in cli("eval", *both, "--test", "source.csv")[1]
+    assert "--item-source train.csv" in cli("tune", *both, "--model", "cst", "--trials", 1, "-o", "m.npz")[1]
+    assert list(fastcf.load("m.npz").fitted.sources) == ["item_source"]
+    assert cli("fit", *both, "-o", "train.csv")[0] != 0
 
 
 def test_predict_takes_whole_labels(cli, folder):
@@ -143,6 +155,8 @@ def test_eval_of_a_saved_model_equals_eval_of_its_ratings(cli, folder):
         ("recommend --feedback both", "feedback"),
         ("recommend --jobs 0", "--jobs"),
         ("recommend --model cmf", "--source"),
+        ("recommend --model cst", "--source FILE or --item-source FILE"),
+        ("recommend --model rmgm --item-source x.csv", "rmgm cannot learn from --item-source; use --model cst"),
         ("recommend --model als --source source.csv", "cannot learn from --source"),
         ("recommend m.npz -k 5", "-k does not apply"),
         ("recommend missing.npz", "No such file"),

@@ -10,7 +10,7 @@ from fastcf.models.catalog import fitted
 
 X, SOURCE = fastcf.generate(70, 45, 900).matrix, fastcf.generate(70, 30, 700, seed=2).matrix
 RATINGS, USERS = reference.dense(X), [3, 8, 21]
-FACTORISED = ("als", "als-explicit", "cmf", "cmf-explicit", "cmf-plain")
+FACTORISED = ("als", "als-explicit", "cmf", "cmf-explicit", "cmf-plain", "rmgm")
 
 
 def converged(name, ratings=X):
@@ -31,6 +31,8 @@ def expected_rest(name, model):
         rest = np.nanmean(RATINGS, axis=1, keepdims=True)
     elif name in ("als-explicit", "cmf-explicit"):  # the mean and the item's bias: what a stranger is told
         rest = model.predict([-1] * X.shape[1], np.arange(X.shape[1]))
+    elif name == "rmgm":  # what someone with no ratings is told
+        rest = model.fitted.score_pairs(model.fitted.stranger(X.shape[1], 1), np.arange(X.shape[1]))
     else:
         rest = (RATINGS >= 3).sum(axis=0) if name == "popular" else 0
     return np.broadcast_to(rest, X.shape)
@@ -50,7 +52,7 @@ def assert_parts(reasons, score, rest):
     assert reasons.contribution[named].is_monotonic_decreasing
 
 
-@pytest.mark.parametrize("name", [name for name in MODELS if "trend" not in name])  # test_trending has those
+@pytest.mark.parametrize("name", [name for name in MODELS if "trend" not in name and name != "cst"])  # see their tests
 def test_the_named_reasons_make_up_all_but_the_baseline(name):
     model = converged(name)
     rest = expected_rest(name, model)

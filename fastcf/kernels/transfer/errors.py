@@ -6,7 +6,7 @@ from fastcf.kernels import costs
 from fastcf.kernels.factors.products import widened
 from fastcf.kernels.jit import kernel
 from fastcf.kernels.sparse.csr import CSR, Rows
-from fastcf.kernels.transfer.vectors import add_row, row_dot
+from fastcf.kernels.transfer.vectors import add_row, fetch_ahead, row_dot
 from fastcf.runtime import blocks
 
 
@@ -17,6 +17,7 @@ def _add_errors(
     for row in range(start, stop):
         total = 0.0
         for entry in range(matrix.indptr[row], matrix.indptr[row + 1]):
+            fetch_ahead(right, matrix.indices, entry)
             error = row_dot(left, row, right, matrix.indices[entry]) - matrix.data[entry]
             add_row(slopes, row, np.float32(error), right, matrix.indices[entry])
             total += error * error
@@ -24,9 +25,11 @@ def _add_errors(
 
 
 def squared_error(matrix: CSR, left: np.ndarray, right: np.ndarray, n_jobs: int) -> tuple[float, np.ndarray]:
-    """The sum of (left[row] . right[column] - value)² over the entries, and half its gradient in `left`."""
-    rank = left.shape[1]
-    left, right = widened(left), widened(right)
+    """The sum of (left[row] . right[column] - value)² over the entries, and half its gradient in `left`.
+
+    `right` is `widened`, since it is often the same from one call to the next.
+    """
+    rank, left = left.shape[1], widened(left)
     squares, slopes = np.empty(len(left)), np.zeros_like(left)
 
     def task(part: slice) -> None:

@@ -14,7 +14,7 @@ from fastcf.kernels import costs
 from fastcf.kernels.factors.products import as_panels, multiply, transposed_panels, widened
 from fastcf.kernels.jit import helper, kernel
 from fastcf.kernels.sparse.csr import CSR, Rows, frozen
-from fastcf.kernels.transfer.vectors import add_row, row_dot
+from fastcf.kernels.transfer.vectors import add_row, fetch_ahead, row_dot
 from fastcf.runtime import blocks
 
 _TILE_ROWS = 96  # few enough to stay in cache, and to be summed in float32
@@ -54,6 +54,7 @@ def _add_shares(levels: Rows, start: int, stop: int, columns: np.ndarray, scratc
     log_likelihood, product = 0.0, 1.0
     for row in range(start, stop):
         for entry in range(levels.indptr[row], levels.indptr[row + 1]):
+            fetch_ahead(columns, levels.indices, entry)
             line, column = (row - start) * level_count + int(levels.data[entry]), levels.indices[entry]
             chance = row_dot(weights, line, columns, column)
             add_row(sums, line, np.float32(1) / chance, columns, column)
@@ -93,11 +94,11 @@ def _expect(
 def expectation(levels: CSR, rows: np.ndarray, columns: np.ndarray, table: np.ndarray, n_jobs: int) -> Expectation:
     """The expected counts of ratings whose values are `levels`, from 0.
 
-    `rows` and `columns` hold each side's memberships, and `table[k, r, l]` is the chance of level r between the rows'
-    cluster k and the columns' cluster l. No rating may have the chance 0.
+    `rows` and `columns` hold each side's memberships, the latter `widened`. `table[k, r, l]` is the chance of level r
+    between the rows' cluster k and the columns' cluster l. No rating may have the chance 0.
     """
     clusters, level_count, column_clusters = table.shape
-    rows, columns = frozen(rows, np.float32), widened(columns)
+    rows = frozen(rows, np.float32)
     flat = widened(table.reshape(-1, column_clusters)).reshape(clusters, -1)
     panels, transposed = as_panels(flat), transposed_panels(flat)
     row_sums = widened(np.broadcast_to(np.float32(0), rows.shape))

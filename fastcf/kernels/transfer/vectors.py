@@ -1,7 +1,8 @@
-"""Two steps on one short row of a `widened` matrix. Numba's own loops would spend longer starting than adding."""
+"""Steps on one short row of a `widened` matrix. Numba's own loops would spend longer starting than adding."""
 
 from collections.abc import Sequence
 
+import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
@@ -9,6 +10,7 @@ from numba.core.typing import Signature
 from numba.extending import intrinsic
 
 from fastcf.kernels.factors.products import PANEL
+from fastcf.kernels.jit import inlined
 from fastcf.kernels.simd import (
     F32,
     I64,
@@ -21,11 +23,21 @@ from fastcf.kernels.simd import (
     arguments,
     load,
     multiply_add,
+    prefetch,
+    signed,
     splat,
     store,
 )
 
 _FLOATS = ir.VectorType(F32, PANEL)
+_AHEAD = 16  # entries
+
+
+@inlined
+def fetch_ahead(right: np.ndarray, columns: np.ndarray, entry: int) -> None:
+    """Start fetching the row that a later entry needs. With a million rows, few are in the cache."""
+    column = columns[min(signed(entry) + _AHEAD, len(columns) - 1)]
+    prefetch(right, signed(column) * right.shape[1])
 
 
 def _panel(builder: Builder, matrix: Array, row: Value, offset: Value) -> Value:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastcf.kernels.ease.spectrum import by_subspace_iteration
+from fastcf.kernels.factors.products import widened
 from fastcf.kernels.sparse.csr import CSR
 from fastcf.kernels.transfer.errors import squared_error
 from fastcf.models.factorization import Encoding
@@ -15,7 +16,7 @@ from fastcf.runtime import progress
 
 _COUNT_DAMPING = 5.0
 _OVERSAMPLING = 10
-_CORE_TOLERANCE, _CORE_STEPS = 1e-3, 30
+_CORE_TOLERANCE, _CORE_STEPS = 0.01, 30
 _STEP_LENGTHS = 1.0, 0.5, 0.25, 0.1, 0.01
 
 
@@ -25,11 +26,7 @@ class Side(NamedTuple):
     targets: CSR
     anchor: np.ndarray
     weight: float
-
-    @property
-    def size(self) -> float:
-        """The n of U'U = n I."""
-        return float(np.square(self.anchor[:, 0]).sum())
+    size: int  # the n of U'U = n I
 
 
 class Solution(NamedTuple):
@@ -53,9 +50,9 @@ def principal_coordinates(source: CSR, rank: int, seed: int) -> np.ndarray:
     return vectors[:rank][values[:rank] > 0.01 * values[0]].T.astype(float)
 
 
-def orthonormal(factors: np.ndarray, count: float) -> np.ndarray:
-    """The nearest matrix to `factors` whose columns are orthogonal, with the squared length `count`."""
-    squares, rotation = np.linalg.eigh(factors.T @ factors / count)
+def orthonormal(factors: np.ndarray, size: int) -> np.ndarray:
+    """The nearest matrix to `factors` whose columns are orthogonal, with the squared length `size`."""
+    squares, rotation = np.linalg.eigh(factors.T @ factors / size)
     return factors @ ((rotation / np.sqrt(squares)) @ rotation.T)
 
 
@@ -64,7 +61,10 @@ def solve(users: Side, items: Side, penalty: float, iterations: int, n_jobs: int
     left, right = users.anchor, items.anchor
     core, losses = np.zeros((left.shape[1], right.shape[1])), np.empty(iterations)
     for sweep in range(iterations):
-        core = _least_squares(users.targets, left, core, right, penalty, n_jobs)
+        if len(left) <= len(right):  # its dense work is on the rows, so the smaller side gives them
+            core = _least_squares(users.targets, left, core, right, penalty, n_jobs)
+        else:
+            core = _least_squares(items.targets, right, core.T, left, penalty, n_jobs).T
         left, _ = _stepped(users, left, core, right, penalty, n_jobs)
         right, loss = _stepped(items, right, core.T, left, penalty, n_jobs)
         losses[sweep] = loss + _pull(users, left) + penalty * np.square(core).sum()
@@ -78,11 +78,12 @@ def _least_squares(
     """The best core, by conjugate gradient from the last. Each of its steps lowers the loss."""
     from scipy.sparse.linalg import LinearOperator, cg
 
+    fixed, zeros = widened(right), targets.with_data(np.zeros(targets.nnz))
+
     def slope(matrix: CSR, flat: np.ndarray) -> np.ndarray:
-        slopes = squared_error(matrix, left @ flat.reshape(core.shape), right, n_jobs)[1]
+        slopes = squared_error(matrix, left @ flat.reshape(core.shape), fixed, n_jobs)[1]
         return (left.T @ slopes).ravel() + penalty * flat
 
-    zeros = targets.with_data(np.zeros(targets.nnz))
     curvature = LinearOperator((core.size, core.size), lambda flat: slope(zeros, flat), dtype=float)
     step, _ = cg(curvature, -slope(targets, core.ravel()), rtol=_CORE_TOLERANCE, maxiter=_CORE_STEPS)
     return core + step.reshape(core.shape)
@@ -92,6 +93,7 @@ def _stepped(
     side: Side, own: np.ndarray, core: np.ndarray, other: np.ndarray, penalty: float, n_jobs: int
 ) -> tuple[np.ndarray, float]:
     """One side after a step that keeps it orthonormal, and its error plus its pull. No step may raise those."""
+    other = widened(other)
     error, slopes = squared_error(side.targets, own @ core, other, n_jobs)
     loss = error + _pull(side, own)
     gradient = _tangent(side, own, slopes @ core.T + side.weight * (own - side.anchor))
@@ -115,4 +117,5 @@ def _tangent(side: Side, own: np.ndarray, direction: np.ndarray) -> np.ndarray:
 
 
 def _pull(side: Side, own: np.ndarray) -> float:
-    return side.weight * float(np.square(own - side.anchor).sum())
+    """The weighted squared distance from the anchor. Both have the same length, so one product gives it."""
+    return 2 * side.weight * float(side.size * own.shape[1] - np.vdot(own, side.anchor))

@@ -136,7 +136,7 @@ def _side(targets: CSR, source: CSR, weight: float, settings: Settings) -> Side:
     """The rows of `targets`, anchored by a source that has them as its columns."""
     count = int(np.count_nonzero(targets.row_counts + source.column_counts))
     coordinates = principal_coordinates(source, settings.factors, settings.random_state)
-    return Side(targets, orthonormal(coordinates, count), weight)
+    return Side(targets, orthonormal(coordinates, count), weight, count)
 
 
 def _problem(ratings: Ratings, rank: int) -> Problem:

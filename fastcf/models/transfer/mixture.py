@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fastcf.kernels.factors.products import widened
 from fastcf.kernels.sparse.csr import CSR
 from fastcf.kernels.sparse.sums import row_sums
 from fastcf.kernels.transfer.mixture import expectation
@@ -26,10 +27,10 @@ class Mixture(NamedTuple):
 
 def starting_memberships(levels: CSR, clusters: int, rng: np.random.Generator) -> np.ndarray:
     """Random, but the higher a row's ratings the later its clusters, so that the domains start in step."""
-    standardised = (levels.data - (encoding := Encoding.standardising(levels.data)).mean) / encoding.spread
-    biases = row_sums(levels.with_data(standardised)) / (levels.row_counts + _START_DAMPING)
-    tilts = np.outer(np.clip(biases, -3, 3), np.linspace(-_START_TILT, _START_TILT, clusters))
-    return _shares(np.exp(tilts + _START_NOISE * rng.standard_normal(tilts.shape))).astype(np.float32)
+    encoding, counts = Encoding.standardising(levels.data), levels.row_counts
+    biases = (row_sums(levels) - encoding.mean * counts) / encoding.spread / (counts + _START_DAMPING)
+    tilts = np.outer(np.tanh(biases), np.linspace(-_START_TILT, _START_TILT, clusters)).astype(np.float32)
+    return _shares(np.exp(tilts + _START_NOISE * rng.standard_normal(tilts.shape, np.float32)))
 
 
 def memberships(counts: np.ndarray, smoothing: float) -> np.ndarray:
@@ -58,8 +59,8 @@ def fit_mixture(domains: Sequence[CSR], level_counts: np.ndarray, settings: Sett
         )
         for side in (0, 1):
             found = [
-                expectation(*domain, table, settings.n_jobs)
-                for domain in zip(levels[side], sides[side], sides[1 - side], strict=True)
+                expectation(domain, own, widened(other), table, settings.n_jobs)
+                for domain, own, other in zip(levels[side], sides[side], sides[1 - side], strict=True)
             ]
             if side == 0:
                 log_likelihoods[sweep] += sum(each.log_likelihood for each in found)
@@ -70,4 +71,5 @@ def fit_mixture(domains: Sequence[CSR], level_counts: np.ndarray, settings: Sett
 
 
 def _shares(counts: np.ndarray) -> np.ndarray:
-    return counts / counts.sum(axis=1, keepdims=True)
+    """`counts` over their sums along the second axis, which `einsum` adds up far faster than `sum` when it is short."""
+    return counts / np.einsum("ij...->i...", counts)[:, None]

@@ -11,7 +11,7 @@ import numpy as np
 
 from fastcf.errors import InputError, check_int, check_number
 from fastcf.io.archive import Archive
-from fastcf.kernels.factors.products import pair_products
+from fastcf.kernels.factors.products import pair_products, widened
 from fastcf.kernels.scoring.lists import FactorTop, Lists, Request
 from fastcf.kernels.transfer.mixture import expectation
 from fastcf.models.arguments import Settings, argument, check_iterations, check_seed
@@ -127,6 +127,10 @@ class _Scorer(PairScorer):
         return np.vstack([self.mixture.items @ by_clusters, by_clusters.mean(axis=0)]).astype(np.float32)
 
     @cached_property
+    def _wide_items(self) -> np.ndarray:
+        return widened(self.mixture.items)
+
+    @cached_property
     def _top(self) -> FactorTop:
         return FactorTop(self._expected[:-1])
 
@@ -140,7 +144,7 @@ class _Scorer(PairScorer):
         """A visitor's come from EM on their own ratings, with the rest held still."""
         if queries.known:
             return self.mixture.users
-        levels, (_, items, table, _) = nearest_levels(queries.ratings.matrix, self.scale), self.mixture
+        levels, items, table = nearest_levels(queries.ratings.matrix, self.scale), self._wide_items, self.mixture.table
         users = np.full((levels.shape[0], len(table)), 1 / len(table), np.float32)
         for _ in range(_VISITOR_STEPS):
             users = memberships(expectation(levels, users, items, table, queries.n_jobs).row_counts, self.smoothing)
