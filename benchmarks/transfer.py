@@ -1,23 +1,35 @@
-"""The three schemes of Ke and Wang's paper on user-similarity transfer, on ML-1M, with controls and Douban."""
+"""The three schemes of Ke and Wang's paper on user-similarity transfer, on ML-1M, with controls and other overlaps."""
 
 import argparse
 import time
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from common import heading, line, real
 
 import fastcf
-from fastcf import ALS, CMF, UST, Bias, Ratings, UserKNN
-from fastcf.kernels import pack
+from fastcf import ALS, CMF, CST, RMGM, UST, Bias, Ratings, UserKNN
+from fastcf.kernels import CSR, pack
 from fastcf.models.catalog import fitted
 
 SEEDS = range(3)
 DENSITIES = (0.01, 0.015, 0.02, 0.025, 0.03)
 SHARED = (300, 600, 900, 1200, 1500)
-Domains = tuple[Ratings, Ratings, Ratings]  # train, test, source
+SCHEMES = ("Scheme 1", "Scheme 2", "Scheme 3")
+OF_THE_PAPER = ("PCC", "RMF", "plain CMF", "UST-unImpute", "UST")
+TABLES = (
+    (*OF_THE_PAPER, "biases alone", "UST defaults", "CMF with biases"),
+    ("biases alone", "RMGM", "RMGM, shuffled", "RMGM, no source", "CST", "CST, shuffled", "CST, no source"),
+)
+
+
+class Domains(NamedTuple):
+    train: Ratings
+    test: Ratings
+    source: Ratings | None = None
+    item_source: Ratings | None = None
 
 
 def models(group: str, setting: float) -> dict[str, Any]:
@@ -43,13 +55,38 @@ def models(group: str, setting: float) -> dict[str, Any]:
     }
 
 
+def trials(group: str, setting: float, domains: Domains, seed: int) -> Iterator[tuple[str, Any]]:
+    """Each fitted model that applies to these domains, by name."""
+    train, _, source, item_source = domains
+    for name, model in models(group, setting).items():
+        if name == "biases alone" or group not in ("No overlap", "Item source", "Both sources"):
+            yield name, fitted(model, train, source)
+    if "shuffled" in group:
+        return
+    if group != "Both sources":
+        other = source or item_source
+        yield "RMGM", RMGM().fit(train, other)
+        yield "RMGM, shuffled", RMGM().fit(train, scrambled(other, seed))
+        yield "RMGM, no source", RMGM().fit(train)
+    if group != "No overlap":
+        yield "CST", CST().fit(train, source, item_source)
+        yield "CST, shuffled", CST().fit(train, *shuffled(domains, seed)[2:])
+        yield "CST, no source", CST().fit(train)
+
+
 def thinned(ratings: Ratings, count: float, seed: int) -> tuple[Ratings, Ratings]:
     """(`count` random ratings, the rest)."""
     return fastcf.split(ratings, len(ratings) - round(count), seed) if count < len(ratings) else (ratings, ratings)
 
 
 def scheme(
-    seed: int, density: float, films: int = 1000, least: int = 25, users: int = 1000, shared: int = 1000
+    seed: int,
+    density: float,
+    films: int = 1000,
+    least: int = 25,
+    users: int = 1000,
+    shared: int = 1000,
+    both: bool = False,
 ) -> Domains:
     everything, rng = real("ML-1M"), np.random.default_rng(seed)
     rows, columns = (everything.matrix.entry_rows(), rng.permutation(len(everything.items))[everything.matrix.indices])
@@ -57,21 +94,39 @@ def scheme(
     drawn = rng.permutation(np.flatnonzero(np.bincount(rows[in_target]) >= least))
     target = everything.select(in_target & np.isin(rows, drawn[:users]))
     source = everything.select(in_source & np.isin(rows, drawn[users - shared : 2 * users - shared]))
-    return *thinned(target, density * users * films, seed), thinned(source, 0.05 * users * 1000, seed)[0]
+    others = everything.select(in_target & np.isin(rows, drawn[users : 2 * users]))
+    sources = (thinned(each, 0.05 * users * 1000, seed)[0] for each in (source, others))
+    return Domains(*thinned(target, density * users * films, seed), next(sources), next(sources) if both else None)
 
 
 def liked(domains: Domains) -> Domains:
-    train, test, source = domains
-    return train, test, Ratings(source.users, source.items, source.matrix.with_data(source.matrix.data >= 4))
+    source = domains.source
+    return domains._replace(
+        source=Ratings(source.users, source.items, source.matrix.with_data(source.matrix.data >= 4))
+    )
+
+
+def with_rows_shuffled(matrix: CSR, seed: int) -> CSR:
+    owners = np.arange(matrix.shape[0])
+    owners[matrix.row_counts > 0] = np.random.default_rng(seed).permutation(owners[matrix.row_counts > 0])
+    return pack(matrix.spread(owners), matrix.indices, matrix.data, matrix.shape)
 
 
 def shuffled(domains: Domains, seed: int) -> Domains:
-    """Each source user's ratings go to another, so the source says nothing about anyone."""
-    train, test, source = domains
-    matrix, owners = source.matrix, np.arange(len(source.users))
-    owners[matrix.row_counts > 0] = np.random.default_rng(seed).permutation(owners[matrix.row_counts > 0])
-    moved = pack(matrix.spread(owners), matrix.indices, matrix.data, matrix.shape)
-    return train, test, replace(source, matrix=moved, times=None)
+    """Each source user's ratings go to another, and each item's in the item source, so they say nothing of anyone."""
+    train, test, source, item_source = domains
+    if source:
+        source = replace(source, matrix=with_rows_shuffled(source.matrix, seed), times=None)
+    if item_source:
+        moved = with_rows_shuffled(item_source.matrix.transpose(), seed).transpose()
+        item_source = replace(item_source, matrix=moved, times=None)
+    return Domains(train, test, source, item_source)
+
+
+def scrambled(source: Ratings, seed: int) -> Ratings:
+    """RMGM matches no ids, so its control shuffles the values themselves."""
+    values = np.random.default_rng(seed).permutation(source.matrix.data)
+    return replace(source, matrix=source.matrix.with_data(values), times=None)
 
 
 def settings(seed: int) -> Iterator[tuple[str, float, Domains]]:
@@ -79,7 +134,12 @@ def settings(seed: int) -> Iterator[tuple[str, float, Domains]]:
     yield from (("Scheme 2", density, liked(scheme(seed, density, films=500, least=20))) for density in DENSITIES)
     yield from (("Scheme 3", shared, scheme(seed, 0.01, users=1500, shared=shared)) for shared in SHARED)
     yield "Scheme 1, shuffled source", 0.01, shuffled(scheme(seed, 0.01), seed)
-    yield "Douban", 0.2, (*fastcf.split(real("Douban music"), 0.8, seed), real("Douban book"))
+    yield "Douban", 0.2, Domains(*fastcf.split(real("Douban music"), 0.8, seed), real("Douban book"))
+    for density in (DENSITIES[0], DENSITIES[-1]):
+        yield "No overlap", density, scheme(seed, density, shared=0)
+    for density in (DENSITIES[0], DENSITIES[-1]):
+        yield "Item source", density, scheme(seed, density, both=True)._replace(source=None)
+    yield "Both sources", 0.01, scheme(seed, 0.01, both=True)
 
 
 def name_of(group: str, setting: float) -> str:
@@ -91,16 +151,18 @@ def plot(means: dict[tuple[str, float], dict[str, np.ndarray]], path: str) -> No
 
     figure = Figure(figsize=(12, 6.5), layout="constrained")
     axes = figure.subplots(2, 3, sharex="col")
-    for column, group in enumerate(("Scheme 1", "Scheme 2", "Scheme 3")):
+    for column, group in enumerate(SCHEMES):
         steps = [setting for name, setting in means if name == group]
         for row, score in enumerate(("RMSE", "MAE")):
-            for place, model in enumerate(means[group, steps[0]]):
+            for model in (*TABLES[0], "RMGM", "CST"):
                 values = [means[group, step][model][row] for step in steps]
-                axes[row, column].plot(steps, values, "o-" if place < 5 else "s--", markersize=4, label=model)
+                axes[row, column].plot(
+                    steps, values, "o-" if model in OF_THE_PAPER else "s--", markersize=4, label=model
+                )
             axes[row, column].set(ylabel=score, title=None if row else group)
         axes[1, column].set_xticks(steps, [f"{step:,}" if step > 1 else f"{step:.1%}" for step in steps])
         axes[1, column].set_xlabel("shared users" if steps[0] > 1 else "training density of the target")
-    figure.legend(*axes[0, 0].get_legend_handles_labels(), loc="outside lower center", ncols=8, frameon=False)
+    figure.legend(*axes[0, 0].get_legend_handles_labels(), loc="outside lower center", ncols=5, frameon=False)
     figure.savefig(path, dpi=80)
 
 
@@ -111,18 +173,21 @@ def main() -> None:
     errors: dict[tuple[str, float], dict[str, list]] = {}
     rankings: dict[str, list] = {}
     for seed in SEEDS:
-        for group, setting, (train, test, source) in settings(seed):
-            for name, model in models(group, setting).items():
-                scores = fastcf.evaluate(fitted(model, train, source), test)
+        for group, setting, domains in settings(seed):
+            train, test, source, _ = domains
+            for name, model in trials(group, setting, domains, seed):
+                scores = fastcf.evaluate(model, test)
                 errors.setdefault((group, setting), {}).setdefault(name, []).append((scores["rmse"], scores["mae"]))
             if group in ("Scheme 1", "Douban"):
                 results = fastcf.compare([CMF(feedback="implicit"), ALS()], [(train, test)], source=source)
                 rankings.setdefault(name_of(group, setting), []).append([result.scores["ndcg"] for result in results])
     means = {key: {name: np.mean(runs, axis=0) for name, runs in row.items()} for key, row in errors.items()}
     for place, score in enumerate(("RMSE", "MAE")):
-        print(heading(score, *models("", 0)))
-        for key, row in means.items():
-            print(line([name_of(*key), *(f"{pair[place]:.3f}" for pair in row.values())]))
+        for names in TABLES:
+            print(heading(score, *names))
+            for key, row in means.items():
+                if len(row.keys() & names) > 1:
+                    print(line([name_of(*key), *(f"{row[name][place]:.3f}" if name in row else "" for name in names)]))
     print(heading("nDCG@10", "implicit CMF", "ALS on the target", "popularity"))
     for name, runs in rankings.items():
         print(line([name, *(f"{mean:.3f}" for mean in np.mean(runs, axis=0))]))

@@ -1,6 +1,6 @@
 """A low-rank term for EASE, from the leading singular vectors of the normalised likes."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
 
@@ -9,6 +9,9 @@ from fastcf.runtime import blocks, memory, progress
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_matrix
+    from scipy.sparse.linalg import LinearOperator
+
+    Operator: TypeAlias = csr_matrix | LinearOperator
 
 _EXACT_CELLS = 1 << 22  # a smaller matrix is decomposed whole
 _OVERSAMPLING, _PASSES = 1.25, 3
@@ -26,19 +29,21 @@ def item_vectors(likes: CSR, count: int, seed: int, n_jobs: int) -> np.ndarray:
         if is_exact:
             _, values, vectors = np.linalg.svd(matrix.toarray(), full_matrices=False)
         else:
-            values, vectors = by_subspace_iteration(matrix.astype(np.float32), width, seed)
+            matrix = matrix.astype(np.float32)
+            values, vectors = by_subspace_iteration(matrix, matrix.T.tocsr(), width, seed)
     spans_likes = values[:count] > 1e-3
     return np.ascontiguousarray(vectors[:count][spans_likes].T, np.float32)
 
 
-def by_subspace_iteration(matrix: "csr_matrix", width: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
+def by_subspace_iteration(
+    matrix: "Operator", transposed: "Operator", width: int, seed: int
+) -> tuple[np.ndarray, np.ndarray]:
     """About the leading `width` singular values, and right singular vectors as rows.
 
     The spectrum is flat, so SciPy's exact solvers take several times as long, and the lists are no better.
     """
     from scipy.linalg import lu, qr
 
-    transposed = matrix.T.tocsr()
     basis = np.random.default_rng(seed).standard_normal((matrix.shape[0], width), np.float32)
     for done in range(1, _PASSES + 1):
         basis = matrix @ (transposed @ (matrix @ (transposed @ basis)))

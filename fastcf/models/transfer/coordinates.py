@@ -3,19 +3,22 @@
 Here orthonormal means U'U = n I, for the n rows that count. Then a coordinate is about 1 at any size of data.
 """
 
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from fastcf.kernels.ease.spectrum import by_subspace_iteration
-from fastcf.kernels.factors.products import widened
+from fastcf.kernels.factors.products import panel_width, widened
 from fastcf.kernels.sparse.csr import CSR
 from fastcf.kernels.transfer.errors import squared_error
 from fastcf.models.factorization import Encoding
 from fastcf.runtime import progress
 
+if TYPE_CHECKING:
+    from scipy.sparse.linalg import LinearOperator
+
 _COUNT_DAMPING = 5.0
-_OVERSAMPLING = 10
+_OVERSAMPLING = 6
 _CORE_TOLERANCE, _CORE_STEPS = 0.01, 30
 _STEP_LENGTHS = 1.0, 0.5, 0.25, 0.1, 0.01
 
@@ -36,7 +39,7 @@ class Solution(NamedTuple):
     losses: np.ndarray  # after each sweep
 
 
-def principal_coordinates(source: CSR, rank: int, seed: int) -> np.ndarray:
+def principal_coordinates(source: CSR, rank: int, seed: int, n_jobs: int) -> np.ndarray:
     """The leading right singular vectors of `source`, as `rank` columns, or fewer if it has no more.
 
     An entry is 1 plus its standardised value, so both having an item and liking it count. The roots of both sides'
@@ -45,9 +48,21 @@ def principal_coordinates(source: CSR, rank: int, seed: int) -> np.ndarray:
     encoding = Encoding.standardising(source.data)
     rows, columns = ((counts + _COUNT_DAMPING) ** -0.5 for counts in (source.row_counts, source.column_counts))
     entries = (1 + (source.data - encoding.mean) / encoding.spread) * source.spread(rows) * columns[source.indices]
-    matrix = source.with_data(entries).to_scipy().astype(np.float32)
-    values, vectors = by_subspace_iteration(matrix, rank + _OVERSAMPLING, seed)
+    matrix = source.with_data(entries)
+    products = _operator(matrix, n_jobs), _operator(matrix.transpose(n_jobs), n_jobs)
+    values, vectors = by_subspace_iteration(*products, panel_width(rank + _OVERSAMPLING), seed)
     return vectors[:rank][values[:rank] > 0.01 * values[0]].T.astype(float)
+
+
+def _operator(matrix: CSR, n_jobs: int) -> "LinearOperator":
+    """Products with `matrix` on every thread, where SciPy's take one. They are minus the error's slope at zero."""
+    from scipy.sparse.linalg import LinearOperator
+
+    def times(columns: np.ndarray) -> np.ndarray:
+        zeros = np.broadcast_to(np.float32(0), (matrix.shape[0], columns.shape[1]))
+        return -squared_error(matrix, zeros, widened(columns), n_jobs)[1]
+
+    return LinearOperator(matrix.shape, times, matmat=times, dtype=np.float32)
 
 
 def orthonormal(factors: np.ndarray, size: int) -> np.ndarray:

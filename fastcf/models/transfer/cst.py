@@ -43,7 +43,7 @@ class CST(ExplicitRecommender):
     ----------
     factors : int, default 10
         The coordinates of each user and item.
-    iterations : int, default 5
+    iterations : int, default 3
         Sweeps over the core, the users and the items.
     regularization : float, default 12
         The penalty on the core, for each user and item of the target.
@@ -62,7 +62,7 @@ class CST(ExplicitRecommender):
 
     factors: int = argument(partial(check_int, most=256), 10)
     _: KW_ONLY
-    iterations: int = argument(check_iterations, 5)
+    iterations: int = argument(check_iterations, 3)
     regularization: float = argument(_check_weight, 12.0)
     source_weight: float = argument(_check_weight, 1.0)
     item_source_weight: float = argument(_check_weight, 1.0)
@@ -135,7 +135,7 @@ class CST(ExplicitRecommender):
 def _side(targets: CSR, source: CSR, weight: float, settings: Settings) -> Side:
     """The rows of `targets`, anchored by a source that has them as its columns."""
     count = int(np.count_nonzero(targets.row_counts + source.column_counts))
-    coordinates = principal_coordinates(source, settings.factors, settings.random_state)
+    coordinates = principal_coordinates(source, settings.factors, settings.random_state, settings.n_jobs)
     return Side(targets, orthonormal(coordinates, count), weight, count)
 
 
