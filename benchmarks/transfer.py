@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 from common import heading, line, real
 
 import fastcf
@@ -21,7 +22,16 @@ SCHEMES = ("Scheme 1", "Scheme 2", "Scheme 3")
 OF_THE_PAPER = ("PCC", "RMF", "plain CMF", "UST-unImpute", "UST")
 TABLES = (
     (*OF_THE_PAPER, "biases alone", "UST defaults", "CMF with biases"),
-    ("biases alone", "RMGM", "RMGM, shuffled", "RMGM, no source", "CST", "CST, shuffled", "CST, no source"),
+    (
+        "biases alone",
+        "RMGM",
+        "RMGM, shuffled",
+        "RMGM, no source",
+        "CST",
+        "CST, shuffled",
+        "CST, no source",
+        "ALS, pooled",
+    ),
 )
 
 
@@ -61,6 +71,8 @@ def trials(group: str, setting: float, domains: Domains, seed: int) -> Iterator[
     for name, model in models(group, setting).items():
         if name == "biases alone" or group not in ("No overlap", "Item source", "Both sources"):
             yield name, fitted(model, train, source)
+    if group == "Item source":  # the same scale and other users, so the rows can simply be added
+        yield "ALS, pooled", ALS(feedback="explicit").fit(pd.concat([train.to_frame(), item_source.to_frame()]))
     if "shuffled" in group:
         return
     if group != "Both sources":

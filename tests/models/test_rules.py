@@ -15,7 +15,7 @@ PAIRS = pd.MultiIndex.from_product([FRAME.user.unique(), FRAME.item.unique()], n
 SOME, OTHERS = PAIRS.sample(frac=0.4, random_state=0), PAIRS.sample(frac=0.3, random_state=1)
 VISITS = rated_frame(12, 30, seed=3).query("item in @FRAME.item")
 VISITS = pd.concat([VISITS, VISITS[::4].assign(rating=2, time=VISITS.time[::4] + 10**7)]).sample(frac=1, random_state=0)
-NO_NEIGHBOURS = ("user-knn", "ust", "trending", "popular", "bias")
+NO_NEIGHBOURS = ("user-knn", "ust", "rmgm", "trending", "popular", "bias")
 
 
 @pytest.fixture(scope="module", params=MODELS)

@@ -12,7 +12,7 @@ import numpy as np
 from fastcf.errors import InputError, check_int, check_number
 from fastcf.io.archive import Archive
 from fastcf.kernels.factors.products import pair_products, widened
-from fastcf.kernels.scoring.lists import FactorTop, Lists, Request
+from fastcf.kernels.scoring.lists import FactorTop, Lists
 from fastcf.kernels.transfer.mixture import expectation
 from fastcf.models.arguments import Settings, argument, check_iterations, check_seed
 from fastcf.models.base import ExplicitRecommender
@@ -20,10 +20,9 @@ from fastcf.models.queries import Queries, per_user
 from fastcf.models.ranges import Ranges, Span
 from fastcf.models.reasons import Causes, Reasons
 from fastcf.models.scorers.base import PairScorer, Scorer, for_each
-from fastcf.models.scorers.factors import Cosines
 from fastcf.models.transfer.domains import usable_source
 from fastcf.models.transfer.mixture import Mixture, fit_mixture, memberships
-from fastcf.models.transfer.scale import matching_levels, nearest_levels, scale_of
+from fastcf.models.transfer.scale import Domain, nearest_levels, scale_of, source_domain
 from fastcf.ratings import Ratings, as_ratings
 
 if TYPE_CHECKING:
@@ -46,7 +45,7 @@ class RMGM(ExplicitRecommender):
     smoothing : float, default 1.5
         Each user and item has this many pseudo-ratings, spread evenly over the clusters.
     levels : int, default 11
-        The most steps of the scale. A target with more distinct ratings is cut into bins of about equal size.
+        The most steps of the scale. A domain with more distinct ratings is cut into bins of about equal size.
     random_state : int or None, default 0
         The seed of the starting memberships.
     feedback : {"explicit"}, default "explicit"
@@ -96,9 +95,10 @@ class RMGM(ExplicitRecommender):
     def build(self, ratings: Ratings, settings: Settings, **sources: Ratings) -> Scorer:
         scale = scale_of(ratings.matrix, settings.levels)
         target = nearest_levels(ratings.matrix, scale)
-        counts = np.bincount(target.data.astype(int), minlength=len(scale))
-        others = [matching_levels(source.matrix, counts) for source in sources.values()]
-        return _Scorer(fit_mixture([target, *others], counts, settings), scale, settings.smoothing)
+        shares = (np.bincount(target.data.astype(int), minlength=len(scale)) + 1) / (target.nnz + len(scale))
+        domains = [Domain(target, np.eye(len(scale)))]
+        domains += [source_domain(source.matrix, shares, settings.levels) for source in sources.values()]
+        return _Scorer(fit_mixture(domains, shares, settings), scale, settings.smoothing)
 
     def restore(self, stored: Archive, ratings: Ratings, settings: Settings, **sources: Ratings) -> Scorer:
         scale = scale_of(ratings.matrix, settings.levels)
@@ -134,11 +134,6 @@ class _Scorer(PairScorer):
     def _top(self) -> FactorTop:
         return FactorTop(self._expected[:-1])
 
-    @cached_property
-    def _cosines(self) -> Cosines:
-        tastes = self._expected[:-1] - self._expected[:-1].mean(axis=0)
-        return Cosines(tastes - tastes.mean(axis=1, keepdims=True))
-
     @per_user
     def _memberships(self, queries: Queries) -> np.ndarray:
         """A visitor's come from EM on their own ratings, with the rest held still."""
@@ -170,9 +165,6 @@ class _Scorer(PairScorer):
         scores = self.score_pairs(for_each(queries, items), items)
         causes = partial(Causes, "item", queries.ratings.items, rated)
         return [Reasons(score, [causes(part)]) for score, part in zip(scores, parts, strict=True)]
-
-    def similar_items(self, request: Request) -> Lists:
-        return self._cosines.top(request)
 
     def learned(self) -> Mapping[str, Any]:
         return {f"mixture.{name}": array for name, array in self.mixture._asdict().items()}

@@ -11,7 +11,7 @@ from fastcf import RMGM, InputError, kernels, reference
 from fastcf.kernels.factors.products import widened
 from fastcf.kernels.transfer.mixture import expectation
 from fastcf.models.transfer.mixture import starting_memberships
-from fastcf.models.transfer.scale import matching_levels, scale_of
+from fastcf.models.transfer.scale import scale_of, source_domain
 
 TARGET, SOURCE = rated_frame(), rated_frame(50, 30, seed=1)
 
@@ -96,9 +96,15 @@ def test_only_the_order_of_a_source_s_ratings_counts_and_none_of_its_ids():
 
 
 def test_scales_match_by_step_or_else_by_rank():
-    counts = np.array([10, 10, 20, 40, 20])
-    assert matching_levels(one_row([0, 0, 0, 0, 2, 4, 6, 8]), counts).data.tolist() == [0, 0, 0, 0, 1, 2, 3, 4]
-    assert matching_levels(one_row([0, 1, 1, 1]), counts).data.tolist() == [1, 3, 3, 3]
+    shares = np.array([0.2, 0.2, 0.6])
+    levels, shown = source_domain(one_row([0, 0, 0, 0, 8, 4]), shares, 11)
+    assert levels.data.tolist() == [0, 0, 0, 0, 2, 1] and (shown == np.eye(3)).all()
+    np.testing.assert_allclose(source_domain(one_row([0, 1, 1, 1]), shares, 11).shown, [[1, 0.25, 0], [0, 0.75, 1]])
+
+
+def test_a_source_that_has_one_value_says_nothing():
+    flat, alone = (RMGM(1, 1, iterations=200).fit(TARGET, source) for source in (SOURCE.assign(rating=5), None))
+    assert flat.predict("u1", "i1") == pytest.approx(alone.predict("u1", "i1"), abs=1e-3)
 
 
 def test_continuous_ratings_are_binned():
