@@ -24,7 +24,7 @@ def _command(*arguments: Any) -> None:
 
 
 def steps(folder: Path) -> None:
-    """ML-1M's even films are the source domain, for the two models that take one."""
+    """ML-1M's even films are the source domain, for the models that take one."""
     frame, saved = real("ML-1M").to_frame(), folder / "model.npz"
     source, target = (fastcf.read(frame[frame.item % 2 == side]) for side in (0, 1))
     print(heading("Python / command", "fit", "recommend, all", "recommend, one", "predict", "evaluate", "save", "load"))
@@ -37,7 +37,7 @@ def steps(folder: Path) -> None:
             model, pairs = kind(feedback=feedback), test.to_frame()
             fit = ["fit", files["train"], "--model", name, "--feedback", feedback, "-o", saved]
             work = [
-                (partial(fitted, model, train, source), fit + ["--source", files["source"]] * len(kind.source_names)),
+                (partial(fitted, model, train, source), fit + ["--source", files["source"]] * bool(kind.source_names)),
                 (model.recommend, ["recommend", saved]),
                 (partial(model.recommend, 23), ["recommend", saved, "--user", 23]),
                 (partial(model.predict, pairs.user, pairs.item), ["predict", saved, "--pairs", files["test"]]),
