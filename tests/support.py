@@ -36,6 +36,12 @@ def random_matrix(rows, columns, density=0.3, values="stars", seed=0):
     return kernels.pack(i, j, VALUES[values](rng, len(i)), (rows, columns))
 
 
+def observed(full, density, rng):
+    """A random share of a full matrix, as ratings."""
+    i, j = np.nonzero(rng.random(full.shape) < density)
+    return fastcf.Ratings.from_sparse(kernels.pack(i, j, full[i, j], full.shape))
+
+
 def assert_best(indices, scores, truth, above=0.0, tolerance=1e-5):
     """Each list holds its row's best scores in `truth` (NaN: not allowed), once each and in order."""
     slack = tolerance * (1e-3 + np.abs(np.nan_to_num(truth)).max(initial=0))
@@ -72,6 +78,8 @@ MODELS = {
     "cmf-plain": lambda: fastcf.CMF(biases=False),
     "ust": lambda: fastcf.UST(k=5),
     "ust-unimputed": lambda: fastcf.UST(impute=False, center="mean"),
+    "rmgm": lambda: fastcf.RMGM(4, 3),
+    "cst": lambda: fastcf.CST(3),
     "trending": fastcf.Trending,
     "ease-trend": lambda: fastcf.Trending(fastcf.EASE(k=8, regularization=5)),
     "user-knn-trend": lambda: fastcf.Trending(fastcf.UserKNN(k=8), "30d"),
@@ -83,10 +91,12 @@ MODELS = {
 
 
 def fit_example(name, **params):
-    """One of MODELS, fitted to a small labelled table, and to a source if it takes one."""
+    """One of MODELS, fitted to a small labelled table, and to the sources that it takes."""
     frame = rated_frame()
     ratings = fastcf.Ratings.from_frame(frame.assign(title="Film " + frame.item), labels="title")
-    return fitted(MODELS[name]().set_params(**params), ratings, rated_frame(50, 30, seed=1))
+    return fitted(
+        MODELS[name]().set_params(**params), ratings, rated_frame(50, 30, seed=1), rated_frame(70, 35, seed=2)
+    )
 
 
 def timed(matrix, **options):
