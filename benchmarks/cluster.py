@@ -2,6 +2,8 @@
 
 import argparse
 import tempfile
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +16,7 @@ from harness import megabytes
 
 import fastcf
 from fastcf.bench.timing import duration, timed
+from fastcf.models.catalog import MODELS
 
 USERS_PER_PART, ITEMS, RATINGS_PER_PART, K = 14_000, 11_000, 2_000_000, 50
 WORKER_LIMIT = 1_000_000_000
@@ -64,17 +67,38 @@ def overhead(folder: Path) -> None:
             print(line([f"{metric}, {between}", duration(here), duration(there), f"{there / here:.2f}x"]), flush=True)
 
 
-def beyond_memory(folder: Path, parts: int) -> None:
+def fitted_on_cluster(client: Client, source: Path, model: fastcf.Recommender) -> Path:
+    out = Path(tempfile.mkdtemp(dir=source.parent))
+    fastcf.write_recommendations(source, out, model=model, client=client)
+    return out
+
+
+def fitting(folder: Path, names: list[str]) -> None:
+    source, local = folder / "ten million", folder / "local.parquet"
+    print(heading(f"{write_parts(source, 5):,} ratings, Parquet to Parquet", "Local", "Two workers", "Overhead"))
+    with workers() as client:
+        for name in names:
+            model = MODELS[name](n_jobs=2)
+            fitted_on_cluster(client, source / "part-0.parquet", model)  # so that the workers have their kernels
+            model.fit(fastcf.read(source / "part-0.parquet")).recommend()
+            here, _ = timed(lambda m=model: m.fit(fastcf.read(source)).recommend().save(local), 8)
+            there, out = timed(lambda m=model: fitted_on_cluster(client, source, m), 8)
+            if not pq.read_table(out).equals(pq.read_table(local)):
+                raise SystemExit(f"the cluster and the local run disagree on {name}")
+            print(line([name, duration(here), duration(there), f"{there / here:.2f}x"]), flush=True)
+
+
+def beyond_memory(folder: Path, parts: int, what: str, work: Callable[[Client, Path], Path]) -> None:
     source = folder / "large"
     count = write_parts(source, parts)
     with workers(memory_limit=WORKER_LIMIT, local_directory=str(folder / "spill")) as client:
         before = set(client.nthreads())
-        seconds, out = timed(lambda: on_cluster(client, source, metric="cosine", between="items"), 0)
+        seconds, out = timed(lambda: work(client, source), 0)
         peak, restarts = max(client.run(megabytes).values()), len(before - set(client.nthreads()))
         moved = sum(client.run(lambda dask_worker: dask_worker.transfer_outgoing_bytes_total).values())
     print(
         f"\n{count:,} ratings, {12 * count / 1e9:.1f} GB as a sparse matrix, on workers limited to "
-        f"{WORKER_LIMIT / 1e9:g} GB each: item cosine in {duration(seconds)}, {pq.read_table(out).num_rows:,} rows "
+        f"{WORKER_LIMIT / 1e9:g} GB each: {what} in {duration(seconds)}, {pq.read_table(out).num_rows:,} rows "
         f"written, {moved / 1e9:.1f} GB between workers, {restarts} restarts. "
         f"Peak memory: {peak:,.0f} MB in a worker, {megabytes():,.0f} MB in the client, which also generated the data."
     )
@@ -82,14 +106,21 @@ def beyond_memory(folder: Path, parts: int) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("job", choices=["overhead", "large"])
-    parser.add_argument("--parts", type=int, default=125, help="of two million ratings each, for the large job")
+    parser.add_argument("job", choices=["overhead", "large", "fit", "large-fit"])
+    parser.add_argument("--model", nargs="+", default=["als", "item-knn"], help="for the fit job")
+    parser.add_argument("--parts", type=int, default=125, help="of two million ratings each, for the large jobs")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         if arguments.job == "overhead":
             overhead(Path(folder))
+        elif arguments.job == "fit":
+            fitting(Path(folder), arguments.model)
+        elif arguments.job == "large":
+            work = partial(on_cluster, metric="cosine", between="items")
+            beyond_memory(Path(folder), arguments.parts, "item cosine", work)
         else:
-            beyond_memory(Path(folder), arguments.parts)
+            model = fastcf.ALS(factors=32)
+            beyond_memory(Path(folder), arguments.parts, repr(model), partial(fitted_on_cluster, model=model))
 
 
 if __name__ == "__main__":

@@ -40,11 +40,13 @@ if TYPE_CHECKING:
     from fastcf.runtime.bar import progress as progress
     from fastcf.selection.comparison import compare as compare
     from fastcf.selection.tuning import tune as tune
+    from fastcf.sharded.recommending import write_recommendations as write_recommendations
 
 # Names load on first use, so that `fastcf --help` pays for neither Numba nor pandas.
 _HOMES = {
     "Parts": "cluster.parts",
     "write_similarity": "neighbors",
+    "write_recommendations": "sharded.recommending",
     "ExplicitRecommender": "models.base",
     "Recommender": "models.base",
     "Scorer": "models.scorers.base",

@@ -192,13 +192,12 @@ def _on_cluster(
 
     cluster, by_item = session.Session(client), measure.rows_are_items
     if parts.is_in_parts(ratings):
-        described = ratings if isinstance(ratings, parts.Parts) else parts.Parts(ratings)
-        sharded = parts.from_parts(described, by_item, k, cluster)
+        sharded = parts.from_parts(parts.as_parts(ratings), by_item, k, cluster)
     else:
         sharded = shards.from_ratings(as_ratings(ratings), by_item, k, cluster)
     require_values(measure, sharded.has_values)
     rows, k, names = _asked(sharded.ids, ids, k, measure)
-    blocks = pairs.compare_shards(cluster, measure, sharded.shards, k, rows)
+    blocks = pairs.compare_shards(cluster, measure, pairs.prepare_shards(cluster, measure, sharded.shards), k, rows)
     return results.Pending(cluster, sharded.ids, sharded.ids, rows, k, names, blocks)
 
 

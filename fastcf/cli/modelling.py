@@ -102,6 +102,13 @@ def chosen(
     return [trended for each in plain for trended in with_trend(each, half_lives)]
 
 
+def only_model(variants: Sequence[Variant]) -> Recommender:
+    first, *others = variants
+    if others:
+        raise InputError(f"give one value for {next(iter(first.swept))}; only `fastcf eval` takes a list")
+    return first.model
+
+
 def _value(name: str, text: str) -> Any:
     """`none` is a choice of its own for `center` and `discount`, and None, an exact solve, for `cg_steps`."""
     return None if (name, text.lower()) == ("cg_steps", "none") else parse_value(text.strip())
@@ -149,10 +156,8 @@ def fit_model(
     names = [name or modelling.default_model(feedback)]
     may_trend = modelling.trend is None and name is None and names == ["ease"]
     trend = bool(modelling.trend) or (may_trend and "half_life" in modelling.given())
-    first, *others = chosen(names, modelling, running, feedback, trend)
-    if others:
-        raise InputError(f"give one value for {next(iter(first.swept))}; only `fastcf eval` takes a list")
-    ratings, model = load(data, reading), first.model
+    model = only_model(chosen(names, modelling, running, feedback, trend))
+    ratings = load(data, reading)
     if may_trend and not trend and has_trend(ratings):
         note("The data has times, so lists follow the trend and each user's latest items; --no-trend turns that off.")
         model = Trending(model, n_jobs=running.jobs)

@@ -9,8 +9,18 @@ from fastcf.cli.modelling import Modelling, ModelName, fit_model, saved_model
 from fastcf.cli.options import DataOrModel, Output, Reading, Running
 from fastcf.cli.output import note_namesakes, note_short_lists, on_terminal, show_ranking
 from fastcf.cli.rules import Filters, UserRules, ids_of, note_unknown, table_of
-from fastcf.cli.scheduler import Scheduler, client_of, note_parts, output_folder
+from fastcf.cli.scheduler import (
+    Scheduler,
+    client_of,
+    is_for_workers,
+    model_for_workers,
+    note_parts,
+    output_folder,
+    ratings_for,
+)
 from fastcf.errors import InputError, check_int
+
+_WHY_SHORT = "the model has a score for no other item that may be listed"
 
 
 def _ids(flag: str, metavar: str, text: str) -> Any:
@@ -56,6 +66,21 @@ def recommend(
     new = liked or table_of(read_histories, visitors, reading.of_histories())
     options = rules.arguments(filters, reading)
     options.update(n=n, exclude_seen=not include_seen, fill=not no_fill)
+    if is_for_workers(scheduler, data):
+        from fastcf.sharded.recommending import lists_from_parts
+
+        unfitted = model_for_workers(name, modelling, running)
+        with client_of(scheduler, running.jobs) as client:
+            with ratings_for(client, data, reading) as parts:
+                lists, unknown = lists_from_parts(parts, unfitted, client, asked, **options)
+            note_namesakes(lists.queries, users)
+            note_namesakes(lists.candidates, filters.only, filters.exclude)
+            note_unknown(unknown)
+            if folder:
+                return note_parts(lists.write(folder), folder)
+            top = lists.gather()
+        show_ranking(top, output)
+        return note_short_lists(top, n, _WHY_SHORT)
     # A saved model has no use for reading options, but these files have.
     for_files = reading.of_histories() if visitors else reading.of_pairs() if any(files) else {}
     with client_of(scheduler, running.jobs) as client:
@@ -76,4 +101,4 @@ def recommend(
         show_ranking(top, output, lambda shown: model.with_reasons(top.lists(0, shown), new))
     else:
         show_ranking(model.with_reasons(top, new) if explain else top, output)
-    return note_short_lists(top, n, "the model has a score for no other item that may be listed")
+    return note_short_lists(top, n, _WHY_SHORT)

@@ -1,19 +1,26 @@
 """The --scheduler option, and what it changes about input and output."""
 
+from __future__ import annotations
+
 import logging
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
 from fastcf.cli.loading import load
 from fastcf.cli.messages import note
-from fastcf.cli.options import Reading
+from fastcf.cli.modelling import Modelling, chosen, only_model
+from fastcf.cli.options import Reading, Running
 from fastcf.cli.output import check_output
 from fastcf.data.summary import counted
+from fastcf.errors import InputError
+
+if TYPE_CHECKING:
+    from fastcf.models.base import Recommender
 
 Scheduler = Annotated[
     str | None,
@@ -55,10 +62,30 @@ def client_of(scheduler: str | None, n_jobs: int) -> Iterator[Any]:
             logging.disable(logging.NOTSET)
 
 
+def is_for_workers(cluster: object, data: str | None) -> bool:
+    """Whether there is a cluster, and DATA is a folder of parts that its workers can read for themselves."""
+    return cluster is not None and data is not None and os.path.isdir(data)
+
+
+def model_for_workers(name: str | None, modelling: Modelling, running: Running) -> Recommender:
+    """The model that the options ask for, unfitted, if workers can fit it."""
+    from fastcf.sharded.recommending import fitter_of
+
+    if name is None and modelling.default_model(None) == "ease":
+        raise InputError(
+            "the default model, ease, and its trend need all the ratings in one process; give --model als or "
+            "--model item-knn, or leave out --scheduler"
+        )
+    names = [name or modelling.default_model(None)]
+    model = only_model(chosen(names, modelling, running, trend=bool(modelling.trend)))
+    fitter_of(model)
+    return model
+
+
 @contextmanager
 def ratings_for(client: Any, data: str | None, reading: Reading) -> Iterator[Any]:
     """DATA: loaded here, unless it is a folder of parts that workers can read for themselves."""
-    if client is None or data is None or not os.path.isdir(data):
+    if data is None or not is_for_workers(client, data):
         yield load(data, reading)
     else:
         from fastcf.cluster.parts import Parts

@@ -55,10 +55,8 @@ def _merged(one: Block, other: Block) -> Block:
     return rows, Neighbors(best(a.indices, b.indices), best(a.scores, b.scores), details)
 
 
-def compare_shards(
-    session: Session, measure: Measure, shards: list[Any], k: int, wanted: np.ndarray | None
-) -> list[Any]:
-    """Futures of each shard's finished lists: of all its rows, or of those in `wanted`. It empties `shards`."""
+def prepare_shards(session: Session, measure: Measure, shards: list[Any]) -> list[Any]:
+    """Futures of the shards, ready to be compared. It empties `shards`."""
 
     def aggregate(function: Callable[[CSR], Any]) -> Any:
         held = session.hold(function)
@@ -67,6 +65,13 @@ def compare_shards(
     prepare = session.hold(measure.preparer(aggregate))
     prepared = [session.submit(_prepared, prepare, shard) for shard in shards]
     shards.clear()  # so that the cluster can drop the unprepared ones
+    return prepared
+
+
+def compare_shards(
+    session: Session, measure: Measure, prepared: list[Any], k: int, wanted: np.ndarray | None
+) -> list[Any]:
+    """Futures of each shard's finished lists: of all its rows, or of those in `wanted`."""
     best: dict[int, Any] = {}
     ticks = []
     for first in range(len(prepared)):
@@ -80,3 +85,20 @@ def compare_shards(
                 best[shard] = session.submit(_merged, best[shard], block, priority=1) if shard in best else block
     session.wait(ticks, "Comparing")
     return list(best.values())
+
+
+def _scored_back(measure: Measure, block: Block, own: Shard, other: Shard) -> Block:
+    """The same lists, in which each of the other shard's rows has its score of the list's owner."""
+    rows, lists = block
+    owners, ranks = np.nonzero(np.isin(lists.indices, other[0]))
+    listed = np.searchsorted(other[0], lists.indices[owners, ranks])
+    scores = lists.scores.copy()
+    scores[owners, ranks] = Comparison.between(measure, other[1].borrowed(), own[1].borrowed()).at(listed, owners, 1)
+    return rows, lists._replace(scores=scores)
+
+
+def scored_back(session: Session, measure: Measure, prepared: list[Any], blocks: list[Any]) -> list[Any]:
+    """Every shard's lists, with each score running from the neighbour to the row."""
+    for other in prepared:
+        blocks = [session.submit(_scored_back, measure, *each, other) for each in zip(blocks, prepared, strict=True)]
+    return blocks

@@ -7,8 +7,9 @@ from __future__ import annotations
 
 import os
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
+from functools import partial
 from itertools import islice
 from operator import attrgetter, itemgetter
 from typing import Any, NamedTuple, TypeGuard
@@ -18,6 +19,8 @@ import pyarrow as pa
 
 from fastcf.cluster.session import Session
 from fastcf.cluster.shards import Sharded, plan
+from fastcf.data.arrays import to_numpy
+from fastcf.data.dislikes import Dislikes, low_mark
 from fastcf.data.ids import Ids
 from fastcf.data.log import nothing_left
 from fastcf.data.summary import Summary
@@ -66,10 +69,12 @@ class Parts:
 
 
 class _Census(NamedTuple):
-    """What some parts hold, with the number of rows of each id on the side that is compared."""
+    """What some parts hold, with the number of rows of each id on the side that is sharded."""
 
     contents: Contents
     counts: np.ndarray
+    lowest: float  # of the rows' ratings; it is above `highest` if there are none
+    highest: float
 
 
 class _Scan(NamedTuple):
@@ -91,13 +96,29 @@ class _Routes(NamedTuple):
 
 
 class _ShardFacts(NamedTuple):
-    """What the summary needs of a shard."""
+    """What the client needs to know of a shard."""
 
-    rows: int
+    rows: np.ndarray  # those that have ratings
     ratings: int
     repeats: int
     skipped: Counter[str]
     used_columns: np.ndarray  # as bits
+    low_events: int  # under the `low_mark`, before merging
+
+
+class Shuffled(NamedTuple):
+    """Futures of (rows, matrix), which leave out the rows with no ratings; and what is known of the whole."""
+
+    contents: Contents
+    shards: list[Future]
+    used_rows: list[np.ndarray]  # of each shard
+    used_columns: np.ndarray  # as booleans
+    has_values: bool
+    dislikes: Dislikes
+
+
+def as_parts(source: PartsLike) -> Parts:
+    return source if isinstance(source, Parts) else Parts(source)
 
 
 def is_in_parts(source: object) -> TypeGuard[PartsLike]:
@@ -105,26 +126,42 @@ def is_in_parts(source: object) -> TypeGuard[PartsLike]:
 
 
 def from_parts(parts: Parts, by_item: bool, k: int, session: Session) -> Sharded:
-    """Shard the rows of the items, or of the users, and set `parts.summary`."""
+    """Shard the rows of the items, or of the users, to be compared."""
+    read = shuffled(parts, by_item, partial(plan, k=k, session=session), session)
+    return Sharded(read.contents.items if by_item else read.contents.users, read.shards, read.has_values)
+
+
+def shuffled(parts: Parts, by_item: bool, cut: Callable[[np.ndarray], list[np.ndarray]], session: Session) -> Shuffled:
+    """Read the parts into the shards that `cut` makes of the rows' counts, and set `parts.summary`."""
     name, side, options = name_of(parts.source), "item" if by_item else "user", replace(parts.options, labels=None)
     with blamed_on(name):
         inputs, notes = _inputs(parts.source, session)
         names, conventions, census = _survey(inputs, options, side, session)
         contents = census.contents._replace(notes=(*notes, *census.contents.notes))
         contents.require_rows()
-        planned = plan(census.counts, k, session)
+        planned = cut(census.counts)
         shard_of = np.empty(len(census.counts), np.int32)
         for at, rows in enumerate(planned):
             shard_of[rows] = at
         routes = _Routes(options, conventions, census, side, shard_of, len(planned))
         shards, facts = _shuffle(inputs, routes, session)
-        summary = _with_sizes(contents.summary(name, names, conventions, options), facts, by_item)
+        bits = np.bitwise_or.reduce([shard.used_columns for shard in facts])
+        used_columns = np.unpackbits(bits, count=len(contents.users if by_item else contents.items)).view(bool)
+        summary = _with_sizes(contents.summary(name, names, conventions, options), facts, used_columns, by_item)
         if options.min_rating is None:  # only that drops ids; one whose goods were all returned stays known
             summary = replace(summary, users=len(contents.users), items=len(contents.items))
     if parts.options.labels is not None:
         contents, summary = labels.from_source(contents, summary, parts.options)
     parts.summary = summary
-    return Sharded(_ids(contents, side), shards, "rating" in names or options.duplicates == "sum")
+    has_values = "rating" in names or options.duplicates == "sum"
+    dislikes = _dislikes(census, facts, options)
+    return Shuffled(contents, shards, [shard.rows for shard in facts], used_columns, has_values, dislikes)
+
+
+def _dislikes(census: _Census, facts: list[_ShardFacts], options: ReadOptions) -> Dislikes:
+    if options.dislike_below is not None or census.lowest > census.highest:
+        return Dislikes.of(np.empty(0), options.dislike_below)
+    return Dislikes.usual(census.lowest, census.highest, sum(shard.low_events for shard in facts), census.counts.sum())
 
 
 def _inputs(source: PartsSource, session: Session) -> tuple[list[Part], list[str]]:
@@ -173,7 +210,9 @@ def _scan(content: Any, name: str, options: ReadOptions, conventions: Convention
     contents = Contents.of(rows)
     ids = _ids(contents, side)
     counts = np.bincount(assembly.positions_in(ids, getattr(rows, side)), minlength=len(ids))
-    return _Scan(part.clues, _Census(contents, counts))
+    values = to_numpy(rows.values["rating"]) if "rating" in rows.values else np.empty(0)
+    lowest, highest = float(values.min(initial=np.inf)), float(values.max(initial=-np.inf))
+    return _Scan(part.clues, _Census(contents, counts, lowest, highest))
 
 
 def _merged(censuses: Iterable[_Census], side: str) -> _Census:
@@ -181,12 +220,13 @@ def _merged(censuses: Iterable[_Census], side: str) -> _Census:
     rest = iter(censuses)
     total = next(rest)
     while more := list(islice(rest, _MERGED_AT_ONCE)):
-        contents = Contents.union([census.contents for census in (total, *more)])
+        some = total, *more
+        contents = Contents.union([census.contents for census in some])
         ids = _ids(contents, side)
         counts = np.zeros(len(ids), np.int64)
-        for census in (total, *more):
+        for census in some:
             counts[ids.find(_ids(census.contents, side))] += census.counts
-        total = _Census(contents, counts)
+        total = _Census(contents, counts, min(each.lowest for each in some), max(each.highest for each in some))
     return total
 
 
@@ -196,7 +236,7 @@ def _shuffle(inputs: list[Part], routes: _Routes, session: Session) -> tuple[lis
     while inputs:
         split = session.submit(_split, *inputs.pop(0), held)
         pieces.append([session.submit(itemgetter(at), split, priority=1) for at in range(routes.shards)])
-    built = [session.submit(_assembled, at, held, *own) for at, own in enumerate(zip(*pieces, strict=True))]
+    built = [session.submit_near(at, _assembled, at, held, *own) for at, own in enumerate(zip(*pieces, strict=True))]
     shards, facts = ([session.submit(itemgetter(at), both, priority=1) for both in built] for at in (0, 1))
     del split, pieces, built
     return shards, list(session.results(facts, "Sharding"))
@@ -219,7 +259,8 @@ def _taken(columns: Mapping[str, np.ndarray], rows: np.ndarray) -> dict[str, np.
 def _assembled(at: int, routes: _Routes, *pieces: dict[str, np.ndarray]) -> tuple[tuple[np.ndarray, CSR], _ShardFacts]:
     """One shard and its facts. Sorting takes much memory, so it goes a range of rows at a time."""
     side, contents, own = routes.side, routes.census.contents, np.flatnonzero(routes.shard_of == at)
-    rows, arrays, repeats, skipped = [], [], 0, Counter[str]()
+    rows, arrays, repeats, low_events, skipped = [], [], 0, 0, Counter[str]()
+    mark = low_mark(routes.census.lowest, routes.census.highest)
     for start, stop in blocks.cut_every(np.cumsum(routes.census.counts[own]), _SORTED_AT_ONCE):
         first, last = own[start], own[stop - 1]
         in_range = [
@@ -232,20 +273,22 @@ def _assembled(at: int, routes: _Routes, *pieces: dict[str, np.ndarray]) -> tupl
         rows.append(np.flatnonzero(matrix.row_counts))  # merging may have emptied some
         arrays.append((matrix.row_counts[rows[-1]], matrix.indices, matrix.data))
         repeats += merged.repeats
+        low_events += int(np.count_nonzero(log.events.data < mark))
         skipped.update(merged.skipped)
     pa.default_memory_pool().release_unused()  # Dask cannot spill what Arrow keeps for itself
     lengths, indices, data = (np.concatenate(each) for each in zip(*arrays, strict=True))
     shard = CSR.trusted(offsets_of(lengths), indices, data, (len(lengths), matrix.shape[1]))
-    facts = _ShardFacts(len(lengths), shard.nnz, repeats, skipped, np.packbits(shard.column_counts > 0))
-    return (np.concatenate(rows), shard.with_data(data)), facts  # without the column counts
+    used_rows = np.concatenate(rows)
+    facts = _ShardFacts(used_rows, shard.nnz, repeats, skipped, np.packbits(shard.column_counts > 0), low_events)
+    return (used_rows, shard.with_data(data)), facts  # without the column counts
 
 
-def _with_sizes(summary: Summary, facts: list[_ShardFacts], by_item: bool) -> Summary:
+def _with_sizes(summary: Summary, facts: list[_ShardFacts], used_columns: np.ndarray, by_item: bool) -> Summary:
     skipped = dict(sum((shard.skipped for shard in facts), Counter()))
-    rows = sum(shard.rows for shard in facts)
+    rows = sum(len(shard.rows) for shard in facts)
     if not rows:
         raise nothing_left(skipped)
-    columns = int(np.bitwise_count(np.bitwise_or.reduce([shard.used_columns for shard in facts])).sum())
+    columns = int(used_columns.sum())
     return replace(
         summary,
         users=columns if by_item else rows,

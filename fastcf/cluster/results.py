@@ -72,15 +72,19 @@ def _write(block: Block, path: Path, ids: tuple[Ids, Ids], names: tuple[str, str
     return len(ranking)
 
 
+def in_batches(rows: np.ndarray, k: int, least: int = 1) -> list[np.ndarray]:
+    """The rows for each task that makes lists of k. With no rows there is still one, so that a part is written."""
+    step = min(len(rows) / least + 1, _PLACES_PER_TASK / k + 1)
+    return [rows[slice(*span)] for span in blocks.cut_every(np.arange(1, len(rows) + 1), step)] if len(rows) else [rows]
+
+
 def lists_in_blocks(
     client: Client, lists_of: Callable[[np.ndarray], tuple], users: Ids, items: Ids, rows: np.ndarray, k: int
 ) -> Pending:
     """The lists that `lists_of(some rows)` makes on the workers. The function goes to each worker once."""
     session = Session(client)
     held, distinct = session.hold(lists_of), np.unique(rows)
-    step = min(len(distinct) / (4 * session.threads) + 1, _PLACES_PER_TASK / k + 1)
-    spans = blocks.cut_every(np.arange(1, len(distinct) + 1), step) if len(distinct) else [(0, 0)]
-    futures = [session.submit(_listed, held, distinct[start:stop]) for start, stop in spans]
+    futures = [session.submit(_listed, held, some) for some in in_batches(distinct, k, 4 * session.threads)]
     return Pending(session, users, items, rows, k, ("user", "item"), futures)
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import math
 import time
 import warnings
 from collections.abc import Callable, Iterator, Sequence
@@ -19,6 +20,7 @@ CONNECT_SECONDS = 5
 # Ctrl-C reaches local workers too. They need not print a traceback each: they end when this process does.
 _IGNORE_INTERRUPTS = ["import signal\nsignal.signal(signal.SIGINT, signal.SIG_IGN)"]
 _NO_WORKERS_SECONDS = 60  # long enough for a worker to be started, or restarted
+_USUAL_MEMORY = 8e9  # what to plan for on a worker with no limit
 
 
 @contextmanager
@@ -77,28 +79,39 @@ class Session:
         self._first_task = self.submit(int)
         self.wait([self._first_task], "Waiting for a worker")
 
-        def probe(dask_worker: Any = None) -> tuple[str | None, float]:
+        def probe(dask_worker: Any = None) -> tuple[str | None, float, int]:
             """Nested, so that it travels as code and runs even where fastcf is missing."""
             manager = getattr(dask_worker, "memory_manager", None)  # a scheduler has none
-            memory = (manager.memory_limit or 8e9) / dask_worker.state.nthreads if manager else 0
+            limit, threads = (manager.memory_limit or 0, dask_worker.state.nthreads) if manager else (0, 0)
             try:
-                return __import__("fastcf").__version__, memory
+                return __import__("fastcf").__version__, limit, threads
             except ImportError:
-                return None, memory
+                return None, limit, threads
 
         with _scheduler_needed(client):
-            workers = {f"the worker {address}": found for address, found in client.run(probe).items()}
+            workers = client.run(probe)
             scheduler = client.run_on_scheduler(probe)
-            self.threads = sum(client.nthreads().values())
-        for name, (version, _) in {"the scheduler": scheduler, **workers}.items():
+        named = {f"the worker {address}": found for address, found in workers.items()}
+        for name, (version, *_) in {"the scheduler": scheduler, **named}.items():
             if version != __version__:
                 has = f"fastcf {version}" if version else "no fastcf"
                 raise InputError(f"{name} has {has}; install fastcf {__version__} there, with its dask extra")
-        self.memory_per_thread = min(memory for _, memory in workers.values())
+        self.memory_limit = min(limit or math.inf for _, limit, _ in workers.values())
+        self.memory_per_thread = min((limit or _USUAL_MEMORY) / threads for _, limit, threads in workers.values())
+        self._homes = [address for address, (_, _, threads) in sorted(workers.items()) for _ in range(threads)]
+        self.threads = len(self._homes)
 
     def submit(self, function: Callable[..., Any], *arguments: object, **options: Any) -> Future:
         with _scheduler_needed(self.client):
             return self.client.submit(function, *arguments, pure=False, **options)
+
+    def home(self, shard: int) -> str:
+        """The worker that keeps the shard of this number. Each thread gets one in turn."""
+        return self._homes[shard % self.threads]
+
+    def submit_near(self, shard: int, function: Callable[..., Any], *arguments: object) -> Future:
+        """Run at a shard's home, so that ratings stay where they are. Another worker may stand in."""
+        return self.submit(function, *arguments, workers=[self.home(shard)], allow_other_workers=True)
 
     def hold(self, value: object) -> Future:
         """A future of `value`. Unlike scattered data, the scheduler can send it again if a worker dies."""

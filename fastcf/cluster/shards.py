@@ -13,6 +13,7 @@ from fastcf.runtime import blocks, memory
 # What a task may need at its peak, with room to spare for the data that its worker is holding.
 _BYTES_PER_RATING, _BYTES_PER_PLACE = 150, 150
 _TASKS_PER_THREAD = 4
+_ROW_COST = 30  # the ratings that take as long as a row itself
 
 
 class Sharded(NamedTuple):
@@ -33,6 +34,13 @@ def plan(counts: np.ndarray, k: int, session: Session) -> list[np.ndarray]:
     size = _BYTES_PER_RATING * ends[-1] + _BYTES_PER_PLACE * min(k, len(counts)) * len(counts)
     shards = max(math.sqrt(2 * _TASKS_PER_THREAD * session.threads), size / session.memory_per_thread)
     return [np.sort(order[slice(*span)]) for span in blocks.cut_every(ends, (ends[-1] + 1) / math.ceil(shards))]
+
+
+def even_runs(counts: np.ndarray, session: Session) -> list[np.ndarray]:
+    """Each shard's rows, for work that is done row by row: runs of equal cost, as many for each thread."""
+    ends = np.cumsum(counts + _ROW_COST)
+    per_thread = math.ceil(_BYTES_PER_RATING * ends[-1] / session.memory_per_thread / session.threads)
+    return [np.arange(*span) for span in blocks.cut_every(ends, (ends[-1] + 1) / (per_thread * session.threads))]
 
 
 def from_ratings(ratings: Ratings, by_item: bool, k: int, session: Session) -> Sharded:

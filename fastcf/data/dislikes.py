@@ -22,23 +22,29 @@ class Dislikes(NamedTuple):
     @classmethod
     def of(cls, values: np.ndarray, choice: DislikeChoice = None) -> "Dislikes":
         """The caller's threshold, or else the one that these values suggest."""
+        if choice is None and not len(values):
+            return cls(0.0)
         if choice is None:
-            return cls(_usual_threshold(values))
+            lowest, highest = float(values.min()), float(values.max())
+            low = int(np.count_nonzero(values < low_mark(lowest, highest)))
+            return cls.usual(lowest, highest, low, len(values))
         if not isinstance(choice, str):
             return cls(check_number("dislike_below", choice, -math.inf), given=True)
         if choice != "none":
             raise InputError(f'dislike_below must be a number or "none", not {choice!r}')
         return cls(given=True)
 
+    @classmethod
+    def usual(cls, lowest: float, highest: float, low: int, count: int) -> "Dislikes":
+        """Negative values are always dislikes, and so are the `low` ones, under `low_mark`, if they are few."""
+        mark = low_mark(lowest, highest)
+        are_rare = lowest < mark and low < _RARE * count
+        return cls(max(mark, 0.0) if are_rare else 0.0)
+
     def count(self, values: np.ndarray) -> int:
         return int(np.count_nonzero(values < self.below))
 
 
-def _usual_threshold(values: np.ndarray) -> float:
-    """Negative values are always dislikes, and so are low ones where few are low."""
-    if not len(values):
-        return 0.0
-    lowest, highest = float(values.min()), float(values.max())
-    low = float(f"{lowest + _LOW_PART * (highest - lowest):.15g}")  # so that rounding cannot move a value across
-    are_rare = lowest < low and np.count_nonzero(values < low) < _RARE * len(values)
-    return max(low, 0.0) if are_rare else 0.0
+def low_mark(lowest: float, highest: float) -> float:
+    """The value under which one is low, on this scale."""
+    return float(f"{lowest + _LOW_PART * (highest - lowest):.15g}")  # so that rounding cannot move a value across

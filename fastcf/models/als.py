@@ -9,10 +9,11 @@ import numpy as np
 
 from fastcf.errors import InputError, check_number
 from fastcf.kernels.factors.als import HELD
+from fastcf.kernels.sparse.csr import CSR
 from fastcf.models.arguments import Settings, argument, check_flag, check_iterations, check_penalty
 from fastcf.models.changes import Change
 from fastcf.models.factor_model import FactorModel, basic_problem, encoding_of, scorer_of
-from fastcf.models.factorization import Problem
+from fastcf.models.factorization import Encoding, Problem
 from fastcf.models.ranges import Ranges
 from fastcf.models.scorers.base import Scorer
 from fastcf.models.scorers.factors import Factors
@@ -92,12 +93,18 @@ class ALS(FactorModel):
         return scorer_of(problem, users, items, ratings, sources)
 
     def _problem(self, ratings: Ratings, settings: Settings, **sources: Ratings) -> Problem:
-        encoding = encoding_of(ratings, settings)._replace(log=bool(settings.log_counts))
+        encoding = self._encoding(ratings, settings)
+        return self._problem_of(encoding.targets(ratings), encoding, settings)
+
+    def _encoding(self, ratings: Ratings, settings: Settings) -> Encoding:
+        return encoding_of(ratings, settings)._replace(log=bool(settings.log_counts))
+
+    def _problem_of(self, targets: CSR, encoding: Encoding, settings: Settings) -> Problem:
         if settings.alpha is not None or not settings.biases:
-            return basic_problem(encoding.targets(ratings), encoding, settings)
+            return basic_problem(targets, encoding, settings)
         # Users end with (bias, 1) and items with (1, bias), so their product adds both biases.
         return basic_problem(
-            encoding.targets(ratings),
+            targets,
             encoding,
             settings,
             user_biases=(_BIAS_PENALTY, HELD),

@@ -24,7 +24,7 @@ class Popular(Recommender):
     """
 
     def build(self, ratings: Ratings, settings: Settings) -> Scorer:
-        return popularity(ratings)
+        return popularity(ratings.likes.column_counts)
 
 
 @dataclass(eq=False, repr=False, kw_only=True)

@@ -33,7 +33,10 @@ class Encoding(NamedTuple):
 
     @classmethod
     def standardising(cls, values: np.ndarray) -> "Encoding":
-        mean, spread = float(values.mean()), float(values.std())
+        return cls.around(float(values.mean()), float(values.std()))
+
+    @classmethod
+    def around(cls, mean: float, spread: float) -> "Encoding":
         return cls(mean=mean, spread=spread if spread > 1e-12 * abs(mean) else 1.0)
 
     @property
@@ -99,8 +102,8 @@ class Problem(NamedTuple):
             targets, self.size, penalties, self.alpha, self.item_weights, self.user_biases, cg_steps, n_jobs
         )
 
-    def item_sweep(self, cg_steps: int | None, n_jobs: int) -> HalfSweep:
-        targets = self.targets.transpose(n_jobs)
+    def item_sweep(self, targets: CSR, cg_steps: int | None, n_jobs: int) -> HalfSweep:
+        """The rows of these `targets` are items."""
         penalties = self.penalties(targets.row_counts)
         if self.item_weights is not None:  # weighting a whole row is the same as dividing its penalty
             penalties = penalties / self.item_weights
@@ -111,7 +114,8 @@ class Problem(NamedTuple):
         (rows, columns), size = self.targets.shape, self.size
         memory.require(12 * (rows + columns) * (size + 16), f"a model with {self.rank:,} factors", "lower factors")
         users, items, steps = self.start(rows, self.user_tail), self._random_items(seed), self._steps(cg_steps)
-        update_users, update_items = (self.user_sweep(self.targets, steps, n_jobs), self.item_sweep(steps, n_jobs))
+        update_users = self.user_sweep(self.targets, steps, n_jobs)
+        update_items = self.item_sweep(self.targets.transpose(n_jobs), steps, n_jobs)
         for iteration in range(iterations):
             update_users(items, users)
             update_items(users, items)

@@ -56,13 +56,23 @@ class Fitted(Derived):
         return float(self.ratings.matrix.data.min()), float(self.ratings.matrix.data.max())
 
     @cached_property
+    def like_counts(self) -> np.ndarray:
+        return self.histories.likes.column_counts
+
+    def among(self, like_counts: np.ndarray, scale: tuple[float, float]) -> Fitted:
+        """The same, where its users are only some of those who gave these counts and this scale."""
+        part = replace(self)
+        vars(part).update(like_counts=like_counts, scale=scale)
+        return part
+
+    @cached_property
     def listable(self) -> np.ndarray:
         """Nothing is known of an item that nobody likes, so it is never listed."""
-        return frozen(np.where(self.histories.likes.column_counts > 0, 1, np.nan), np.float64)
+        return frozen(np.where(self.like_counts > 0, 1, np.nan), np.float64)
 
     @cached_property
     def popular(self) -> Scorer:
-        return self.scorer.fallback() or popularity(self.histories)
+        return self.scorer.fallback() or popularity(self.like_counts)
 
     def known(self, rows: np.ndarray, n_jobs: int) -> Queries:
         """Queries for the users at these positions."""
@@ -254,6 +264,6 @@ class Predictor(Fitted):
 BY_FEEDBACK: dict[str, type[Fitted]] = {"implicit": Ranker, "explicit": Predictor}
 
 
-def popularity(ratings: Ratings) -> Constant:
+def popularity(like_counts: np.ndarray) -> Constant:
     """Each item scores the number of users who like it."""
-    return Constant(ratings.likes.column_counts, "popularity")
+    return Constant(like_counts, "popularity")

@@ -11,7 +11,7 @@ from fastcf.errors import check_choice, check_int, check_number
 from fastcf.io.archive import Archive
 from fastcf.kernels.scoring.lists import Lists
 from fastcf.kernels.similarity.engine import Comparison
-from fastcf.kernels.similarity.metrics import METRICS, Measure
+from fastcf.kernels.similarity.metrics import METRICS, Measure, PreparedRows
 from fastcf.models.arguments import Settings, argument
 from fastcf.models.base import Recommender
 from fastcf.models.ranges import Ranges, Span
@@ -137,11 +137,14 @@ class KNN(Recommender):
         raise NotImplementedError
 
 
+def runs_against_lists(settings: Settings, rows: PreparedRows) -> bool:
+    """An asymmetric metric must run from the user's item to the scored one, which is against a gathering list."""
+    return getattr(settings, "scoring", None) == "gather" and not np.array_equal(rows.as_query, rows.as_candidate)
+
+
 def _nearest(comparison: Comparison, settings: Settings, size: int, k: int) -> Lists:
     neighbors, weights, _ = comparison.top(k, None, settings.n_jobs)
-    rows = comparison.queries
-    if getattr(settings, "scoring", None) == "gather" and not np.array_equal(rows.as_query, rows.as_candidate):
-        # An asymmetric metric must run from the user's item to the scored one, which is against such a list.
+    if runs_against_lists(settings, comparison.queries):
         scored, ranks = np.nonzero(neighbors >= 0)
         weights[scored, ranks] = comparison.at(neighbors[scored, ranks], scored, settings.n_jobs)
     return neighbors, weights

@@ -46,6 +46,44 @@ def as_pair_table(name: str, given: Any) -> PairTable | None:
     return read_pair_table(given)
 
 
+class Rules(NamedTuple):
+    """The arguments of `recommend`, as positions among the items and an audience's ids."""
+
+    allowed: np.ndarray
+    barred: Pairs | None
+    offered: Pairs | None
+    exclude_seen: bool
+    fill: bool
+
+    @classmethod
+    def of(
+        cls,
+        audience: Audience,
+        lookup: Lookup,
+        exclude_seen: bool,
+        only: IdsLike | None,
+        exclude: Any,
+        candidates: PairTable | None,
+        fill: bool,
+    ) -> Rules:
+        first, exclusions = audience.groups[0].queries, Exclusions.of(exclude)
+        items = first.ratings.items
+        allowed = lookup.allowed(items, first.allowed, only, exclusions.items)
+        barred = _located("exclude", exclusions.pairs, audience, items, lookup)
+        offered = _located("candidates", candidates, audience, items, lookup)
+        return cls(allowed, barred, offered, exclude_seen, fill)
+
+    def applied(self, group: Group) -> Group:
+        queries = group.queries._replace(allowed=self.allowed, fill=self.fill)
+        if not self.exclude_seen:
+            queries = queries.with_seen()
+        if self.barred is not None:
+            queries = queries._replace(barred=_with_barred(queries, _of_group(group, self.barred)))
+        if self.offered is not None:
+            queries = queries._replace(candidates=_as_matrix(_of_group(group, self.offered), queries.ratings.shape))
+        return Group(queries, group.row_of)
+
+
 def ruled(
     audience: Audience,
     lookup: Lookup,
@@ -58,22 +96,8 @@ def ruled(
     """The same audience, whose queries keep to these arguments of `recommend`."""
     if exclude_seen and fill and only is None and exclude is None and candidates is None:
         return audience
-    first, exclusions = audience.groups[0].queries, Exclusions.of(exclude)
-    items = first.ratings.items
-    allowed = lookup.allowed(items, first.allowed, only, exclusions.items)
-    barred = _located("exclude", exclusions.pairs, audience, items, lookup)
-    offered = _located("candidates", candidates, audience, items, lookup)
-    groups = []
-    for group in audience.groups:
-        queries = group.queries._replace(allowed=allowed, fill=fill)
-        if not exclude_seen:
-            queries = queries.with_seen()
-        if barred is not None:
-            queries = queries._replace(barred=_with_barred(queries, _of_group(group, barred)))
-        if offered is not None:
-            queries = queries._replace(candidates=_as_matrix(_of_group(group, offered), queries.ratings.shape))
-        groups.append(Group(queries, group.row_of))
-    return Audience(audience.ids, audience.rows, tuple(groups))
+    rules = Rules.of(audience, lookup, exclude_seen, only, exclude, candidates, fill)
+    return Audience(audience.ids, audience.rows, tuple(map(rules.applied, audience.groups)))
 
 
 def _located(name: str, table: PairTable | None, audience: Audience, items: Ids, lookup: Lookup) -> Pairs | None:

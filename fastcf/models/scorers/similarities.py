@@ -36,19 +36,20 @@ class MetricSimilarities(Derived):
         if queries.known or self.measure.rows_are_items:
             return self.among_known()
         prepare, known = self._prepared
-        return Comparison.between(self.measure, prepare(self._compared(queries.ratings)), known)
+        return Comparison.between(self.measure, prepare(compared(queries.ratings, self.measure)), known)
 
     def stream(self, queries: Queries) -> Stream:
         return partial(self.comparison(queries).stream, n_jobs=queries.n_jobs, label="Predicting")
 
-    def _compared(self, ratings: Ratings) -> CSR:
-        """A metric that centres or compares the values needs the low ones too. Any other would take them as likes."""
-        return ratings.matrix if self.measure.metric.needs_values else ratings.likes
-
     @cached_property
     def _prepared(self) -> tuple[Callable[[CSR], PreparedRows], PreparedRows]:
-        matrix = self._compared(self.ratings)
+        matrix = compared(self.ratings, self.measure)
         if self.measure.rows_are_items:
             matrix = matrix.transpose(self.n_jobs)
         prepare = self.measure.preparer(aggregator_of(matrix))
         return prepare, prepare(matrix)
+
+
+def compared(ratings: Ratings, measure: Measure) -> CSR:
+    """A metric that centres or compares the values needs the low ones too. Any other would take them as likes."""
+    return ratings.matrix if measure.metric.needs_values else ratings.likes

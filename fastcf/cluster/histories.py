@@ -1,0 +1,103 @@
+"""Ratings in shards of whole users' histories: what a model is fitted to, and what its lists are made from."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import partial
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastcf.cluster.parts import Parts, shuffled
+from fastcf.cluster.session import Session
+from fastcf.cluster.shards import even_runs
+from fastcf.data.dislikes import Dislikes
+from fastcf.data.ids import Ids
+from fastcf.kernels.sparse.csr import CSR, pack
+from fastcf.kernels.sparse.sorting import offsets_of
+from fastcf.ratings import Ratings
+from fastcf.types import Future
+
+
+class Header(NamedTuple):
+    """What all the shards have in common. Shard i has the users from edges[i] up to edges[i + 1]."""
+
+    users: Ids
+    items: Ids
+    edges: list[int]
+    has_values: bool
+    dislikes: Dislikes
+
+    def ratings(self, matrix: CSR, first: int = 0) -> Ratings:
+        """Some rows, from the `first`. What they derive goes when they do, so Dask need not count it."""
+        users = Ids(self.users.values[first : first + matrix.shape[0]], noun="user")
+        own = matrix.with_data(matrix.data)
+        return Ratings(users, self.items, own, has_values=self.has_values, dislikes=self.dislikes)
+
+    def blank(self) -> Ratings:
+        """Every user and item, and no ratings."""
+        nothing = pack([], [], shape=(len(self.users), len(self.items)))
+        return replace(self.ratings(nothing), users=self.users)
+
+
+class Histories:
+    """The ratings that `fastcf.read` would give, on the workers. Reading them sets `parts.summary`."""
+
+    def __init__(self, parts: Parts, session: Session):
+        read = shuffled(parts, False, partial(even_runs, session=session), session)
+        users, items = read.contents.users, read.contents.items
+        has_user, has_item = np.ones(len(users), bool), np.ones(len(items), bool)
+        if parts.options.min_rating is not None:  # only that drops ids
+            has_user, has_item = np.isin(np.arange(len(users)), np.concatenate(read.used_rows)), read.used_columns
+        kept = [(shard, rows) for shard, rows in zip(read.shards, read.used_rows, strict=True) if len(rows)]
+        user_places, item_places = np.cumsum(has_user) - 1, np.cumsum(has_item, dtype=np.int32) - 1
+        edges = [0, *(int(user_places[rows[0]]) for _, rows in kept[1:]), int(has_user.sum())]
+        places = session.hold((user_places, item_places))
+
+        self.session = session
+        self.header = Header(users.select(has_user), items.select(has_item), edges, read.has_values, read.dislikes)
+        self._held = session.hold(self.header)
+        self._matrices = [
+            session.submit_near(at, _renumbered, shard, places, *edges[at : at + 2])
+            for at, (shard, _) in enumerate(kept)
+        ]
+        del read, kept  # so that the cluster can drop the shards as they were
+        lowest, highest, dislikes = zip(*self.collect(_extremes_and_dislikes), strict=True)
+        self.scale = min(lowest), max(highest)
+        assert parts.summary is not None
+        parts.summary = replace(parts.summary, dislikes=sum(dislikes), dislike_below=self.header.dislikes.below)
+
+    @property
+    def spans(self) -> list[tuple[int, int]]:
+        """Each shard's first user, and the one after its last."""
+        return list(pairwise(self.header.edges))
+
+    def submit(self, shard: int, function: Callable[..., Any], *arguments: object) -> Future:
+        """A future of `function(ratings, *arguments)`, for the ratings of one shard."""
+        return self.session.submit_near(shard, _applied, function, self._held, shard, self._matrices[shard], *arguments)
+
+    def map(self, function: Callable[..., Any], *arguments: object) -> list[Future]:
+        return [self.submit(shard, function, *arguments) for shard in range(len(self._matrices))]
+
+    def collect(self, function: Callable[..., Any], *arguments: object) -> Iterator[Any]:
+        """As `map`, but the results, which should be small."""
+        return self.session.results(self.map(function, *arguments), "Counting")
+
+
+def _renumbered(shard: tuple[np.ndarray, CSR], places: tuple[np.ndarray, np.ndarray], start: int, stop: int) -> CSR:
+    """The shard over the ids that are kept, with a row for each of its users, even one who returned everything."""
+    (rows, matrix), (user_places, item_places) = shard, places
+    counts, columns = np.zeros(stop - start, np.int64), item_places[-1] + 1
+    counts[user_places[rows] - start] = matrix.row_counts
+    indices = matrix.indices if columns == len(item_places) else item_places[matrix.indices]
+    return CSR.trusted(offsets_of(counts), indices, matrix.data, (len(counts), columns))
+
+
+def _applied(function: Callable[..., Any], header: Header, shard: int, matrix: CSR, *arguments: object) -> Any:
+    return function(header.ratings(matrix, header.edges[shard]), *arguments)
+
+
+def _extremes_and_dislikes(ratings: Ratings) -> tuple[float, float, int]:
+    return float(ratings.matrix.data.min()), float(ratings.matrix.data.max()), ratings.summary.dislikes
