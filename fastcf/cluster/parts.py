@@ -232,9 +232,10 @@ def _merged(censuses: Iterable[_Census], side: str) -> _Census:
 
 def _shuffle(inputs: list[Part], routes: _Routes, session: Session) -> tuple[list[Future], list[_ShardFacts]]:
     """Futures of the shards, and their facts. It empties `inputs`, so that the cluster can drop them."""
-    held, pieces = session.hold(routes), []
-    while inputs:
-        split = session.submit(_split, *inputs.pop(0), held)
+    held, count, pieces = session.hold(routes), len(inputs), []
+    for number in range(count):
+        # Parts are often in the order of their ids, and most of one's rows then stay where it is read.
+        split = session.submit_near(number * routes.shards // count, _split, *inputs.pop(0), held)
         pieces.append([session.submit(itemgetter(at), split, priority=1) for at in range(routes.shards)])
     built = [session.submit_near(at, _assembled, at, held, *own) for at, own in enumerate(zip(*pieces, strict=True))]
     shards, facts = ([session.submit(itemgetter(at), both, priority=1) for both in built] for at in (0, 1))
