@@ -3,8 +3,8 @@
 A half-sweep solves each row alone, from all the other side's factors. So the shards give the factors of one machine.
 """
 
-from collections.abc import Callable, Sequence
-from typing import NamedTuple, cast
+from collections.abc import Callable
+from typing import cast
 
 import numpy as np
 
@@ -13,9 +13,8 @@ from fastcf.cluster.matrices import outline_of, transposed
 from fastcf.cluster.session import Session
 from fastcf.cluster.shards import even_runs
 from fastcf.errors import TooLargeError
-from fastcf.kernels.factors.als import HalfSweep, gram_matrix
+from fastcf.kernels.factors.als import HalfSweep
 from fastcf.kernels.factors.products import panel_width, widened
-from fastcf.kernels.simd import aligned
 from fastcf.kernels.sparse.csr import CSR
 from fastcf.models.als import ALS
 from fastcf.models.arguments import Settings
@@ -24,17 +23,9 @@ from fastcf.models.factorization import Encoding, Problem
 from fastcf.models.fitted import BY_FEEDBACK
 from fastcf.models.scorers.base import Scorer
 from fastcf.ratings import Ratings
+from fastcf.sharded.factors import LARGEST_SHARE, Fixed, Side, joined
 from fastcf.sharded.learned import Learned
 from fastcf.types import Future
-
-_COPIES = 3  # of a side's factors, on a worker: as pieces, as a whole, and as much again for all else
-
-
-class _Fixed(NamedTuple):
-    """All the factors of the side that a half-sweep leaves alone. Only implicit feedback needs their `gram`."""
-
-    factors: np.ndarray
-    gram: np.ndarray | None
 
 
 def fit_als(model: ALS, settings: Settings, histories: Histories) -> Learned:
@@ -47,23 +38,28 @@ def fit_als(model: ALS, settings: Settings, histories: Histories) -> Learned:
     item_rows = even_runs(outline.column_counts, session)
     by_item = transposed(session, by_user, item_rows)
 
-    def half_sweep(solve: Callable, targets: list[Future], factors: list[Future], other: list[Future]) -> list[Future]:
-        fixed = _at_homes(session, len(targets), held, other)
-        shards = enumerate(zip(targets, factors, fixed, strict=True))
-        return [session.submit_near(at, solve, held, steps, *own) for at, own in shards]
+    session.wait(by_item, "Sharding by item")
 
-    users = [session.submit_near(at, _first_users, held, *span) for at, span in enumerate(histories.spans)]
+    def whole(side: Side, shards: int) -> list[Future]:
+        return joined(session, side, panel_width(problem.size), problem.alpha is not None, shards)
+
+    def half_sweep(solve: Callable, targets: list[Future], side: Side, other: Side) -> Side:
+        shards = enumerate(zip(targets, side.pieces, whole(other, len(targets)), strict=True))
+        return side._replace(pieces=[session.submit_near(at, solve, held, steps, *own) for at, own in shards])
+
+    counts = np.diff(histories.header.edges).tolist()
+    users = Side([session.submit_near(at, _first_users, held, count) for at, count in enumerate(counts)], counts)
     start = session.submit(Problem._random_items, held, settings.random_state)
-    items = [session.submit(np.take, start, rows, 0) for rows in item_rows]
+    items = Side([session.submit(np.take, start, rows, 0) for rows in item_rows], [len(rows) for rows in item_rows])
     del start
     ticks = []
     for _ in range(settings.iterations):
         users = half_sweep(_solved_users, by_user, users, items)
         items = half_sweep(_solved_items, by_item, items, users)
-        ticks += [session.submit(len, piece, priority=1) for piece in items]  # progress, without keeping the factors
-    whole = _at_homes(session, len(users), held, items)
+        ticks += [session.submit(len, piece, priority=1) for piece in items.pieces]  # these keep no factors
+    arguments = [(held, *own) for own in zip(users.pieces, whole(items, len(counts)), strict=True)]
     session.wait(ticks, "Factorising")
-    return Learned(_scorer, [(held, *own) for own in zip(users, whole, strict=True)])
+    return Learned(_scorer, arguments)
 
 
 def _encoding(model: ALS, settings: Settings, histories: Histories) -> Encoding:
@@ -88,7 +84,7 @@ def _targets(ratings: Ratings, encoding: Encoding, feedback: str) -> CSR:
 
 def _require_room(problem: Problem, session: Session) -> None:
     rows = max(problem.targets.shape)
-    if (size := _COPIES * 4 * rows * panel_width(problem.size)) > session.memory_limit:
+    if (size := 4 * rows * panel_width(problem.size) / LARGEST_SHARE) > session.memory_limit:
         side = "users" if rows == problem.targets.shape[0] else "items"
         raise TooLargeError(
             f"{problem.rank:,} factors for {rows:,} {side} need {size / 1e9:,.2f} GB on each worker, and one is "
@@ -96,39 +92,26 @@ def _require_room(problem: Problem, session: Session) -> None:
         )
 
 
-def _at_homes(session: Session, shards: int, problem: Future, pieces: Sequence[Future]) -> list[Future]:
-    """For each of so many shards, the `pieces` as a whole. Each worker joins them once, for all of its shards."""
-    a_shard_of = {session.home(at): at for at in range(shards)}
-    joined = {home: session.submit_near(at, _joined, problem, *pieces) for home, at in a_shard_of.items()}
-    return [joined[session.home(at)] for at in range(shards)]
+def _first_users(problem: Problem, count: int) -> np.ndarray:
+    return problem.start(count, problem.user_tail)
 
 
-def _joined(problem: Problem, *pieces: np.ndarray) -> _Fixed:
-    rows, width = sum(map(len, pieces)), pieces[0].shape[1]
-    factors = np.concatenate(pieces, out=aligned(rows * width, np.float32, zeroed=False).reshape(rows, width))
-    return _Fixed(factors, None if problem.alpha is None else gram_matrix(factors, None, 1))
-
-
-def _first_users(problem: Problem, start: int, stop: int) -> np.ndarray:
-    return problem.start(stop - start, problem.user_tail)
-
-
-def _solved_users(problem: Problem, steps: int | None, targets: CSR, old: np.ndarray, items: _Fixed) -> np.ndarray:
+def _solved_users(problem: Problem, steps: int | None, targets: CSR, old: np.ndarray, items: Fixed) -> np.ndarray:
     return _solved(problem.user_sweep(targets, steps, 1), old, items)
 
 
 def _solved_items(
-    problem: Problem, steps: int | None, shard: tuple[np.ndarray, CSR], old: np.ndarray, users: _Fixed
+    problem: Problem, steps: int | None, shard: tuple[np.ndarray, CSR], old: np.ndarray, users: Fixed
 ) -> np.ndarray:
     return _solved(problem.item_sweep(shard[1], steps, 1), old, users)
 
 
-def _solved(sweep: HalfSweep, old: np.ndarray, fixed: _Fixed) -> np.ndarray:
+def _solved(sweep: HalfSweep, old: np.ndarray, fixed: Fixed) -> np.ndarray:
     factors = widened(old)  # a copy, since Dask may run a task again
     sweep(fixed.factors, factors, fixed.gram)
     return factors
 
 
-def _scorer(histories: Ratings, problem: Problem, users: np.ndarray, items: _Fixed) -> Scorer:
+def _scorer(histories: Ratings, problem: Problem, users: np.ndarray, items: Fixed) -> Scorer:
     own = problem._replace(targets=problem.encoding.targets(histories))
     return scorer_of(own, *own._finished(users, items.factors), histories, {})

@@ -1,6 +1,6 @@
 """What fitting leaves on the workers."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from fastcf.models.scorers.base import Scorer
@@ -11,4 +11,4 @@ class Learned(NamedTuple):
     """`scorer(histories, *arguments[i])` scores the users of shard i, on a worker."""
 
     scorer: Callable[..., Scorer]
-    arguments: list[tuple[Future, ...]]
+    arguments: Sequence[tuple[Future, ...]]

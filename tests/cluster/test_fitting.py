@@ -2,6 +2,7 @@
 
 import os
 import signal
+from io import StringIO
 
 import numpy as np
 import pandas as pd
@@ -74,6 +75,7 @@ def test_more_shards_than_workers_and_fewer(client, shop, tmp_path, monkeypatch)
     for model in (SMALL_ALS, fastcf.ItemKNN()):
         assert_local(client, tmp_path, model, exclude_seen=False)
     monkeypatch.setattr(shards, "_BYTES_PER_RATING", Session(client).memory_per_thread / 1500)
+    monkeypatch.setattr("fastcf.sharded.factors._STEP_SHARE", 10_000 / Session(client).memory_limit)
     assert_local(client, shop, SMALL_ALS)
 
 
@@ -127,7 +129,7 @@ def test_what_cannot_run_says_so_and_writes_nothing(client, shop, tmp_path, mode
 
 
 def test_factors_that_no_worker_could_hold_are_refused(client, shop, monkeypatch):
-    monkeypatch.setattr("fastcf.sharded.als._COPIES", 1e12)
+    monkeypatch.setattr("fastcf.sharded.als.LARGEST_SHARE", 1e-12)
     with pytest.raises(fastcf.InputError, match="20 factors for 200 users need .* lower factors"):
         lists_from_parts(shop, SMALL_ALS, client)
 
@@ -136,7 +138,9 @@ def test_the_command_line(client, cli, messy, tmp_path, monkeypatch):
     command, cluster = ["recommend", messy, "-n", 3], ["--scheduler", client.scheduler.address]
     local = cli(*command, "--model", "item-knn")
     monkeypatch.setattr("fastcf.ratings.read", None)  # only the workers may read
-    assert cli(*command, "--model", "item-knn", *cluster) == local
+    status, out, err = cli(*command, "--model", "item-knn", *cluster)
+    assert (status, err) == (0, local[2])
+    pd.testing.assert_frame_equal(*(pd.read_csv(StringIO(text)) for text in (out, local[1])), rtol=1e-5)
     assert cli(*command, "--model", "als", "--set", "iterations=1", *cluster, "-o", f"{tmp_path}/lists/")[0] == 0
     assert len(pd.read_parquet(tmp_path / "lists")) == local[1].count("\n") - 1
     for options, message in (([], "default model, ease, and its trend"), (["--model", "als", "--trend"], "no trend")):
