@@ -7,10 +7,10 @@ from operator import itemgetter
 from typing import NamedTuple
 
 import numpy as np
-from scipy import sparse
 
 from fastcf.cluster.session import Session
 from fastcf.kernels.sparse.csr import CSR
+from fastcf.kernels.sparse.sorting import offsets_of, runs
 from fastcf.kernels.sparse.value_stats import ValueStats
 from fastcf.types import Future
 
@@ -62,5 +62,12 @@ def _split(matrix: CSR, planned: list[np.ndarray]) -> list[CSR]:
 
 
 def _joined(at: int, planned: list[np.ndarray], *pieces: CSR) -> tuple[np.ndarray, CSR]:
-    joined = sparse.hstack([piece.to_scipy() for piece in pieces], format="csr")
-    return planned[at], CSR.trusted(joined.indptr, joined.indices, joined.data, joined.shape)
+    """The pieces side by side. SciPy's `hstack` would copy them twice more, for which a worker has no room."""
+    indptr = offsets_of(np.sum([piece.row_counts for piece in pieces], axis=0))
+    indices, data = np.empty(indptr[-1], np.int32), np.empty(indptr[-1])
+    filled, columns = indptr[:-1], 0
+    for piece in pieces:
+        _, places = runs(filled, piece.row_counts)
+        indices[places], data[places] = piece.indices + columns, piece.data
+        filled, columns = filled + piece.row_counts, columns + piece.shape[1]
+    return planned[at], CSR.trusted(indptr, indices, data, (len(planned[at]), columns))

@@ -7,11 +7,10 @@ from __future__ import annotations
 
 import os
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
-from itertools import islice
-from operator import attrgetter, itemgetter
+from operator import itemgetter
 from typing import Any, NamedTuple, TypeGuard
 
 import numpy as np
@@ -19,24 +18,22 @@ import pyarrow as pa
 
 from fastcf.cluster.session import Session
 from fastcf.cluster.shards import Sharded, plan
-from fastcf.data.arrays import to_numpy
+from fastcf.cluster.survey import Census, survey
 from fastcf.data.dislikes import Dislikes, low_mark
-from fastcf.data.ids import Ids
 from fastcf.data.log import nothing_left
 from fastcf.data.summary import Summary
 from fastcf.errors import InputError
 from fastcf.io import assembly, labels
-from fastcf.io.checking.conventions import Clues, Conventions
+from fastcf.io.checking.conventions import Conventions
 from fastcf.io.contents import Contents
 from fastcf.io.opening.sources import Part, blamed_on, find_parts, name_of
 from fastcf.io.options import ReadOptions
-from fastcf.io.reader import check_part, sum_of
+from fastcf.io.reader import check_part
 from fastcf.kernels.sparse.csr import CSR
 from fastcf.kernels.sparse.sorting import Groups, offsets_of
 from fastcf.runtime import blocks
 from fastcf.types import Future, PartsLike, PartsSource
 
-_MERGED_AT_ONCE = 16  # parts' ids
 _SORTED_AT_ONCE = 1_000_000  # ratings
 
 
@@ -68,28 +65,12 @@ class Parts:
         self.summary: Summary | None = None
 
 
-class _Census(NamedTuple):
-    """What some parts hold, with the number of rows of each id on the side that is sharded."""
-
-    contents: Contents
-    counts: np.ndarray
-    lowest: float  # of the rows' ratings; it is above `highest` if there are none
-    highest: float
-
-
-class _Scan(NamedTuple):
-    """Of one part: its clues, or the error that it raised; and its census. An empty part has neither."""
-
-    clues: Clues | InputError | None
-    census: _Census | None = None
-
-
 class _Routes(NamedTuple):
     """How to read the parts, and where each rating goes."""
 
     options: ReadOptions
     conventions: Conventions
-    census: _Census
+    census: Census
     side: str
     shard_of: np.ndarray
     shards: int
@@ -136,7 +117,7 @@ def shuffled(parts: Parts, by_item: bool, cut: Callable[[np.ndarray], list[np.nd
     name, side, options = name_of(parts.source), "item" if by_item else "user", replace(parts.options, labels=None)
     with blamed_on(name):
         inputs, notes = _inputs(parts.source, session)
-        names, conventions, census = _survey(inputs, options, side, session)
+        names, conventions, census = survey(inputs, options, side, session)
         contents = census.contents._replace(notes=(*notes, *census.contents.notes))
         contents.require_rows()
         planned = cut(census.counts)
@@ -158,7 +139,7 @@ def shuffled(parts: Parts, by_item: bool, cut: Callable[[np.ndarray], list[np.nd
     return Shuffled(contents, shards, [shard.rows for shard in facts], used_columns, has_values, dislikes)
 
 
-def _dislikes(census: _Census, facts: list[_ShardFacts], options: ReadOptions) -> Dislikes:
+def _dislikes(census: Census, facts: list[_ShardFacts], options: ReadOptions) -> Dislikes:
     if options.dislike_below is not None or census.lowest > census.highest:
         return Dislikes.of(np.empty(0), options.dislike_below)
     return Dislikes.usual(census.lowest, census.highest, sum(shard.low_events for shard in facts), census.counts.sum())
@@ -169,65 +150,6 @@ def _inputs(source: PartsSource, session: Session) -> tuple[list[Part], list[str
         frames = session.client.compute(source.to_delayed())
         return [Part(frame, f"partition {at}") for at, frame in enumerate(frames)], []
     return find_parts(source)
-
-
-def _ids(contents: Contents, side: str) -> Ids:
-    return contents.items if side == "item" else contents.users
-
-
-def _survey(
-    inputs: list[Part], options: ReadOptions, side: str, session: Session
-) -> tuple[dict[str, str], Conventions, _Census]:
-    """The (names of the columns, conventions, census). Parts that prove not to be clean are scanned again."""
-
-    def scan(conventions: Conventions) -> list[Future]:
-        return [session.submit(_scan, *part, options, conventions, side) for part in inputs]
-
-    def fetched(scans: list[Future], field: str) -> Iterator[Any]:
-        found = session.results([session.submit(attrgetter(field), each) for each in scans], "Reading ids")
-        return (each for each in found if each is not None)
-
-    scans = scan(Conventions())
-    found = list(fetched(scans, "clues"))
-    for error in (each for each in found if isinstance(each, InputError)):
-        raise error  # that of the first part, as on one machine, and not that of the quickest worker
-    clues = sum_of(found)
-    conventions = clues.settle()
-    if conventions != Conventions():
-        scans = scan(conventions)
-    return clues.names, conventions, _merged(fetched(scans, "census"), side)
-
-
-def _scan(content: Any, name: str, options: ReadOptions, conventions: Conventions, side: str) -> _Scan:
-    try:
-        with blamed_on(""):
-            part = check_part(Part(content, name), options)
-    except InputError as error:
-        return _Scan(error)
-    if part is None:
-        return _Scan(None)
-    rows = part.cleaned(conventions)
-    contents = Contents.of(rows)
-    ids = _ids(contents, side)
-    counts = np.bincount(assembly.positions_in(ids, getattr(rows, side)), minlength=len(ids))
-    values = to_numpy(rows.values["rating"]) if "rating" in rows.values else np.empty(0)
-    lowest, highest = float(values.min(initial=np.inf)), float(values.max(initial=-np.inf))
-    return _Scan(part.clues, _Census(contents, counts, lowest, highest))
-
-
-def _merged(censuses: Iterable[_Census], side: str) -> _Census:
-    """A few at a time, since each may hold most of the ids."""
-    rest = iter(censuses)
-    total = next(rest)
-    while more := list(islice(rest, _MERGED_AT_ONCE)):
-        some = total, *more
-        contents = Contents.union([census.contents for census in some])
-        ids = _ids(contents, side)
-        counts = np.zeros(len(ids), np.int64)
-        for census in some:
-            counts[ids.find(_ids(census.contents, side))] += census.counts
-        total = _Census(contents, counts, min(each.lowest for each in some), max(each.highest for each in some))
-    return total
 
 
 def _shuffle(inputs: list[Part], routes: _Routes, session: Session) -> tuple[list[Future], list[_ShardFacts]]:

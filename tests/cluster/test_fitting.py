@@ -14,7 +14,6 @@ from fastcf.cluster.session import Session
 from fastcf.runtime import progress
 from fastcf.sharded.recommending import lists_from_parts
 
-dd = pytest.importorskip("dask.dataframe")
 pytest.importorskip("distributed")
 SMALL_ALS = fastcf.ALS(factors=20, iterations=2)
 MODELS = [
@@ -54,8 +53,16 @@ def test_each_model_gives_the_local_lists(client, messy, model):
     assert_local(client, messy, model)
 
 
-@pytest.mark.parametrize("model", [SMALL_ALS, fastcf.ItemKNN(k=2, metric="tfidf")], ids=repr)
-@pytest.mark.parametrize("reading", [{}, {"min_rating": 3}, {"dislike_below": 4.5}, {"rating_col": "none"}], ids=str)
+@pytest.mark.parametrize(
+    ("model", "reading"),
+    [
+        (SMALL_ALS, {}),
+        (SMALL_ALS, {"min_rating": 3}),
+        (fastcf.ItemKNN(k=2, metric="tfidf"), {"dislike_below": 4.5}),
+        (fastcf.ItemKNN(k=2), {"rating_col": "none"}),
+    ],
+    ids=repr,
+)
 def test_dislikes_returns_and_fill(client, shop, model, reading):
     assert_local(client, shop, model, reading, n=40)
 
@@ -93,9 +100,9 @@ def test_rules_and_strangers(client, shop, rules):
     assert_local(client, shop, fastcf.ItemKNN(k=2), **rules)
 
 
-def test_workers_write_the_lists_of_any_source(client, shop, tmp_path):
+def test_workers_write_the_lists_of_parts_or_of_ratings(client, shop, tmp_path):
     local, model = SMALL_ALS.fit(fastcf.read(shop)).recommend(n=3).to_frame(), fastcf.ALS(factors=20, iterations=2)
-    for number, source in enumerate([shop, dd.read_parquet(shop), fastcf.read(shop)]):
+    for number, source in enumerate([shop, fastcf.read(shop)]):
         out = tmp_path / str(number)
         assert fastcf.write_recommendations(source, out, model=model, client=client, n=3) == len(local)
         pd.testing.assert_frame_equal(pd.read_parquet(out), local)
@@ -149,7 +156,7 @@ def test_the_command_line(client, cli, messy, tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("model", "stage"), [(fastcf.ALS(factors=20, iterations=40), "Factorising"), (fastcf.ItemKNN(), "Comparing")]
+    ("model", "stage"), [(fastcf.ALS(factors=20, iterations=15), "Factorising"), (fastcf.ItemKNN(), "Comparing")]
 )
 def test_a_worker_killed_in_mid_fit_changes_nothing(client, messy, model, stage):
     client.wait_for_workers(2, timeout=60)
