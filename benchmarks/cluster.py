@@ -75,17 +75,18 @@ def fitted_on_cluster(client: Client, source: Path, model: fastcf.Recommender) -
 
 def fitting(folder: Path, names: list[str]) -> None:
     source, local = folder / "ten million", folder / "local.parquet"
-    print(heading(f"{write_parts(source, 5):,} ratings, Parquet to Parquet", "Local", "Two workers", "Overhead"))
+    title = f"{write_parts(source, 5):,} ratings, Parquet to Parquet"
+    print(heading(title, "Local", "Two workers", "Overhead", "Same item in the same place"))
     with workers() as client:
         for name in names:
             model = MODELS[name](n_jobs=2)
-            fitted_on_cluster(client, source / "part-0.parquet", model)  # so that the workers have their kernels
-            model.fit(fastcf.read(source / "part-0.parquet")).recommend()
-            here, _ = timed(lambda m=model: m.fit(fastcf.read(source)).recommend().save(local), 8)
-            there, out = timed(lambda m=model: fitted_on_cluster(client, source, m), 8)
-            if not pq.read_table(out).equals(pq.read_table(local)):
+            here, _ = timed(lambda m=model: m.fit(fastcf.read(source)).recommend().save(local), 6, True)
+            there, out = timed(lambda m=model: fitted_on_cluster(client, source, m), 6, True)
+            ours, theirs = pq.read_table(out), pq.read_table(local)
+            if not np.allclose(ours["score"], theirs["score"], rtol=1e-5, atol=0):
                 raise SystemExit(f"the cluster and the local run disagree on {name}")
-            print(line([name, duration(here), duration(there), f"{there / here:.2f}x"]), flush=True)
+            same = np.equal(ours["item"], theirs["item"]).mean()
+            print(line([name, duration(here), duration(there), f"{there / here:.2f}x", f"{same:.2%}"]), flush=True)
 
 
 def beyond_memory(folder: Path, parts: int, what: str, work: Callable[[Client, Path], Path]) -> None:

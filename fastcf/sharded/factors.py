@@ -49,10 +49,9 @@ def joined(session: Session, side: Side, width: int, with_gram: bool, shards: in
             whole = session.submit_near(at, _added, whole, edges[start], is_last, with_gram, *side.pieces[start:stop])
         return whole
 
-    if len(steps) > 1:  # one for all, so that a worker that stands in for another does not hold two
-        return [join(0)] * shards
+    # Each worker joins its own, a step at a time. A whole that was sent would arrive faster than Dask makes room.
     a_shard_of = {session.home(at): at for at in range(shards)}
-    own = {home: join(at) for home, at in a_shard_of.items()}  # quicker than waiting for a copy
+    own = {home: join(at) for home, at in a_shard_of.items()}
     return [own[session.home(at)] for at in range(shards)]
 
 
