@@ -12,6 +12,7 @@ from fastcf.runtime import blocks, memory
 
 # What a task may need at its peak, with room to spare for the data that its worker is holding.
 _BYTES_PER_RATING, _BYTES_PER_PLACE = 150, 150
+_BYTES_PER_FITTED = 200  # for a rating that a model is fitted to
 _TASKS_PER_THREAD = 4
 _ROW_COST = 30  # the ratings that take as long as a row itself
 
@@ -39,7 +40,7 @@ def plan(counts: np.ndarray, k: int, session: Session) -> list[np.ndarray]:
 def even_runs(counts: np.ndarray, session: Session) -> list[np.ndarray]:
     """Each shard's rows, for work that is done row by row: runs of equal cost, as many for each thread."""
     ends = np.cumsum(counts + _ROW_COST)
-    per_thread = math.ceil(_BYTES_PER_RATING * ends[-1] / session.memory_per_thread / session.threads)
+    per_thread = math.ceil(_BYTES_PER_FITTED * ends[-1] / session.memory_per_thread / session.threads)
     return [np.arange(*span) for span in blocks.cut_every(ends, (ends[-1] + 1) / (per_thread * session.threads))]
 
 

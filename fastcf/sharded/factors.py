@@ -42,8 +42,13 @@ def joined(session: Session, side: Side, width: int, with_gram: bool, shards: in
     edges = np.cumsum([0, *side.counts]).tolist()
     steps = blocks.cut_every(4 * width * np.array(edges[1:]), _STEP_SHARE * session.memory_limit)
 
+    shape: Any = edges[-1], width
+    if len(steps) > 1:
+        # Start once all the pieces exist. A whole that waited for some would be spilled, and read back all at once.
+        shape = session.submit(_shape, width, *(session.submit(len, piece, priority=1) for piece in side.pieces))
+
     def join(at: int) -> Future:
-        whole: Any = edges[-1], width
+        whole = shape
         for start, stop in steps:
             is_last = stop == len(side.pieces)
             whole = session.submit_near(at, _added, whole, edges[start], is_last, with_gram, *side.pieces[start:stop])
@@ -53,6 +58,10 @@ def joined(session: Session, side: Side, width: int, with_gram: bool, shards: in
     a_shard_of = {session.home(at): at for at in range(shards)}
     own = {home: join(at) for home, at in a_shard_of.items()}
     return [own[session.home(at)] for at in range(shards)]
+
+
+def _shape(width: int, *counts: int) -> tuple[int, int]:
+    return sum(counts), width
 
 
 def _added(whole: Fixed | tuple[int, int], first: int, is_last: bool, with_gram: bool, *pieces: np.ndarray) -> Fixed:

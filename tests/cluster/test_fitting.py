@@ -81,7 +81,7 @@ def test_more_shards_than_workers_and_fewer(client, shop, tmp_path, monkeypatch)
     pd.DataFrame({"user": [1], "item": [1]}).to_parquet(tmp_path / "0.parquet")
     for model in (SMALL_ALS, fastcf.ItemKNN()):
         assert_local(client, tmp_path, model, exclude_seen=False)
-    monkeypatch.setattr(shards, "_BYTES_PER_RATING", Session(client).memory_per_thread / 1500)
+    monkeypatch.setattr(shards, "_BYTES_PER_FITTED", Session(client).memory_per_thread / 1500)
     monkeypatch.setattr("fastcf.sharded.factors._STEP_SHARE", 10_000 / Session(client).memory_limit)
     assert_local(client, shop, SMALL_ALS)
 
