@@ -57,7 +57,9 @@ def binary_train(name: str) -> Any:
 
 
 def our_als(feedback: str, setup: Setup, threads: int) -> Work:
-    model = fastcf.ALS(setup.factors, setup.sweeps, alpha=setup.alpha, cg_steps=CG_STEPS, feedback=feedback, n_jobs=threads)
+    model = fastcf.ALS(
+        setup.factors, setup.sweeps, alpha=setup.alpha, cg_steps=CG_STEPS, feedback=feedback, n_jobs=threads
+    )
     if feedback == "explicit":
         return partial(model.fit, matrix("ML-1M, train")), lambda _: _less_rmse(model.predict)
     return partial(model.fit, binary_train(setup.data)), lambda _: _ndcg(setup, model.user_factors, model.item_factors)

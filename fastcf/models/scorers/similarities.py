@@ -45,7 +45,7 @@ class MetricSimilarities(Derived):
         raters = known.matrix.transpose(queries.n_jobs)  # without it, the engine would pass over all ratings each time
         if queries.known:
             return self.among_known(), None
-        visitors = prepare(self._compared(queries.ratings))
+        visitors = prepare(compared(queries.ratings, self.measure))
         whole = Comparison.between(self.measure, visitors, known)
         if raters.row_counts[visitors.matrix.indices].sum() > _FEW * known.matrix.shape[0]:
             return whole, None
@@ -81,13 +81,9 @@ class MetricSimilarities(Derived):
         reverse = known._replace(as_query=known.as_candidate, as_candidate=known.as_query)
         return Comparison.between(self.measure, reverse, reverse).dense(rows, n_jobs)
 
-    def _compared(self, ratings: Ratings) -> CSR:
-        """A metric that centres or compares the values needs the low ones too. Any other would take them as likes."""
-        return ratings.matrix if self.measure.metric.needs_values else ratings.likes
-
     @cached_property
     def _prepared(self) -> tuple[Callable[[CSR], PreparedRows], PreparedRows]:
-        matrix = self._compared(self.ratings)
+        matrix = compared(self.ratings, self.measure)
         if self.measure.rows_are_items:
             matrix = matrix.transpose(self.n_jobs)
         prepare = self.measure.preparer(aggregator_of(matrix))
@@ -98,3 +94,8 @@ def in_use(matrix: CSR) -> tuple[np.ndarray, CSR]:
     """The columns that have entries, and the matrix of only those."""
     columns, indices = np.unique(matrix.indices, return_inverse=True)
     return columns, CSR.trusted(matrix.indptr, indices, matrix.data, (matrix.shape[0], len(columns)))
+
+
+def compared(ratings: Ratings, measure: Measure) -> CSR:
+    """A metric that centres or compares the values needs the low ones too. Any other would take them as likes."""
+    return ratings.matrix if measure.metric.needs_values else ratings.likes
