@@ -12,7 +12,8 @@ import numpy as np
 from fastcf.errors import InputError, check_int, check_number
 from fastcf.io.archive import Archive
 from fastcf.kernels.factors.products import pair_products, widened
-from fastcf.kernels.scoring.lists import FactorTop, Lists
+from fastcf.kernels.scoring.factor_lists import FactorTop
+from fastcf.kernels.scoring.lists import Lists
 from fastcf.kernels.transfer.mixture import expectation
 from fastcf.models.arguments import Settings, argument, check_iterations, check_seed
 from fastcf.models.base import ExplicitRecommender
