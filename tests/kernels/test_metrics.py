@@ -230,3 +230,10 @@ def test_bands_of_columns_and_lists_both_ways(way, monkeypatch, values, metric):
     there, back = engine.Comparison.of(engine.Measure(metric, **settings), *halves).top_both_ways(10)
     assert_best(there.indices, there.scores, truth[:270, 270:])
     assert_best(back.indices, back.scores, truth[270:, :270])
+
+
+@pytest.mark.parametrize("value", [1, 5, 11, 12, 31])
+def test_long_runs_of_the_largest_value_carry_nothing_into_the_next_lane(way, value):
+    X = random_matrix(6, 3000, 0.9, "binary")
+    X = X.with_data(np.full(X.nnz, value))
+    np.testing.assert_array_equal(kernels.full(X, "dot"), reference.similarity(X, "dot"))

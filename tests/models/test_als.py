@@ -121,3 +121,19 @@ def test_each_side_is_the_best_answer_to_the_other_under_its_penalty(penalty, po
         penalties = 0.4 * np.isfinite(rows).sum(axis=1) ** power
         best = reference.als_update(rows, fixed, regularization=penalties, alpha=form.get("alpha"))
         np.testing.assert_allclose(ours, best, atol=5e-3)
+
+
+@pytest.mark.parametrize("factors", [8, 24])  # solved exactly, and by conjugate gradient
+def test_overshooting_lowers_the_loss_sooner_and_never_raises_it(factors, monkeypatch):
+    X = fastcf.generate(300, 200, 9000, values="binary").matrix
+    likes = X.to_scipy().toarray()
+
+    def loss(iterations):
+        model = ALS(factors, iterations, regularization=3, alpha=2, penalty="plain").fit(X)
+        users, items = model.user_factors, model.item_factors
+        return ((1 + 2 * likes) * (likes - users @ items.T) ** 2).sum() + 3 * ((users**2).sum() + (items**2).sum())
+
+    losses = [loss(iterations) for iterations in range(1, 7)]
+    assert losses == sorted(losses, reverse=True)
+    monkeypatch.setattr("fastcf.models.factorization._OVERSHOOT", 0.0)
+    assert losses[-1] < loss(6)
