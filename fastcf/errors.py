@@ -21,6 +21,10 @@ class UnknownIdError(InputError, KeyError):
     __str__ = InputError.__str__  # KeyError would put the message in quotes
 
 
+class LayoutError(InputError):
+    """A file that was read as a table, and seems to have another layout."""
+
+
 class TooLargeError(InputError, MemoryError):
     """Work that was refused because it cannot fit in memory."""
 
@@ -44,8 +48,9 @@ def check_number(name: str, value: Any, least: float = 0.0, most: float = math.i
 
 def check_choice(name: str, value: Any, options: Collection[Any]) -> Any:
     """Return `value`, if it is one of `options`."""
-    if value not in list(options):
-        raise InputError(f"unknown {name} {value!r}; choose from {', '.join(map(str, options))}")
+    if getattr(value, "ndim", 0) or value not in list(options):  # an array would be compared cell by cell
+        given = f"of type {type(value).__name__}" if getattr(value, "ndim", 0) else repr(value)
+        raise InputError(f"unknown {name} {given}; choose from {', '.join(map(str, options))}")
     return value
 
 

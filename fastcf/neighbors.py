@@ -36,6 +36,7 @@ def similarity(
     ids: IdsLike | None = None,
     only: IdsLike | None = None,
     exclude: IdsLike | None = None,
+    unknown: str = "error",
     min_support: int | None = None,
     shrinkage: float | None = None,
     n_jobs: int = -1,
@@ -58,6 +59,8 @@ def similarity(
         Whose neighbours to find. By default, everyone's.
     only, exclude : id, label or a list of them, optional
         The neighbours to choose among, and those never to list. They apply before the cut, and change no score.
+    unknown : {"error", "fallback"}, default "error"
+        With "fallback", ids in `only` and `exclude` that the ratings lack are skipped, and counted in the result.
     min_support : int, optional
         The fewest ratings that a pair must share. By default 3 for a co-rated metric, such as pearson, and else 1.
     shrinkage : float, optional
@@ -77,6 +80,7 @@ def similarity(
         A co-rated metric adds each pair's `raw` score and its `support`.
     """
     measure, k = checked_measure(metric, between, min_support, shrinkage, **settings), check_int("k", k)
+    lookup = Lookup(unknown)
     is_filtered = only is not None or exclude is not None
     if client is not None:
         if is_filtered:
@@ -88,11 +92,13 @@ def similarity(
     rows, k, names = _asked(vocabulary, ids, k, measure)
     matrix = oriented(data, measure.rows_are_items, n_jobs)
     if is_filtered:
-        allowed = Lookup().allowed(vocabulary, np.ones(len(vocabulary)), only, exclude)
+        allowed = lookup.allowed(vocabulary, np.ones(len(vocabulary)), only, exclude)
         lists = _top_among(measure, matrix, np.flatnonzero(allowed == 1), k, rows, n_jobs)
     else:
         lists = Comparison.of(measure, matrix, n_jobs=n_jobs).top(k, rows, n_jobs, details=measure.metric.corated)
-    return Ranking(vocabulary, vocabulary, rows, lists.indices, lists.scores, names, lists.details)
+    ranking = Ranking(vocabulary, vocabulary, rows, lists.indices, lists.scores, names, lists.details)
+    ranking.unknown = lookup.unknown
+    return ranking
 
 
 def write_similarity(

@@ -13,7 +13,7 @@ _UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 # The library names an argument as `name` or `name=value`. These are the ones that have a flag.
 _ARGUMENT = re.compile(
     r"`((?:user|item|rating|time|quantity)_col|layout|sep|sheet|(?:labels_)?encoding|labels|duplicates|min_rating"
-    r"|min_(?:user|item)_ratings|rank|dislike_below|between|metric|feedback|(?:item_)?source|test_size|n_jobs)"
+    r"|min_(?:user|item)_ratings|rank|unknown|dislike_below|between|metric|feedback|(?:item_)?source|test_size|n_jobs)"
     r'(?:="?([\w.]+)"?)?`'
 )
 _NO_LOG = logging.NullHandler()  # the commands say what the library logs, and in their own order

@@ -131,15 +131,16 @@ def command(function: Callable[..., None]) -> Callable[..., None]:
     def run(show_help: bool, **given: Any) -> None:
         import pyarrow as pa
 
-        from fastcf.runtime.blocks import thread_count
+        from fastcf.runtime.blocks import default_threads, thread_count
 
-        pa.set_cpu_count(thread_count(given.get("jobs", -1)))
+        jobs = given.get("jobs", -1)
+        pa.set_cpu_count(thread_count(jobs))
         pa.enable_signal_handlers(False)  # they need a thread, and abort the process if it cannot start
         quiet = given.get("quiet", False)
         for name, group in groups.items():
             given[name] = group(**{field.name: given.pop(field.name) for field in fields(group)})
         # A reader that leaves early, as `head` does, has all it wanted.
-        with suppress(BrokenPipeError), reporting(quiet):
+        with suppress(BrokenPipeError), reporting(quiet), default_threads(jobs):
             function(**given)
 
     signature = inspect.Signature([parameter.replace(kind=parameter.KEYWORD_ONLY) for parameter in spread])

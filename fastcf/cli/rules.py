@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from fastcf.io.pair_tables import PairTable
 
 
-def _rule(metavar: str, text: str) -> Any:
+def rule(metavar: str, text: str) -> Any:
     return Option(metavar=metavar, help=text, rich_help_panel="Rules")
 
 
@@ -26,10 +26,10 @@ def _rule(metavar: str, text: str) -> Any:
 class Filters:
     """What every list chooses among."""
 
-    only: Annotated[list[str] | None, _rule("ID", "Choose among these; repeatable.")] = None
-    only_file: Annotated[str | None, _rule("FILE", "Choose among these, one to a line.")] = None
-    exclude: Annotated[list[str] | None, _rule("ID", "Never list this one; repeatable.")] = None
-    exclude_file: Annotated[str | None, _rule("FILE", "Never list these, one to a line.")] = None
+    only: Annotated[list[str] | None, rule("ID", "Choose among these; repeatable.")] = None
+    only_file: Annotated[str | None, rule("FILE", "Choose among these, one to a line.")] = None
+    exclude: Annotated[list[str] | None, rule("ID", "Never list this one; repeatable.")] = None
+    exclude_file: Annotated[str | None, rule("FILE", "Never list these, one to a line.")] = None
 
     @property
     def files(self) -> tuple[str | None, ...]:
@@ -47,10 +47,10 @@ class Filters:
 class UserRules:
     """What differs from user to user."""
 
-    candidates: Annotated[str | None, _rule("FILE", "Rank only these pairs of user and item.")] = None
-    exclude_pairs: Annotated[str | None, _rule("FILE", "Never list these pairs of user and item.")] = None
+    candidates: Annotated[str | None, rule("FILE", "Rank only these pairs of user and item.")] = None
+    exclude_pairs: Annotated[str | None, rule("FILE", "Never list these pairs of user and item.")] = None
     unknown: Annotated[
-        str, _rule("error|fallback", "With fallback, unknown users get the popular list and unknown items are skipped.")
+        str, rule("error|fallback", "With fallback, unknown users get the popular list and unknown items are skipped.")
     ] = "error"
 
     @property

@@ -7,10 +7,10 @@ from typer import Option
 from fastcf.cli.messages import note
 from fastcf.cli.options import Data, Output, Reading, Running, Settings, parse_settings
 from fastcf.cli.output import note_namesakes, note_short_lists, show_ranking
-from fastcf.cli.rules import Filters
+from fastcf.cli.rules import Filters, rule
 from fastcf.cli.scheduler import Scheduler, client_of, note_parts, output_folder, ratings_for
 from fastcf.data.summary import counted
-from fastcf.errors import InputError, check_int
+from fastcf.errors import InputError, check_choice, check_int
 
 _METRICS = (
     "cosine, cooccurrence, dot, asymmetric_cosine, jaccard, dice, tversky, tfidf, bm25, rp3beta, "
@@ -39,6 +39,9 @@ def sim(
     ] = None,
     min_score: Annotated[float, Option(metavar="X", help="Keep only scores above this.")] = 0.0,
     binary: Annotated[bool, Option("--binary", help="Count every rating as 1.")] = False,
+    unknown: Annotated[
+        str, rule("error|fallback", "With fallback, unknown ids in --only and --exclude are skipped.")
+    ] = "error",
     settings: Settings = None,
     output: Output = None,
     scheduler: Scheduler = None,
@@ -49,11 +52,12 @@ def sim(
 
     # Mistakes in the options are found before a long read, not after it.
     check_int("-k", k)
+    check_choice("--unknown", unknown, ("error", "fallback"))
     thread_count(running.jobs)
     options: dict[str, Any] = {"metric": metric, "between": between, "min_support": min_support}
     options |= {"shrinkage": shrinkage, "min_score": min_score, "binary": binary or None}
     more = parse_settings(settings)
-    if taken := sorted(more.keys() & {*options, "only", "exclude", "rows_are_items", "self"}):
+    if taken := sorted(more.keys() & {*options, "only", "exclude", "unknown", "rows_are_items", "self"}):
         raise InputError(f"--set is for a metric's own settings, and {taken[0]} is not one; see the options in --help")
     measure = neighbors.checked_measure(**options, **more)
     folder = output_folder(scheduler, output, data, reading.labels, *filters.files)
@@ -66,11 +70,13 @@ def sim(
         if folder:
             written = neighbors.write_similarity(ratings, folder, **options)
         else:
-            top = neighbors.similarity(ratings, n_jobs=running.jobs, **among, **options)
+            top = neighbors.similarity(ratings, unknown=unknown, n_jobs=running.jobs, **among, **options)
     if metric is None:
         note(f"Compared by binary cosine with shrinkage {measure.shrinkage:g}; --metric chooses another.")
     if folder:
         return note_parts(written, folder)
+    if skipped := sum(top.unknown):
+        note(f"Skipped {counted(skipped, between[:-1])} that the data does not hold.")
     note_namesakes(top.candidates, ids, filters.only, filters.exclude)
     show_ranking(top, output, None if scheduler else lambda shown: neighbors.with_support(top, ratings, shown))
     why = _why_short(between, len(top.candidates), k, measure.min_support, min_score, measure.name)
@@ -79,10 +85,10 @@ def sim(
 
 def _why_short(between: str, size: int, k: int, min_support: int, min_score: float, metric: str) -> str:
     shared = "item" if between == "users" else "user"
-    rule = (
+    reason = (
         f"a neighbour must share at least {counted(min_support, shared)} (--min-support) "
         f"and score above {min_score:g} (--min-score)"
     )
     if metric == "pearson":
-        rule += ", and shared ratings that are all equal have no correlation"
-    return f"the data has only {counted(size, between[:-1])}; also, {rule}" if size <= k else rule
+        reason += ", and shared ratings that are all equal have no correlation"
+    return f"the data has only {counted(size, between[:-1])}; also, {reason}" if size <= k else reason

@@ -120,9 +120,12 @@ def _report(found: Tuning, n: int) -> None:
     show_columns({"model": names, score: [trial.score for trial in shown], "": marks, "settings": settings})
     sys.stdout.flush()
     ending = "Stopped after" if found.interrupted else "Ran"
-    note(f"{ending} {counted(len(found.trials), 'trial')}, validated on {_HELD_OUT[found.split]}.")
+    untuned = sum(trial.is_untuned for trial in found.trials)
+    ran = counted(len(found.trials), "trial")
+    note(f"{ending} {ran}, {untuned} of them untuned, validated on {_HELD_OUT[found.split]}.")
     if found.trials[0] is not found.winner:
-        note("On a second split the leader was not clearly ahead, so the winner keeps its defaults.")
+        usual = _label(found.winner.model)[0]
+        note(f"On a second split the leader was not clearly ahead of untuned {usual}, so its lead may be luck.")
     note("To build the winner again:")
 
 

@@ -8,6 +8,7 @@ from fastcf.cli.loading import load
 from fastcf.cli.messages import note
 from fastcf.cli.modelling import saved_model
 from fastcf.cli.options import Reading, Running
+from fastcf.data.summary import counted
 from fastcf.errors import InputError
 
 _OF_THE_FIT = ("duplicates", "min_rating", "dislike_below", "min_user_ratings", "min_item_ratings")
@@ -37,3 +38,7 @@ def update(
     model.save(output or path)
     gains = len(after) - len(before), len(after.users) - len(before.users), len(after.items) - len(before.items)
     note("Ratings: {:+,}; users: {:+,}; items: {:+,}.".format(*gains) + f" Saved to {output or path}.")
+    for old, new in ((before.users, after.users), (before.items, after.items)):
+        if old.labels is not None and new.labels is not None and new.labels.null_count > old.labels.null_count:
+            unnamed = counted(new.labels.null_count - old.labels.null_count, old.noun)
+            note(f"No label for {unnamed} of the new ones; give --labels to update too.")

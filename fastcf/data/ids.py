@@ -110,6 +110,15 @@ class Ids:
     def __iter__(self) -> Iterator[Id]:
         return iter(self.values.to_pylist())
 
+    def __getitem__(self, positions: ArrayLike | slice) -> Any:
+        """The id at one position, or an array of those at many, as NumPy indexes."""
+        if isinstance(positions, int | np.integer):
+            return self.plain[int(positions)]
+        return self.take(np.arange(len(self))[positions if isinstance(positions, slice) else np.asarray(positions)])
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        return np.asarray(self[:], dtype)
+
     def __contains__(self, key: object) -> bool:
         return self._position(key) >= 0
 

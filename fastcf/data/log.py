@@ -168,7 +168,6 @@ def _returned(quantities: np.ndarray, starts: np.ndarray) -> np.ndarray:
 
 def nothing_left(skipped: dict[str, int]) -> InputError:
     """The error for a log whose merging leaves out every pair."""
-    mend = (
-        'if these are not returns, give `quantity_col="none"`' if list(skipped) == [RETURNED] else "lower `min_rating`"
-    )
+    returns = 'if these are not returns, give `quantity_col="none"`; for an update, send them with the next purchases'
+    mend = returns if list(skipped) == [RETURNED] else "lower `min_rating`"
     return InputError(f"no ratings are left; {mend}. {describe_skipped(skipped)}")

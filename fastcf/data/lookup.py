@@ -8,7 +8,7 @@ import numpy as np
 
 from fastcf.data.arrays import spelled, to_arrow
 from fastcf.data.ids import Ids, listed
-from fastcf.errors import InputError
+from fastcf.errors import InputError, UnknownIdError
 from fastcf.kernels.sparse.csr import frozen
 from fastcf.types import IdsLike
 
@@ -94,7 +94,12 @@ class Lookup:
         return frozen(allowed, np.float64)
 
     def _known(self, ids: Ids, keys: IdsLike) -> np.ndarray:
-        found = self.positions(ids, keys)
+        try:
+            found = self.positions(ids, keys)
+        except UnknownIdError as error:  # a list of stock is apt to name what has never sold
+            if self.forgives:
+                raise
+            raise UnknownIdError(f'{error}; `unknown="fallback"` skips unknown ones') from None
         return found[found >= 0] if self.forgives else found
 
     def _search(self, ids: Ids, keys: Any) -> tuple[np.ndarray, list]:

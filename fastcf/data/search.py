@@ -30,6 +30,10 @@ def _folded(label: str) -> str:
     return _MOVED_ARTICLE.sub(r"\2 \1", _normal(label)).replace("l' ", "l'")
 
 
+def _unaccented(label: str) -> str:
+    return "".join(letter for letter in unicodedata.normalize("NFD", label) if not unicodedata.combining(letter))
+
+
 def _hashes(labels: pa.Array) -> np.ndarray:
     """Labels of one name have one hash, if each is ASCII or `_normal`: the rest of folding only moves words."""
     offsets, text = arrays.text_buffers(labels)
@@ -124,9 +128,11 @@ class LabelSearch:
         name = _name_and_notes(_folded(query))[0]
         if not name or name.isdigit():  # a mistyped id has nothing to do with a year or a sequel's number
             return []
-        as_words = re.compile(rf"(?<!\w){re.escape(name)}(?!\w)")
-        by_name = _grouped_by_name(self._may_hold(name))
-        names = sorted((other for other in by_name if name in other), key=lambda other: not as_words.search(other))
+        plain = _unaccented(name)
+        as_words = re.compile(rf"(?<!\w){re.escape(plain)}(?!\w)")
+        by_name = _grouped_by_name(self._may_hold(plain))
+        holders = {other: text for other in by_name if plain in (text := _unaccented(other))}
+        names = sorted(holders, key=lambda other: not as_words.search(holders[other]))
         found = [at for other in names for at in by_name[other]]
         found = found or [at for at, label in self._labels.items() if query.casefold() in label.casefold()]
         return found or [at for other in get_close_matches(name, self._by_name, 1, 0.8) for at in self._by_name[other]]

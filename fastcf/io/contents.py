@@ -62,7 +62,7 @@ class Contents(NamedTuple):
         elif self.blank_times and self.earliest is None:
             notes.append("Every time is blank.")
         elif self.blank_times:
-            notes.append(f"Took {counted(self.blank_times, 'blank time')} as the earliest.")
+            notes.append(f"Took {counted(self.blank_times, 'row with a blank time')} as the earliest.")
         if "rating" not in names and options.layout == "table":
             value = "each pair counts its rows" if options.duplicates == "sum" else "the data is binary"
             notes.append(f"No rating column, so {value}; `rating_col` names one.")

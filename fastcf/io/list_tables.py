@@ -7,7 +7,7 @@ import numpy as np
 
 from fastcf.data.ids import Ids
 from fastcf.data.summary import describe_skipped
-from fastcf.errors import InputError
+from fastcf.errors import InputError, LayoutError
 from fastcf.io.opening.sources import blamed_on, find_parts, name_of
 from fastcf.io.options import NO_COLUMN, ReadOptions
 from fastcf.io.parsing.formats import parse
@@ -17,6 +17,7 @@ from fastcf.io.roles import best_named, plain
 
 _RANKS = ("rank", "ranking", "position")
 _SCORES = ("score", "scores", "prediction", "predicted", "pred")
+_SHAPE = "lists need a row for each user and item, under a header such as user,item,score; melt or explode them first"
 
 _log = logging.getLogger(__name__)
 
@@ -40,7 +41,10 @@ def read_lists(source: Any, **options: Any) -> ListTable:
     with blamed_on(name):
         column, sign = _order_column(source, ReadOptions(**options))
     reading = ReadOptions(rating_col=column or NO_COLUMN, time_col=NO_COLUMN, quantity_col=NO_COLUMN, **options)
-    columns, contents = read_rows(source, reading)
+    try:
+        columns, contents = read_rows(source, reading)
+    except LayoutError:  # its advice is for ratings, which may have any layout
+        raise InputError(f"{name or 'the lists'}: {_SHAPE}") from None
     order = np.argsort(sign * columns["rating"], kind="stable") if column else slice(None)
     by = f"{column}, {'lowest' if sign > 0 else 'highest'} first" if column else "the rows"
     summary = f"{name}: lists for {len(contents.users):,} of the users, in the order of {by}."
@@ -60,6 +64,8 @@ def _order_column(source: Any, options: ReadOptions) -> tuple[str | None, int]:
         except EmptyError:
             continue
         if not table.has_header:
+            if len(table.names) > 4:
+                raise InputError(_SHAPE)
             if len(table.names) > 2:
                 raise InputError("its third column could be a rank or a score; give it a header that says which")
             break

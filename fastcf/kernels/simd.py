@@ -207,7 +207,7 @@ def lowest_bit(_: object, mask: NumbaType) -> Definition:
 
 
 @intrinsic
-def count_bits(_: object, word: NumbaType) -> Definition:
+def count_low_bits(_: object, word: NumbaType) -> Definition:
     """The number of set bits among the lowest 32."""
 
     def build(context: Context, builder: Builder, signature: Signature, args: Sequence[Value]) -> Value:

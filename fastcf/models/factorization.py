@@ -120,7 +120,7 @@ class Problem(NamedTuple):
         """The (user, item) factors."""
         (rows, columns), size = self.targets.shape, self.size
         memory.require(12 * (rows + columns) * (size + 16), f"a model with {self.rank:,} factors", "lower factors")
-        users, items, steps = self.start(rows, self.user_tail), self._random_items(seed), self._steps(cg_steps)
+        users, items, steps = self.start(rows, self.user_tail), self.random_items(seed), self.steps(cg_steps)
         update_users = self.user_sweep(self.targets, steps, n_jobs)
         update_items = self.item_sweep(self.targets.transpose(n_jobs), steps, n_jobs)
         for iteration in range(iterations):
@@ -128,14 +128,14 @@ class Problem(NamedTuple):
             update_users(items, users, overshoot=of_users)
             update_items(users, items, overshoot=of_items)
             progress.report("Factorising", iteration + 1, iterations)
-        return self._finished(users, items)
+        return self.finished(users, items)
 
     def solve_again(
         self, old: tuple[np.ndarray, np.ndarray], change: Change, cg_steps: int | None, seed: int, n_jobs: int
     ) -> tuple[np.ndarray, np.ndarray]:
         """The (user, item) factors, of which only the touched users' and the stale items' are solved again."""
-        targets, steps = self.targets, self._steps(cg_steps)
-        users, items = self.start(targets.shape[0], self.user_tail), self._random_items(seed)
+        targets, steps = self.targets, self.steps(cg_steps)
+        users, items = self.start(targets.shape[0], self.user_tail), self.random_items(seed)
         items[:, : self.rank] *= _NEWCOMER
         users[change.users, : self.size], items[change.items, : self.size] = old
         touched, stale = change.touched_users(), change.stale_items()
@@ -153,9 +153,9 @@ class Problem(NamedTuple):
             part = widened(side[rows])
             sweep(items if side is users else users, part)
             side[rows] = part
-        return self._finished(users, items)
+        return self.finished(users, items)
 
-    def _random_items(self, seed: int) -> np.ndarray:
+    def random_items(self, seed: int) -> np.ndarray:
         items = self.start(self.targets.shape[1], self.item_tail)
         start = np.random.default_rng(seed).random((len(items), self.rank), np.float32)
         # With nothing else to explain the mean rating, the factors must start on its side of zero.
@@ -165,14 +165,14 @@ class Problem(NamedTuple):
         items[:, : self.rank] = start
         return items
 
-    def _steps(self, cg_steps: int | None) -> int | None:
+    def steps(self, cg_steps: int | None) -> int | None:
         """The steps of conjugate gradient that suit these targets; None to solve exactly."""
         largest = self.targets.value_stats.largest
         if largest > _LARGEST_TARGET:
             raise InputError(f"values of size {largest:g} are past this model's limit of 1e12; rescale them")
         return None if self.size <= _EXACT_UP_TO or (self.alpha is None and largest > _ITERATED_UP_TO) else cg_steps
 
-    def _finished(self, users: np.ndarray, items: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def finished(self, users: np.ndarray, items: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         size = self.size
         if not all(-LARGEST_FACTOR <= side.min() <= side.max() <= LARGEST_FACTOR for side in (users, items)):
             raise InputError("the factors overflowed; rescale the values, or lower alpha")

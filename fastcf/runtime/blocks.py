@@ -8,7 +8,7 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import FIRST_EXCEPTION, Future, ThreadPoolExecutor, wait
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, contextmanager
 from functools import cache, wraps
 from itertools import pairwise
 from numbers import Integral
@@ -36,11 +36,27 @@ def core_count() -> int:
     return loky.cpu_count()
 
 
+class _Default:
+    threads: int | None = None
+
+
+@contextmanager
+def default_threads(n_jobs: int) -> Iterator[None]:
+    """Within the block, work that asks for every core gets these threads, on any thread. Reading has no `n_jobs`."""
+    before, _Default.threads = _Default.threads, thread_count(n_jobs)
+    try:
+        yield
+    finally:
+        _Default.threads = before
+
+
 def thread_count(n_jobs: int | None) -> int:
     """The threads to use: -1 or None is every core this process may use, -2 all but one, and so on."""
     n_jobs = -1 if n_jobs is None else n_jobs
     if not isinstance(n_jobs, Integral) or n_jobs == 0:
         raise InputError(f"`n_jobs` must be a number of threads, or -1 for all cores, not {n_jobs!r}")
+    if n_jobs == -1 and _Default.threads:
+        return _Default.threads
     cores = core_count()
     # Each thread has scratch memory, and many more threads than cores gain nothing.
     return min(int(n_jobs), 4 * cores) if n_jobs > 0 else max(cores + 1 + int(n_jobs), 1)
@@ -116,6 +132,10 @@ def run(task: Callable[..., object], blocks: Sequence[tuple], n_jobs: int, label
             for future in finished:
                 future.result()
             report(label, max(len(blocks) - len(waiting) - len(running), 0), len(blocks))
+    except Exception:  # the caller may close what the other blocks use; only Ctrl-C does not wait for them
+        waiting.clear()
+        pool.shutdown()
+        raise
     finally:
         waiting.clear()
         pool.shutdown(wait=False)

@@ -34,7 +34,7 @@ def fit_als(model: ALS, settings: Settings, histories: Histories) -> Learned:
     outline = outline_of(session, by_user)
     problem = model._problem_of(cast(CSR, outline), encoding, settings)  # only the sweeps read entries
     _require_room(problem, session)
-    held, steps = session.hold(problem), problem._steps(settings.cg_steps)
+    held, steps = session.hold(problem), problem.steps(settings.cg_steps)
     item_rows = even_runs(outline.column_counts, session)
     by_item = transposed(session, by_user, item_rows)
 
@@ -51,7 +51,7 @@ def fit_als(model: ALS, settings: Settings, histories: Histories) -> Learned:
 
     counts = np.diff(histories.header.edges).tolist()
     users = Side([session.submit_near(at, _first_users, held, count) for at, count in enumerate(counts)], counts)
-    start = session.submit(Problem._random_items, held, settings.random_state)
+    start = session.submit(Problem.random_items, held, settings.random_state)
     items = Side([session.submit(np.take, start, rows, 0) for rows in item_rows], [len(rows) for rows in item_rows])
     del start
     ticks = []
@@ -119,4 +119,4 @@ def _solved(sweep: HalfSweep, overshoot: float, old: np.ndarray, fixed: Fixed) -
 
 def _scorer(histories: Ratings, problem: Problem, users: np.ndarray, items: Fixed) -> Scorer:
     own = problem._replace(targets=problem.encoding.targets(histories))
-    return scorer_of(own, *own._finished(users, items.factors), histories, {})
+    return scorer_of(own, *own.finished(users, items.factors), histories, {})

@@ -89,3 +89,21 @@ def test_mistakes_are_named(cli, model, arguments, words):
     Path("p.csv").write_text("user\titem\n23\t15\n")
     status, _, err = cli("recommend", "model.npz", *arguments.split())
     assert status == 2 and words in err
+
+
+def test_sim_can_skip_stock_that_has_never_sold(cli, tmp_path):
+    (tmp_path / "r.csv").write_text("user,item\n1,a\n1,b\n1,c\n")
+    command = "sim", tmp_path / "r.csv", "--between", "items", "--for", "a", "--exclude", "b", "--exclude", "new"
+    status, _, error = cli(*command)
+    assert status == 2 and "--unknown fallback" in error
+    status, output, error = cli(*command, "--unknown", "fallback")
+    assert status == 0 and "Skipped 1 item" in error and ",c," in output and ",b," not in output
+
+
+def test_an_update_says_when_new_items_have_no_label(cli, tmp_path):
+    old, new, model = tmp_path / "old.csv", tmp_path / "new.csv", tmp_path / "m.npz"
+    old.write_text("user,item,name\n1,1,Mug\n1,2,Jug\n")
+    new.write_text("user,item,name\n1,3,Pot\n")
+    cli("fit", old, "--labels", "name", "-o", model)
+    assert "No label for 1 item" in cli("update", model, new, "-o", tmp_path / "other.npz")[2]
+    assert "No label" not in cli("update", model, new, "--labels", "name")[2]

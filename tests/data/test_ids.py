@@ -130,3 +130,19 @@ def test_ids_survive_npz_and_pickle(ids):
 def test_damaged_arrays_are_refused(damage):
     with pytest.raises(InputError, match="damaged"):
         Ids.from_arrays(Ids.of(["a", "b"]).to_arrays() | damage)
+
+
+@pytest.mark.parametrize("keys", [[3, 7, 9], ["a", "b", "c"]])
+def test_ids_index_as_an_array_does(keys):
+    ids = Ids.of(keys)
+    assert (ids[0], ids[np.int32(-1)]) == (keys[0], keys[-1])
+    assert np.asarray(ids).tolist() == keys and ids[1:].tolist() == keys[1:]
+    assert ids[[[2, 0]]].tolist() == [[keys[2], keys[0]]]
+    with pytest.raises(IndexError):
+        ids[[3]]
+
+
+def test_a_suggestion_overlooks_accents():
+    ids = Ids.of([1, 2]).with_labels(["Napoleon", "Léon: The Professional"])
+    with pytest.raises(KeyError, match="did you mean 2 = Léon"):
+        ids.locate("Leon")

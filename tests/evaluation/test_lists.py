@@ -106,3 +106,10 @@ def test_what_is_no_list_is_refused(tmp_path):
             fastcf.evaluate(TRAIN, TEST, n)
     with pytest.raises(fastcf.InputError, match="one split"):
         fastcf.compare([TRAIN], fastcf.kfold(fastcf.demo()))
+
+
+def test_a_row_for_each_list_is_refused_with_the_shape_that_is_needed(tmp_path):
+    (tmp_path / "wide.csv").write_text("user,0,1,2,3\n1,5,6,7,8\n2,6,7,8,9\n")
+    for lists in (tmp_path / "wide.csv", pd.DataFrame({"user": [1, 2], "item": [[5, 6], [6, 7]]})):
+        with pytest.raises(fastcf.InputError, match="a row for each user and item"):
+            fastcf.evaluate(lists, fastcf.demo())

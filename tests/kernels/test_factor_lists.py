@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 
 from fastcf.kernels.scoring.factor_lists import FactorTop
 from fastcf.kernels.scoring.lists import Request
+from fastcf.kernels.similarity.scatter import NO_ROWS
 from fastcf.kernels.sparse.csr import frozen
 from tests.support import random_matrix, seeded
 
@@ -36,3 +37,9 @@ def test_stopping_early_loses_no_item_and_no_tie(seed, users, items, factors, n,
     best = np.take_along_axis(truth, order, 1)
     np.testing.assert_array_equal(indices[:, :items], np.where(np.isnan(best), -1, order))
     np.testing.assert_array_equal(scores[:, :items], np.nan_to_num(best))
+
+
+def test_the_shortest_item_can_still_win_by_a_hair():
+    item_factors = np.array([[1, 5]] * 512 + [[1.000001, 0]], np.float32)
+    request = Request(frozen([0], np.uint32), 1, NO_ROWS, frozen(np.ones(513), np.float64))
+    assert FactorTop(item_factors).top(np.array([[1, 0]], np.float32), request)[0].tolist() == [[512]]

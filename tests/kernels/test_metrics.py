@@ -237,3 +237,9 @@ def test_long_runs_of_the_largest_value_carry_nothing_into_the_next_lane(way, va
     X = random_matrix(6, 3000, 0.9, "binary")
     X = X.with_data(np.full(X.nnz, value))
     np.testing.assert_array_equal(kernels.full(X, "dot"), reference.similarity(X, "dot"))
+
+
+def test_huge_tversky_weights_do_not_magnify_rounding(way):
+    X = random_matrix(20, 60, 0.5).take(np.tile(np.arange(20), 2))
+    scores = kernels.neighbors(X, "tversky", 1, alpha=1e6, beta=1e6, discount="log")[1]
+    np.testing.assert_allclose(scores, 1, atol=1e-6)

@@ -96,3 +96,13 @@ def test_a_graph_of_nothing_is_empty(shapes):
     X, Y = (kernels.pack([], [], shape=shape) for shape in shapes)
     found = kernels.graph(X, candidates=Y, min_score=0.5)
     assert found.shape == (X.shape[0], Y.shape[0]) and found.nnz == 0
+
+
+def test_slips_in_asking_for_a_graph_are_named():
+    X = random_matrix(5, 4).to_scipy()
+    with pytest.raises(ValueError, match="as `candidates`"):
+        kernels.graph(X, X)
+    with pytest.raises(ValueError, match="unknown metric of type"):
+        kernels.neighbors(X, X)
+    with pytest.raises(ValueError, match="at most 1"):
+        kernels.graph(X, min_score=80)

@@ -71,3 +71,12 @@ def test_a_second_process_compiles_nothing(tmp_path):
     runs = [subprocess.check_output([sys.executable, "-c", script], env=environment, text=True) for _ in range(2)]
     assert runs == ["compiling\n", ""]
     assert list(tmp_path.rglob("*.nbc"))
+
+
+def test_jobs_also_limits_the_reading(cli, tmp_path, monkeypatch):
+    sizes, pool = [], blocks.ThreadPoolExecutor
+    monkeypatch.setattr(blocks, "core_count", lambda: 4)
+    monkeypatch.setattr(blocks, "ThreadPoolExecutor", lambda threads: sizes.append(threads) or pool(threads))
+    (tmp_path / "r.csv").write_text("user,item\n1,1\n1,2\n2,1\n")
+    assert cli("sim", tmp_path / "r.csv", "--jobs", 1)[0] == 0
+    assert set(sizes) == {1} and blocks.thread_count(-1) == 4

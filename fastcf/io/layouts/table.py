@@ -6,7 +6,7 @@ from collections.abc import Mapping
 
 import pyarrow as pa
 
-from fastcf.errors import InputError
+from fastcf.errors import InputError, LayoutError
 from fastcf.io.layouts import signs
 from fastcf.io.layouts.columns import USUAL_ORDER, find_columns
 from fastcf.io.layouts.raw import RawRows
@@ -33,7 +33,7 @@ def from_table(parsed: Parsed, options: ReadOptions) -> RawRows:
     except InputError as error:
         raise _with_advice(error, table) from None
     if is_list(columns["item"]):
-        raise InputError(f"{table.names[positions['item']]} holds lists; {ADVICE['lists']}")
+        raise LayoutError(f"{table.names[positions['item']]} holds lists; {ADVICE['lists']}")
     names = {role: table.names[at] for role, at in positions.items()}
     return RawRows(columns, names, table.where, table.skipped, table.has_header)
 
@@ -60,10 +60,10 @@ def _with_advice(error: InputError, table: Table) -> InputError:
         return error
     is_wide = len(table.names) > 2 and len({len(row) for row in sample}) == 1
     if is_wide and signs.starts_differ(sample):
-        return InputError(f"{error}; or, {ADVICE['matrix']}; {signs.lines_advice(sample)}")
+        return LayoutError(f"{error}; or, {ADVICE['matrix']}; {signs.lines_advice(sample)}")
     holds_lists = any(cell.startswith("[") for row in sample for cell in row)
     if holds_lists or signs.is_ragged(sample):
-        return InputError(f"{error}; or, {signs.lines_advice(sample)}")
+        return LayoutError(f"{error}; or, {signs.lines_advice(sample)}")
     return error
 
 
@@ -74,7 +74,7 @@ def _refuse_other_layouts(sample: Sample) -> None:
     flags = "name its columns with `user_col`, `item_col`, `rating_col` and `time_col`"
     width = max(len(signs.filled(row)) for row in sample)
     if signs.is_matrix_header(sample[0], sample[1:]):
-        raise InputError(f"its first row looks like a list of items; {ADVICE['matrix']}; or {flags}")
+        raise LayoutError(f"its first row looks like a list of items; {ADVICE['matrix']}; or {flags}")
     if len(signs.filled(sample[0])) >= _MANY_COLUMNS and not signs.is_ragged(sample):
         problem = f"it has {width} columns and no header"
     elif width > len(USUAL_ORDER) and signs.is_ragged(sample):
@@ -87,7 +87,7 @@ def _refuse_other_layouts(sample: Sample) -> None:
         problem = "its second column holds lists"
     else:
         return
-    raise InputError(f"{problem}; {signs.lines_advice(sample)}; if it is a table, {flags}")
+    raise LayoutError(f"{problem}; {signs.lines_advice(sample)}; if it is a table, {flags}")
 
 
 def _has_words_for_ratings(sample: Sample) -> bool:

@@ -140,7 +140,7 @@ class Delimited:
                 wrong.append(row)
                 return "error"
             self._gaps.append(row.number - 1 - len(self._gaps))
-            self.skipped["comment" if line else "blank row"] += 1
+            self.skipped["comment" if line else "row with no fields"] += 1
             return "skip"
 
         try:

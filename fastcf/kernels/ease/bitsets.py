@@ -11,7 +11,7 @@ from fastcf.kernels import costs
 from fastcf.kernels.ease.problem import Regression
 from fastcf.kernels.ease.ridge import Batch, line_start
 from fastcf.kernels.jit import kernel, reduction
-from fastcf.kernels.simd import aligned, count_bits
+from fastcf.kernels.simd import aligned, count_low_bits
 from fastcf.kernels.sparse.csr import Rows
 from fastcf.kernels.sparse.sorting import Groups, offsets_of, runs
 from fastcf.runtime import blocks
@@ -34,7 +34,7 @@ def _set_bits(fans: Rows, items: np.ndarray, bit_of: np.ndarray, bitsets: np.nda
 def _overlap(first: np.ndarray, second: np.ndarray, weights: np.ndarray) -> np.float32:
     total = np.float32(0)
     for i in range(len(weights)):
-        total += weights[i] * np.float32(count_bits(first[i] & second[i]))
+        total += weights[i] * np.float32(count_low_bits(first[i] & second[i]))
     return total
 
 
@@ -66,9 +66,10 @@ def pays(problem: Regression, items: np.ndarray, cells: int) -> bool:
     """Whether `cells` of G among `items` come sooner this way than by summing rows, and in little memory."""
     users, entries = len(problem.user_weights), float(problem.fans.row_counts[items].sum())
     summing = costs.GRAM_ENTRY * entries + costs.GRAM_TERM * entries**2 / (2 * users)  # at least
-    return (
-        len(items) * users <= 8 * _MOST_BYTES and costs.BITSET_WORD * cells * (users / _WORD + _STRETCH / 4) < summing
-    )
+    if costs.BITSET_WORD * cells * (users / _WORD + _LINE) > summing:  # even if no word had a bit to spare
+        return False
+    words = len(_layout(problem.user_weights)[1])
+    return 4 * len(items) * words <= _MOST_BYTES and costs.BITSET_WORD * cells * words < summing
 
 
 def from_bitsets(problem: Regression, items: np.ndarray, n_jobs: int) -> Callable[[Batch], None]:

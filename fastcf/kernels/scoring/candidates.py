@@ -4,7 +4,7 @@ import numpy as np
 
 from fastcf.kernels.jit import kernel
 from fastcf.kernels.scoring.lists import Request
-from fastcf.kernels.sparse.csr import CSR, Rows
+from fastcf.kernels.sparse.csr import CSR, Rows, span_of
 from fastcf.kernels.topk import shortlist as short
 
 
@@ -21,9 +21,8 @@ def _keep_listable(
     """Each row has its own mark for what it is barred, so none needs clearing."""
     count = 0
     for place, row in enumerate(rows):
-        if len(barred.indices):
-            for item in barred.indices[barred.indptr[row] : barred.indptr[row + 1]]:
-                marks[item] = place + 1
+        for item in barred.indices[span_of(barred, row)]:
+            marks[item] = place + 1
         for item in candidates.indices[candidates.indptr[row] : candidates.indptr[row + 1]]:
             items[np.uint64(count)] = item
             count += (marks[item] != place + 1) & (allowed[item] == 1)

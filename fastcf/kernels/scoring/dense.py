@@ -28,7 +28,7 @@ from fastcf.kernels.simd import (
     splat,
     store,
 )
-from fastcf.kernels.sparse.csr import CSR, Rows
+from fastcf.kernels.sparse.csr import CSR, Rows, span_of
 from fastcf.kernels.topk import shortlist as short
 from fastcf.runtime import blocks
 
@@ -91,7 +91,7 @@ def _take_best(
 ) -> None:
     short.start(shortlist, items.shape[1], -np.inf)
     for place, row in enumerate(rows):
-        shut = barred.indices[barred.indptr[row] : barred.indptr[row + 1]] if len(barred.indices) else barred.indices
+        shut = barred.indices[span_of(barred, row)]
         take_best_of_line(block[place], shut, allowed, everything, shortlist)
         short.drain(shortlist, items[place], scores[place])
 

@@ -11,9 +11,9 @@ import numpy as np
 from fastcf.kernels import costs
 from fastcf.kernels.factors.products import PANEL, multiply, transposed_panels
 from fastcf.kernels.jit import helper, inlined, kernel, reduction
-from fastcf.kernels.scoring.lists import LABEL, Lists, Request
+from fastcf.kernels.scoring.lists import Lists, Request, fill_lists
 from fastcf.kernels.simd import CHUNK, aligned, at_least, lowest_bit
-from fastcf.kernels.sparse.csr import Rows
+from fastcf.kernels.sparse.csr import Rows, span_of
 from fastcf.kernels.topk import shortlist as short
 from fastcf.runtime import blocks
 
@@ -58,9 +58,8 @@ def _copy(source: np.ndarray, target: np.ndarray) -> None:
 @helper
 def _toggle(barred: Rows, row: int, ranks: np.ndarray, bits: np.ndarray) -> None:
     """Set the bits of a row's barred items, or clear them again."""
-    if len(barred.indices):
-        for item in barred.indices[barred.indptr[row] : barred.indptr[row + 1]]:
-            bits[ranks[item] // CHUNK] ^= 1 << ranks[item] % CHUNK
+    for item in barred.indices[span_of(barred, row)]:
+        bits[ranks[item] // CHUNK] ^= 1 << ranks[item] % CHUNK
 
 
 @helper
@@ -156,18 +155,8 @@ class FactorTop:
 
     def top(self, user_factors: np.ndarray, request: Request) -> Lists:
         """`user_factors` is float32, with a row for each row of the request's matrix."""
-        rows = request.rows
-        items, scores = short.empty_lists(len(rows), request.n)
-        if len(rows) == 1:  # planning would take longer than the work
-            self._fill(user_factors, request, rows, items, scores)
-            return items, scores
-
-        def task(part: slice) -> None:
-            self._fill(user_factors, request, rows[part], items[part], scores[part])
-
         per_user = self._user_cost + costs.LISTED_ITEM * request.n
-        blocks.run_parts(task, np.full(len(rows), per_user), request.n_jobs, LABEL)
-        return items, scores
+        return fill_lists(self._fill, user_factors, request, lambda: np.full(len(request.rows), per_user))
 
     def _fill(
         self, user_factors: np.ndarray, request: Request, rows: np.ndarray, items: np.ndarray, scores: np.ndarray

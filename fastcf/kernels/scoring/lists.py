@@ -1,5 +1,6 @@
 """Each user's best items, where scores are a sparse product or the same for all."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -8,11 +9,11 @@ from fastcf.kernels import costs
 from fastcf.kernels.jit import kernel
 from fastcf.kernels.similarity.finish import PRODUCTS, Formula
 from fastcf.kernels.similarity.scatter import Operands, Output, Scratch, new_scratch, row_costs, scatter_rows
-from fastcf.kernels.sparse.csr import CSR, Rows
+from fastcf.kernels.sparse.csr import CSR, Rows, span_of
 from fastcf.kernels.topk import shortlist as short
 from fastcf.runtime import blocks
 
-LABEL = "Recommending"
+_LABEL = "Recommending"
 _SUM = Formula()
 
 Lists = tuple[np.ndarray, np.ndarray]  # items and scores, best first, padded with item -1 and score 0
@@ -26,6 +27,23 @@ class Request(NamedTuple):
     barred: CSR  # items that each row must not get; it may be empty
     allowed: np.ndarray  # per item: 1 if it may be listed, else NaN
     n_jobs: int = -1
+
+
+def fill_lists(
+    fill: Callable[..., None], scored: object, request: Request, estimate: Callable[[], np.ndarray]
+) -> Lists:
+    """Share the requested rows out to `fill(scored, request, rows, items, scores)`."""
+    rows = request.rows
+    items, scores = short.empty_lists(len(rows), request.n)
+    if len(rows) == 1:  # planning would take longer than the work
+        fill(scored, request, rows, items, scores)
+        return items, scores
+
+    def task(part: slice) -> None:
+        fill(scored, request, rows[part], items[part], scores[part])
+
+    blocks.run_parts(task, estimate(), request.n_jobs, _LABEL)
+    return items, scores
 
 
 @kernel
@@ -61,18 +79,10 @@ class SparseTop:
 
     def top(self, queries: CSR, request: Request) -> Lists:
         """The lists of the requested rows of `queries`."""
-        rows = request.rows
-        items, scores = short.empty_lists(len(rows), request.n)
-        if len(rows) == 1:  # planning would take longer than the work
-            self._fill(queries, request, rows, items, scores)
-            return items, scores
-
-        def task(part: slice) -> None:
-            self._fill(queries, request, rows[part], items[part], scores[part])
-
-        estimates = row_costs(queries, rows, self.columns.row_counts, len(request.allowed), PRODUCTS)
-        blocks.run_parts(task, estimates, request.n_jobs, LABEL)
-        return items, scores
+        lengths, size = self.columns.row_counts, len(request.allowed)
+        return fill_lists(
+            self._fill, queries, request, lambda: row_costs(queries, request.rows, lengths, size, PRODUCTS)
+        )
 
     def _fill(self, queries: CSR, request: Request, rows: np.ndarray, items: np.ndarray, scores: np.ndarray) -> None:
         columns, barred = self.columns.arrays, request.barred.arrays
@@ -84,9 +94,8 @@ class SparseTop:
 def _first_unbarred(order: np.ndarray, rows: np.ndarray, barred: Rows, marks: np.ndarray, items: np.ndarray) -> None:
     """List the first items in `order` that each row may get. Each row has its own mark, so none needs clearing."""
     for place, row in enumerate(rows):
-        if len(barred.indices):
-            for item in barred.indices[barred.indptr[row] : barred.indptr[row + 1]]:
-                marks[item] = place + 1
+        for item in barred.indices[span_of(barred, row)]:
+            marks[item] = place + 1
         count = 0
         for item in order:
             if count == items.shape[1]:
@@ -113,5 +122,5 @@ class SharedTop:
         def task(part: slice) -> None:
             _first_unbarred(order, rows[part], barred.arrays, np.zeros(len(allowed), np.int32), items[part])
 
-        blocks.run_parts(task, np.full(len(rows), costs.SHARED_LIST + costs.SHARED_LIST_ITEM * n), n_jobs, LABEL)
+        blocks.run_parts(task, np.full(len(rows), costs.SHARED_LIST + costs.SHARED_LIST_ITEM * n), n_jobs, _LABEL)
         return items, self._scores[items]

@@ -7,7 +7,7 @@ import numpy as np
 from fastcf.kernels.jit import kernel
 from fastcf.kernels.scoring.lists import Lists, Request
 from fastcf.kernels.simd import padded
-from fastcf.kernels.sparse.csr import Rows
+from fastcf.kernels.sparse.csr import Rows, span_of
 from fastcf.kernels.sparse.sorting import first_from
 from fastcf.kernels.topk import shortlist as short
 
@@ -41,12 +41,11 @@ def _offer(
         unit = units[place]
         for i in range(len(items)):
             line[i] = of_items.offsets[i] + unit * of_items.units[i] * means[place, i]
-        if len(barred.indices):
-            shut = barred.indices[barred.indptr[row] : barred.indptr[row + 1]]
-            for item in shut[first_from(shut, first) :]:
-                if item > last:
-                    break
-                line[item - first] = np.nan
+        shut = barred.indices[span_of(barred, row)]
+        for item in shut[first_from(shut, first) :]:
+            if item > last:
+                break
+            line[item - first] = np.nan
         short.offer(shortlists[place], line, items, len(items), True)
 
 

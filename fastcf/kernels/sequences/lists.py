@@ -12,7 +12,7 @@ from fastcf.kernels.jit import kernel
 from fastcf.kernels.scoring import dense
 from fastcf.kernels.scoring.lists import Lists, Request
 from fastcf.kernels.scoring.pairs import dense_dots, sparse_dots
-from fastcf.kernels.sparse.csr import CSR, Rows
+from fastcf.kernels.sparse.csr import CSR, Rows, span_of
 from fastcf.kernels.sparse.sorting import offsets_of
 from fastcf.kernels.topk import shortlist as short
 from fastcf.runtime import blocks, memory
@@ -49,9 +49,8 @@ def _best_reached(
                 touched[np.uint32(size)] = item
                 size += cells[item] == 0
                 cells[item] += share * weights.data[at]
-        if len(barred.indices):
-            for item in barred.indices[barred.indptr[row] : barred.indptr[row + 1]]:
-                cells[item] = 0
+        for item in barred.indices[span_of(barred, row)]:
+            cells[item] = 0
         for item in touched[:size]:
             if cells[item] > 0 and allowed[item] == 1:
                 short.push(shortlist, short.key_of(np.float32(cells[item] + offsets[item]), item))

@@ -35,6 +35,11 @@ class Formula(NamedTuple):
     above: float = 0.0  # only greater scores are listed
     support_bits: int = 0  # low bits of each tag that carry the pair's count
 
+    @property
+    def magnifies(self) -> bool:
+        """Whether the denominator cancels so far that float32's rounding of XY would show in a score."""
+        return self.overlap < -10
+
 
 @inlined
 def _checked(score: float, count: float, formula: Formula) -> float:

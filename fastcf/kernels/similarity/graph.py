@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Unpack
 
 import numpy as np
 
-from fastcf.errors import check_int
+from fastcf.errors import InputError, check_int
 from fastcf.kernels.similarity.engine import Comparison
 from fastcf.kernels.similarity.metrics import Measure
 from fastcf.kernels.similarity.pairwise import Settings
@@ -51,7 +51,12 @@ def graph(
     """
     from scipy.sparse import csr_matrix
 
-    comparison = Comparison.of(Measure(metric, **settings), X, candidates, n_jobs)
+    if hasattr(metric, "shape"):
+        raise InputError("the second argument is the metric; give a second matrix as `candidates`")
+    measure = Measure(metric, **settings)
+    if measure.metric.bounded and measure.min_score >= 1:
+        raise InputError(f"only scores above `min_score` are kept, and {metric} is at most 1; for equal rows try 0.999")
+    comparison = Comparison.of(measure, X, candidates, n_jobs)
     shape = comparison.queries.matrix.shape[0], comparison.candidates.matrix.shape[0]
     most = max(shape[1] if k is None else min(check_int("k", k), shape[1]), 1)
     length = min(_FIRST_LENGTH, most) if k is None else most

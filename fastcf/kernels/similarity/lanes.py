@@ -36,7 +36,17 @@ from fastcf.kernels.simd import (
     store,
     vector_bytes,
 )
-from fastcf.kernels.similarity.finish import BATCH, COUNT, DIFFERENCES, MOMENTS, PIVOT_X, PIVOT_Y, PIVOTED, PRODUCTS
+from fastcf.kernels.similarity.finish import (
+    BATCH,
+    COUNT,
+    DIFFERENCES,
+    MOMENTS,
+    PIVOT_X,
+    PIVOT_Y,
+    PIVOTED,
+    PRODUCTS,
+    Formula,
+)
 from fastcf.kernels.sparse.csr import Rows
 from fastcf.kernels.sparse.value_stats import ValueStats
 
@@ -58,13 +68,15 @@ class Lanes(NamedTuple):
     byte_run: int = 0  # products that a byte can take
 
 
-def narrowest(values: ValueStats, sums: int) -> Lanes:
+def narrowest(values: ValueStats, formula: Formula) -> Lanes:
     """The narrowest lanes that can sum values like these."""
+    sums = formula.sums
     if values.fits(BYTE_STEPS) and sums != PIVOTED:
         product = max(int(values.largest / values.step), 1) ** 2
         return Lanes(1, sums, 0xFFFF // product, values.step, 0xFF // product if sums == PRODUCTS else 0)
     # float32 only where whole numbers stay whole, or else where nothing cancels, overflows or underflows.
-    if sums == PRODUCTS and (values.largest <= _FLOAT_STEPS * values.step if values.step else values.well_scaled):
+    may_round = values.well_scaled and not formula.magnifies
+    if sums == PRODUCTS and (values.largest <= _FLOAT_STEPS * values.step if values.step else may_round):
         return Lanes(4, sums, FLOAT_RUN)
     return Lanes(8, sums, 1 << 62)
 

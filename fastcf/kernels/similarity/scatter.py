@@ -31,7 +31,7 @@ from fastcf.kernels.similarity.finish import (
     tags_for,
 )
 from fastcf.kernels.similarity.job import NO_DENSE, Batch, Consumer, Job, new_batch
-from fastcf.kernels.sparse.csr import CSR, Rows, identity
+from fastcf.kernels.sparse.csr import CSR, Rows, identity, span_of
 from fastcf.kernels.topk import shortlist as short
 from fastcf.runtime import blocks
 
@@ -180,9 +180,7 @@ def scatter_rows(formula: Formula, operands: Operands, rows: np.ndarray, scratch
         read_all = count > len(scratch.touched)
         found = scratch.all_candidates if read_all else scratch.touched[:count]
         term = operands.query_terms[row] if len(operands.query_terms) else 1.0
-        excluded = barred.indices
-        if len(excluded):
-            excluded = excluded[barred.indptr[row] : barred.indptr[row + 1]]
+        excluded = barred.indices[span_of(barred, row)]
         for other in excluded:
             cells[stride * other] = np.nan  # its score is then NaN, which is never listed
         for base in range(0, len(found), BATCH):

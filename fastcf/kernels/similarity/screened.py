@@ -13,7 +13,7 @@ import numpy as np
 from fastcf.kernels import costs
 from fastcf.kernels.jit import helper, inlined, kernel
 from fastcf.kernels.simd import CHUNK, STRIPE, aligned, at_least, chunk_maxima, lowest_bit, prefetch, signed
-from fastcf.kernels.similarity.finish import BATCH, OVER_PRODUCT, PRODUCTS, SLACK, XY, Formula, finish
+from fastcf.kernels.similarity.finish import BATCH, MOMENTS, OVER_PRODUCT, PRODUCTS, SLACK, XY, Formula, finish
 from fastcf.kernels.similarity.job import Batch, Job, new_batch
 from fastcf.kernels.similarity.lanes import FLOAT_RUN
 from fastcf.kernels.similarity.postings import BAND, Postings, band_count, postings_of
@@ -39,7 +39,7 @@ class Queries(NamedTuple):
 class Scratch(NamedTuple):
     """One thread's memory, beside its cells. The first three have a value for each chunk of a band."""
 
-    maxima: np.ndarray  # its one row is XY, for `finish`
+    maxima: np.ndarray  # in row XY, as `finish` takes sums
     bounds: np.ndarray
     floors: np.ndarray
     batch: Batch
@@ -163,7 +163,7 @@ def applies(job: Job) -> bool:
     """Whether a score rises with one sum of products, none of them negative, whose values float32 can hold."""
     formula, values = job.formula, _values(job)
     is_plain = formula.sums == PRODUCTS and formula.above >= 0 and not formula.support_bits and not job.both_ways
-    fits = values.well_scaled and (not values.step or values.fits(_EXACT_STEPS))
+    fits = values.well_scaled and (values.fits(_EXACT_STEPS) if values.step else not formula.magnifies)
     return is_plain and fits and job.candidates.matrix.nnz > 0
 
 
@@ -217,7 +217,7 @@ class Screened:
 
 def _new_scratch(k: int) -> Scratch:
     return Scratch(
-        maxima=aligned(_CHUNKS, np.float64).reshape(1, -1),
+        maxima=aligned(MOMENTS * _CHUNKS, np.float64).reshape(MOMENTS, -1),
         bounds=aligned(_CHUNKS, np.float32),
         floors=aligned(_CHUNKS, np.float64),
         batch=new_batch(),

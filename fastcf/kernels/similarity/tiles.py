@@ -49,7 +49,7 @@ class Tiled:
 
     def __init__(self, job: Job, listing: bool):
         self.job = job
-        self.lanes = narrowest(job.queries.matrix.value_stats | job.candidates.matrix.value_stats, job.formula.sums)
+        self.lanes = narrowest(job.queries.matrix.value_stats | job.candidates.matrix.value_stats, job.formula)
         self.width, self.columns = LINE // self.lanes.size, job.candidates.matrix.shape[1]
         lengths = job.candidates.matrix.row_counts
         if listing:  # empty rows have no neighbours

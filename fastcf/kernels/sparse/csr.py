@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastcf.errors import InputError, check_int
-from fastcf.kernels.jit import kernel
+from fastcf.kernels.jit import inlined, kernel
 from fastcf.kernels.sparse.sorting import count_keys, first_from, runs, sort_entries, transpose
 from fastcf.kernels.sparse.value_stats import ValueStats, value_stats
 from fastcf.runtime import blocks, memory
@@ -353,6 +353,12 @@ def checked(indptr: np.ndarray, indices: np.ndarray, data: np.ndarray, shape: tu
     if all(ordered for ordered, _ in found) and np.isfinite(matrix.value_stats.largest):
         return matrix
     return pack(matrix.entry_rows(), matrix.indices, matrix.data, shape)  # sorts it, or names the fault
+
+
+@inlined
+def span_of(matrix: Rows, row: int) -> slice:
+    """Where a row's entries lie. A matrix with no entries need not have the row."""
+    return slice(matrix.indptr[row], matrix.indptr[row + 1]) if len(matrix.indices) else slice(0, 0)
 
 
 @kernel

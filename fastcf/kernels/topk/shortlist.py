@@ -15,7 +15,7 @@ from fastcf.kernels.simd import (
     CHUNK,
     at_least,
     bits_of,
-    count_bits,
+    count_low_bits,
     exchange,
     float_of,
     lowest_bit,
@@ -160,7 +160,7 @@ def _would_flood(shortlist: np.ndarray, scores: np.ndarray, count: int) -> bool:
     """Whether an empty list is about to take far more than it keeps, to judge by the first 32 scores."""
     if shortlist[SIZE] or count < max(2 * shortlist[KEEP], CHUNK):
         return False
-    return count_bits(at_least(scores, 0, score_of(shortlist[THRESHOLD]))) > 16
+    return count_low_bits(at_least(scores, 0, score_of(shortlist[THRESHOLD]))) > 16
 
 
 @helper

@@ -9,7 +9,8 @@ import numpy as np
 
 from fastcf.data.ids import Ids
 from fastcf.kernels.scoring.lists import Lists, SparseTop
-from fastcf.kernels.scoring.pairs import shared_means, sparse_dots
+from fastcf.kernels.scoring.pairs import sparse_dots
+from fastcf.kernels.scoring.shared_means import shared_means
 from fastcf.kernels.sparse.csr import CSR
 from fastcf.models.queries import Queries, per_user
 from fastcf.models.reasons import Causes, Reasons
