@@ -5,19 +5,19 @@ They choose a strategy and cut work into even blocks, so they need only be rough
 
 # The tiled strategy.
 TILE_ENTRY = {  # to add one entry of a query to a whole tile, by lane and by what is summed
-    "byte": {"products": 3.0, "differences": 5.0, "moments": 9.0},
+    "byte": {"products": 3.0, "differences": 5.0, "squares": 7.0, "moments": 9.0},
     "float": {"products": 2.2},
-    "double": {"products": 2.2, "differences": 2.2, "moments": 4.5, "pivoted": 7.0},
+    "double": {"products": 2.2, "differences": 2.2, "squares": 3.0, "pivoted": 7.0},
 }
-TILE_PAIR = {"products": 0.5, "differences": 1.0, "moments": 1.3, "pivoted": 1.3}  # to finish and offer a score
+TILE_PAIR = {"products": 0.5, "differences": 1.0, "squares": 1.2, "moments": 1.3, "pivoted": 1.3}  # to finish one
 TILE_ROW = 40  # to start a query on a tile
 TILE_FILL = 3.0  # to put an entry in a panel
 TILE_LEAST_BLOCK = 6.0  # the work, per entry of a tile, that pays for filling its panel again
 TILE_LEAST_BANDED_BLOCK = 10.0
 
 # The scattered strategy.
-SCATTER_ADD = {"products": 0.9, "differences": 1.5, "moments": 2.5, "pivoted": 3.5}  # to add to a cell
-SCATTER_READ = {"products": 2.0, "differences": 6.0, "moments": 6.0, "pivoted": 6.0}  # to finish and offer one
+SCATTER_ADD = {"products": 0.9, "differences": 1.5, "squares": 2.5, "moments": 2.5, "pivoted": 3.5}  # to a cell
+SCATTER_READ = {"products": 2.0, "differences": 6.0, "squares": 6.0, "moments": 6.0, "pivoted": 6.0}  # to finish one
 SCATTER_ENTRY = 5.0  # to find an entry's column
 SCATTER_ROW = 200
 TRANSPOSE_ENTRY = 5.0

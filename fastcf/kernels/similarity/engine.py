@@ -67,8 +67,11 @@ def _top_lists(
     memory.require(rows * per_row, f"keeping {k:,} neighbours for each of {rows:,} rows", "lower k")
     tags, scores = empty_lists(rows, kept)
     strategy.top(tags, scores, n_jobs, _LABEL)
-    more = ((0, 0), (0, k - kept))
-    return (np.pad(tags, more, constant_values=-1), np.pad(scores, more)) if kept < k else (tags, scores)
+    if kept == k:
+        return tags, scores
+    all_tags, all_scores = np.full((rows, k), -1, tags.dtype), np.zeros((rows, k), scores.dtype)
+    all_tags[:, :kept], all_scores[:, :kept] = tags, scores
+    return all_tags, all_scores
 
 
 class Neighbors(NamedTuple):

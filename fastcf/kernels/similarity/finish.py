@@ -12,9 +12,17 @@ XY, COUNT, XX, YY, X, Y, PIVOT_X, PIVOT_Y = range(8)
 # What is summed, each known by how many of those places it fills.
 PRODUCTS = 1
 DIFFERENCES = 2  # XY holds the sum of (x - y)², which cannot cancel as XX + YY - 2 XY does
+SQUARES = 4
 MOMENTS = 6
 PIVOTED = 8  # the moments about the pair's first shared values, so that no offset swamps the variance
-SUM_NAMES = {PRODUCTS: "products", DIFFERENCES: "differences", MOMENTS: "moments", PIVOTED: "pivoted"}  # in `costs`
+# Their names in `costs`.
+SUM_NAMES = {
+    PRODUCTS: "products",
+    DIFFERENCES: "differences",
+    SQUARES: "squares",
+    MOMENTS: "moments",
+    PIVOTED: "pivoted",
+}
 BATCH = 256  # pairs finished together; their sums stay in the first-level cache
 SLACK = 1 - 1e-6  # for bounds: a score just under a threshold can round to a float32 that passes it
 

@@ -45,6 +45,7 @@ from fastcf.kernels.similarity.finish import (
     PIVOT_Y,
     PIVOTED,
     PRODUCTS,
+    SQUARES,
     Formula,
 )
 from fastcf.kernels.sparse.csr import Rows
@@ -55,14 +56,15 @@ BYTE_STEPS = 31  # larger values would fill a 16-bit sum too often
 FLOAT_RUN = 128  # float32 sums move to float64 this often, which keeps them good to about 1e-6
 _FLOAT_STEPS = 362  # whole numbers up to this stay exact over such a run
 _BYTES = {I8: 1, I16: 2, F32: 4, F64: 8}
-_VECTORS = {PRODUCTS: 8, DIFFERENCES: 4, MOMENTS: 2, PIVOTED: 1}  # at once, leaving every sum in registers
+_VECTORS = {PRODUCTS: 8, DIFFERENCES: 4, SQUARES: 2, MOMENTS: 2, PIVOTED: 1}  # at once, with every sum in registers
+_WIDE_VECTORS = _VECTORS | {SQUARES: 4}  # AVX-512 has twice the registers
 
 
 class Lanes(NamedTuple):
     """How values are held in a panel, and summed."""
 
     size: int  # bytes per lane in the panel: 1 (summed in 16 bits), 4 or 8 (floats)
-    sums: int  # what is summed: PRODUCTS, DIFFERENCES, MOMENTS or PIVOTED
+    sums: int  # what is summed: PRODUCTS, DIFFERENCES, SQUARES, MOMENTS or PIVOTED
     run: int  # entries that a lane can take before it is added to the float64 sums
     step: float = 1.0  # bytes hold values in these units
     byte_run: int = 0  # products that a byte can take
@@ -224,7 +226,8 @@ def _adder(stored: ir.Type, summed: ir.Type, sums: int, in_pairs: bool = False) 
 
     def build(context: Context, builder: Builder, signature: Signature, args: Sequence[Value]) -> None:
         named = _Arguments(*arguments(context, builder, signature, args))
-        in_registers = _VECTORS[sums] * vector_bytes(context) // _BYTES[summed]
+        vectors = _WIDE_VECTORS if vector_bytes(context) == 64 else _VECTORS
+        in_registers = vectors[sums] * vector_bytes(context) // _BYTES[summed]
         count = min(in_registers, LINE // _BYTES[stored])
         with cgutils.for_range_slice(builder, I64(0), named.width, I64(count)) as (lane, _):
             _add_lanes(builder, named, ir.VectorType(stored, count), ir.VectorType(summed, count), sums, lane, in_pairs)
@@ -254,11 +257,12 @@ def _adder(stored: ir.Type, summed: ir.Type, sums: int, in_pairs: bool = False) 
 _byte_pair_products = _adder(I8, I16, PRODUCTS, in_pairs=True)
 _byte_products = _adder(I8, I16, PRODUCTS)
 _byte_differences = _adder(I8, I16, DIFFERENCES)
+_byte_squares = _adder(I8, I16, SQUARES)
 _byte_moments = _adder(I8, I16, MOMENTS)
 _float_products = _adder(F32, F32, PRODUCTS)
 _double_products = _adder(F64, F64, PRODUCTS)
 _double_differences = _adder(F64, F64, DIFFERENCES)
-_double_moments = _adder(F64, F64, MOMENTS)
+_double_squares = _adder(F64, F64, SQUARES)
 _double_pivoted = _adder(F64, F64, PIVOTED)
 
 
@@ -287,6 +291,8 @@ def accumulate(
             _byte_products(*args)
         elif lanes.size == 1 and lanes.sums == DIFFERENCES:
             _byte_differences(*args)
+        elif lanes.size == 1 and lanes.sums == SQUARES:
+            _byte_squares(*args)
         elif lanes.size == 1:
             _byte_moments(*args)
         elif lanes.size == 4:
@@ -295,8 +301,8 @@ def accumulate(
             _double_products(*args)
         elif lanes.sums == DIFFERENCES:
             _double_differences(*args)
-        elif lanes.sums == MOMENTS:
-            _double_moments(*args)
+        elif lanes.sums == SQUARES:
+            _double_squares(*args)
         else:
             _double_pivoted(*args)
         start, fresh = stop, False

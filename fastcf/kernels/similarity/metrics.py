@@ -18,6 +18,7 @@ from fastcf.kernels.similarity.finish import (
     PEARSON,
     PIVOTED,
     PRODUCTS,
+    SQUARES,
     Formula,
 )
 from fastcf.kernels.similarity.lanes import BYTE_STEPS
@@ -198,9 +199,9 @@ class Measure:
         """What to sum for a pair whose shared columns must be counted."""
         if self.metric.kind == MSD:
             return DIFFERENCES
-        if self.metric.kind == PEARSON and not values.fits(BYTE_STEPS):  # the plain moments of stars are exact
-            return PIVOTED
-        return MOMENTS
+        if self.metric.kind == PEARSON:  # the plain moments of stars are exact
+            return MOMENTS if values.fits(BYTE_STEPS) else PIVOTED
+        return SQUARES
 
     def formula(self, values: ValueStats) -> Formula:
         """The cheapest formula that is exact for prepared values like these."""

@@ -128,7 +128,7 @@ def _add(summed: int, queries: Rows, row: int, columns: Rows, scratch: Scratch) 
                 cell, difference = _CELL * np.int64(indices[at]), x - values[at]
                 sums[cell + XY] += difference * difference
                 sums[cell + COUNT] += 1
-        elif summed == MOMENTS:
+        elif summed <= MOMENTS:  # a cell is one cache line, so two more sums cost little
             for at in range(start, stop):
                 _add_moments(sums, _CELL * np.int64(indices[at]), x, values[at])
         else:
