@@ -56,7 +56,7 @@ class Scratch(NamedTuple):
 
 
 def new_scratch(longest_row: int, width: int) -> Scratch:
-    size = longest_row + _SHARED_ENTRIES + GROUP * (TILE_ROWS + 2)
+    size = longest_row + _SHARED_ENTRIES + GROUP * (TILE_ROWS + 3)
     starts, residuals, directions, products = aligned(4 * TILE_ROWS * width, np.float32).reshape(4, TILE_ROWS, width)
     return Scratch(
         columns=np.zeros(size, np.uint32),
@@ -97,6 +97,13 @@ def _penalty(system: System, row: int, factor: int) -> np.float32:
     return system.penalties[factor] + (system.row_penalties[row] if factor < system.rank else np.float32(0))
 
 
+@inlined
+def _fetch_group(fixed: np.ndarray, columns: np.ndarray, first: int) -> None:
+    for entry in range(first, first + GROUP):
+        for factor in range(0, fixed.shape[1], PANEL):
+            prefetch(fixed, np.int64(columns[np.uint64(entry)]) * fixed.shape[1] + factor)
+
+
 @helper
 def _apply(
     system: System,
@@ -110,6 +117,9 @@ def _apply(
 ) -> None:
     """out = each row's matrix times its vector, less `rhs_scale` times its right side."""
     width, columns = fixed.shape[1], scratch.columns
+    if rhs_scale:
+        _fetch_group(fixed, columns, 0)
+        _fetch_group(fixed, columns, GROUP)
     if len(gram):
         multiply(vectors, gram, out)  # several rows share one pass over the Gram matrix
     for place in range(len(vectors)):
@@ -119,9 +129,7 @@ def _apply(
             product[factor] = own + product[factor] if len(gram) else own
         for entry in range(scratch.bounds[place], scratch.bounds[place + 1], GROUP):
             if rhs_scale:  # the first pass over these entries, so their factors are not yet in cache
-                for soon in range(entry + GROUP, entry + 2 * GROUP):
-                    for factor in range(0, width, PANEL):
-                        prefetch(fixed, np.int64(columns[np.uint64(soon)]) * width + factor)
+                _fetch_group(fixed, columns, entry + 2 * GROUP)
             add_group(fixed, columns, scratch.weights, scratch.targets, vector, product, entry, rhs_scale)
         for factor in range(width):
             product[factor] *= system.free[factor]
