@@ -71,8 +71,12 @@ class Ids:
         *vocabularies : Ids
             If any is of text, so is the result.
         """
-        kind = TEXT if any(ids.is_text for ids in vocabularies) else pa.int64()
-        merged = cls.of(pa.concat_arrays([ids.values.cast(kind) for ids in vocabularies]), vocabularies[0].noun)
+        noun = vocabularies[0].noun
+        if any(ids.is_text for ids in vocabularies):
+            merged = cls.of(pa.concat_arrays([ids.values.cast(TEXT) for ids in vocabularies]), noun)
+        else:  # a stable sort merges sorted runs in one pass
+            numbers = np.sort(np.concatenate([to_numpy(ids.values) for ids in vocabularies]), kind="stable")
+            merged = cls(np.delete(numbers, np.flatnonzero(numbers[1:] == numbers[:-1])), noun=noun)
         labels = [
             ids.labels.take(to_arrow(found := ids.find(merged), found >= 0))
             for ids in vocabularies
@@ -167,6 +171,10 @@ class Ids:
         keys : one key or many
             Ids.
         """
+        if isinstance(keys, Ids) and len(self) and not (self.is_text or keys.is_text):  # sorted, so no hashing
+            known, wanted = to_numpy(self.values), to_numpy(keys.values)
+            places = np.searchsorted(known[:-1], wanted)
+            return np.where(known[places] == wanted, places, -1)
         keys = listed(keys)
         if isinstance(keys, list):
             return np.array([self._position(key) for key in keys], np.int64)

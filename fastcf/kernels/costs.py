@@ -21,6 +21,7 @@ SCATTER_READ = {"products": 2.0, "differences": 6.0, "squares": 6.0, "moments": 
 SCATTER_ENTRY = 5.0  # to find an entry's column
 SCATTER_ROW = 200
 TRANSPOSE_ENTRY = 5.0
+COPIED_ENTRY = 1.0
 ORDERED_ENTRY = 20.0  # to sort a row by time
 BUCKET_ENTRY = 8.0  # to sort a bucket by row and column
 

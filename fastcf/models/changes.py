@@ -11,7 +11,6 @@ from fastcf.data.log import Log
 from fastcf.kernels.sparse.csr import CSR
 from fastcf.ratings import Ratings
 
-_STALE_GROWTH = 1.2  # an item is learned again each time that its ratings have grown by this factor
 _LARGE_SHARE = 0.2  # of the ratings; after a larger change, little that was learned still holds
 
 
@@ -39,14 +38,14 @@ class Change(NamedTuple):
     def touched_users(self) -> np.ndarray:
         return np.flatnonzero(self.pairs.row_counts)
 
-    def stale_items(self) -> np.ndarray:
-        """The items whose count passes a step of a geometric ladder.
+    def stale_items(self, growth: float) -> np.ndarray:
+        """The items whose count passes a step of a ladder, on which each is `growth` times the last.
 
         One more rating says much about a rare item and little about a popular one, whose turn comes as they add up.
         """
         counts = np.zeros(self.pairs.shape[1])
         counts[self.items] = self.before.matrix.column_counts
-        was, now = (np.log1p(each) // np.log(_STALE_GROWTH) for each in (counts, counts + self.pairs.column_counts))
+        was, now = (np.log1p(each) // np.log(growth) for each in (counts, counts + self.pairs.column_counts))
         return np.flatnonzero(now > was)
 
 

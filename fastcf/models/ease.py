@@ -26,6 +26,7 @@ from fastcf.runtime.reuse import reused
 _NEIGHBOR_SHRINKAGE = 10.0
 _LOW_RANK_WEIGHT, _LOW_RANK_POWER = 0.6, 0.4
 _DENSE = 5000  # items; `tune` tries the exact model on a catalogue up to this
+_STALE_GROWTH = 1.2  # an item is learned again each time that its ratings have grown by this factor
 _LARGEST_WEIGHT = 1e15
 
 
@@ -104,7 +105,7 @@ class EASE(Recommender):
         base = old.base if isinstance(old, WithLowRank) else old
         if not isinstance(base, SparseWeights):  # one inverse gives all the dense weights, or none
             return self.build(ratings, settings)
-        size, stale = len(ratings.items), change.stale_items()
+        size, stale = len(ratings.items), change.stale_items(_STALE_GROWTH)
         moved = np.append(change.items, -1).astype(np.int32)
         neighbors = _in_new_rows(moved[base.neighbors], change, size, fill=-1)
         weights = _in_new_rows(base.weights, change, size)

@@ -11,12 +11,14 @@ from fastcf.kernels.factors.products import wide_zeros, widened
 from fastcf.kernels.sparse.csr import CSR
 from fastcf.models.changes import Change
 from fastcf.ratings import Ratings
-from fastcf.runtime import memory, progress
+from fastcf.runtime import blocks, memory, progress
 
 PENALTY_POWERS = {"plain": 0.0, "sqrt": 0.5, "count": 1.0}
 _START, _IMPLICIT_START = 0.3, 0.15  # the range of the random starting factors
 _OVERSHOOT = 0.4  # with it, five implicit sweeps rank as well as ten without
 _NEWCOMER = 0.1  # of that range, for a new item among learned ones; at 0, it and its new users would stay there
+_STALE_GROWTH = 1.02  # an item is solved again each time that its ratings have grown by this factor
+_MOVED_ROWS = 1 << 15
 _EXACT_UP_TO = 16  # factors; so few are solved outright about as fast as they are iterated
 _ITERATED_UP_TO = 1e4  # explicit targets; conjugate gradient meets their sixth power, in float32
 _LARGEST_TARGET = 1e12
@@ -135,35 +137,34 @@ class Problem(NamedTuple):
     ) -> tuple[np.ndarray, np.ndarray]:
         """The (user, item) factors, of which only the touched users' and the stale items' are solved again."""
         targets, steps = self.targets, self.steps(cg_steps)
-        users, items = self.start(targets.shape[0], self.user_tail), self.random_items(seed)
-        items[:, : self.rank] *= _NEWCOMER
-        users[change.users, : self.size], items[change.items, : self.size] = old
-        touched, stale = change.touched_users(), change.stale_items()
+        users = _moved(old[0], change.users, self.start(targets.shape[0], self.user_tail), n_jobs)
+        items = _moved(old[1], change.items, self.start(targets.shape[1], self.item_tail), n_jobs)
+        new = np.delete(np.arange(len(items)), change.items)
+        items[new, : self.rank] = _NEWCOMER * self._random_factors(len(new), seed)
+        touched, stale = change.touched_users(), change.stale_items(_STALE_GROWTH)
         is_stale = np.zeros(targets.shape[1], bool)
         is_stale[stale] = True
+        # The stale items are solved from their fans' factors, so their new fans go first.
+        newest_fans = np.unique(change.pairs.entry_rows()[is_stale[change.pairs.indices]])
         fans = targets.select(is_stale[targets.indices]).transpose(n_jobs).take(stale)
-        penalties = self.penalties(fans.row_counts)
-        of_items = (
-            HalfSweep(fans, self.size, penalties, self.alpha, None, self.item_biases, steps, n_jobs),
-            items,
-            stale,
-        )
-        of_users = self.user_sweep(targets.take(touched), steps, n_jobs), users, touched
-        for sweep, side, rows in (of_users, of_items, of_users):
-            part = widened(side[rows])
-            sweep(items if side is users else users, part)
-            side[rows] = part
-        return self.finished(users, items)
+        _solve_rows(self.user_sweep(targets.take(newest_fans), steps, n_jobs), items, users, newest_fans)
+        _solve_rows(self.item_sweep(fans, steps, n_jobs), users, items, stale)
+        _solve_rows(self.user_sweep(targets.take(touched), steps, n_jobs), items, users, touched)
+        _require_finite(users[touched], items[stale])
+        return self._trimmed(users), self._trimmed(items)
 
     def random_items(self, seed: int) -> np.ndarray:
         items = self.start(self.targets.shape[1], self.item_tail)
-        start = np.random.default_rng(seed).random((len(items), self.rank), np.float32)
+        items[:, : self.rank] = self._random_factors(len(items), seed)
+        return items
+
+    def _random_factors(self, count: int, seed: int) -> np.ndarray:
+        start = np.random.default_rng(seed).random((count, self.rank), np.float32)
         # With nothing else to explain the mean rating, the factors must start on its side of zero.
         if self.alpha is not None or self.user_biases:
             start -= 0.5
             start *= _START if self.alpha is None else _IMPLICIT_START
-        items[:, : self.rank] = start
-        return items
+        return start
 
     def steps(self, cg_steps: int | None) -> int | None:
         """The steps of conjugate gradient that suit these targets; None to solve exactly."""
@@ -173,7 +174,29 @@ class Problem(NamedTuple):
         return None if self.size <= _EXACT_UP_TO or (self.alpha is None and largest > _ITERATED_UP_TO) else cg_steps
 
     def finished(self, users: np.ndarray, items: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        size = self.size
-        if not all(-LARGEST_FACTOR <= side.min() <= side.max() <= LARGEST_FACTOR for side in (users, items)):
-            raise InputError("the factors overflowed; rescale the values, or lower alpha")
-        return np.ascontiguousarray(users[:, :size]), np.ascontiguousarray(items[:, :size])
+        _require_finite(users, items)
+        return self._trimmed(users), self._trimmed(items)
+
+    def _trimmed(self, factors: np.ndarray) -> np.ndarray:
+        return np.ascontiguousarray(factors[:, : self.size])
+
+
+def _require_finite(*sides: np.ndarray) -> None:
+    if not all(-LARGEST_FACTOR <= side.min(initial=0) <= side.max(initial=0) <= LARGEST_FACTOR for side in sides):
+        raise InputError("the factors overflowed; rescale the values, or lower alpha")
+
+
+def _moved(old: np.ndarray, rows: np.ndarray, factors: np.ndarray, n_jobs: int) -> np.ndarray:
+    """`factors`, with the `old` ones put in these rows."""
+
+    def task(part: slice) -> None:
+        factors[rows[part], : old.shape[1]] = old[part]
+
+    blocks.run(task, blocks.every(len(rows), _MOVED_ROWS), n_jobs)
+    return factors
+
+
+def _solve_rows(sweep: HalfSweep, fixed: np.ndarray, factors: np.ndarray, rows: np.ndarray) -> None:
+    part = widened(factors[rows])
+    sweep(fixed, part)
+    factors[rows] = part

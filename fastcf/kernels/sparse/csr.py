@@ -11,7 +11,8 @@ from numpy.typing import ArrayLike
 
 from fastcf.errors import InputError, check_int
 from fastcf.kernels.jit import inlined, kernel
-from fastcf.kernels.sparse.sorting import count_keys, first_from, runs, sort_entries, transpose
+from fastcf.kernels.sparse.picking import kept_entries, taken_rows
+from fastcf.kernels.sparse.sorting import count_keys, first_from, sort_entries, transpose
 from fastcf.kernels.sparse.value_stats import ValueStats, value_stats
 from fastcf.runtime import blocks, memory
 
@@ -208,7 +209,11 @@ class CSR:
         keep : ndarray of bool
             One flag for each entry.
         """
-        return entries_at(self, np.flatnonzero(keep))
+        if np.shape(keep) != (self.nnz,):
+            raise InputError(
+                f"`keep` needs a flag for each of the {self.nnz:,} entries, not the shape {np.shape(keep)}"
+            )
+        return CSR.trusted(*kept_entries(self.arrays, frozen(keep, np.bool_)), self.shape)
 
     def take(self, rows: np.ndarray) -> CSR:
         """A matrix of these rows.
@@ -218,8 +223,9 @@ class CSR:
         rows : ndarray of int
             Row numbers, in the order wanted.
         """
-        indptr, entries = runs(self.indptr[rows], self.row_counts[rows])
-        return CSR.trusted(indptr, self.indices[entries], self.data[entries], (len(rows), self.shape[1]))
+        counts = self.row_counts[rows]  # which also checks them
+        rows = np.asarray(rows, np.int64) % max(self.shape[0], 1)
+        return CSR.trusted(*taken_rows(self.arrays, rows, counts), (len(rows), self.shape[1]))
 
     def to_scipy(self) -> csr_matrix:
         """A copy, as a `scipy.sparse.csr_matrix`."""
