@@ -41,7 +41,7 @@ def main() -> None:
     logging.getLogger("fastcf").setLevel(logging.ERROR)
     orders = pd.read_csv(data_file("Online Retail"), parse_dates=["InvoiceDate"]).dropna(subset="CustomerID")
     print(heading("Online Retail, nDCG@10", "Daily update", "Daily refit", "Difference", "Owned items offered"))
-    for model in (EASE(), ALS(), Trending(EASE())):
+    for model in (EASE(), Trending(EASE()), *(ALS(random_state=seed) for seed in range(4))):
         print(line([f"`{model}`", *replay(model, orders)]), flush=True)
     print(heading("10M generated ratings, and 10,000 more", "Refit", "Update", "Share"))
     for users, items in ((70_000, 10_000), (500_000, 300_000)):

@@ -93,7 +93,7 @@ def test_a_popular_item_s_turn_comes_as_its_ratings_add_up():
     seen = {
         model.update(pd.DataFrame({"user": [1000 + day], "item": 0})).item_factors[0].tobytes() for day in range(50)
     }
-    assert 3 <= len(seen) <= 5  # from 60 ratings to 110 is over three steps of a fifth
+    assert 29 <= len(seen) <= 32  # from 60 ratings to 110 is thirty steps of 2%
 
 
 def test_text_ids_may_join_integers():
