@@ -36,8 +36,8 @@ def _best(work: Callable[[], Any]) -> str:
 
 
 def _offers(ratings: fastcf.Ratings, each: int, users: int | None = None) -> pd.DataFrame:
-    """Random items for each of the first `users`."""
-    rows = np.repeat(np.arange(len(ratings.users))[:users], each)
+    """Random items for each of the first `users` who have ratings."""
+    rows = np.repeat(np.flatnonzero(ratings.matrix.row_counts)[:users], each)
     items = np.random.default_rng(0).choice(np.flatnonzero(ratings.matrix.column_counts), len(rows))
     return pd.DataFrame({"user": ratings.users.take(rows), "item": ratings.items.take(items)})
 
