@@ -150,3 +150,9 @@ def test_top_k_matches_a_stable_sort(width, k, levels, order, dtype, offset):
 def test_top_k_passes_over_nan_and_minus_infinity():
     indices, scores = kernels.top_k([np.nan, -0.0, -np.inf, np.inf, 0.0, -1e300], 5)
     assert (indices.tolist(), scores.tolist()) == ([3, 1, 4, 5, -1], [np.inf, 0, 0, -1e300, 0])
+
+
+@pytest.mark.parametrize("rows", [[False, True], [-1], [2]])
+def test_taking_rows_refuses_what_is_no_row_number(rows):
+    with pytest.raises(ValueError, match="row ind"):
+        kernels.pack([0, 0, 1], [0, 1, 1]).take(np.array(rows))

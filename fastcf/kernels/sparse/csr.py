@@ -223,9 +223,8 @@ class CSR:
         rows : ndarray of int
             Row numbers, in the order wanted.
         """
-        counts = self.row_counts[rows]  # which also checks them
-        rows = np.asarray(rows, np.int64) % max(self.shape[0], 1)
-        return CSR.trusted(*taken_rows(self.arrays, rows, counts), (len(rows), self.shape[1]))
+        rows = positions("row", rows, self.shape[0])
+        return CSR.trusted(*taken_rows(self.arrays, rows, self.row_counts[rows]), (len(rows), self.shape[1]))
 
     def to_scipy(self) -> csr_matrix:
         """A copy, as a `scipy.sparse.csr_matrix`."""
