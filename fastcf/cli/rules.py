@@ -62,7 +62,7 @@ class UserRules:
         from fastcf.io.pair_tables import read_pair_table
         from fastcf.models.rules import Exclusions
 
-        check_choice("--unknown", self.unknown, ("error", "fallback"))
+        check_unknown(self.unknown)
         arguments = filters.arguments(reading)
         candidates, barred = (table_of(read_pair_table, file, reading.of_pairs()) for file in self.files)
         return arguments | {
@@ -70,6 +70,10 @@ class UserRules:
             "candidates": candidates,
             "unknown": self.unknown,
         }
+
+
+def check_unknown(unknown: str) -> None:
+    check_choice("--unknown", unknown, ("error", "fallback"))
 
 
 def ids_of(typed: list[str] | None, file: str | None, reading: Reading) -> list[str] | None:

@@ -7,10 +7,10 @@ from typer import Option
 from fastcf.cli.messages import note
 from fastcf.cli.options import Data, Output, Reading, Running, Settings, parse_settings
 from fastcf.cli.output import note_namesakes, note_short_lists, show_ranking
-from fastcf.cli.rules import Filters, rule
+from fastcf.cli.rules import Filters, check_unknown, rule
 from fastcf.cli.scheduler import Scheduler, client_of, note_parts, output_folder, ratings_for
 from fastcf.data.summary import counted
-from fastcf.errors import InputError, check_choice, check_int
+from fastcf.errors import InputError, check_int
 
 _METRICS = (
     "cosine, cooccurrence, dot, asymmetric_cosine, jaccard, dice, tversky, tfidf, bm25, rp3beta, "
@@ -52,7 +52,7 @@ def sim(
 
     # Mistakes in the options are found before a long read, not after it.
     check_int("-k", k)
-    check_choice("--unknown", unknown, ("error", "fallback"))
+    check_unknown(unknown)
     thread_count(running.jobs)
     options: dict[str, Any] = {"metric": metric, "between": between, "min_support": min_support}
     options |= {"shrinkage": shrinkage, "min_score": min_score, "binary": binary or None}
