@@ -7,13 +7,15 @@ They choose a strategy and cut work into even blocks, so they need only be rough
 TILE_ENTRY = {  # to add one entry of a query to a whole tile, by lane and by what is summed
     "byte": {"products": 3.0, "differences": 5.0, "squares": 7.0, "moments": 9.0},
     "float": {"products": 2.2},
-    "double": {"products": 2.2, "differences": 2.2, "squares": 3.0, "pivoted": 7.0},
+    "double": {"products": 2.2, "differences": 3.0, "squares": 5.0, "pivoted": 7.0},
 }
 TILE_PAIR = {"products": 0.5, "differences": 1.0, "squares": 1.2, "moments": 1.3, "pivoted": 1.3}  # to finish one
 TILE_ROW = 40  # to start a query on a tile
 TILE_FILL = 3.0  # to put an entry in a panel
 TILE_LEAST_BLOCK = 6.0  # the work, per entry of a tile, that pays for filling its panel again
 TILE_LEAST_BANDED_BLOCK = 10.0
+SPARSE_TILE_ENTRY = 4.0  # to find an entry's column in a sparse panel
+SPARSE_TILE_ADD = {"products": 0.4, "differences": 0.5, "squares": 0.45, "moments": 0.7, "pivoted": 1.3}  # to a cell
 
 # The scattered strategy.
 SCATTER_ADD = {"products": 0.9, "differences": 1.5, "squares": 2.5, "moments": 2.5, "pivoted": 3.5}  # to a cell

@@ -1,7 +1,8 @@
 """Small machine operations that Numba lacks, written as portable LLVM instructions."""
 
 from collections.abc import Callable, Sequence
-from functools import reduce
+from ctypes import addressof, c_char
+from functools import partial, reduce
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -12,7 +13,7 @@ from numba.core.base import BaseContext
 from numba.core.typing import Signature
 from numba.extending import intrinsic
 
-from fastcf.kernels.jit import Compiled
+from fastcf.kernels.jit import Compiled, inlined
 
 # An intrinsic is called with its arguments' Numba types. It returns its signature, and a function
 # that writes its LLVM instructions, given the arguments' LLVM values.
@@ -38,10 +39,8 @@ def padded(count: int) -> int:
 
 def aligned(count: int, dtype: type, zeroed: bool = True) -> np.ndarray:
     """An array that starts on a cache line, so that no vector load straddles two."""
-    size = count * np.dtype(dtype).itemsize
-    raw = (np.zeros if zeroed else np.empty)(size + 64, np.uint8)
-    start = -raw.ctypes.data % 64
-    return raw[start : start + size].view(dtype)
+    raw = (np.zeros if zeroed else np.empty)(count * np.dtype(dtype).itemsize + 64, np.uint8)
+    return np.frombuffer(raw, dtype, count, offset=-addressof(c_char.from_buffer(raw.data)) % 64)
 
 
 def vector_bytes(context: Context) -> int:
@@ -145,31 +144,52 @@ def at_least(_: object, values: NumbaType, start: NumbaType, floor: NumbaType) -
     return types.int64(values, types.int64, floor if many else values.dtype), build
 
 
+def _larger(builder: Builder, a: Value, b: Value) -> Value:
+    return builder.select(builder.icmp_unsigned(">", a, b), a, b)
+
+
+def _fold_maxima(builder: Builder, vectors: list[Value]) -> Value:
+    """16 bytes with the largest lane of each vector. Shuffles stay within 16 bytes until the end, which is cheapest."""
+    group, lanes, run = len(vectors), vectors[0].type.count, 1
+    while len(vectors) > 1:
+        lows = [
+            side + start + at + lane
+            for start in range(0, lanes, group)
+            for at in range(0, group // 2, run)
+            for side in (0, lanes)
+            for lane in range(run)
+        ]
+        highs = [lane + group // 2 for lane in lows]
+        pairs = zip(vectors[::2], vectors[1::2], strict=True)
+        vectors = [_larger(builder, shuffle(builder, *pair, lows), shuffle(builder, *pair, highs)) for pair in pairs]
+        run *= 2
+    parts = (shuffle(builder, vectors[0], vectors[0], range(at, at + group)) for at in range(0, lanes, group))
+    return reduce(partial(_larger, builder), parts)
+
+
 @intrinsic
 def chunk_maxima(_: object, values: NumbaType, first: NumbaType, maxima: NumbaType) -> Definition:
-    """Store the largest value of each of STRIPE chunks, from chunk `first`, as float64. No value may be negative."""
+    """Store the largest value of each of STRIPE chunks from chunk `first`, as float32. No value may be negative."""
     bits, floats = values.dtype.bitwidth, isinstance(values.dtype, types.Float)
 
     def build(context: Context, builder: Builder, signature: Signature, args: Sequence[Value]) -> None:
         values, first, maxima = arguments(context, builder, signature, args)
-        lanes = max(8 * vector_bytes(context) // bits, STRIPE)
+        lanes, group = 8 * vector_bytes(context) // bits, 128 // bits
         vector = ir.VectorType(ir.IntType(bits), lanes)  # floats that are not negative order like their bits
-
-        def larger(a: Value, b: Value) -> Value:
-            return builder.select(builder.icmp_unsigned(">", a, b), a, b)
+        singles = ir.VectorType(F32, group)
 
         def chunk(number: int) -> Value:
             start = builder.mul(builder.add(first, I64(number)), I64(CHUNK))
             pointers = (values.pointer(builder.add(start, I64(at)), lanes) for at in range(0, CHUNK, lanes))
-            return reduce(larger, (load(builder, pointer, vector) for pointer in pointers))
+            return reduce(partial(_larger, builder), (load(builder, pointer, vector) for pointer in pointers))
 
-        largest = fold_lanes(builder, [chunk(number) for number in range(STRIPE)], larger)
-        doubles = ir.VectorType(F64, STRIPE)
-        if not floats:
-            largest = builder.uitofp(largest, doubles)
-        elif bits == 32:
-            largest = builder.fpext(builder.bitcast(largest, ir.VectorType(F32, STRIPE)), doubles)
-        store(builder, largest, maxima.pointer(first, STRIPE))
+        for base in range(0, STRIPE, group):
+            largest = _fold_maxima(builder, [chunk(base + number) for number in range(group)])
+            if not floats:
+                largest = builder.uitofp(largest, singles)
+            elif bits == 64:
+                largest = builder.fptrunc(builder.bitcast(largest, ir.VectorType(F64, group)), singles)
+            store(builder, largest, maxima.pointer(builder.add(first, I64(base)), group))
 
     return types.void(values, types.int64, maxima), build
 
@@ -180,18 +200,24 @@ def sort_chunk(_: object, keys: NumbaType, start: NumbaType, count: NumbaType) -
 
     def build(context: Context, builder: Builder, signature: Signature, args: Sequence[Value]) -> None:
         keys, start, count = arguments(context, builder, signature, args)
-        vector = ir.VectorType(I64, CHUNK)
-        chunk = load(builder, keys.pointer(start, CHUNK), vector)
-        copy, places = cgutils.alloca_once_value(builder, chunk), cgutils.alloca_once_value(builder, vector(None))
+        whole = ir.VectorType(I64, CHUNK)
+        vector = ir.VectorType(I64, vector_bytes(context) // 2)  # four registers of keys, and four of their places
+        copy = cgutils.alloca_once_value(builder, load(builder, keys.pointer(start, CHUNK), whole))
+        places = cgutils.alloca_once(builder, whole)
 
         def lane(of: Value, index: Value) -> Value:
-            return builder.load(builder.gep(builder.bitcast(of, I64.as_pointer()), [index]))
+            return builder.gep(builder.bitcast(of, I64.as_pointer()), [index])
 
-        with cgutils.for_range(builder, count) as loop:  # a key's place is the count of those before it
-            is_later = builder.icmp_signed(">", chunk, splat(builder, lane(copy, loop.index), CHUNK))
-            builder.store(builder.add(builder.load(places), builder.zext(is_later, vector)), places)
+        with cgutils.for_range_slice(builder, I64(0), count, I64(vector.count)) as (first, _):
+            part, before = load(builder, lane(copy, first), vector), cgutils.alloca_once_value(builder, vector(None))
+            with cgutils.for_range(builder, count) as loop:  # a key's place is the count of those before it
+                other = splat(builder, builder.load(lane(copy, loop.index)), vector.count)
+                is_later = builder.icmp_signed(">", part, other)
+                builder.store(builder.add(builder.load(before), builder.zext(is_later, vector)), before)
+            store(builder, builder.load(before), lane(places, first))
         with cgutils.for_range(builder, count) as loop:
-            builder.store(lane(copy, loop.index), keys.pointer(builder.add(start, lane(places, loop.index))))
+            place = builder.add(start, builder.load(lane(places, loop.index)))
+            builder.store(builder.load(lane(copy, loop.index)), keys.pointer(place))
 
     return types.void(keys, types.int64, types.int64), build
 
@@ -214,6 +240,32 @@ def count_low_bits(_: object, word: NumbaType) -> Definition:
         return builder.ctpop(args[0])
 
     return types.int32(types.uint32), build
+
+
+@intrinsic
+def count_bits(_: object, mask: NumbaType) -> Definition:
+    """The number of set bits."""
+
+    def build(context: Context, builder: Builder, signature: Signature, args: Sequence[Value]) -> Value:
+        return builder.ctpop(args[0])
+
+    return types.int64(types.int64), build
+
+
+@inlined
+def list_bits(mask: int, base: int, places: np.ndarray, count: int, usual: int) -> int:
+    """Append `base` plus the position of each set bit to places[:count], and return the new count.
+
+    They go `usual` at a time, so that most masks take one turn. `places` needs room for the last turn.
+    """
+    end = count + count_bits(mask)
+    while True:
+        for at in range(usual):
+            places[np.uint64(count + at)] = base + lowest_bit(mask)
+            mask &= mask - 1
+        count += usual
+        if count >= end:
+            return end
 
 
 @intrinsic

@@ -9,7 +9,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import FIRST_EXCEPTION, Future, ThreadPoolExecutor, wait
 from contextlib import AbstractContextManager, contextmanager
-from functools import cache, wraps
+from functools import cache
 from itertools import pairwise
 from numbers import Integral
 from typing import TypeVar
@@ -53,7 +53,7 @@ def default_threads(n_jobs: int) -> Iterator[None]:
 def thread_count(n_jobs: int | None) -> int:
     """The threads to use: -1 or None is every core this process may use, -2 all but one, and so on."""
     n_jobs = -1 if n_jobs is None else n_jobs
-    if not isinstance(n_jobs, Integral) or n_jobs == 0:
+    if not isinstance(n_jobs, int | Integral) or n_jobs == 0:
         raise InputError(f"`n_jobs` must be a number of threads, or -1 for all cores, not {n_jobs!r}")
     if n_jobs == -1 and _Default.threads:
         return _Default.threads
@@ -76,8 +76,8 @@ def block_cost(total: float, n_jobs: int) -> float:
 
 def cut(costs: np.ndarray, n_jobs: int) -> list[tuple[slice]]:
     """Cut rows with the given costs into blocks of about equal cost, each a slice for `run` to pass on."""
-    ends = np.cumsum(costs)
-    return [(slice(*span),) for span in cut_every(ends, block_cost(ends[-1], n_jobs))] if len(ends) else []
+    ends = costs.cumsum()
+    return [(slice(*span),) for span in cut_every(ends, block_cost(float(ends[-1]), n_jobs))] if len(ends) else []
 
 
 def every(size: int, step: int) -> list[tuple[slice]]:
@@ -97,7 +97,6 @@ def per_thread(make: Callable[[], T]) -> Callable[[], T]:
     """Wrap `make` so that each thread makes its scratch memory once and then reuses it."""
     local = threading.local()
 
-    @wraps(make)
     def get() -> T:
         if not hasattr(local, "scratch"):
             local.scratch = make()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -30,6 +31,7 @@ ListingStrategy = Strategy | Screened | Pruned
 
 _LABEL = "Comparing"
 _INDEX_SHARE = 0.2
+_FEW_PRODUCTS = 50_000  # with no more than these, planning takes longer than the work
 
 
 def cheaper_strategy(job: Job, listing: bool) -> Strategy:
@@ -39,7 +41,7 @@ def cheaper_strategy(job: Job, listing: bool) -> Strategy:
     scattered = Scattered(job) if scatter_bound < tile_bound else None
     if scattered and scattered.cost < tile_bound:
         return scattered
-    tiled = Tiled(job, listing)
+    tiled = tiles.cheapest(job, listing)
     if tiled.cost < scatter_bound:
         return tiled
     scattered = scattered or Scattered(job)
@@ -48,6 +50,8 @@ def cheaper_strategy(job: Job, listing: bool) -> Strategy:
 
 def listing_strategy(job: Job) -> ListingStrategy:
     """Lists need not score every pair. Pruning is tried where its index is cheap beside the work that it may save."""
+    if job.queries.matrix.nnz * job.candidates.matrix.shape[0] < _FEW_PRODUCTS:
+        return Scattered(job)
     usual: ListingStrategy = cheaper_strategy(job, listing=True)
     if screened.applies(job) and screened.least_cost(job) < usual.cost:
         usual = min(usual, Screened(job), key=lambda strategy: strategy.cost)
@@ -121,7 +125,7 @@ class Comparison:
     def top_both_ways(self, k: int, n_jobs: int = -1, details: bool = False) -> tuple[Neighbors, Neighbors]:
         """The queries' lists of candidates, and the candidates' lists of queries. Tiles make both from one sum."""
         back = Comparison(self.formula, self.candidates, self.queries)
-        job = self.job(None, self._formula_for(details))._replace(both_ways=True)
+        job = replace(self.job(None, self._formula_for(details)), both_ways=True)
         if not isinstance(strategy := cheaper_strategy(job, listing=True), Tiled):
             return self.top(k, None, n_jobs, details), back.top(k, None, n_jobs, details)
         size = len(job.rows)

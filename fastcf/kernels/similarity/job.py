@@ -1,6 +1,8 @@
 """What the strategies for comparing rows have in common: the job they are given."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -8,12 +10,15 @@ import numpy as np
 from fastcf.kernels.simd import aligned, padded
 from fastcf.kernels.similarity.finish import BATCH, MOMENTS, Formula
 from fastcf.kernels.similarity.metrics import PreparedRows
+from fastcf.kernels.sparse.sums import overlaps
+from fastcf.kernels.sparse.value_stats import ValueStats
 
 # Takes a slice of a job's rows and their dense scores, which it may read only during the call.
 Consumer = Callable[[slice, np.ndarray], None]
 
 
-class Job(NamedTuple):
+@dataclass(frozen=True)
+class Job:
     """Compare some rows of `queries` with every row of `candidates`."""
 
     queries: PreparedRows
@@ -26,6 +31,22 @@ class Job(NamedTuple):
     @property
     def same(self) -> bool:
         return self.queries is self.candidates
+
+    @property
+    def values(self) -> ValueStats:
+        return self.queries.matrix.value_stats | self.candidates.matrix.value_stats
+
+    @cached_property
+    def overlaps(self) -> np.ndarray:
+        """For each of `rows`, the products of one of its values with a candidate's."""
+        return overlaps(self.queries.matrix, self.rows, self.candidates.matrix.column_counts)
+
+    @property
+    def products(self) -> float:
+        """The sum of `overlaps`. For all pairs, it needs no pass over the rows."""
+        if self.all_pairs:
+            return np.square(self.candidates.matrix.column_counts, dtype=float).sum()
+        return self.overlaps.sum()
 
 
 class Batch(NamedTuple):

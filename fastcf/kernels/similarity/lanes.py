@@ -68,6 +68,7 @@ class Lanes(NamedTuple):
     run: int  # entries that a lane can take before it is added to the float64 sums
     step: float = 1.0  # bytes hold values in these units
     byte_run: int = 0  # products that a byte can take
+    sparse: bool = False  # the panel is a `SparsePanel`, whose tile is BATCH wide
 
 
 def narrowest(values: ValueStats, formula: Formula) -> Lanes:
@@ -87,7 +88,7 @@ def narrowest(values: ValueStats, formula: Formula) -> Lanes:
 def put(lanes: Lanes, panel: np.ndarray, line: int, lane: int, value: float) -> None:
     """Write one value. An empty lane is all zero bits, so a stored 0 must look different."""
     if lanes.size == 1:
-        panel[np.uint64(line * LINE + lane)] = np.int32(value / lanes.step) + (lanes.sums != PRODUCTS)
+        panel[np.uint64(line * LINE + lane)] = np.int32(value * (1 / lanes.step)) + (lanes.sums != PRODUCTS)
     elif lanes.size == 4:
         panel.view(np.float32)[np.uint64(line * (LINE // 4) + lane)] = value
     else:

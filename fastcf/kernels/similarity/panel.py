@@ -9,6 +9,7 @@ from fastcf.kernels.simd import CHUNK, at_least, lowest_bit, prefetch, prefetch_
 from fastcf.kernels.similarity.finish import COUNT, Formula, finish, tag_for, tags_for
 from fastcf.kernels.similarity.job import Batch
 from fastcf.kernels.similarity.lanes import LINE, Lanes, accumulate, put
+from fastcf.kernels.similarity.sparse_panel import SparsePanel, accumulate_sparse
 from fastcf.kernels.sparse.csr import Rows
 from fastcf.kernels.sparse.sorting import first_from
 from fastcf.kernels.topk import shortlist as short
@@ -28,6 +29,7 @@ class Panel(NamedTuple):
     as_query: np.ndarray
     sums: np.ndarray  # of one query, or of each in the block while they go band by band
     cursors: np.ndarray  # how far the members, then the queries, got in the last band
+    sparse: SparsePanel  # in place of the first three, if the lanes say so
 
 
 class Queries(NamedTuple):
@@ -120,7 +122,7 @@ def _note_threshold(panel: Panel, lane: int) -> None:
     panel.thresholds[lane], panel.threshold_tags[lane] = short.score_of(threshold), short.tag_of(threshold)
 
 
-@helper
+@inlined
 def _offer_to_members(
     formula: Formula, row: int, scores: np.ndarray, sums: np.ndarray, width: int, panel: Panel
 ) -> None:
@@ -176,7 +178,10 @@ def score_block(
         sums = panel.sums[(i - block.start) * lanes.sums * banded :]
         start, stop = _band(queries.matrix, row, block, panel.cursors, width + i - block.start)
         first_band = block.column_start == 0
-        accumulate(lanes, queries.matrix, start, stop, panel.lines, panel.cells, width, sums, first_band)
+        if lanes.sparse:
+            accumulate_sparse(lanes.sums, queries.matrix, start, stop, panel.sparse, width, sums)
+        else:
+            accumulate(lanes, queries.matrix, start, stop, panel.lines, panel.cells, width, sums, first_band)
         if not block.last_band:
             continue
         finish(formula, sums, queries.as_query[row], panel.as_candidate[:width], scores)

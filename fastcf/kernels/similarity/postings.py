@@ -21,7 +21,7 @@ class Postings(NamedTuple):
     values: np.ndarray  # float32; empty if all are 1
     candidates: np.ndarray  # by rank
     terms: np.ndarray  # by rank
-    least_terms: np.ndarray  # by chunk
+    least_terms: np.ndarray  # by chunk, in float32
     greatest_terms: np.ndarray
 
 
@@ -62,8 +62,10 @@ def postings_of(rows: PreparedRows, n_jobs: int) -> Postings:
     def post(band: int, members: np.ndarray) -> None:
         _post(matrix.arrays, members, offsets[band].copy(), places, values)
 
-    blocks.run(count, bands, n_jobs)
+    blocks.run(count, bands[:-1], n_jobs)
+    offsets[-1, 1:] = matrix.column_counts.view(np.uint64) - offsets[:-1, 1:].sum(axis=0)  # the last band has the rest
     np.cumsum(offsets, out=offsets.ravel())
     blocks.run(post, bands, n_jobs)
     terms, firsts = rows.as_candidate[candidates], np.arange(0, size, CHUNK)
-    return Postings(offsets, places, values, candidates, terms, terms[firsts], np.maximum.reduceat(terms, firsts))
+    rounded = terms.astype(np.float32)
+    return Postings(offsets, places, values, candidates, terms, rounded[firsts], np.maximum.reduceat(rounded, firsts))

@@ -11,27 +11,12 @@ import numpy as np
 
 from fastcf.kernels import costs
 from fastcf.kernels.jit import helper, inlined, kernel
-from fastcf.kernels.simd import aligned, prefetch, signed
-from fastcf.kernels.similarity.finish import (
-    BATCH,
-    COUNT,
-    DIFFERENCES,
-    MOMENTS,
-    PIVOT_X,
-    PIVOT_Y,
-    PRODUCTS,
-    SUM_NAMES,
-    XX,
-    XY,
-    YY,
-    Formula,
-    X,
-    Y,
-    finish,
-    tags_for,
-)
+from fastcf.kernels.simd import prefetch, signed
+from fastcf.kernels.similarity.cells import add_column, cell_size, collect, new_cells
+from fastcf.kernels.similarity.finish import BATCH, SUM_NAMES, Formula, finish, tags_for
 from fastcf.kernels.similarity.job import NO_DENSE, Batch, Consumer, Job, new_batch
 from fastcf.kernels.sparse.csr import CSR, Rows, identity, span_of
+from fastcf.kernels.sparse.sums import overlaps
 from fastcf.kernels.topk import shortlist as short
 from fastcf.runtime import blocks
 
@@ -39,7 +24,6 @@ _AHEAD = 6  # entries between asking for a column's cache lines and using them
 _FETCHED = 64  # entries of such a column to ask for; the hardware follows a longer one by itself
 _STREAM_CELLS = 1 << 20
 NO_ROWS = CSR.trusted(np.zeros(1), np.empty(0), np.empty(0), (0, 0))
-_CELL = 8  # places in a cell that holds several sums: one cache line
 _NO_TAGS, _NO_SCORES = short.empty_lists(0, 0)
 _NO_SHORTLIST = short.new_shortlist(0)
 
@@ -74,7 +58,7 @@ class Output(NamedTuple):
 
 def new_scratch(candidates: int, sums: int) -> Scratch:
     return Scratch(
-        cells=aligned(candidates * (1 if sums == PRODUCTS else _CELL), np.float64),
+        cells=new_cells(candidates, sums),
         touched=np.empty(candidates // 2, np.uint32),
         all_candidates=np.arange(candidates, dtype=np.uint32),
         batch=new_batch(),
@@ -96,16 +80,6 @@ def _fetch_ahead(queries: Rows, entry: int, columns: Rows) -> None:
         prefetch(columns.data, soon + offset + 8)
 
 
-@inlined
-def _add_moments(sums: np.ndarray, cell: int, x: float, y: float) -> None:
-    sums[cell + XY] += x * y
-    sums[cell + COUNT] += 1
-    sums[cell + XX] += x * x
-    sums[cell + YY] += y * y
-    sums[cell + X] += x
-    sums[cell + Y] += y
-
-
 @helper
 def _add(summed: int, queries: Rows, row: int, columns: Rows, scratch: Scratch) -> int:
     """Add a row's products into the cells, and return how many there were.
@@ -113,30 +87,14 @@ def _add(summed: int, queries: Rows, row: int, columns: Rows, scratch: Scratch) 
     Each is noted in `touched`, repeats and all. Testing for a repeat would make every step wait
     for the last one's cache miss, and a repeat does no harm: it reads back as no overlap.
     """
-    sums, touched = scratch.cells, scratch.touched
+    touched = scratch.touched
     count = np.uint64(0)
     indptr, indices, values = columns
     for entry in range(queries.indptr[row], queries.indptr[row + 1]):
         _fetch_ahead(queries, entry, columns)
         column, x = queries.indices[entry], queries.data[entry]
         start, stop = indptr[column], indptr[column + 1]
-        if summed == PRODUCTS:
-            for at in range(start, stop):
-                sums[indices[at]] += x * values[at]
-        elif summed == DIFFERENCES:
-            for at in range(start, stop):
-                cell, difference = _CELL * np.int64(indices[at]), x - values[at]
-                sums[cell + XY] += difference * difference
-                sums[cell + COUNT] += 1
-        elif summed <= MOMENTS:  # a cell is one cache line, so two more sums cost little
-            for at in range(start, stop):
-                _add_moments(sums, _CELL * np.int64(indices[at]), x, values[at])
-        else:
-            for at in range(start, stop):
-                cell, y = _CELL * np.int64(indices[at]), values[at]
-                if sums[cell + COUNT] == 0:
-                    sums[cell + PIVOT_X], sums[cell + PIVOT_Y] = x, y
-                _add_moments(sums, cell, x - sums[cell + PIVOT_X], y - sums[cell + PIVOT_Y])
+        add_column(summed, x, start, stop, indices, values, scratch.cells)
         if count + stop - start <= len(touched):
             for i in range(stop - start):
                 touched[count + i] = indices[start + i]
@@ -144,26 +102,15 @@ def _add(summed: int, queries: Rows, row: int, columns: Rows, scratch: Scratch) 
     return signed(count)
 
 
-@helper
-def _collect(
-    formula: Formula, others: np.ndarray, consecutive: bool, terms: np.ndarray, sums: np.ndarray, batch: Batch
-) -> None:
-    """Move the cells of `others` into the batch, leaving them at 0 for the next row."""
-    if formula.sums == PRODUCTS and consecutive:  # the same as below, in a form that vectorises
-        cells, their_terms = sums[others[0] :], terms[others[0] :]
+@inlined
+def _gather_terms(terms: np.ndarray, others: np.ndarray, consecutive: bool, gathered: np.ndarray) -> None:
+    if consecutive:  # in a form that vectorises
+        run = terms[others[0] :]
         for i in range(len(others)):
-            batch.sums[XY, i], batch.terms[i] = cells[i], their_terms[i]
-            cells[i] = 0
-    elif formula.sums == PRODUCTS:
-        for i, other in enumerate(others):
-            batch.sums[XY, i], batch.terms[i] = sums[other], terms[other]
-            sums[other] = 0
+            gathered[i] = run[i]
     else:
-        for i, other in enumerate(others):
-            batch.terms[i] = terms[other]
-            for which in range(MOMENTS):  # pivots can stay: a count of 0 replaces them
-                batch.sums[which, i] = sums[_CELL * np.int64(other) + which]
-                sums[_CELL * np.int64(other) + which] = 0
+        for i in range(len(others)):
+            gathered[i] = terms[others[i]]
 
 
 @kernel
@@ -172,7 +119,7 @@ def scatter_rows(formula: Formula, operands: Operands, rows: np.ndarray, scratch
     barred, cells, batch = operands.barred, scratch.cells, scratch.batch
     shortlist, dense = output.shortlist, output.dense
     listing = len(dense) == 0
-    stride = 1 if formula.sums == PRODUCTS else _CELL
+    stride = cell_size(formula.sums)
     if listing:
         short.start(shortlist, output.tags.shape[1], formula.above)
     for place, row in enumerate(rows):
@@ -185,7 +132,8 @@ def scatter_rows(formula: Formula, operands: Operands, rows: np.ndarray, scratch
             cells[stride * other] = np.nan  # its score is then NaN, which is never listed
         for base in range(0, len(found), BATCH):
             others = found[base : base + BATCH]
-            _collect(formula, others, read_all, operands.candidate_terms, cells, batch)
+            collect(formula.sums, cells, others, read_all, batch.sums)
+            _gather_terms(operands.candidate_terms, others, read_all, batch.terms)
             finish(formula, batch.sums, term, batch.terms[: len(others)], batch.scores)
             if not listing:
                 for i, other in enumerate(others):
@@ -209,34 +157,20 @@ def _erase(queries: Rows, rows: np.ndarray, columns: Rows, dense: np.ndarray) ->
                 dense[place, other] = 0
 
 
-@kernel
-def _overlaps(queries: Rows, rows: np.ndarray, lengths: np.ndarray, work: np.ndarray) -> None:
-    for place, row in enumerate(rows):
-        total = 0
-        for entry in range(queries.indptr[row], queries.indptr[row + 1]):
-            total += lengths[queries.indices[entry]]
-        work[place] = total
-
-
-def overlaps(queries: CSR, rows: np.ndarray, lengths: np.ndarray) -> np.ndarray:
-    """The number of products for each of `rows`, where column j reaches lengths[j] candidates."""
-    work = np.empty(len(rows))
-    _overlaps(queries.arrays, rows, lengths, work)
-    return work
+def _costs(products: np.ndarray, entries: np.ndarray, candidates: int, sums: int) -> np.ndarray:
+    adding = costs.SCATTER_ADD[SUM_NAMES[sums]] * products
+    reading = costs.SCATTER_READ[SUM_NAMES[sums]] * np.minimum(products, candidates)
+    return adding + reading + costs.SCATTER_ENTRY * entries + costs.SCATTER_ROW
 
 
 def row_costs(queries: CSR, rows: np.ndarray, lengths: np.ndarray, candidates: int, sums: int) -> np.ndarray:
     """Estimated nanoseconds for each of `rows`, where column j reaches lengths[j] candidates."""
-    work = overlaps(queries, rows, lengths)
-    adding = costs.SCATTER_ADD[SUM_NAMES[sums]] * work
-    reading = costs.SCATTER_READ[SUM_NAMES[sums]] * np.minimum(work, candidates)
-    return adding + reading + costs.SCATTER_ENTRY * queries.row_counts[rows] + costs.SCATTER_ROW
+    return _costs(overlaps(queries, rows, lengths), queries.row_counts[rows], candidates, sums)
 
 
 def least_cost(job: Job) -> float:
     """A bound on the cost of all pairs, which needs no pass over the rows."""
-    additions = np.square(job.candidates.matrix.column_counts, dtype=float).sum()
-    return costs.SCATTER_ADD[SUM_NAMES[job.formula.sums]] * additions
+    return costs.SCATTER_ADD[SUM_NAMES[job.formula.sums]] * job.products
 
 
 class Scattered:
@@ -244,7 +178,7 @@ class Scattered:
 
     def __init__(self, job: Job):
         self.job, matrix = job, job.candidates.matrix
-        self.costs = row_costs(job.queries.matrix, job.rows, matrix.column_counts, matrix.shape[0], job.formula.sums)
+        self.costs = _costs(job.overlaps, job.queries.matrix.row_counts[job.rows], matrix.shape[0], job.formula.sums)
         self.cost = self.costs.sum() + (0 if matrix.has_transpose else costs.TRANSPOSE_ENTRY * matrix.nnz)
 
     def top(self, tags: np.ndarray, scores: np.ndarray, n_jobs: int, label: str) -> None:

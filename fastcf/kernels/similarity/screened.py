@@ -11,13 +11,12 @@ from typing import NamedTuple
 import numpy as np
 
 from fastcf.kernels import costs
-from fastcf.kernels.jit import helper, inlined, kernel
-from fastcf.kernels.simd import CHUNK, STRIPE, aligned, at_least, chunk_maxima, lowest_bit, prefetch, signed
-from fastcf.kernels.similarity.finish import BATCH, MOMENTS, OVER_PRODUCT, PRODUCTS, SLACK, XY, Formula, finish
+from fastcf.kernels.jit import inlined, kernel
+from fastcf.kernels.simd import CHUNK, STRIPE, aligned, at_least, chunk_maxima, list_bits, prefetch, signed
+from fastcf.kernels.similarity.finish import BATCH, OVER_PRODUCT, PRODUCTS, XY, Formula, finish
 from fastcf.kernels.similarity.job import Batch, Job, new_batch
 from fastcf.kernels.similarity.lanes import FLOAT_RUN
 from fastcf.kernels.similarity.postings import BAND, Postings, band_count, postings_of
-from fastcf.kernels.similarity.scatter import overlaps
 from fastcf.kernels.sparse.csr import Rows
 from fastcf.kernels.sparse.value_stats import ValueStats
 from fastcf.kernels.topk import shortlist as short
@@ -25,7 +24,10 @@ from fastcf.runtime import blocks
 
 _CHUNKS = BAND // CHUNK
 _AHEAD = 4  # entries between asking for a column's cache lines and using them
-_LEAST_SUM = 1e-37  # above an untouched cell, and below any product of well-scaled values
+_USUAL_HITS, _USUAL_SURVIVORS = 8, 2  # among CHUNK chunks, and in a chunk that is hit
+_SLACK = 1 - 1e-4  # bounds are worked out in float32
+_LEAST_SUM = np.float32(1e-37)  # above an untouched cell, and below any product of moderate values
+_MODERATE = 1e9  # within this and its inverse, no product of values and terms leaves float32
 _EXACT_STEPS = 2**24  # float32 holds whole numbers up to this
 
 
@@ -39,14 +41,15 @@ class Queries(NamedTuple):
 class Scratch(NamedTuple):
     """One thread's memory, beside its cells. The first three have a value for each chunk of a band."""
 
-    maxima: np.ndarray  # in row XY, as `finish` takes sums
+    maxima: np.ndarray
     bounds: np.ndarray
     floors: np.ndarray
+    hits: np.ndarray  # the chunks whose maximum reaches their floor
     batch: Batch
     shortlist: np.ndarray
 
 
-@helper
+@inlined
 def _add(queries: Rows, row: int, postings: Postings, band: int, cells: np.ndarray) -> None:
     offsets, places, values = postings.offsets[band], postings.places, postings.values
     last = len(queries.indices) - 1
@@ -68,20 +71,38 @@ def _add(queries: Rows, row: int, postings: Postings, band: int, cells: np.ndarr
 
 
 @inlined
-def _set_floors(formula: Formula, term: float, least_terms: np.ndarray, scratch: Scratch) -> None:
+def _denominator(formula: Formula, term: float) -> tuple[float, float]:
+    """(a, b), where a candidate whose term is t scores XY / (a + b t + overlap XY)."""
+    return (formula.shrinkage, term) if formula.kind == OVER_PRODUCT else (term + formula.shrinkage, 1.0)
+
+
+@inlined
+def _set_bounds(formula: Formula, term: float, greatest_terms: np.ndarray, scratch: Scratch) -> None:
+    """For each chunk, a score that its best candidate reaches."""
+    a, b = _denominator(formula, term)
+    intercept, slope, overlap = np.float32(a / _SLACK), np.float32(b / _SLACK), np.float32(formula.overlap / _SLACK)
+    support, ceiling = np.float32(formula.support), np.float32(formula.ceiling)
+    for chunk in range(len(greatest_terms)):
+        largest = scratch.maxima[chunk]
+        bound = largest / (intercept + slope * greatest_terms[chunk] + overlap * largest)
+        bound = ceiling if bound > ceiling else bound
+        scratch.bounds[chunk] = bound if largest >= support else np.float32(0)
+
+
+@inlined
+def _set_floors(formula: Formula, term: float, least_terms: np.ndarray, scratch: Scratch, whole: bool) -> None:
     """For each chunk, the least sum with which a candidate could be listed: the formula, solved for XY."""
-    score = SLACK * short.score_of(scratch.shortlist[short.THRESHOLD])
-    if formula.kind == OVER_PRODUCT:
-        intercept, slope = score * formula.shrinkage, score * term
-    else:
-        slope = score / (1 - score * formula.overlap)
-        intercept = slope * (term + formula.shrinkage)
+    a, b = _denominator(formula, term)
+    score = _SLACK * short.score_of(scratch.shortlist[short.THRESHOLD])
+    ratio = score / (1 - score * formula.overlap)
+    intercept, slope = np.float32(ratio * a), np.float32(ratio * b)
     for chunk in range(len(least_terms)):
         floor = intercept + slope * least_terms[chunk]
-        scratch.floors[chunk] = floor if floor > _LEAST_SUM else _LEAST_SUM
+        floor = floor if floor > _LEAST_SUM else _LEAST_SUM
+        scratch.floors[chunk] = np.ceil(floor) if whole else floor
 
 
-@helper
+@inlined
 def _offer(
     formula: Formula, term: float, postings: Postings, band: int, cells: np.ndarray, count: int, scratch: Scratch
 ) -> None:
@@ -94,33 +115,30 @@ def _offer(
     short.offer(scratch.shortlist, batch.scores, batch.tags, count, False)
 
 
-@helper
+@inlined
 def _screen(formula: Formula, term: float, postings: Postings, band: int, cells: np.ndarray, scratch: Scratch) -> None:
     """Offer the band's cells that could be listed, and leave all of them at 0."""
-    maxima, floors = scratch.maxima[XY], scratch.floors
+    maxima, floors = scratch.maxima, scratch.floors
     span = slice(band * _CHUNKS, (band + 1) * _CHUNKS)
     chunks = len(postings.least_terms[span])
     for first in range(0, chunks, STRIPE):
         chunk_maxima(cells, first, maxima)
-    finish(formula, scratch.maxima, term, postings.greatest_terms[span], scratch.bounds)
+    _set_bounds(formula, term, postings.greatest_terms[span], scratch)
     short.prime(scratch.shortlist, scratch.bounds[:chunks])
-    _set_floors(formula, term, postings.least_terms[span], scratch)
+    _set_floors(formula, term, postings.least_terms[span], scratch, cells.itemsize == 1)
 
-    count = 0
+    hits = 0
     for first in range(0, chunks, CHUNK):
-        hits = at_least(maxima, first, floors) & short.first_bits(chunks - first)
-        while hits:
-            chunk = np.uint32(first + lowest_bit(hits))
-            hits &= hits - 1
-            mask = at_least(cells, CHUNK * chunk, np.ceil(floors[chunk]) if cells.itemsize == 1 else floors[chunk])
-            while mask:
-                scratch.batch.tags[np.uint64(count)] = CHUNK * chunk + lowest_bit(mask)
-                mask &= mask - 1
-                count += 1
-            if count > BATCH - CHUNK:
-                _offer(formula, term, postings, band, cells, count, scratch)
-                count = 0
-    _offer(formula, term, postings, band, cells, count, scratch)
+        mask = at_least(maxima, first, floors) & short.first_bits(chunks - first)
+        hits = list_bits(mask, first, scratch.hits, hits, _USUAL_HITS)
+    count = 0
+    for hit in range(hits):
+        chunk = scratch.hits[hit]
+        mask = at_least(cells, CHUNK * chunk, floors[chunk])
+        count = list_bits(mask, CHUNK * chunk, scratch.batch.tags, count, _USUAL_SURVIVORS)
+        if count > BATCH - CHUNK or hit == hits - 1:
+            _offer(formula, term, postings, band, cells, count, scratch)
+            count = 0
     for place in range(CHUNK * chunks):
         cells[place] = 0
 
@@ -148,10 +166,6 @@ def _list_rows(
         short.drain(scratch.shortlist, tags[position], scores[position])
 
 
-def _values(job: Job) -> ValueStats:
-    return job.queries.matrix.value_stats | job.candidates.matrix.value_stats
-
-
 def _narrow_cells(values: ValueStats) -> tuple[type, float]:
     """The narrowest type for sums of these values, and the longest row that it holds. Longer ones take float64."""
     if values.all_ones:
@@ -159,17 +173,24 @@ def _narrow_cells(values: ValueStats) -> tuple[type, float]:
     return np.float32, _EXACT_STEPS / max(values.largest / values.step, 1) ** 2 if values.step else FLOAT_RUN
 
 
+def _is_moderate(sizes: np.ndarray) -> bool:
+    return bool(sizes.max(initial=0) < _MODERATE and not ((sizes > 0) & (sizes < 1 / _MODERATE)).any())
+
+
 def applies(job: Job) -> bool:
-    """Whether a score rises with one sum of products, none of them negative, whose values float32 can hold."""
-    formula, values = job.formula, _values(job)
+    """Whether a score rises with one sum of products, none of them negative, and float32 can bound it."""
+    formula, values = job.formula, job.values
     is_plain = formula.sums == PRODUCTS and formula.above >= 0 and not formula.support_bits and not job.both_ways
-    fits = values.well_scaled and (values.fits(_EXACT_STEPS) if values.step else not formula.magnifies)
-    return is_plain and fits and job.candidates.matrix.nnz > 0
+    if not is_plain or formula.magnifies or values.signed or (values.step and not values.fits(_EXACT_STEPS)):
+        return False
+    extremes = np.array([values.smallest, values.largest, formula.shrinkage])
+    factors = extremes, job.queries.as_query[job.rows], job.candidates.as_candidate
+    return job.candidates.matrix.nnz > 0 and all(map(_is_moderate, factors))
 
 
 def _row_cost(job: Job) -> float:
     """What a row costs, however few others it overlaps."""
-    size, cell = job.candidates.matrix.shape[0], np.dtype(_narrow_cells(_values(job))[0]).itemsize
+    size, cell = job.candidates.matrix.shape[0], np.dtype(_narrow_cells(job.values)[0]).itemsize
     return size * (costs.SCREEN_CELL + costs.SCREEN_CELL_BYTE * cell) + costs.SCREEN_ROW * band_count(size)
 
 
@@ -181,7 +202,7 @@ def _index_cost(job: Job) -> float:
 
 def least_cost(job: Job) -> float:
     """A bound that needs no pass over the rows."""
-    products = np.square(job.candidates.matrix.column_counts, dtype=float).sum() if job.all_pairs else 0
+    products = job.products if job.all_pairs else 0
     return _index_cost(job) + len(job.rows) * _row_cost(job) + costs.SCREEN_ADD * products
 
 
@@ -191,7 +212,7 @@ class Screened:
     def __init__(self, job: Job):
         self.job, queries, candidates = job, job.queries.matrix, job.candidates.matrix
         self._lengths = queries.row_counts[job.rows]
-        adding = costs.SCREEN_ADD * overlaps(queries, job.rows, candidates.column_counts)
+        adding = costs.SCREEN_ADD * job.overlaps
         self.costs = adding + costs.SCATTER_ENTRY * band_count(candidates.shape[0]) * self._lengths + _row_cost(job)
         self.cost = self.costs.sum() + _index_cost(job)
 
@@ -201,7 +222,7 @@ class Screened:
         if job.same:
             own_ranks[postings.candidates] = np.arange(len(own_ranks))
         queries = Queries(job.queries.matrix.arrays, job.queries.as_query, job.rows, own_ranks)
-        narrow, longest = _narrow_cells(_values(job))
+        narrow, longest = _narrow_cells(job.values)
         thread_scratch = blocks.per_thread(lambda: _new_scratch(tags.shape[1]))
         thread_cells = blocks.per_thread(lambda: aligned(BAND, np.float64))
 
@@ -217,9 +238,10 @@ class Screened:
 
 def _new_scratch(k: int) -> Scratch:
     return Scratch(
-        maxima=aligned(MOMENTS * _CHUNKS, np.float64).reshape(MOMENTS, -1),
+        maxima=aligned(_CHUNKS, np.float32),
         bounds=aligned(_CHUNKS, np.float32),
-        floors=aligned(_CHUNKS, np.float64),
+        floors=aligned(_CHUNKS, np.float32),
+        hits=np.empty(_CHUNKS + _USUAL_HITS, np.uint32),
         batch=new_batch(),
         shortlist=short.new_shortlist(k),
     )

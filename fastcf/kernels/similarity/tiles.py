@@ -2,13 +2,14 @@
 
 Candidates are cut into tiles, and each tile is spread into a dense panel. Query rows then walk
 their entries over it, scoring the whole tile at once (see `lanes`). A tile with too many columns
-for the cache is taken a band of columns at a time.
+for the cache is taken a band of columns at a time. Where wide lanes would be mostly empty, the
+panel is sparse instead (see `sparse_panel`).
 
 When all pairs are wanted, each is summed once and offered to both rows. Tiles then go from the
 longest rows to the shortest, and only later rows walk a tile: a pair costs the shorter row's length.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import pairwise
 
@@ -16,18 +17,23 @@ import numpy as np
 
 from fastcf.kernels import costs
 from fastcf.kernels.simd import aligned, padded
-from fastcf.kernels.similarity.finish import BATCH, PIVOTED, SUM_NAMES
+from fastcf.kernels.similarity.finish import BATCH, PIVOTED, PRODUCTS, SUM_NAMES
 from fastcf.kernels.similarity.job import NO_DENSE, Batch, Consumer, Job, new_batch
 from fastcf.kernels.similarity.lanes import LINE, narrowest
 from fastcf.kernels.similarity.panel import Block, Panel, Queries, Results, drain_all, fill, score_block, start_all
+from fastcf.kernels.similarity.sparse_panel import fill_sparse, new_sparse_panel
+from fastcf.kernels.sparse.sorting import offsets_of
 from fastcf.kernels.topk.shortlist import HEADER, shortlist_length
 from fastcf.runtime import blocks, progress
 
 BAND_LINES = 32_000  # a panel of up to 8 MB, which the last-level cache holds for several cores
 _BANDED_SUMS = 4096  # rows of sums that wait between bands
+_NEAR_LINES = 1500  # a panel that the second-level cache holds
+_LEAST_BAND_ENTRIES = 256  # of a query in such a band, to pay for storing its sums
 _LANE_NAMES = {1: "byte", 4: "float", 8: "double"}  # in `costs`
 _STREAM_CELLS = 1 << 23
 _NO_LISTS = np.empty((0, HEADER), np.int64)
+_NO_SPARSE_PANEL = new_sparse_panel(0, 0, PRODUCTS)
 
 
 @dataclass
@@ -44,13 +50,21 @@ def least_cost(job: Job) -> float:
     return costs.TILE_PAIR[SUM_NAMES[job.formula.sums]] * np.count_nonzero(job.queries.matrix.row_counts) ** 2 / 2
 
 
+def cheapest(job: Job, listing: bool) -> "Tiled":
+    """The plan with dense panels or with sparse ones. Only float64 lanes are wide enough to lose to those."""
+    dense = Tiled(job, listing)
+    if dense.lanes.size < 8:
+        return dense
+    return min(dense, Tiled(job, listing, sparse=True), key=lambda plan: plan.cost)
+
+
 class Tiled:
     """A job planned the tiled strategy. `cost` is its estimated time in nanoseconds."""
 
-    def __init__(self, job: Job, listing: bool):
-        self.job = job
-        self.lanes = narrowest(job.queries.matrix.value_stats | job.candidates.matrix.value_stats, job.formula)
-        self.width, self.columns = LINE // self.lanes.size, job.candidates.matrix.shape[1]
+    def __init__(self, job: Job, listing: bool, sparse: bool = False):
+        self.job, self.columns = job, job.candidates.matrix.shape[1]
+        self.lanes = narrowest(job.values, job.formula)._replace(sparse=sparse)
+        self.width = BATCH if sparse else LINE // self.lanes.size
         lengths = job.candidates.matrix.row_counts
         if listing:  # empty rows have no neighbours
             self.order = _longest_first(lengths)[: np.count_nonzero(lengths)].astype(np.uint32)
@@ -60,16 +74,34 @@ class Tiled:
         firsts = np.arange(0, len(self.order), self.width)
         self.starts = firsts if job.all_pairs else np.zeros_like(firsts)
         self.entries = np.add.reduceat(lengths[self.order], firsts)
-        self.bands = np.minimum(self.entries, self.columns) // BAND_LINES + 1
+        query_lengths = job.queries.matrix.row_counts[self.rows]
+        self.bands = np.ones_like(firsts) if sparse else self._bands(query_lengths)
 
-        summed = SUM_NAMES[self.lanes.sums]
-        per_entry = costs.TILE_ENTRY[_LANE_NAMES[self.lanes.size]][summed]
-        per_row = costs.TILE_ROW + self.width * costs.TILE_PAIR[summed]
-        self.ends = np.cumsum(np.append(0, job.queries.matrix.row_counts[self.rows] * per_entry + per_row))
+        per_row = costs.TILE_ROW + self.width * costs.TILE_PAIR[SUM_NAMES[self.lanes.sums]]
+        self.ends = np.cumsum(np.append(0, query_lengths * self._entry_cost(query_lengths) + per_row))
         between_bands = (self.bands - 1) @ (len(self.rows) - self.starts) * per_row
-        self.cost = (
-            (self.ends[-1] - self.ends[self.starts]).sum() + between_bands + costs.TILE_FILL * self.entries.sum()
-        )
+        self.filling = self.entries + self.columns * sparse  # for each tile, in entries
+        walking = (self.ends[-1] - self.ends[self.starts]).sum()
+        self.cost = walking + between_bands + costs.TILE_FILL * self.filling.sum()
+
+    def _bands(self, query_lengths: np.ndarray) -> np.ndarray:
+        """Each tile's count of bands. A few long queries can afford narrow ones, which stay in a nearer cache."""
+        lines = np.minimum(self.entries, self.columns)
+        bands = lines // BAND_LINES + 1
+        if 0 < len(query_lengths) * self.lanes.sums <= _BANDED_SUMS:
+            affordable = query_lengths.sum() // (len(query_lengths) * _LEAST_BAND_ENTRIES)
+            return np.maximum(bands, np.minimum(lines // _NEAR_LINES, affordable))
+        return bands
+
+    def _entry_cost(self, query_lengths: np.ndarray) -> float:
+        """The mean cost of adding one entry of a query to a tile."""
+        summed = SUM_NAMES[self.lanes.sums]
+        if not self.lanes.sparse:
+            return costs.TILE_ENTRY[_LANE_NAMES[self.lanes.size]][summed]
+        ends = offsets_of(query_lengths)
+        walked = max((ends[-1] - ends[self.starts]).sum(), 1)
+        products = self.job.products / (2 if self.job.all_pairs else 1)
+        return costs.SPARSE_TILE_ENTRY + costs.SPARSE_TILE_ADD[summed] * products / walked
 
     def top(self, tags: np.ndarray, scores: np.ndarray, n_jobs: int, label: str) -> None:
         rows, k = tags.shape
@@ -94,8 +126,8 @@ class Tiled:
             consume(slice(start + part.start, start + part.stop), buffer[part])
 
         for start in range(0, len(rows), step):
-            job = self.job._replace(rows=rows[start : start + step], all_pairs=False)
-            Tiled(job, listing=False).dense(buffer, n_jobs, "")
+            job = replace(self.job, rows=rows[start : start + step], all_pairs=False)
+            Tiled(job, listing=False, sparse=self.lanes.sparse).dense(buffer, n_jobs, "")
             blocks.run_parts(partial(task, start), extra[start : start + step], n_jobs)
             progress.report(label, start + len(job.rows), len(rows))
 
@@ -104,7 +136,7 @@ class Tiled:
         found, usual = [], 4 * blocks.block_cost(self.cost, n_jobs)
         # However few the tiles, every thread gets a block.
         share = max(1.01 * self.ends[-1] * len(self.starts) / blocks.thread_count(n_jobs), usual)
-        for tile, (start, entries) in enumerate(zip(self.starts.tolist(), self.entries.tolist(), strict=True)):
+        for tile, (start, entries) in enumerate(zip(self.starts.tolist(), self.filling.tolist(), strict=True)):
             edges, banded = {start, len(self.rows)}, self.bands[tile] > 1
             if banded:
                 step = max(usual, costs.TILE_LEAST_BANDED_BLOCK * entries)
@@ -134,7 +166,8 @@ class Tiled:
         )
 
     def _new_panel(self, list_length: int) -> Panel:
-        most_lines = min(self.columns, self.entries.max()) + 1  # only those used take memory
+        sparse, most_entries = self.lanes.sparse, self.entries.max()
+        most_lines = 1 if sparse else min(self.columns, most_entries) + 1  # only those used take memory
         cells = aligned(most_lines * LINE, np.uint8, zeroed=False)
         cells[:LINE] = 0
         sum_rows = PIVOTED + _BANDED_SUMS * (self.bands.max() > 1)  # room for the most that a pair has
@@ -149,6 +182,7 @@ class Tiled:
             as_query=aligned(self.width, np.float64),
             sums=aligned(sum_rows * BATCH, np.float64, zeroed=False).reshape(-1, BATCH),
             cursors=np.empty(self.width + _BANDED_SUMS, np.int64),
+            sparse=new_sparse_panel(self.columns, most_entries, self.lanes.sums) if sparse else _NO_SPARSE_PANEL,
         )
 
     def _mirror_from(self, tile_start: int, stop: int) -> int:
@@ -183,7 +217,10 @@ class Tiled:
                 )
                 if scratch.filled_with != (tile, band):
                     scratch.filled_with = (tile, band)
-                    fill(self.lanes, candidates.matrix.arrays, members, block, panel)
+                    if self.lanes.sparse:
+                        fill_sparse(candidates.matrix.arrays, members, panel.sparse)
+                    else:
+                        fill(self.lanes, candidates.matrix.arrays, members, block, panel)
                 score_block(job.formula, self.lanes, queries, block, members, panel, scratch.batch, results)
 
         blocks.run(task, self._blocks(n_jobs), n_jobs, label)

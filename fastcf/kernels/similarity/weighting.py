@@ -5,14 +5,18 @@ prepares any rows of it. So a query matrix, or one shard on a cluster, is weight
 """
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
+from fastcf.kernels.jit import kernel
 from fastcf.kernels.sparse.biases import Aggregator, fit_baseline
-from fastcf.kernels.sparse.csr import CSR
-from fastcf.kernels.sparse.sums import column_sums, row_means, row_sums
+from fastcf.kernels.sparse.csr import CSR, Rows
+from fastcf.kernels.sparse.sums import column_sums, exact_row_means, row_sums
 
 Prepare = Callable[[CSR], CSR]
+
+_ROUNDING = 2.0**-50
 
 DISCOUNTS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     "log": lambda counts: 1 / np.log1p(counts),
@@ -33,14 +37,32 @@ def _idf(aggregate: Aggregator) -> np.ndarray:
     return np.abs(np.log(max(_rows(aggregate), 1)) - np.log1p(_counts(aggregate)))
 
 
-def _centred(matrix: CSR, centres: np.ndarray, remainders: np.ndarray | float = 0.0) -> CSR:
-    """Subtract per-entry centres, then the remainders that were too fine for them to hold.
+class _Centres(NamedTuple):
+    """A value to subtract for each row, or for each column, and a remainder that was too fine for it to hold."""
 
-    A value equal to its centre, but for rounding, becomes exactly 0.
-    """
-    centred = matrix.data - centres
-    centred -= remainders
-    centred[np.abs(centred) <= np.abs(matrix.data) * 2.0**-50] = 0
+    values: np.ndarray
+    remainders: np.ndarray
+
+
+def _plain(values: np.ndarray) -> _Centres:
+    return _Centres(values, np.zeros(len(values)))
+
+
+@kernel
+def _subtract(matrix: Rows, rows: _Centres, columns: _Centres, centred: np.ndarray) -> None:
+    for row in range(len(rows.values)):
+        centre, remainder = rows.values[row], rows.remainders[row]
+        for entry in range(matrix.indptr[row], matrix.indptr[row + 1]):
+            column, value = matrix.indices[entry], matrix.data[entry]
+            rest = value - (centre + columns.values[column]) - (remainder + columns.remainders[column])
+            centred[entry] = rest if abs(rest) > abs(value) * _ROUNDING else 0.0
+
+
+def _centred(matrix: CSR, rows: _Centres | None = None, columns: _Centres | None = None) -> CSR:
+    """Each value less its row's centre and its column's. One that equals them, but for rounding, becomes exactly 0."""
+    no_rows, no_columns = (_plain(np.zeros(side)) for side in matrix.shape)
+    centred = np.empty(matrix.nnz)
+    _subtract(matrix.arrays, rows or no_rows, columns or no_columns, centred)
     return matrix.with_data(centred)
 
 
@@ -72,24 +94,19 @@ def random_walk(aggregate: Aggregator, alpha: float, **_: object) -> Prepare:
 
 
 def less_row_means(aggregate: Aggregator, **_: object) -> Prepare:
-    def prepare(matrix: CSR) -> CSR:
-        means = matrix.spread(row_means(matrix))
-        remainders = row_sums(matrix.with_data(matrix.data - means)) / np.maximum(matrix.row_counts, 1)
-        return _centred(matrix, means, matrix.spread(remainders))
-
-    return prepare
+    return lambda matrix: _centred(matrix, rows=_Centres(*exact_row_means(matrix)))
 
 
 def less_column_means(aggregate: Aggregator, **_: object) -> Prepare:
     counts = np.maximum(_counts(aggregate), 1)
     rough = aggregate(column_sums) / counts  # a second pass removes this one's rounding
-    remainders = aggregate(lambda part: column_sums(part.with_data(part.data - rough[part.indices]))) / counts
-    return lambda matrix: _centred(matrix, rough[matrix.indices], remainders[matrix.indices])
+    remainders = aggregate(lambda part: column_sums(part, rough)) / counts
+    return lambda matrix: _centred(matrix, columns=_Centres(rough, remainders))
 
 
 def less_baseline(aggregate: Aggregator, rows_are_items: bool, **_: object) -> Prepare:
     baseline = fit_baseline(aggregate, rows_are_items)
-    return lambda matrix: _centred(matrix, baseline.estimates(matrix))
+    return lambda matrix: _centred(matrix, _plain(baseline.mean + baseline.rows(matrix)), _plain(baseline.columns))
 
 
 def discounted(aggregate: Aggregator, discount: str) -> Prepare:

@@ -12,7 +12,7 @@ from fastcf.kernels import costs
 from fastcf.kernels.jit import helper, kernel
 from fastcf.kernels.sparse.codes import unsigned
 from fastcf.kernels.sparse.csr import frozen
-from fastcf.kernels.sparse.sorting import offsets_of
+from fastcf.kernels.sparse.sorting import offsets_of, starting_places
 from fastcf.runtime import blocks
 
 _BUCKET = 1 << 14  # entries that fit the L2 cache, with their scratch
@@ -36,8 +36,7 @@ def sort_in_buckets(
     parts = [(part, span) for part, (span,) in enumerate(blocks.every(len(rows), _PART))]
     counts = np.zeros((len(parts), (shape[0] >> shift) + 1), np.int64)
     blocks.run(lambda part, span: _count_buckets(rows[span], shift, counts[part]), parts, -1)
-    edges = offsets_of(counts.sum(axis=0))
-    cursors = edges[:-1] + counts.cumsum(axis=0) - counts
+    edges, cursors = starting_places(counts)
 
     def dealt(values: np.ndarray) -> np.ndarray:
         source = _words(frozen(values, values.dtype.type))

@@ -103,7 +103,7 @@ class CSR:
     @cached_property
     def row_counts(self) -> np.ndarray:
         """The number of entries in each row."""
-        return frozen(np.diff(self.indptr), np.int64)
+        return frozen(self.indptr[1:] - self.indptr[:-1], np.int64)
 
     @cached_property
     def value_stats(self) -> ValueStats:
@@ -131,11 +131,13 @@ class CSR:
             Threads; -1 is every core.
         """
         if not self.has_transpose:
-            other = CSR.trusted(*transpose(self.arrays, self.shape[1], n_jobs), self.shape[::-1])
+            stats = vars(self).get("value_stats")  # not worth a pass of its own
+            all_ones = stats is not None and stats.all_ones
+            other = CSR.trusted(*transpose(self.arrays, self.shape[1], all_ones, n_jobs), self.shape[::-1])
             vars(other)["_transposed"] = self.with_data(self.data)  # a twin, so no reference cycle forms
             vars(self)["_transposed"] = other
-            if "value_stats" in vars(self):
-                vars(other)["value_stats"] = self.value_stats
+            if stats:
+                vars(other)["value_stats"] = stats
         return vars(self)["_transposed"]
 
     def entry_rows(self) -> np.ndarray:

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from fastcf.kernels.sparse.csr import Rows
 
 _AHEAD = 16  # entries between asking for a cache line and writing to it
+_APART = 16  # spare counters, so that two threads never write to one cache line
 _STEP = 1 << 24  # entries per kernel call, so that Ctrl-C gets a turn
 
 
@@ -39,10 +40,13 @@ def _place_rows(matrix: Rows, start: int, stop: int, cursors: np.ndarray, rows: 
         for entry in range(indptr[row], indptr[row + 1]):
             soon = cursors[indices[np.uint64(min(signed(entry) + _AHEAD, len(indices) - 1))]]
             prefetch(rows, soon)
-            prefetch(data, soon)
+            if len(data):
+                prefetch(data, soon)
             at = np.uint64(cursors[indices[entry]])
             cursors[indices[entry]] += 1
-            rows[at], data[at] = row, values[entry]
+            rows[at] = row
+            if len(data):
+                data[at] = values[entry]
 
 
 @inlined
@@ -65,7 +69,9 @@ def count_keys(keys: np.ndarray, size: int) -> np.ndarray:
 
 def offsets_of(counts: np.ndarray) -> np.ndarray:
     """The `indptr` of rows with these lengths."""
-    return np.concatenate(([0], np.cumsum(counts)))
+    offsets = np.zeros(len(counts) + 1, np.int64)
+    np.add.accumulate(counts, dtype=np.int64, out=offsets[1:])
+    return offsets
 
 
 def runs(starts: np.ndarray, counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -106,23 +112,29 @@ class Groups(NamedTuple):
         return cls(present, np.append(offsets[present], len(keys)), order)
 
 
-def transpose(matrix: Rows, columns: int, n_jobs: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def starting_places(counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Given each part's count of each key: the `indptr` of the keys, and where each part puts its first of each."""
+    indptr = offsets_of(counts.sum(axis=0))
+    cursors = np.empty_like(counts)
+    for part in range(len(counts)):
+        cursors[part] = cursors[part - 1] + counts[part - 1] if part else indptr[:-1]
+    return indptr, cursors
+
+
+def transpose(matrix: Rows, columns: int, all_ones: bool, n_jobs: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The (indptr, indices, data) of the transpose. Each part of the rows has its own cursors."""
     size = len(matrix.data)
     wanted = max(blocks.thread_count(n_jobs), size // _STEP)
     count = max(min(wanted, size // max(columns, 50_000)), 1)  # the cursors never outweigh the matrix
     spans = blocks.cut_every(matrix.indptr[1:], size / count + 1) if size else []
     parts = [(part, *span) for part, span in enumerate(spans)]
-    counts = np.zeros((len(parts), columns), np.int64)
+    counts = np.zeros((len(parts), columns + _APART), np.int64)
 
     def count_part(part: int, start: int, stop: int) -> None:
         _count(matrix.indices[matrix.indptr[start] : matrix.indptr[stop]], counts[part])
 
     blocks.run(count_part, parts, n_jobs)
-    indptr = offsets_of(counts.sum(axis=0))
-    cursors = np.empty_like(counts)
-    for part in range(len(parts)):
-        cursors[part] = cursors[part - 1] + counts[part - 1] if part else indptr[:-1]
-    rows, data = np.empty(size, np.int32), np.empty(size)
+    indptr, cursors = starting_places(counts)
+    rows, data = np.empty(size, np.int32), np.empty(0 if all_ones else size)
     blocks.run(lambda part, *span: _place_rows(matrix, *span, cursors[part], rows, data), parts, n_jobs)
-    return indptr, rows, data
+    return indptr[: columns + 1], rows, matrix.data if all_ones else data

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from fastcf.kernels.jit import kernel, reduction
+from fastcf.kernels.jit import helper, kernel, reduction
 from fastcf.kernels.sparse.csr import CSR, Rows
 
 
@@ -27,12 +27,60 @@ def row_sums(matrix: CSR, squared: bool = False) -> np.ndarray:
     return sums
 
 
-def column_sums(matrix: CSR) -> np.ndarray:
-    return np.bincount(matrix.indices, matrix.data, matrix.shape[1])
+@kernel
+def _column_sums(matrix: Rows, centres: np.ndarray, sums: np.ndarray) -> None:
+    for entry in range(len(matrix.data)):
+        column = matrix.indices[entry]
+        sums[column] += matrix.data[entry] - centres[column]
+
+
+def column_sums(matrix: CSR, centres: np.ndarray | None = None) -> np.ndarray:
+    """Each column's sum of values, or of their distances above its centre."""
+    sums = np.zeros(matrix.shape[1])
+    _column_sums(matrix.arrays, np.zeros_like(sums) if centres is None else centres, sums)
+    return sums
+
+
+@helper
+def _mean_above(values: np.ndarray, centre: float) -> float:
+    """Not a `reduction`, which could take the centre out of the sum."""
+    total = 0.0
+    for value in values:
+        total += value - centre
+    return total / max(len(values), 1)
+
+
+@kernel
+def _row_means(matrix: Rows, means: np.ndarray, remainders: np.ndarray) -> None:
+    for row in range(len(means)):
+        values = matrix.data[matrix.indptr[row] : matrix.indptr[row + 1]]
+        mean = _total(values, False) / max(len(values), 1)
+        means[row] = mean = mean + _mean_above(values, mean)  # a second pass removes the first one's rounding
+        remainders[row] = _mean_above(values, mean)
+
+
+def exact_row_means(matrix: CSR) -> tuple[np.ndarray, np.ndarray]:
+    """Each row's mean, 0 if it is empty; and the remainder that is too fine for that to hold."""
+    means, remainders = np.empty(matrix.shape[0]), np.empty(matrix.shape[0])
+    _row_means(matrix.arrays, means, remainders)
+    return means, remainders
 
 
 def row_means(matrix: CSR) -> np.ndarray:
-    """Each row's mean, 0 if it is empty. A second pass removes the first one's rounding."""
-    counts = np.maximum(matrix.row_counts, 1)
-    rough = row_sums(matrix) / counts
-    return rough + row_sums(matrix.with_data(matrix.data - matrix.spread(rough))) / counts
+    return exact_row_means(matrix)[0]
+
+
+@kernel
+def _overlaps(queries: Rows, rows: np.ndarray, lengths: np.ndarray, work: np.ndarray) -> None:
+    for place, row in enumerate(rows):
+        total = 0
+        for entry in range(queries.indptr[row], queries.indptr[row + 1]):
+            total += lengths[queries.indices[entry]]
+        work[place] = total
+
+
+def overlaps(queries: CSR, rows: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+    """The number of products for each of `rows`, where column j reaches lengths[j] candidates."""
+    work = np.empty(len(rows))
+    _overlaps(queries.arrays, rows, lengths, work)
+    return work

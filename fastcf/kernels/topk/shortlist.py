@@ -28,6 +28,7 @@ SIZE, THRESHOLD, KEEP, LOCK, FIRST_THRESHOLD = range(5)
 HEADER = 8  # one cache line
 _TAG = 0xFFFFFFFF
 _PRIMED_BITS = 12  # a float32's exponent and four more, which is within 6%
+_BINS_PER_PLACE = 5  # with fewer, too many of the k best would share one
 
 
 def shortlist_length(k: int) -> int:
@@ -105,17 +106,37 @@ def trim(shortlist: np.ndarray, slack: int) -> None:
     shortlist[SIZE], shortlist[THRESHOLD] = kept, threshold
 
 
+@inlined
+def _upper_half(score: np.float32) -> np.int16:
+    return np.int16(bits_of(score if score > 0 else np.float32(0)) >> 16)
+
+
+@inlined
+def _count_from(bins: np.ndarray, least: np.int16) -> np.uint16:
+    """The count may wrap, which only makes it lower."""
+    count = np.uint16(0)
+    for i in range(len(bins)):
+        count = np.uint16(count + (bins[i] >= least))
+    return count
+
+
 @helper
 def prime(shortlist: np.ndarray, bounds: np.ndarray) -> None:
     """Tighten the threshold ahead of the offers, given float32 scores that distinct ones will reach. NaN is none."""
+    # The bounds are dealt into bins in the list's free room, and each bin keeps the upper 16 bits of its best.
+    k, free = shortlist[KEEP], shortlist[HEADER + shortlist[SIZE] :].view(np.int16)
+    bins = free[: min(len(free), len(bounds), (_BINS_PER_PLACE * k // CHUNK + 1) * CHUNK)]
+    for i in range(len(bins)):
+        bins[i] = _upper_half(bounds[i])
+    for first in range(len(bins), len(bounds), max(len(bins), 1)):
+        dealt = bounds[first : first + len(bins)]
+        for i in range(len(dealt)):
+            bins[i] = max(bins[i], _upper_half(dealt[i]))
     low = 0  # positive floats order like their bits, so the k-th best is found a bit at a time
-    for step in range(30, 30 - _PRIMED_BITS, -1):
-        trial, count = float_of(low | 1 << step), np.int32(0)
-        for i in range(len(bounds)):
-            count = np.int32(count + (bounds[i] >= trial))
-        low |= (count >= shortlist[KEEP]) << step
+    for step in range(14, 14 - _PRIMED_BITS, -1):
+        low |= (_count_from(bins, np.int16(low | 1 << step)) >= k) << step
     if low:
-        shortlist[THRESHOLD] = min(shortlist[THRESHOLD], key_of(float_of(low), _TAG))
+        shortlist[THRESHOLD] = min(shortlist[THRESHOLD], key_of(float_of(low << 16), _TAG))
 
 
 @inlined
@@ -127,6 +148,21 @@ def push(shortlist: np.ndarray, key: int) -> None:
     shortlist[SIZE] = size
     if HEADER + size == len(shortlist):
         trim(shortlist, shortlist[KEEP] >> 2)
+
+
+@inlined
+def _push_masked(shortlist: np.ndarray, mask: int, base: int, scores: np.ndarray, tags: np.ndarray) -> None:
+    """Offer the scores that the mask marks, from `base` on. As `push`, with the header kept in registers."""
+    while mask:
+        end, threshold = HEADER + shortlist[SIZE], shortlist[THRESHOLD]
+        while mask and end < len(shortlist):
+            i = np.uint32(base + lowest_bit(mask))
+            mask &= mask - 1
+            shortlist[np.uint64(end)] = key = key_of(scores[i], tags[i])
+            end += key <= threshold
+        shortlist[SIZE] = end - HEADER
+        if end == len(shortlist):
+            trim(shortlist, shortlist[KEEP] >> 2)
 
 
 @inlined
@@ -185,10 +221,8 @@ def offer(shortlist: np.ndarray, scores: np.ndarray, tags: np.ndarray, count: in
         if mask and shared and not reached:
             lock(shortlist)
         reached |= mask != 0
-        while mask:
-            i = np.uint32(base + lowest_bit(mask))
-            mask &= mask - 1
-            push(shortlist, key_of(scores[i], tags[i]))
+        if mask:
+            _push_masked(shortlist, mask, base, scores, tags)
     if shared and reached:
         unlock(shortlist)
     return reached
