@@ -113,8 +113,11 @@ def _terms(builder: Builder, x: Value, stored: Value, totals: list[Value]) -> li
         return [times(x, y)]
     bits = y if integer else builder.bitcast(y, ir.VectorType(I64, x.type.count))
     shared = builder.icmp_unsigned("!=", bits, bits.type(None))
-    present = builder.select(shared, x.type(1), zeros)
-    y = builder.sub(y, present) if integer else y  # `put` added 1, to tell a stored 0 from no entry
+    if integer:  # by a carry, since LLVM would compare the bytes and then widen the result, which takes longer
+        present = builder.lshr(builder.add(y, x.type(0xFF)), x.type(8))
+        y = builder.sub(y, present)  # `put` added 1, to tell a stored 0 from no entry
+    else:
+        present = builder.select(shared, x.type(1), zeros)
     if sums == DIFFERENCES:
         difference = builder.select(shared, builder.sub(x, y) if integer else builder.fsub(x, y), zeros)
         return [times(difference, difference), present]
