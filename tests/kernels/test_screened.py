@@ -71,6 +71,29 @@ def test_a_sum_too_large_for_a_narrow_cell_is_exact(value, length):
     assert indices.tolist() == [[1], [0]] and scores[0, 0] == np.float32(value * value * length)
 
 
+@pytest.mark.parametrize(
+    ("scale", "metric", "settings"),
+    [
+        (1e-14, "rp3beta", {"alpha": 1, "beta": 4}),
+        (1e14, "rp3beta", {"alpha": 0.1, "beta": 3}),
+        (1e-30, "cosine", {}),
+        (1, "tversky", {"alpha": 999_999, "beta": 999_999}),
+    ],
+)
+def test_what_float32_cannot_bound_is_not_screened(scale, metric, settings):
+    X = random_matrix(50, 6, 0.5, "stars")
+    comparison = engine.Comparison.of(engine.Measure(metric, **settings), X.with_data(X.data * scale))
+    assert not screened.applies(comparison.job(None, comparison.formula))
+
+
+@pytest.mark.parametrize("length", range(2, 40, 3))
+@pytest.mark.parametrize(("metric", "settings"), MEASURES[:7])
+def test_a_bound_that_equals_the_score_keeps_it(length, metric, settings):
+    """Equal rows score alike, so every bound is tight, and its rounding must not count."""
+    X = kernels.pack(*np.indices((200, length)).reshape(2, -1))
+    np.testing.assert_array_equal(*map(np.array, both(X, metric, 1, **settings)))
+
+
 @pytest.mark.parametrize(("columns", "is_screened"), [(1000, True), (500_000, False)])
 def test_wide_data_is_screened_unless_rows_seldom_overlap(columns, is_screened):
     rng = np.random.default_rng(0)

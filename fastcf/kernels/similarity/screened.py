@@ -39,7 +39,7 @@ class Queries(NamedTuple):
 
 
 class Scratch(NamedTuple):
-    """One thread's memory, beside its cells. The first three have a value for each chunk of a band."""
+    """One thread's memory, beside its cells. The first three have a float32 for each chunk of a band."""
 
     maxima: np.ndarray
     bounds: np.ndarray
