@@ -8,6 +8,7 @@ from fastcf.errors import InputError
 from fastcf.evaluation.measures import Measure
 
 _RESAMPLES = 1000
+_MOST_DRAWN = 1 << 15
 _TAILS = (0.025, 0.975)
 
 
@@ -37,9 +38,18 @@ def intervals_of(measures: Mapping[str, Measure], seed: int = 0) -> dict[str, fl
     return bounds
 
 
+def _summed_in_groups(values: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Deal the users into random, even groups. Drawing those gives a sum the same spread as drawing users does."""
+    groups = rng.permutation(values.shape[1]) % _MOST_DRAWN
+    return np.array([np.bincount(groups, row) for row in values])
+
+
 def _resampled_sums(values: np.ndarray, seed: int) -> np.ndarray:
     """Each row's sum over users drawn with replacement: rows x resamples."""
-    rng, users = np.random.default_rng(seed), values.shape[1]
+    rng = np.random.default_rng(seed)
+    if values.shape[1] > _MOST_DRAWN:
+        values = _summed_in_groups(values, rng)
+    users = values.shape[1]
     sums = np.empty((len(values), _RESAMPLES))
     for resample in range(_RESAMPLES):  # one at a time, so that memory follows the users
         times_drawn = np.bincount(rng.integers(users, size=users), minlength=users)

@@ -91,7 +91,9 @@ def test_what_float32_cannot_bound_is_not_screened(scale, metric, settings):
 def test_a_bound_that_equals_the_score_keeps_it(length, metric, settings):
     """Equal rows score alike, so every bound is tight, and its rounding must not count."""
     X = kernels.pack(*np.indices((200, length)).reshape(2, -1))
-    np.testing.assert_array_equal(*map(np.array, both(X, metric, 1, **settings)))
+    just_under = np.nextafter(kernels.full(X, metric, rows=[0], **settings)[0, 1], np.float32(0))
+    indices, _ = next(both(X, metric, 1, min_score=float(just_under), **settings))
+    assert indices.ravel().tolist() == [1] + [0] * 199
 
 
 @pytest.mark.parametrize(("columns", "is_screened"), [(1000, True), (500_000, False)])
