@@ -16,6 +16,8 @@ from fastcf.kernels.text.words import hash_words
 
 _BATCH = 1 << 14  # labels that are Python strings at one time
 _TELLING_WORDS = 4
+_TELLING_PAIRS = 16
+_MOST_COMPARED = 10_000  # labels whose spelling is compared with a query's, which is slow
 _YEAR = re.compile(r"\(\d{4}\)")
 _LAST_NOTE = re.compile(r"(?<=\S) ?(\([^()]*\))$")
 # Catalogues file "The Matrix" as "Matrix, The", ahead of any year or other title in brackets.
@@ -89,13 +91,15 @@ class LabelSearch:
         labels = self._column.take(arrays.to_arrow(positions)).to_pylist()
         return {at: label for at, label in zip(positions.tolist(), labels, strict=True) if label}
 
-    @cached_property
-    def _labels(self) -> dict[int, str]:
-        return self._at(np.arange(len(self._column)))
-
-    @cached_property
-    def _by_name(self) -> dict[str, list[int]]:
-        return _grouped_by_name(self._labels)
+    def _nearest(self, name: str) -> dict[int, str]:
+        """By position, the labels that share most pairs of letters with `name`, for their length."""
+        if len(self._column) <= _MOST_COMPARED:
+            return self._at(np.arange(len(self._column)))
+        lowered, shared = pc.utf8_lower(self._column), np.zeros(len(self._column))
+        for start in range(0, len(name) - 1, len(name) // _TELLING_PAIRS + 1):
+            shared += arrays.to_numpy(pc.match_substring(lowered, name[start : start + 2]))
+        likeness = shared / (len(name) + arrays.to_numpy(pc.utf8_length(lowered)))
+        return self._at(np.sort(np.argpartition(-likeness, _MOST_COMPARED)[:_MOST_COMPARED]))
 
     def _may_hold(self, name: str) -> dict[int, str]:
         """By position, the labels that hold the ASCII words of `name`, or might once they are folded."""
@@ -134,5 +138,10 @@ class LabelSearch:
         holders = {other: text for other in by_name if plain in (text := _unaccented(other))}
         names = sorted(holders, key=lambda other: not as_words.search(holders[other]))
         found = [at for other in names for at in by_name[other]]
-        found = found or [at for at, label in self._labels.items() if query.casefold() in label.casefold()]
-        return found or [at for other in get_close_matches(name, self._by_name, 1, 0.8) for at in self._by_name[other]]
+        typed = query.casefold()
+        found = found or [at for at, label in self._may_hold(typed).items() if typed in label.casefold()]
+        return found or self._spelt_like(name)
+
+    def _spelt_like(self, name: str) -> list[int]:
+        by_name = _grouped_by_name(self._nearest(name))
+        return [at for other in get_close_matches(name, by_name, 1, 0.8) for at in by_name[other]]

@@ -41,3 +41,11 @@ def test_a_look_up_folds_only_labels_with_the_same_words(monkeypatch):
     monkeypatch.setattr(search, "_folded", lambda label: folded.append(label) or fold(label))
     assert index.whole("the film 12") == [12]
     assert folded == ["the film 12", "Film 12, The (1999)", "12 Film, The"]
+
+
+def test_a_misspelling_is_compared_with_only_the_nearest_labels(monkeypatch):
+    monkeypatch.setattr(search, "_MOST_COMPARED", 5)
+    labels = [f"Other Film {at} (1999)" for at in range(300)] + [None, "Matrix, The (1999)", "ALIEN", "Брат 2"]
+    index = search.LabelSearch(arrays.texts(labels))
+    assert [index.suggestions(query) for query in ("the matirx", "aleen", "брот 2", "zzz")] == [[301], [302], [303], []]
+    assert len(index._nearest("other flim")) == 5

@@ -18,6 +18,13 @@ def test_a_lead_is_paired_and_judged_at_95_percent():
     assert not lead_is_clear(users, users) and not lead_is_clear(users, users + 1) and not lead_is_clear([1], [0])
 
 
+def test_very_many_users_have_the_same_margin():
+    noise = np.sort(np.random.default_rng(0).normal(size=250_000))  # in order, so that groups must be random
+    noise = (noise - noise.mean()) / noise.std()  # so the mean's standard error is 0.002
+    assert lead_is_clear(noise + 2.2 * 0.002, np.zeros(len(noise)))
+    assert not lead_is_clear(noise + 1.75 * 0.002, np.zeros(len(noise)))
+
+
 def test_intervals_are_seeded_and_as_wide_as_theory_says():
     model = fastcf.Popular().fit(SPLIT[0])
     first, again, other = (fastcf.evaluate(model, SPLIT[1], intervals=True, random_state=seed) for seed in (1, 1, 2))

@@ -91,7 +91,9 @@ class SparseTop:
 
 
 @kernel
-def _first_unbarred(order: np.ndarray, rows: np.ndarray, barred: Rows, marks: np.ndarray, items: np.ndarray) -> None:
+def _first_unbarred(
+    order: np.ndarray, rows: np.ndarray, barred: Rows, allowed: np.ndarray, marks: np.ndarray, items: np.ndarray
+) -> None:
     """List the first items in `order` that each row may get. Each row has its own mark, so none needs clearing."""
     for place, row in enumerate(rows):
         for item in barred.indices[span_of(barred, row)]:
@@ -101,7 +103,7 @@ def _first_unbarred(order: np.ndarray, rows: np.ndarray, barred: Rows, marks: np
             if count == items.shape[1]:
                 break
             items[place, count] = item
-            count += marks[item] != place + 1
+            count += marks[item] != place + 1 and allowed[item] == 1
         for rest in range(count, items.shape[1]):
             items[place, rest] = -1
 
@@ -117,10 +119,10 @@ class SharedTop:
         """The lists of the requested rows, which differ only by what is barred."""
         rows, n, barred, allowed, n_jobs = request
         items = np.empty((len(rows), n), np.int32)
-        order = self._order[allowed[self._order] == 1]
+        order = self._order if len(rows) == 1 else self._order[allowed[self._order] == 1]  # one row stops early
 
         def task(part: slice) -> None:
-            _first_unbarred(order, rows[part], barred.arrays, np.zeros(len(allowed), np.int32), items[part])
+            _first_unbarred(order, rows[part], barred.arrays, allowed, np.zeros(len(allowed), np.int32), items[part])
 
         blocks.run_parts(task, np.full(len(rows), costs.SHARED_LIST + costs.SHARED_LIST_ITEM * n), n_jobs, _LABEL)
         return items, self._scores[items]

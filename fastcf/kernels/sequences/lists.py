@@ -51,9 +51,12 @@ def _best_reached(
                 cells[item] += share * weights.data[at]
         for item in barred.indices[span_of(barred, row)]:
             cells[item] = 0
+        least = np.float32(-np.inf)
         for item in touched[:size]:
-            if cells[item] > 0 and allowed[item] == 1:
-                short.push(shortlist, short.key_of(np.float32(cells[item] + offsets[item]), item))
+            score = np.float32(cells[item] + offsets[item])
+            if score >= least and cells[item] > 0 and allowed[item] == 1:
+                short.push(shortlist, short.key_of(score, item))
+                least = short.score_of(shortlist[short.THRESHOLD])
             cells[item] = 0
         short.drain(shortlist, items[place], scores[place])
 
