@@ -26,6 +26,7 @@ from fastcf.models.scorers.constant import Constant
 from fastcf.models.scorers.trend import WithTrend
 from fastcf.models.transfer.domains import matched
 from fastcf.ratings import Ratings, as_ratings
+from fastcf.runtime import blocks
 
 if TYPE_CHECKING:
     from fastcf.types import RatingsLike
@@ -39,6 +40,7 @@ _REPEAT_HALF_SHARE = 0.7
 _MOST_HALVINGS = 60  # so that an old item keeps a weight, and its place among other old ones
 _HALF_LIVES = (1, 3, 10, 30, 100, 365)  # days, for `tune` to try
 _KNOTS = 8192  # times that stand for the whole log
+_SEARCHED = 1 << 18  # events that one thread places among those at a time
 
 
 def _check_model(name: str, model: Any) -> None:
@@ -130,7 +132,7 @@ def _scorer(
     timeline, likes, size = ratings.timeline, ratings.likes, len(ratings.items)
     if not ratings.has_clock:
         raise InputError("a trend needs common times, and lists give only each user's order")
-    newer = _share_newer(timeline.times)
+    newer = _share_newer(timeline.times, settings.n_jobs)
     if settings.half_life is None:
         halvings = newer / _HALF_SHARE
     else:
@@ -155,10 +157,16 @@ def _scorer(
     )
 
 
-def _share_newer(times: np.ndarray) -> np.ndarray:
+def _share_newer(times: np.ndarray, n_jobs: int) -> np.ndarray:
     """For each event, the share of the log that is newer, to within 1 in `_KNOTS`."""
     knots = np.sort(times)[:: -(len(times) // _KNOTS + 1)][::-1]
-    return 1 - np.searchsorted(knots, times, "right").astype(np.float32) / len(knots)
+    passed = np.empty(len(times), np.float32)
+
+    def search(span: slice) -> None:
+        passed[span] = np.searchsorted(knots, times[span], "right")
+
+    blocks.run(search, blocks.every(len(times), _SEARCHED), n_jobs)
+    return 1 - passed / len(knots)
 
 
 def _recency(timeline: Timeline, likes: CSR) -> CSR:

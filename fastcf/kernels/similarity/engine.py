@@ -112,7 +112,7 @@ class Comparison:
 
     def job(self, rows: ArrayLike | None, formula: Formula) -> Job:
         size = self.queries.matrix.shape[0]
-        chosen = np.arange(size) if rows is None else positions("row", rows, size)
+        chosen = np.arange(size, dtype=np.uint32) if rows is None else positions("row", rows, size)
         all_pairs = rows is None and self.queries is self.candidates
         return Job(self.queries, self.candidates, frozen(chosen, np.uint32), formula, all_pairs)
 

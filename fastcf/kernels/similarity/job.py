@@ -59,11 +59,12 @@ class Batch(NamedTuple):
 
 
 def new_batch() -> Batch:
+    doubles = aligned((MOMENTS + 1) * BATCH, np.float64).reshape(-1, BATCH)
     return Batch(
-        sums=aligned(MOMENTS * BATCH, np.float64).reshape(MOMENTS, BATCH),
-        terms=aligned(BATCH, np.float64),
+        sums=doubles[:MOMENTS],
+        terms=doubles[MOMENTS],
         scores=aligned(padded(BATCH), np.float32),
-        tags=aligned(BATCH, np.uint32),
+        tags=np.zeros(BATCH, np.uint32),
     )
 
 

@@ -285,7 +285,7 @@ def entries_at(matrix: CSR, kept: np.ndarray) -> CSR:
 
 
 def identity(size: int) -> CSR:
-    return CSR.trusted(np.arange(size + 1), np.arange(size), np.ones(size), (size, size))
+    return CSR.trusted(np.arange(size + 1), np.arange(size, dtype=np.int32), np.ones(size), (size, size))
 
 
 def as_csr(matrix: SparseLike, n_jobs: int = -1) -> CSR:

@@ -20,6 +20,8 @@ class ValueStats(NamedTuple):
     step: float  # 1 or 0.5 if every value is a multiple of it, else 0
 
     def __or__(self, other: "ValueStats") -> "ValueStats":
+        if other is self:
+            return self
         return ValueStats(
             min(self.smallest, other.smallest),
             float(np.maximum(self.largest, other.largest)),
