@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from ctypes import addressof, c_char
-from functools import partial, reduce
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -29,7 +28,6 @@ F32, F64 = ir.FloatType(), ir.DoubleType()
 signed: Any = np.int64  # in a kernel, uint64 with a signed integer gives a float; cast it first
 
 CHUNK = 64  # scores compared at once, one bit of a mask each
-STRIPE = 16  # chunks whose maxima are found at once
 
 
 def padded(count: int) -> int:
@@ -144,84 +142,6 @@ def at_least(_: object, values: NumbaType, start: NumbaType, floor: NumbaType) -
     return types.int64(values, types.int64, floor if many else values.dtype), build
 
 
-def _larger(builder: Builder, a: Value, b: Value) -> Value:
-    return builder.select(builder.icmp_unsigned(">", a, b), a, b)
-
-
-def _fold_maxima(builder: Builder, vectors: list[Value]) -> Value:
-    """16 bytes with the largest lane of each vector. Shuffles stay within 16 bytes until the end, which is cheapest."""
-    group, lanes, run = len(vectors), vectors[0].type.count, 1
-    while len(vectors) > 1:
-        lows = [
-            side + start + at + lane
-            for start in range(0, lanes, group)
-            for at in range(0, group // 2, run)
-            for side in (0, lanes)
-            for lane in range(run)
-        ]
-        highs = [lane + group // 2 for lane in lows]
-        pairs = zip(vectors[::2], vectors[1::2], strict=True)
-        vectors = [_larger(builder, shuffle(builder, *pair, lows), shuffle(builder, *pair, highs)) for pair in pairs]
-        run *= 2
-    parts = (shuffle(builder, vectors[0], vectors[0], range(at, at + group)) for at in range(0, lanes, group))
-    return reduce(partial(_larger, builder), parts)
-
-
-@intrinsic
-def chunk_maxima(_: object, values: NumbaType, first: NumbaType, maxima: NumbaType) -> Definition:
-    """Store the largest value of each of STRIPE chunks from chunk `first`, as float32. No value may be negative."""
-    bits, floats = values.dtype.bitwidth, isinstance(values.dtype, types.Float)
-
-    def build(context: Context, builder: Builder, signature: Signature, args: Sequence[Value]) -> None:
-        values, first, maxima = arguments(context, builder, signature, args)
-        lanes, group = 8 * vector_bytes(context) // bits, 128 // bits
-        vector = ir.VectorType(ir.IntType(bits), lanes)  # floats that are not negative order like their bits
-        singles = ir.VectorType(F32, group)
-
-        def chunk(number: int) -> Value:
-            start = builder.mul(builder.add(first, I64(number)), I64(CHUNK))
-            pointers = (values.pointer(builder.add(start, I64(at)), lanes) for at in range(0, CHUNK, lanes))
-            return reduce(partial(_larger, builder), (load(builder, pointer, vector) for pointer in pointers))
-
-        for base in range(0, STRIPE, group):
-            largest = _fold_maxima(builder, [chunk(base + number) for number in range(group)])
-            if not floats:
-                largest = builder.uitofp(largest, singles)
-            elif bits == 64:
-                largest = builder.fptrunc(builder.bitcast(largest, ir.VectorType(F64, group)), singles)
-            store(builder, largest, maxima.pointer(builder.add(first, I64(base)), group))
-
-    return types.void(values, types.int64, maxima), build
-
-
-@intrinsic
-def sort_chunk(_: object, keys: NumbaType, start: NumbaType, count: NumbaType) -> Definition:
-    """Sort up to CHUNK distinct int64 keys in place, without a branch. A whole chunk from `start` must be readable."""
-
-    def build(context: Context, builder: Builder, signature: Signature, args: Sequence[Value]) -> None:
-        keys, start, count = arguments(context, builder, signature, args)
-        whole = ir.VectorType(I64, CHUNK)
-        vector = ir.VectorType(I64, vector_bytes(context) // 2)  # four registers of keys, and four of their places
-        copy = cgutils.alloca_once_value(builder, load(builder, keys.pointer(start, CHUNK), whole))
-        places = cgutils.alloca_once(builder, whole)
-
-        def lane(of: Value, index: Value) -> Value:
-            return builder.gep(builder.bitcast(of, I64.as_pointer()), [index])
-
-        with cgutils.for_range_slice(builder, I64(0), count, I64(vector.count)) as (first, _):
-            part, before = load(builder, lane(copy, first), vector), cgutils.alloca_once_value(builder, vector(None))
-            with cgutils.for_range(builder, count) as loop:  # a key's place is the count of those before it
-                other = splat(builder, builder.load(lane(copy, loop.index)), vector.count)
-                is_later = builder.icmp_signed(">", part, other)
-                builder.store(builder.add(builder.load(before), builder.zext(is_later, vector)), before)
-            store(builder, builder.load(before), lane(places, first))
-        with cgutils.for_range(builder, count) as loop:
-            place = builder.add(start, builder.load(lane(places, loop.index)))
-            builder.store(builder.load(lane(copy, loop.index)), keys.pointer(place))
-
-    return types.void(keys, types.int64, types.int64), build
-
-
 @intrinsic
 def lowest_bit(_: object, mask: NumbaType) -> Definition:
     """The position of the lowest set bit."""
@@ -233,23 +153,13 @@ def lowest_bit(_: object, mask: NumbaType) -> Definition:
 
 
 @intrinsic
-def count_low_bits(_: object, word: NumbaType) -> Definition:
-    """The number of set bits among the lowest 32."""
-
-    def build(context: Context, builder: Builder, signature: Signature, args: Sequence[Value]) -> Value:
-        return builder.ctpop(args[0])
-
-    return types.int32(types.uint32), build
-
-
-@intrinsic
 def count_bits(_: object, mask: NumbaType) -> Definition:
-    """The number of set bits."""
+    """The number of set bits, in the type of the mask."""
 
     def build(context: Context, builder: Builder, signature: Signature, args: Sequence[Value]) -> Value:
         return builder.ctpop(args[0])
 
-    return types.int64(types.int64), build
+    return mask(mask), build
 
 
 @inlined

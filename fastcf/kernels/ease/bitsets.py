@@ -11,7 +11,7 @@ from fastcf.kernels import costs
 from fastcf.kernels.ease.problem import Regression
 from fastcf.kernels.ease.ridge import Batch, line_start
 from fastcf.kernels.jit import kernel, reduction
-from fastcf.kernels.simd import aligned, count_low_bits
+from fastcf.kernels.simd import aligned, count_bits
 from fastcf.kernels.sparse.csr import Rows
 from fastcf.kernels.sparse.sorting import Groups, offsets_of, runs
 from fastcf.runtime import blocks
@@ -34,7 +34,7 @@ def _set_bits(fans: Rows, items: np.ndarray, bit_of: np.ndarray, bitsets: np.nda
 def _overlap(first: np.ndarray, second: np.ndarray, weights: np.ndarray) -> np.float32:
     total = np.float32(0)
     for i in range(len(weights)):
-        total += weights[i] * np.float32(count_low_bits(first[i] & second[i]))
+        total += weights[i] * np.float32(count_bits(np.int32(first[i] & second[i])))
     return total
 
 

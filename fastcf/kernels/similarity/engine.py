@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 from fastcf.errors import InputError
 from fastcf.kernels import costs
 from fastcf.kernels.simd import aligned
-from fastcf.kernels.similarity import pruned, scatter, screened, tiles
+from fastcf.kernels.similarity import pruned, scatter, screened, tile_plan, tiles
 from fastcf.kernels.similarity.finish import Formula
 from fastcf.kernels.similarity.job import Consumer, Job
 from fastcf.kernels.similarity.metrics import Measure, PreparedRows
@@ -37,7 +37,7 @@ _FEW_PRODUCTS = 50_000  # with no more than these, planning takes longer than th
 def cheaper_strategy(job: Job, listing: bool) -> Strategy:
     """The choice rests on the data, and on whether its transpose is at hand; never on the thread count."""
     # Planning a strategy takes a pass over the rows, so it is skipped where a bound shows that it must lose.
-    scatter_bound, tile_bound = (scatter.least_cost(job), tiles.least_cost(job)) if job.all_pairs else (0.0, 0.0)
+    scatter_bound, tile_bound = (scatter.least_cost(job), tile_plan.least_cost(job)) if job.all_pairs else (0.0, 0.0)
     scattered = Scattered(job) if scatter_bound < tile_bound else None
     if scattered and scattered.cost < tile_bound:
         return scattered

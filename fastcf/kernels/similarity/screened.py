@@ -12,10 +12,11 @@ import numpy as np
 
 from fastcf.kernels import costs
 from fastcf.kernels.jit import inlined, kernel
-from fastcf.kernels.simd import CHUNK, STRIPE, aligned, at_least, chunk_maxima, list_bits, prefetch, signed
+from fastcf.kernels.simd import CHUNK, aligned, at_least, list_bits, prefetch, signed
 from fastcf.kernels.similarity.finish import BATCH, OVER_PRODUCT, PRODUCTS, XY, Formula, finish
 from fastcf.kernels.similarity.job import Batch, Job, new_batch
 from fastcf.kernels.similarity.lanes import FLOAT_RUN
+from fastcf.kernels.similarity.maxima import STRIPE, chunk_maxima
 from fastcf.kernels.similarity.postings import BAND, Postings, band_count, postings_of
 from fastcf.kernels.sparse.csr import Rows
 from fastcf.kernels.sparse.value_stats import ValueStats

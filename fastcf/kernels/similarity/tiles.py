@@ -4,33 +4,23 @@ Candidates are cut into tiles, and each tile is spread into a dense panel. Query
 their entries over it, scoring the whole tile at once (see `lanes`). A tile with too many columns
 for the cache is taken a band of columns at a time. Where wide lanes would be mostly empty, the
 panel is sparse instead (see `sparse_panel`).
-
-When all pairs are wanted, each is summed once and offered to both rows. Tiles then go from the
-longest rows to the shortest, and only later rows walk a tile: a pair costs the shorter row's length.
 """
 
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import pairwise
 
 import numpy as np
 
-from fastcf.kernels import costs
 from fastcf.kernels.simd import aligned, padded
-from fastcf.kernels.similarity.finish import BATCH, PIVOTED, PRODUCTS, SUM_NAMES
+from fastcf.kernels.similarity.finish import BATCH, PIVOTED, PRODUCTS
 from fastcf.kernels.similarity.job import NO_DENSE, Batch, Consumer, Job, new_batch
-from fastcf.kernels.similarity.lanes import LINE, narrowest
+from fastcf.kernels.similarity.lanes import LINE
 from fastcf.kernels.similarity.panel import Block, Panel, Queries, Results, drain_all, fill, score_block, start_all
 from fastcf.kernels.similarity.sparse_panel import fill_sparse, new_sparse_panel
-from fastcf.kernels.sparse.sorting import offsets_of
+from fastcf.kernels.similarity.tile_plan import BANDED_SUMS, TilePlan
 from fastcf.kernels.topk.shortlist import HEADER, shortlist_length
 from fastcf.runtime import blocks, progress
 
-BAND_LINES = 32_000  # a panel of up to 8 MB, which the last-level cache holds for several cores
-_BANDED_SUMS = 4096  # rows of sums that wait between bands
-_NEAR_LINES = 1500  # a panel that the second-level cache holds
-_LEAST_BAND_ENTRIES = 256  # of a query in such a band, to pay for storing its sums
-_LANE_NAMES = {1: "byte", 4: "float", 8: "double"}  # in `costs`
 _STREAM_CELLS = 1 << 23
 _NO_LISTS = np.empty((0, HEADER), np.int64)
 _NO_SPARSE_PANEL = new_sparse_panel(0, 0, PRODUCTS)
@@ -45,63 +35,8 @@ class _Scratch:
     filled_with: tuple[int, int] | None = None  # the tile and band, so that the next block may skip the filling
 
 
-def least_cost(job: Job) -> float:
-    """A bound on the cost of all pairs, which needs no plan."""
-    return costs.TILE_PAIR[SUM_NAMES[job.formula.sums]] * np.count_nonzero(job.queries.matrix.row_counts) ** 2 / 2
-
-
-def cheapest(job: Job, listing: bool) -> "Tiled":
-    """The plan with dense panels or with sparse ones. Only float64 lanes are wide enough to lose to those."""
-    dense = Tiled(job, listing)
-    if dense.lanes.size < 8:
-        return dense
-    return min(dense, Tiled(job, listing, sparse=True), key=lambda plan: plan.cost)
-
-
-class Tiled:
-    """A job planned the tiled strategy. `cost` is its estimated time in nanoseconds."""
-
-    def __init__(self, job: Job, listing: bool, sparse: bool = False):
-        self.job, self.columns = job, job.candidates.matrix.shape[1]
-        self.lanes = narrowest(job.values, job.formula)._replace(sparse=sparse)
-        self.width = BATCH if sparse else LINE // self.lanes.size
-        lengths = job.candidates.matrix.row_counts
-        if listing:  # empty rows have no neighbours
-            self.order = _longest_first(lengths)[: np.count_nonzero(lengths)].astype(np.uint32)
-        else:  # a dense result is written fastest in its own order
-            self.order = np.arange(len(lengths), dtype=np.uint32)
-        self.rows = self.order if job.all_pairs else job.rows
-        firsts = np.arange(0, len(self.order), self.width)
-        self.starts = firsts if job.all_pairs else np.zeros_like(firsts)
-        self.entries = np.add.reduceat(lengths[self.order], firsts)
-        query_lengths = job.queries.matrix.row_counts[self.rows]
-        self.bands = np.ones_like(firsts) if sparse else self._bands(query_lengths)
-
-        per_row = costs.TILE_ROW + self.width * costs.TILE_PAIR[SUM_NAMES[self.lanes.sums]]
-        self.ends = np.cumsum(np.append(0, query_lengths * self._entry_cost(query_lengths) + per_row))
-        between_bands = (self.bands - 1) @ (len(self.rows) - self.starts) * per_row
-        self.filling = self.entries + self.columns * sparse  # for each tile, in entries
-        walking = (self.ends[-1] - self.ends[self.starts]).sum()
-        self.cost = walking + between_bands + costs.TILE_FILL * self.filling.sum()
-
-    def _bands(self, query_lengths: np.ndarray) -> np.ndarray:
-        """Each tile's count of bands. A few long queries can afford narrow ones, which stay in a nearer cache."""
-        lines = np.minimum(self.entries, self.columns)
-        bands = lines // BAND_LINES + 1
-        if 0 < len(query_lengths) * self.lanes.sums <= _BANDED_SUMS:
-            affordable = query_lengths.sum() // (len(query_lengths) * _LEAST_BAND_ENTRIES)
-            return np.maximum(bands, np.minimum(lines // _NEAR_LINES, affordable))
-        return bands
-
-    def _entry_cost(self, query_lengths: np.ndarray) -> float:
-        """The mean cost of adding one entry of a query to a tile."""
-        summed = SUM_NAMES[self.lanes.sums]
-        if not self.lanes.sparse:
-            return costs.TILE_ENTRY[_LANE_NAMES[self.lanes.size]][summed]
-        ends = offsets_of(query_lengths)
-        walked = max((ends[-1] - ends[self.starts]).sum(), 1)
-        products = self.job.products / (2 if self.job.all_pairs else 1)
-        return costs.SPARSE_TILE_ENTRY + costs.SPARSE_TILE_ADD[summed] * products / walked
+class Tiled(TilePlan):
+    """Runs its plan."""
 
     def top(self, tags: np.ndarray, scores: np.ndarray, n_jobs: int, label: str) -> None:
         rows, k = tags.shape
@@ -131,25 +66,6 @@ class Tiled:
             blocks.run_parts(partial(task, start), extra[start : start + step], n_jobs)
             progress.report(label, start + len(job.rows), len(rows))
 
-    def _blocks(self, n_jobs: int) -> list[tuple[int, int, int]]:
-        """(tile, start, stop). A tile is shared out only when refilling its panel is worth it."""
-        found, usual = [], 4 * blocks.block_cost(self.cost, n_jobs)
-        # However few the tiles, every thread gets a block.
-        share = max(1.01 * self.ends[-1] * len(self.starts) / blocks.thread_count(n_jobs), usual)
-        for tile, (start, entries) in enumerate(zip(self.starts.tolist(), self.filling.tolist(), strict=True)):
-            edges, banded = {start, len(self.rows)}, self.bands[tile] > 1
-            if banded:
-                step = max(usual, costs.TILE_LEAST_BANDED_BLOCK * entries)
-            else:
-                step = min(max(usual, costs.TILE_LEAST_BLOCK * entries), 3 * blocks.LONGEST_BLOCK)
-            step = min(step, share)
-            if self.ends[-1] - self.ends[start] > step:
-                edges |= {start + low for low, _ in blocks.cut_every(self.ends[start + 1 :] - self.ends[start], step)}
-            for low, high in pairwise(sorted(edges)):
-                most = _BANDED_SUMS // self.lanes.sums if banded else high - low
-                found += [(tile, at, min(at + most, high)) for at in range(low, high, most)]
-        return found
-
     def _queries(self) -> Queries:
         queries, rows = self.job.queries, self.rows.copy()
         own = np.full(queries.matrix.shape[0], -1)
@@ -170,7 +86,7 @@ class Tiled:
         most_lines = 1 if sparse else min(self.columns, most_entries) + 1  # only those used take memory
         cells = aligned(most_lines * LINE, np.uint8, zeroed=False)
         cells[:LINE] = 0
-        sum_rows = PIVOTED + _BANDED_SUMS * (self.bands.max() > 1)  # room for the most that a pair has
+        sum_rows = PIVOTED + BANDED_SUMS * (self.bands.max() > 1)  # room for the most that a pair has
         return Panel(
             cells=cells,
             lines=np.zeros(self.columns, np.uint32),
@@ -181,7 +97,7 @@ class Tiled:
             as_candidate=aligned(self.width, np.float64),
             as_query=aligned(self.width, np.float64),
             sums=aligned(sum_rows * BATCH, np.float64, zeroed=False).reshape(-1, BATCH),
-            cursors=np.empty(self.width + _BANDED_SUMS, np.int64),
+            cursors=np.empty(self.width + BANDED_SUMS, np.int64),
             sparse=new_sparse_panel(self.columns, most_entries, self.lanes.sums) if sparse else _NO_SPARSE_PANEL,
         )
 
@@ -223,10 +139,12 @@ class Tiled:
                         fill(self.lanes, candidates.matrix.arrays, members, block, panel)
                 score_block(job.formula, self.lanes, queries, block, members, panel, scratch.batch, results)
 
-        blocks.run(task, self._blocks(n_jobs), n_jobs, label)
+        blocks.run(task, self.thread_blocks(n_jobs), n_jobs, label)
 
 
-def _longest_first(lengths: np.ndarray) -> np.ndarray:
-    longest = lengths.max(initial=0)
-    keys = (longest - lengths).astype(np.min_scalar_type(longest))  # short keys sort by radix
-    return np.argsort(keys, kind="stable")
+def cheapest(job: Job, listing: bool) -> Tiled:
+    """The plan with dense panels or with sparse ones. Only float64 lanes are wide enough to lose to those."""
+    dense = Tiled(job, listing)
+    if dense.lanes.size < 8:
+        return dense
+    return min(dense, Tiled(job, listing, sparse=True), key=lambda plan: plan.cost)

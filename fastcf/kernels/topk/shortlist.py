@@ -15,13 +15,13 @@ from fastcf.kernels.simd import (
     CHUNK,
     at_least,
     bits_of,
-    count_low_bits,
+    count_bits,
     exchange,
     float_of,
     lowest_bit,
     release,
-    sort_chunk,
 )
+from fastcf.kernels.topk.chunk_sort import sort_chunk
 
 # The header: the keys held, the worst key that is still taken, k, a spin lock, and the threshold when empty.
 SIZE, THRESHOLD, KEEP, LOCK, FIRST_THRESHOLD = range(5)
@@ -196,7 +196,7 @@ def _would_flood(shortlist: np.ndarray, scores: np.ndarray, count: int) -> bool:
     """Whether an empty list is about to take far more than it keeps, to judge by the first 32 scores."""
     if shortlist[SIZE] or count < max(2 * shortlist[KEEP], CHUNK):
         return False
-    return count_low_bits(at_least(scores, 0, score_of(shortlist[THRESHOLD]))) > 16
+    return count_bits(at_least(scores, 0, score_of(shortlist[THRESHOLD])) & first_bits(32)) > 16
 
 
 @helper
