@@ -17,8 +17,10 @@ from fastcf.kernels.ease.sparse import WHOLE_GRAM_ITEMS
 from fastcf.kernels.factors.products import PANEL
 from fastcf.kernels.similarity.engine import Comparison
 from fastcf.kernels.similarity.metrics import METRICS, Measure
+from fastcf.kernels.similarity.postings import BAND
 from fastcf.kernels.similarity.pruned import Pruned
 from fastcf.kernels.similarity.screened import Screened
+from fastcf.kernels.similarity.tiles import Tiled
 from fastcf.kernels.topk.selection import merge_order
 from fastcf.kernels.topk.shortlist import empty_lists
 from fastcf.models.als import ALS
@@ -51,6 +53,7 @@ def steps() -> Iterator[Step]:
         yield partial(_use_arrays, ratings.matrix)
     yield partial(_prune, scarce.matrix)
     yield partial(_screen, crowded.matrix)
+    yield partial(_fill_sparse_panel, crowded.matrix)
     yield partial(_update_one, _timed(generate(3000, 30, 20_000)))
     for model in _models():
         yield partial(_use, model, crowded)
@@ -119,10 +122,17 @@ def _prune(matrix: kernels.CSR) -> None:
 
 
 def _screen(matrix: kernels.CSR) -> None:
-    """Likewise, with values that need each width of cell."""
+    """Likewise, with values that need each width of cell, and enough rows for two bands."""
+    matrix = kernels.pack(matrix.entry_rows(), matrix.indices, shape=(BAND + 1, matrix.shape[1]))
     for value in (1, 2, 10_000):
         comparison = Comparison.of(Measure(), matrix.with_data(np.full(matrix.nnz, value)))
         Screened(comparison.job([0], comparison.formula)).top(*empty_lists(1, 1), n_jobs=1, label="")
+
+
+def _fill_sparse_panel(matrix: kernels.CSR) -> None:
+    """Likewise."""
+    comparison = Comparison.of(Measure(), matrix)
+    Tiled(comparison.job([0], comparison.formula), listing=True, sparse=True).top(*empty_lists(1, 1), 1, "")
 
 
 def _update_one(ratings: Ratings) -> None:
