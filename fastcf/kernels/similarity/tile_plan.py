@@ -46,7 +46,8 @@ class TilePlan:
         query_lengths = job.queries.matrix.row_counts[self.rows]
         self.bands = np.ones_like(firsts) if sparse else self._bands(query_lengths)
 
-        per_row = costs.TILE_ROW + self.width * costs.TILE_PAIR[SUM_NAMES[self.lanes.sums]]
+        per_pair = costs.TILE_PAIR[SUM_NAMES[self.lanes.sums]] * (costs.SPARSE_TILE_PAIR if sparse else 1)
+        per_row = costs.TILE_ROW + self.width * per_pair
         self.ends = np.cumsum(np.append(0, query_lengths * self._entry_cost(query_lengths) + per_row))
         between_bands = (self.bands - 1) @ (len(self.rows) - self.starts) * per_row
         self.filling = self.entries + self.columns * sparse  # for each tile, in entries
