@@ -24,7 +24,8 @@ _LANE_NAMES = {1: "byte", 4: "float", 8: "double"}  # in `costs`
 
 def least_cost(job: Job) -> float:
     """A bound on the cost of all pairs, which needs no plan."""
-    return costs.TILE_PAIR[SUM_NAMES[job.formula.sums]] * np.count_nonzero(job.queries.matrix.row_counts) ** 2 / 2
+    pairs = np.count_nonzero(job.queries.matrix.row_counts) ** 2 / 2
+    return costs.TILE_HANDICAP * costs.TILE_PAIR[SUM_NAMES[job.formula.sums]] * pairs
 
 
 class TilePlan:
@@ -52,7 +53,8 @@ class TilePlan:
         between_bands = (self.bands - 1) @ (len(self.rows) - self.starts) * per_row
         self.filling = self.entries + self.columns * sparse  # for each tile, in entries
         walking = (self.ends[-1] - self.ends[self.starts]).sum()
-        self.cost = walking + between_bands + costs.TILE_FILL * self.filling.sum()
+        self._work = walking + between_bands + costs.TILE_FILL * self.filling.sum()
+        self.cost = costs.TILE_HANDICAP * self._work
 
     def _bands(self, query_lengths: np.ndarray) -> np.ndarray:
         """Each tile's count of bands. A few long queries can afford narrow ones, which stay in a nearer cache."""
@@ -75,7 +77,7 @@ class TilePlan:
 
     def thread_blocks(self, n_jobs: int) -> list[tuple[int, int, int]]:
         """(tile, start, stop). A tile is shared out only when refilling its panel is worth it."""
-        found, usual = [], 4 * blocks.block_cost(self.cost, n_jobs)
+        found, usual = [], 4 * blocks.block_cost(self._work, n_jobs)
         # However few the tiles, every thread gets a block.
         share = max(1.01 * self.ends[-1] * len(self.starts) / blocks.thread_count(n_jobs), usual)
         for tile, (start, entries) in enumerate(zip(self.starts.tolist(), self.filling.tolist(), strict=True)):
