@@ -249,7 +249,7 @@ def test_a_few_long_rows_take_narrow_bands(values, metric):
 )
 def test_a_panel_is_sparse_where_wide_lanes_would_be_empty(metric, density, is_sparse):
     comparison = engine.Comparison.of(engine.Measure(metric), random_matrix(1000, 2000, density, "stars"))
-    assert engine.tiles.cheapest(comparison.job(None, comparison.formula), listing=True).lanes.sparse == is_sparse
+    assert engine.tiles.cheapest(comparison.job(None, comparison.formula), listing=True).sparse == is_sparse
 
 
 @pytest.mark.parametrize("value", [1, 5, 11, 12, 31])

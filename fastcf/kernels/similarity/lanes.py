@@ -68,7 +68,6 @@ class Lanes(NamedTuple):
     run: int  # entries that a lane can take before it is added to the float64 sums
     step: float = 1.0  # bytes hold values in these units
     byte_run: int = 0  # products that a byte can take
-    sparse: bool = False  # the panel is a `SparsePanel`, whose tile is BATCH wide
 
 
 def narrowest(values: ValueStats, formula: Formula) -> Lanes:

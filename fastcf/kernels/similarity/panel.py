@@ -29,7 +29,6 @@ class Panel(NamedTuple):
     as_query: np.ndarray
     sums: np.ndarray  # of one query, or of each in the block while they go band by band
     cursors: np.ndarray  # how far the members, then the queries, got in the last band
-    sparse: SparsePanel  # in place of the first three, if the lanes say so
 
 
 class Queries(NamedTuple):
@@ -157,10 +156,14 @@ def score_block(
     block: Block,
     members: np.ndarray,
     panel: Panel,
+    sparse: SparsePanel | None,
     batch: Batch,
     results: Results,
 ) -> None:
-    """Add up one block. In the last band of columns, also finish the scores and deliver them."""
+    """Add up one block. In the last band of columns, also finish the scores and deliver them.
+
+    A `sparse` panel stands in for the cells of `panel`. Numba compiles only the branch that is taken.
+    """
     lists, member_lists, dense = results.lists, results.member_lists, results.dense
     scores, width = batch.scores, len(members)
     listing = len(lists) > 0
@@ -178,8 +181,8 @@ def score_block(
         sums = panel.sums[(i - block.start) * lanes.sums * banded :]
         start, stop = _band(queries.matrix, row, block, panel.cursors, width + i - block.start)
         first_band = block.column_start == 0
-        if lanes.sparse:
-            accumulate_sparse(lanes.sums, queries.matrix, start, stop, panel.sparse, width, sums)
+        if sparse is not None:
+            accumulate_sparse(lanes.sums, queries.matrix, start, stop, sparse, width, sums)
         else:
             accumulate(lanes, queries.matrix, start, stop, panel.lines, panel.cells, width, sums, first_band)
         if not block.last_band:

@@ -33,7 +33,7 @@ class TilePlan:
 
     def __init__(self, job: Job, listing: bool, sparse: bool = False):
         self.job, self.columns = job, job.candidates.matrix.shape[1]
-        self.lanes = narrowest(job.values, job.formula)._replace(sparse=sparse)
+        self.lanes, self.sparse = narrowest(job.values, job.formula), sparse
         self.width = BATCH if sparse else LINE // self.lanes.size
         lengths = job.candidates.matrix.row_counts
         if listing:  # empty rows have no neighbours
@@ -68,7 +68,7 @@ class TilePlan:
     def _entry_cost(self, query_lengths: np.ndarray) -> float:
         """The mean cost of adding one entry of a query to a tile."""
         summed = SUM_NAMES[self.lanes.sums]
-        if not self.lanes.sparse:
+        if not self.sparse:
             return costs.TILE_ENTRY[_LANE_NAMES[self.lanes.size]][summed]
         ends = offsets_of(query_lengths)
         walked = max((ends[-1] - ends[self.starts]).sum(), 1)

@@ -12,18 +12,17 @@ from functools import partial
 import numpy as np
 
 from fastcf.kernels.simd import aligned, padded
-from fastcf.kernels.similarity.finish import BATCH, PIVOTED, PRODUCTS
+from fastcf.kernels.similarity.finish import BATCH, PIVOTED
 from fastcf.kernels.similarity.job import NO_DENSE, Batch, Consumer, Job, new_batch
 from fastcf.kernels.similarity.lanes import LINE
 from fastcf.kernels.similarity.panel import Block, Panel, Queries, Results, drain_all, fill, score_block, start_all
-from fastcf.kernels.similarity.sparse_panel import fill_sparse, new_sparse_panel
+from fastcf.kernels.similarity.sparse_panel import SparsePanel, fill_sparse, new_sparse_panel
 from fastcf.kernels.similarity.tile_plan import BANDED_SUMS, TilePlan
 from fastcf.kernels.topk.shortlist import HEADER, shortlist_length
 from fastcf.runtime import blocks, progress
 
 _STREAM_CELLS = 1 << 23
 _NO_LISTS = np.empty((0, HEADER), np.int64)
-_NO_SPARSE_PANEL = new_sparse_panel(0, 0, PRODUCTS)
 
 
 @dataclass
@@ -31,6 +30,7 @@ class _Scratch:
     """One thread's memory."""
 
     panel: Panel
+    sparse: SparsePanel | None
     batch: Batch
     filled_with: tuple[int, int] | None = None  # the tile and band, so that the next block may skip the filling
 
@@ -62,7 +62,7 @@ class Tiled(TilePlan):
 
         for start in range(0, len(rows), step):
             job = replace(self.job, rows=rows[start : start + step], all_pairs=False)
-            Tiled(job, listing=False, sparse=self.lanes.sparse).dense(buffer, n_jobs, "")
+            Tiled(job, listing=False, sparse=self.sparse).dense(buffer, n_jobs, "")
             blocks.run_parts(partial(task, start), extra[start : start + step], n_jobs)
             progress.report(label, start + len(job.rows), len(rows))
 
@@ -82,8 +82,7 @@ class Tiled(TilePlan):
         )
 
     def _new_panel(self, list_length: int) -> Panel:
-        sparse, most_entries = self.lanes.sparse, self.entries.max()
-        most_lines = 1 if sparse else min(self.columns, most_entries) + 1  # only those used take memory
+        most_lines = 1 if self.sparse else min(self.columns, self.entries.max()) + 1  # only those used take memory
         cells = aligned(most_lines * LINE, np.uint8, zeroed=False)
         cells[:LINE] = 0
         sum_rows = PIVOTED + BANDED_SUMS * (self.bands.max() > 1)  # room for the most that a pair has
@@ -98,8 +97,11 @@ class Tiled(TilePlan):
             as_query=aligned(self.width, np.float64),
             sums=aligned(sum_rows * BATCH, np.float64, zeroed=False).reshape(-1, BATCH),
             cursors=np.empty(self.width + BANDED_SUMS, np.int64),
-            sparse=new_sparse_panel(self.columns, most_entries, self.lanes.sums) if sparse else _NO_SPARSE_PANEL,
         )
+
+    def _new_scratch(self, list_length: int) -> _Scratch:
+        sparse = new_sparse_panel(self.columns, self.entries.max(), self.lanes.sums) if self.sparse else None
+        return _Scratch(self._new_panel(list_length), sparse, new_batch())
 
     def _mirror_from(self, tile_start: int, stop: int) -> int:
         """The first query whose scores also go to the tile's members; `stop` if none does."""
@@ -110,11 +112,11 @@ class Tiled(TilePlan):
     def _run(self, results: Results, n_jobs: int, label: str) -> None:
         job, candidates, queries = self.job, self.job.candidates, self._queries()
         symmetric = all(np.array_equal(rows.as_query, rows.as_candidate) for rows in (job.queries, candidates))
-        thread_scratch = blocks.per_thread(lambda: _Scratch(self._new_panel(results.lists.shape[1]), new_batch()))
+        thread_scratch = blocks.per_thread(lambda: self._new_scratch(results.lists.shape[1]))
 
         def task(tile: int, start: int, stop: int) -> None:
             scratch = thread_scratch()
-            panel = scratch.panel
+            panel, sparse = scratch.panel, scratch.sparse
             tile_start = tile * self.width
             members = self.order[tile_start : tile_start + self.width]
             panel.as_candidate[: len(members)] = candidates.as_candidate[members]
@@ -133,11 +135,11 @@ class Tiled(TilePlan):
                 )
                 if scratch.filled_with != (tile, band):
                     scratch.filled_with = (tile, band)
-                    if self.lanes.sparse:
-                        fill_sparse(candidates.matrix.arrays, members, panel.sparse)
+                    if sparse:
+                        fill_sparse(candidates.matrix.arrays, members, sparse)
                     else:
                         fill(self.lanes, candidates.matrix.arrays, members, block, panel)
-                score_block(job.formula, self.lanes, queries, block, members, panel, scratch.batch, results)
+                score_block(job.formula, self.lanes, queries, block, members, panel, sparse, scratch.batch, results)
 
         blocks.run(task, self.thread_blocks(n_jobs), n_jobs, label)
 
