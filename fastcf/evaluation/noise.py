@@ -8,7 +8,7 @@ from fastcf.errors import InputError
 from fastcf.evaluation.measures import Measure
 
 _RESAMPLES = 1000
-_MOST_DRAWN = 1 << 15
+_MOST_DRAWN = 1 << 15  # users; more are drawn in this many groups
 _TAILS = (0.025, 0.975)
 
 

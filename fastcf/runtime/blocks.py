@@ -53,7 +53,7 @@ def default_threads(n_jobs: int) -> Iterator[None]:
 def thread_count(n_jobs: int | None) -> int:
     """The threads to use: -1 or None is every core this process may use, -2 all but one, and so on."""
     n_jobs = -1 if n_jobs is None else n_jobs
-    if not isinstance(n_jobs, (int, Integral)) or n_jobs == 0:
+    if not isinstance(n_jobs, (int, Integral)) or n_jobs == 0:  # the test for int is far quicker
         raise InputError(f"`n_jobs` must be a number of threads, or -1 for all cores, not {n_jobs!r}")
     if n_jobs == -1 and _Default.threads:
         return _Default.threads

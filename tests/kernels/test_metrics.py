@@ -220,7 +220,8 @@ def test_details_survive_a_support_too_large_for_the_tag(way):
 @pytest.mark.parametrize("metric", ["asymmetric_cosine", "pearson", "msd"])
 def test_bands_of_columns_and_lists_both_ways(way, monkeypatch, values, metric):
     monkeypatch.setattr("fastcf.kernels.similarity.tile_plan.BAND_LINES", 70)
-    monkeypatch.setattr("fastcf.kernels.similarity.tile_plan.BANDED_SUMS", 100)
+    for module in ("tile_plan", "tiles"):  # the scratch too, so that a block too long for it is out of bounds
+        monkeypatch.setattr(f"fastcf.kernels.similarity.{module}.BANDED_SUMS", 100)
     X, settings = random_matrix(600, 250, values=values), dict.fromkeys(kernels.METRICS[metric].settings, 0.2)
     truth = reference.similarity(X, metric, **settings)
     np.testing.assert_allclose(kernels.full(X, metric, **settings), truth, atol=1e-5)

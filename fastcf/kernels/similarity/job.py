@@ -41,7 +41,7 @@ class Job:
         """For each of `rows`, the products of one of its values with a candidate's."""
         return overlaps(self.queries.matrix, self.rows, self.candidates.matrix.column_counts)
 
-    @property
+    @cached_property
     def products(self) -> float:
         """The sum of `overlaps`. For all pairs, it needs no pass over the rows."""
         if self.all_pairs:

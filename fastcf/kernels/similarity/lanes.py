@@ -86,7 +86,7 @@ def narrowest(values: ValueStats, formula: Formula) -> Lanes:
 @inlined
 def put(lanes: Lanes, panel: np.ndarray, line: int, lane: int, value: float) -> None:
     """Write one value. An empty lane is all zero bits, so a stored 0 must look different."""
-    if lanes.size == 1:
+    if lanes.size == 1:  # the inverse is exact, and is taken once for a whole loop
         panel[np.uint64(line * LINE + lane)] = np.int32(value * (1 / lanes.step)) + (lanes.sums != PRODUCTS)
     elif lanes.size == 4:
         panel.view(np.float32)[np.uint64(line * (LINE // 4) + lane)] = value

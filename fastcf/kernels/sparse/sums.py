@@ -56,18 +56,22 @@ def _row_means(matrix: Rows, means: np.ndarray, remainders: np.ndarray) -> None:
         values = matrix.data[matrix.indptr[row] : matrix.indptr[row + 1]]
         mean = _total(values, False) / max(len(values), 1)
         means[row] = mean = mean + _mean_above(values, mean)  # a second pass removes the first one's rounding
-        remainders[row] = _mean_above(values, mean)
+        if len(remainders):
+            remainders[row] = _mean_above(values, mean)
 
 
 def exact_row_means(matrix: CSR) -> tuple[np.ndarray, np.ndarray]:
-    """Each row's mean, 0 if it is empty; and the remainder that is too fine for that to hold."""
+    """`row_means`, and for each the remainder that is too fine for it to hold."""
     means, remainders = np.empty(matrix.shape[0]), np.empty(matrix.shape[0])
     _row_means(matrix.arrays, means, remainders)
     return means, remainders
 
 
 def row_means(matrix: CSR) -> np.ndarray:
-    return exact_row_means(matrix)[0]
+    """Each row's mean, 0 if it is empty."""
+    means = np.empty(matrix.shape[0])
+    _row_means(matrix.arrays, means, np.empty(0))
+    return means
 
 
 @kernel

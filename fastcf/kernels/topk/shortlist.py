@@ -128,7 +128,7 @@ def prime(shortlist: np.ndarray, bounds: np.ndarray) -> None:
     bins = free[: min(len(free), len(bounds), (_BINS_PER_PLACE * k // CHUNK + 1) * CHUNK)]
     for i in range(len(bins)):
         bins[i] = _upper_half(bounds[i])
-    for first in range(len(bins), len(bounds), max(len(bins), 1)):
+    for first in range(len(bins), len(bounds), len(bins)):
         dealt = bounds[first : first + len(bins)]
         for i in range(len(dealt)):
             bins[i] = max(bins[i], _upper_half(dealt[i]))
@@ -221,8 +221,7 @@ def offer(shortlist: np.ndarray, scores: np.ndarray, tags: np.ndarray, count: in
         if mask and shared and not reached:
             lock(shortlist)
         reached |= mask != 0
-        if mask:
-            _push_masked(shortlist, mask, base, scores, tags)
+        _push_masked(shortlist, mask, base, scores, tags)
     if shared and reached:
         unlock(shortlist)
     return reached
