@@ -1,6 +1,6 @@
 """Recommending for tomorrow: train on the oldest part of a log, and test known users on the next tenth."""
 
-import sys
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
@@ -21,7 +21,7 @@ def cut(name: str, share: float) -> tuple[Ratings, Ratings]:
     log = ratings.events()
     start, stop = np.quantile(log.times, [share, share + 0.1], method="lower")
     sides = log.times <= start, (log.times > start) & (log.times <= stop)
-    train, test = (Ratings.from_log(log.select(side), ratings.summary, ratings.dislikes) for side in sides)
+    train, test = (Ratings.from_log(log.select(side), ratings.summary, ratings.scale) for side in sides)
     return train, test
 
 
@@ -38,23 +38,37 @@ class OwnPurchases(fastcf.Recommender):
         return Counts()
 
 
-def fit_and_list(model: fastcf.Recommender, ratings: Ratings) -> None:
+def fit_afresh(fit: Callable[[Ratings], object], ratings: Ratings) -> None:
     """On a copy, which has none of what an earlier run derived."""
-    model.fit(replace(ratings, matrix=ratings.matrix.with_data(ratings.matrix.data))).recommend()
+    fit(replace(ratings, matrix=ratings.matrix.with_data(ratings.matrix.data)))
+
+
+def commonest_share(model: fastcf.Recommender) -> float:
+    """Of the known users' lists, the share that hold the item that most of them hold."""
+    lists = model.recommend().indices[model.ratings.row_counts > 0]
+    return np.bincount(lists[lists >= 0]).max() / len(lists)
 
 
 def main() -> None:
-    print(heading("nDCG@10", "Popular", "ItemKNN, UserKNN or ALS", "`EASE()`", "`Trending()`", "`Trending(EASE())`"))
+    names = "Popular", "Best of kNN and ALS", "`EASE()`", "`Trending()`", "Default", "Its strength", "With a boost"
+    print(heading("nDCG@10", *names))
     rows = []
     for name in LOGS:
         for share in SHARES:
             train, test = cut(name, share)
-            models = Popular(), ItemKNN(), UserKNN(), ALS(), EASE(), Trending(), Trending(EASE())
-            popular, *older, ease, alone, both = (fastcf.evaluate(m.fit(train), test)["known_ndcg"] for m in models)
-            rows.append({"older": max(older), "alone": alone, "both": both})
-            print(line([f"{name}, {share:.0%}", *(f"{x:.3f}" for x in (popular, max(older), ease, alone, both))]))
+            models = [model.fit(train) for model in (Popular(), ItemKNN(), UserKNN(), ALS(), EASE(), Trending())]
+            default, strong = fastcf.fit(train), Trending(EASE(), strength=1, boost=1.5).fit(train)
+            popular, *older, ease, alone, chosen, full = (
+                fastcf.evaluate(model, test)["known_ndcg"] for model in (*models, default, strong)
+            )
+            rows.append({"older": max(older), "chosen": chosen, "full": full})
+            cells = [f"{score:.3f}" for score in (popular, max(older), ease, alone)]
+            cells += [f"{chosen:.3f} ({commonest_share(default):.0%})", f"{default.settings.strength:g}"]
+            print(line([f"{name}, {share:.0%}", *cells, f"{full:.3f} ({commonest_share(strong):.0%})"]))
     scores = pd.DataFrame(rows)
-    print(f"\nMean gain over the best of kNN and ALS: {(scores.both / scores.older).mean() - 1:.0%}")
+    print(f"\nMean gain over the best of kNN and ALS: {(scores.chosen / scores.older).mean() - 1:.0%}")
+    mean, worst = scores.chosen.mean() / scores.full.mean() - 1, (scores.chosen / scores.full).min() - 1
+    print(f"Against boost=1.5: the mean {mean:+.1%}, the worst cut {worst:+.1%}")
 
     print(heading("Online Retail, repeats allowed", "Own purchases", "`Trending(EASE())`"))
     for share in SHARES:
@@ -62,12 +76,11 @@ def main() -> None:
         found = (fastcf.evaluate(m.fit(train), test, exclude_seen=False) for m in (OwnPurchases(), Trending(EASE())))
         print(line([f"{share:.0%}", *(f"{each['known_ndcg']:.3f}" for each in found)]))
 
-    print(heading("Fit and list for all", "`EASE()`", "with the trend"))
+    print(heading("Fit", "`EASE()`", "Default"))
     for name in LOGS:
-        works = (partial(fit_and_list, model, real(name)) for model in (EASE(), Trending(EASE())))
-        plain, trended = (timed(work, 2, warm=True)[0] for work in works)
-        print(line([name, duration(plain), f"{duration(trended)} ({trended / plain - 1:+.0%})"]))
-    sys.exit(0 if (scores.both > scores.alone - 0.002).all() else "the trend alone beat the blend")
+        works = (partial(fit_afresh, fit, real(name)) for fit in (EASE().fit, fastcf.fit))
+        plain, default = (timed(work, 4, warm=True)[0] for work in works)
+        print(line([name, duration(plain), f"{duration(default)} ({default / plain:.2f}x)"]))
 
 
 if __name__ == "__main__":

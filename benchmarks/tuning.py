@@ -6,7 +6,6 @@ from dataclasses import replace
 from common import FILES, data_file, heading, line, real
 
 import fastcf
-from fastcf.models.trending import has_trend
 
 
 def report(name: str, train: fastcf.Ratings, test: fastcf.Ratings, n: int = 10, score: str = "known_ndcg") -> None:
@@ -49,7 +48,7 @@ def main() -> None:
     print(heading("Known users' nDCG@10", "Best untuned", "Tuned", "Search", "Winner"))
     for name in FILES:
         ratings = real(name)
-        method = "time" if has_trend(ratings) else "random"
+        method = "time" if ratings.has_common_times else "random"
         report(f"{name}, {method}", *fastcf.split(ratings, 0.1, method=method))
     report(
         "Amazon Beauty, last",

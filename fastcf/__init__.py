@@ -41,6 +41,7 @@ if TYPE_CHECKING:
     from fastcf.ratings import read as read
     from fastcf.runtime.bar import progress as progress
     from fastcf.selection.comparison import compare as compare
+    from fastcf.selection.defaults import fit as fit
     from fastcf.selection.tuning import tune as tune
     from fastcf.sharded.recommending import write_recommendations as write_recommendations
 
@@ -65,6 +66,7 @@ _HOMES = {
     "Trending": "models.trending",
     "UST": "models.transfer.ust",
     "UserKNN": "models.knn",
+    "fit": "selection.defaults",
     "tune": "selection.tuning",
     "Span": "models.ranges",
     "compare": "selection.comparison",

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from fastcf.data.ids import Ids
 from fastcf.data.lookup import Lookup
+from fastcf.data.scale import Scale
 from fastcf.errors import InputError, UnknownIdError, check_choice, check_int
 from fastcf.io.atomic import check_folder
 from fastcf.kernels.similarity.engine import Comparison, Neighbors
@@ -50,7 +53,8 @@ def similarity(
     ratings : Ratings, DataFrame or SciPy sparse matrix
         With a `client`, also a folder of Parquet parts, a Dask DataFrame or `Parts`, which no one process holds.
     metric : str, optional
-        A name in `fastcf.kernels.METRICS`. By default it is binary cosine with `shrinkage=20`.
+        A name in `fastcf.kernels.METRICS`. By default it is binary cosine with `shrinkage=20`; or plain cosine, if the
+        values are plainly no ratings or counts, as with embeddings and TF-IDF weights.
     between : {"users", "items"}, default "users"
         What is compared.
     k : int, default 10
@@ -79,18 +83,20 @@ def similarity(
     Ranking
         A co-rated metric adds each pair's `raw` score and its `support`.
     """
-    measure, k = checked_measure(metric, between, min_support, shrinkage, **settings), check_int("k", k)
-    lookup = Lookup(unknown)
+    measure_for = partial(checked_measure, metric, between, min_support, shrinkage, **settings)
+    measure_for(scale=Scale())  # a mistake in the arguments is found before any data is read
+    k, lookup = check_int("k", k), Lookup(unknown)
     is_filtered = only is not None or exclude is not None
     if client is not None:
         if is_filtered:
             raise InputError("`only` and `exclude` work on one machine; leave out `client`")
-        return _on_cluster(ratings, measure, k, ids, client).gather()
+        return _on_cluster(ratings, measure_for, k, ids, client).gather()
     data = as_ratings(ratings)
+    measure = measure_for(scale=data.scale)
     require_values(measure, data.has_values)
     vocabulary = data.items if measure.rows_are_items else data.users
     rows, k, names = _asked(vocabulary, ids, k, measure)
-    matrix = oriented(data, measure.rows_are_items, n_jobs)
+    matrix = _oriented(_compared_values(data.matrix, data.scale, measure), measure.rows_are_items, n_jobs)
     if is_filtered:
         allowed = lookup.allowed(vocabulary, np.ones(len(vocabulary)), only, exclude)
         lists = _top_among(measure, matrix, np.flatnonzero(allowed == 1), k, rows, n_jobs)
@@ -133,7 +139,7 @@ def write_similarity(
         The number of rows written.
     """
     check_folder(folder)
-    return _on_cluster(ratings, checked_measure(**options), check_int("k", k), ids, client).write(folder)
+    return _on_cluster(ratings, partial(checked_measure, **options), check_int("k", k), ids, client).write(folder)
 
 
 def checked_measure(
@@ -141,12 +147,16 @@ def checked_measure(
     between: str = "users",
     min_support: int | None = None,
     shrinkage: float | None = None,
+    *,
+    scale: Scale,
     **settings: Any,
 ) -> Measure:
-    """The measure that these arguments of `similarity` ask for."""
+    """The measure that these arguments of `similarity` ask for, on values of this scale."""
     if "rows_are_items" in settings:
         raise InputError("rows_are_items is for the kernels; use between")
     binary = settings.pop("binary", None)
+    if metric is None and scale.is_measured and not binary:
+        metric = "cosine"
     settings["binary"] = metric is None if binary is None else binary
     if metric is None:
         metric = "cosine"
@@ -192,24 +202,36 @@ def _top_among(
 
 
 def _on_cluster(
-    ratings: RatingsLike | PartsLike, measure: Measure, k: int, ids: IdsLike | None, client: Client
+    ratings: RatingsLike | PartsLike, measure_for: Callable[..., Measure], k: int, ids: IdsLike | None, client: Client
 ) -> Pending:
     from fastcf.cluster import pairs, parts, results, session, shards
 
-    cluster, by_item = session.Session(client), measure.rows_are_items
+    cluster, by_item = session.Session(client), measure_for(scale=Scale()).rows_are_items
     if parts.is_in_parts(ratings):
         sharded = parts.from_parts(parts.as_parts(ratings), by_item, k, cluster)
     else:
         sharded = shards.from_ratings(as_ratings(ratings), by_item, k, cluster)
+    measure = measure_for(scale=sharded.scale)
     require_values(measure, sharded.has_values)
+    if sharded.scale.unrated is not None:
+        sharded.shards[:] = [cluster.submit(_compared_shard, shard, sharded.scale, measure) for shard in sharded.shards]
     rows, k, names = _asked(sharded.ids, ids, k, measure)
     blocks = pairs.compare_shards(cluster, measure, pairs.prepare_shards(cluster, measure, sharded.shards), k, rows)
     return results.Pending(cluster, sharded.ids, sharded.ids, rows, k, names, blocks)
 
 
-def oriented(ratings: Ratings, items: bool, n_jobs: int = -1) -> CSR:
+def _compared_values(matrix: CSR, scale: Scale, measure: Measure) -> CSR:
+    """A like with no rating is left out by a metric that compares ratings. Any other takes it as a typical like."""
+    return scale.without_unrated(matrix) if measure.metric.needs_values else scale.with_unrated_filled(matrix)
+
+
+def _compared_shard(shard: tuple[np.ndarray, CSR], scale: Scale, measure: Measure) -> tuple[np.ndarray, CSR]:
+    return shard[0], _compared_values(shard[1], scale, measure)
+
+
+def _oriented(matrix: CSR, by_item: bool, n_jobs: int = -1) -> CSR:
     """The matrix whose rows are the items, or the users."""
-    return ratings.matrix.transpose(n_jobs) if items else ratings.matrix
+    return matrix.transpose(n_jobs) if by_item else matrix
 
 
 def require_values(measure: Measure, has_values: bool) -> None:
@@ -224,7 +246,7 @@ def with_support(ranking: Ranking, ratings: Ratings, shown: int) -> Ranking:
     """The first `shown` lists of `ranking`, with the number of ratings behind each pair."""
     first = ranking.lists(0, shown)
     if "support" not in first.extras:
-        counting = Comparison.of(Measure("cooccurrence"), oriented(ratings, ranking.names[0] == "item"))
+        counting = Comparison.of(Measure("cooccurrence"), _oriented(ratings.matrix, ranking.names[0] == "item"))
         counts = counting.at(np.repeat(np.asarray(first.rows), first.indices.shape[1]), first.indices.ravel())
         first.extras = {**first.extras, "support": counts.reshape(first.indices.shape).astype(np.int32)}
     return first

@@ -12,16 +12,16 @@ import pyarrow as pa
 
 from fastcf.data.arrays import to_arrow
 from fastcf.data.core import OUTSIDE_CORE, k_core
-from fastcf.data.dislikes import DislikeChoice, Dislikes
 from fastcf.data.ids import Ids, label_columns
 from fastcf.data.log import Log, nothing_left, taken
+from fastcf.data.scale import Scale, ScaleChoice
 from fastcf.data.summary import Summary, counted
 from fastcf.data.timeline import Timeline
 from fastcf.errors import InputError
 from fastcf.io.opening.sources import blamed_on, is_frame
 from fastcf.io.options import ColumnChoice, ReadOptions
 from fastcf.io.reader import read_log
-from fastcf.kernels.sparse.csr import CSR, as_csr
+from fastcf.kernels.sparse.csr import CSR, as_csr, union
 from fastcf.types import Frame, LabelsLike, Path, RatingsLike, SparseLike
 
 if TYPE_CHECKING:
@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from scipy import sparse
 
 _log = logging.getLogger(__name__)
+_NO_TIMES = "this needs times and the data has none; name their column with `time_col`"
 
 
 @dataclass(eq=False, repr=False, init=False)
@@ -49,8 +50,8 @@ class Ratings:
         False when the data had no ratings, and every value is 1.
     summary : Summary, optional
         What reading found. Its counts are taken afresh from the matrix.
-    dislikes : Dislikes, optional
-        The threshold under which a rating is a dislike. By default the values suggest it.
+    scale : Scale, optional
+        What the values mean, such as which are dislikes. By default it is worked out from them.
     log : Log, optional
         The events that were merged into the matrix. None if each entry is one event.
     has_clock : bool, default True
@@ -60,6 +61,8 @@ class Ratings:
     duplicates : str, default "last"
     min_rating : float, optional
         The rules of `fastcf.read` that made the pairs. Rows that are added later follow them too.
+    returned : kernels.CSR, optional
+        The pairs that were bought and returned. They are not in the matrix, and are never recommended.
     """
 
     users: Ids
@@ -68,12 +71,13 @@ class Ratings:
     times: np.ndarray | None
     has_values: bool
     summary: Summary
-    dislikes: Dislikes
+    scale: Scale
     log: Log | None
     has_clock: bool
     arrivals: np.ndarray | None
     duplicates: str
     min_rating: float | None
+    returned: CSR | None
     with_repeats: Ratings | None = field(default=None, init=False)  # of a test set: with the pairs that training has
     given: Ratings | None = field(default=None, init=False)  # of a test set of unseen users: what a model is told
 
@@ -85,19 +89,21 @@ class Ratings:
         times: np.ndarray | None = None,
         has_values: bool = True,
         summary: Summary | None = None,
-        dislikes: Dislikes | None = None,
+        scale: Scale | None = None,
         log: Log | None = None,
         has_clock: bool = True,
         arrivals: np.ndarray | None = None,
         duplicates: str = "last",
         min_rating: float | None = None,
+        returned: CSR | None = None,
     ):
         self.users = users
         self.items = items
         self.matrix = matrix
         self.times = times
         self.has_values = has_values
-        self.dislikes = dislikes or Dislikes.of(matrix.data)
+        self.scale = scale or Scale.of(matrix.data)
+        self.returned = returned
         self.log = log
         self.arrivals = arrivals
         self.duplicates = duplicates
@@ -108,12 +114,14 @@ class Ratings:
             users=len(users),
             items=len(items),
             ratings=matrix.nnz,
-            dislikes=self.dislikes.count(matrix.data),
-            dislike_below=self.dislikes.below,
+            dislikes=int(np.count_nonzero(self.scale.are_dislikes(matrix.data))),
+            dislike_below=self.scale.dislike_below,
+            unrated=int(np.count_nonzero(self.scale.are_unrated(matrix.data))),
+            unrated_value=self.scale.unrated,
         )
 
     @classmethod
-    def from_log(cls, log: Log, summary: Summary, dislikes: Dislikes) -> Ratings:
+    def from_log(cls, log: Log, summary: Summary, scale: Scale) -> Ratings:
         """A log's merged pairs. The log is kept only if it holds more than they do.
 
         Parameters
@@ -122,33 +130,32 @@ class Ratings:
             The events.
         summary : Summary
             What reading found. What merging finds is added.
-        dislikes : Dislikes
-            The threshold under which a rating is a dislike.
+        scale : Scale
+            What the values mean.
         """
-        matrix, times, arrivals, repeats, skipped = log.merged()
+        matrix, times, arrivals, repeats, skipped, returned = log.merged(scale.unrated)
         summary = replace(summary, merged=repeats, skipped=summary.skipped | skipped)
         has_values = log.has_values or log.duplicates == "sum"  # the number of rows is then the value
         kept_log = log if repeats or log.quantities is not None else None
-        rules = log.duplicates, log.min_rating
         return cls(
             log.users,
             log.items,
             matrix,
-            times,
-            has_values,
-            summary,
-            dislikes,
-            kept_log,
-            log.has_clock,
-            arrivals,
-            *rules,
+            times=times,
+            has_values=has_values,
+            summary=summary,
+            scale=scale,
+            log=kept_log,
+            has_clock=log.has_clock,
+            arrivals=arrivals,
+            duplicates=log.duplicates,
+            min_rating=log.min_rating,
+            returned=returned,
         )
 
     @classmethod
-    def from_whole_log(
-        cls, log: Log, summary: Summary, dislike_below: DislikeChoice, core: tuple[int, int] | None = None
-    ) -> Ratings:
-        """As `from_log`, for all of a data set: it decides what a dislike is, and its filters may drop ids.
+    def from_whole_log(cls, log: Log, summary: Summary, options: ReadOptions) -> Ratings:
+        """As `from_log`, for all of a data set: it decides the rating scale, and its filters may drop ids.
 
         Parameters
         ----------
@@ -156,18 +163,17 @@ class Ratings:
             The events.
         summary : Summary
             What reading found. What merging finds is added.
-        dislike_below : float, "none" or None
-            As in `fastcf.read`.
-        core : (int, int), optional
-            The least ratings that a user and an item must have.
+        options : ReadOptions
+            The arguments of `fastcf.read`.
         """
         # The scale is that of all the rows: once min_rating has dropped 1 and 2 stars, 3 is still no dislike.
-        dislikes = Dislikes.of(log.events.data if log.has_values else np.empty(0), dislike_below)
-        ratings = cls.from_log(log, summary, dislikes)
+        values = log.events.data if log.has_values else np.empty(0)
+        scale = Scale.of(values, *options.scale_choices)
+        ratings = cls.from_log(log, replace(summary, notes=(*summary.notes, *scale.describe_outliers(values))), scale)
         if not len(ratings):
             raise nothing_left(log.merged().skipped)
-        if core:
-            return ratings._core(*core)
+        if options.core:
+            return ratings._core(*options.core)
         return ratings if log.min_rating is None else ratings._without_empty_ids()
 
     def _core(self, least_of_user: int, least_of_item: int) -> Ratings:
@@ -195,7 +201,8 @@ class Ratings:
         indices = (np.cumsum(has_users, dtype=np.int32) - 1)[matrix.indices]
         indptr = matrix.indptr[np.append(True, has_items)]
         matrix = CSR.trusted(indptr, indices, matrix.data, (len(users), len(items)))
-        return replace(self, users=users, items=items, matrix=matrix)
+        returned = self.returned and Log(self.users, self.items, self.returned).over(users, items).events
+        return replace(self, users=users, items=items, matrix=matrix, returned=returned)
 
     @classmethod
     def from_frame(
@@ -222,7 +229,7 @@ class Ratings:
         return read(frame, **(columns | options))
 
     @classmethod
-    def from_sparse(cls, matrix: SparseLike, dislike_below: DislikeChoice = None) -> Ratings:
+    def from_sparse(cls, matrix: SparseLike, dislike_below: ScaleChoice = None, unrated: ScaleChoice = None) -> Ratings:
         """A copy of a sparse matrix. The ids are its positions, empty ones included.
 
         Parameters
@@ -231,11 +238,13 @@ class Ratings:
             Users x items. A stored 0 is a rating.
         dislike_below : float or "none", optional
             For ranking, a lower rating is a dislike. By default that is 1 or 2 stars of 5.
+        unrated : float or "none", optional
+            As in `fastcf.read`.
         """
         seen = as_csr(matrix)
         own = CSR.trusted(seen.indptr.copy(), seen.indices.copy(), seen.data.copy(), seen.shape)
         users, items = Ids(np.arange(own.shape[0]), noun="user"), Ids(np.arange(own.shape[1]), noun="item")
-        return cls(users, items, own, dislikes=Dislikes.of(own.data, dislike_below))
+        return cls(users, items, own, scale=Scale.of(own.data, dislike_below, unrated, is_bare_matrix=True))
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -244,8 +253,21 @@ class Ratings:
 
     @cached_property
     def likes(self) -> CSR:
-        """`matrix` without the dislikes."""
-        return self.matrix.select(self.matrix.data >= self.dislikes.below) if self.summary.dislikes else self.matrix
+        """`matrix` without the dislikes. A like with no rating has a typical like's value."""
+        matrix = self.matrix
+        if self.summary.dislikes:
+            matrix = matrix.select(~self.scale.are_dislikes(matrix.data))
+        return self.scale.with_unrated_filled(matrix)
+
+    @cached_property
+    def rated(self) -> Ratings:
+        """These ratings, less the likes that have no rating."""
+        return self.select(~self.scale.are_unrated(self.matrix.data)) if self.summary.unrated else self
+
+    @cached_property
+    def seen(self) -> CSR:
+        """What each user has or has returned, and so is not offered."""
+        return self.matrix if self.returned is None else union(self.matrix, self.returned)
 
     @cached_property
     def liked(self) -> CSR:
@@ -256,8 +278,24 @@ class Ratings:
     def timeline(self) -> Timeline:
         """Each user's likes, oldest first and with their repeats."""
         if self.times is None:
-            raise InputError("this needs times and the data has none; name their column with `time_col`")
-        return Timeline.of(self.events().over(self.users, self.items), self.likes)
+            raise InputError(_NO_TIMES)
+        log = self.events().over(self.users, self.items)
+        if self.log is None and self.summary.dislikes:  # quicker than having the timeline look each event up
+            is_like = ~self.scale.are_dislikes(self.matrix.data)
+            log = replace(log, events=self.likes, times=self.times[is_like], arrivals=taken(self.arrivals, is_like))
+        return Timeline.of(log, self.likes)
+
+    @property
+    def has_common_times(self) -> bool:
+        """Whether some ratings are later than others, on a clock that all users share."""
+        return self.has_clock and self.times is not None and bool(self.times.min() < self.times.max())
+
+    def require_clock(self) -> None:
+        """Raise unless the ratings have times that can be compared between users."""
+        if self.times is None:
+            raise InputError(_NO_TIMES)
+        if not self.has_clock:
+            raise InputError("a trend needs common times, and lists give only each user's order")
 
     def __len__(self) -> int:
         return self.matrix.nnz
@@ -348,7 +386,8 @@ def read(
     min_rating: float | None = None,
     min_user_ratings: int | None = None,
     min_item_ratings: int | None = None,
-    dislike_below: DislikeChoice = None,
+    dislike_below: ScaleChoice = None,
+    unrated: ScaleChoice = None,
     labels: LabelsLike | None = None,
     labels_encoding: str | None = None,
 ) -> Ratings:
@@ -376,6 +415,8 @@ def read(
         Users and items with fewer ratings are then dropped, again and again until all have enough: the k-core.
     dislike_below : float or "none", optional
         For ranking, a lower rating is a dislike. By default that is 1 or 2 stars of 5.
+    unrated : float or "none", optional
+        The value that marks a like with no rating. By default it is 0 or -1, where many lie below a scale of stars.
     labels : str, path, DataFrame, Series or mapping, optional
         Names for the items: a column of the data, or a table of ids and names.
     labels_encoding : str, default UTF-8
@@ -388,7 +429,7 @@ def read(
     options = ReadOptions(**{name: value for name, value in locals().items() if name != "source"})
     log, summary = read_log(source, options)
     with blamed_on(summary.source):
-        ratings = Ratings.from_whole_log(log, summary, dislike_below, options.core)
+        ratings = Ratings.from_whole_log(log, summary, options)
     # What the caller's own filters dropped is no news.
     lost_rows = any(not kind.startswith(("rating below", OUTSIDE_CORE)) for kind in ratings.summary.skipped)
     _log.log(logging.WARNING if lost_rows else logging.INFO, "%s", ratings.summary)

@@ -55,6 +55,7 @@ def steps() -> Iterator[Step]:
     yield partial(_screen, crowded.matrix)
     yield partial(_fill_sparse_panel, crowded.matrix)
     yield partial(_update_one, _timed(generate(3000, 30, 20_000)))
+    yield partial(_use, Trending(EASE()), crowded)
     for model in _models():
         yield partial(_use, model, crowded)
     # These have other kernels for a large catalogue.
@@ -77,11 +78,12 @@ def _models() -> Iterator[Recommender]:
     for model in (*usual, *special):
         yield model
         if model.feedback == "implicit" and not isinstance(model, Trending | NextItem):
-            yield Trending(model)
+            yield Trending(model, strength=1)
 
 
 def _read_and_split(ratings: Ratings) -> None:
     frame = ratings.to_frame()
+    read(frame.assign(quantity=frame.rating - 2))  # some are returns
     with TemporaryDirectory() as folder:
         for times in (frame.time, frame.time + 0.5):  # whole and fractional times sort apart
             frame.assign(time=times).to_csv(path := Path(folder, "ratings.csv"), index=False)

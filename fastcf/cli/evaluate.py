@@ -19,6 +19,13 @@ if TYPE_CHECKING:
     from fastcf.evaluation.splits import Split
     from fastcf.io.list_tables import ListTable
     from fastcf.models.variants import Variant
+    from fastcf.ratings import Ratings
+
+
+_SPLITS = (
+    "random, kfold, last (of each user), time or users (unseen). By default, the one that suits the data; "
+    "or random, if --model or --test-size is given."
+)
 
 
 def evaluate(
@@ -29,7 +36,7 @@ def evaluate(
     names: ModelNames = None,
     method: Annotated[
         str | None,
-        Option("--split", metavar="HOW", help="random (default), kfold, last (of each user), time or users (unseen)."),
+        Option("--split", metavar="HOW", help=_SPLITS),
     ] = None,
     test_size: Annotated[
         str | None, Option(metavar="X", help="The share (0.2) or number to hold out; by time, also 14d or a date.")
@@ -47,14 +54,16 @@ def evaluate(
     as_json: Annotated[bool, Option("--json", help="Print JSON.")] = False,
     picture: Annotated[str | None, Option("--plot", metavar="PNG", help="Also draw the results.")] = None,
 ) -> None:
-    """Score models beside their baseline; by default ease, item-knn, user-knn and als. A list (-k 5,10,20) sweeps."""
+    """Score the default model and its usual rivals, or those named, beside a baseline. A list (-k 5,10,20) sweeps."""
     from fastcf.evaluation.scores import cutoffs
-    from fastcf.evaluation.splits import METHODS, kfold, split
+    from fastcf.evaluation.splits import METHODS
     from fastcf.io.atomic import check_destination
     from fastcf.models.catalog import name_of
-    from fastcf.models.variants import Variant
+    from fastcf.models.variants import Variant, with_and_without_trend
     from fastcf.selection.comparison import compare, is_by_time
+    from fastcf.selection.defaults import with_default_model
     from fastcf.selection.plot import check_plot, plot
+    from fastcf.selection.validation import choose_split
 
     lengths = [check_int("-n", parse_value(text)) for text in n.split(",")]
     cuts = lengths if len(lengths) > 1 else lengths[0]
@@ -74,32 +83,37 @@ def evaluate(
         check_plot(picture)
         check_destination(picture, inputs)
     core = Reading(min_user_ratings=reading.min_user_ratings, min_item_ratings=reading.min_item_ratings)
+    is_bare = not (names or method or test_size or test)
+    lists_alone = list_files and not names and modelling.is_default
     if model := saved_model(data, running, names, modelling, core):
         if not test:
             raise InputError("a saved model has seen all its ratings; give others with --test FILE")
-        asked = [Variant(model, {})]
         train = model.fitted.ratings
-    elif list_files and not names and modelling == Modelling(settings=modelling.settings) and not modelling.given():
-        asked = []  # the lists stand beside the baseline alone
-        train = load(data, reading)
     else:
-        names = names or modelling.default_models()
-        may_trend = modelling.trend is not False and (modelling.trend or method == "time" or bool(test))
-        asked = chosen(
-            names, modelling, running, trend=bool(may_trend and (modelling.trend or "half_life" in modelling.given()))
+        if not lists_alone:  # a mistake in the options is found before the data is read
+            _variants(names, modelling, running, method, may_trend=is_bare or bool(test))
+        train = load(data, reading)
+    splits: Iterable[Split]
+    if is_bare:
+        held_out = choose_split(train, running.seed)
+        note(held_out)
+        method, splits = held_out.method, [(held_out.train, held_out.test)]
+    else:
+        splits = (
+            [(train, load(test, reading.unlabelled()))] if test else _splits(train, method, test_size, folds, running)
         )
-        train = load(data, reading)
-    if test:
-        splits: Iterable[Split] = [(train, load(test, reading.unlabelled()))]
-    elif method == "kfold":
-        splits = kfold(train, 5 if folds is None else folds, running.seed)
-    else:
-        splits = [split(train, parse_value(test_size or "0.2"), running.seed, method=method or "random")]
     if method == "time":
         note(next(iter(splits))[1].summary.notes[-1])
-    by_time = method != "kfold" and is_by_time(*next(iter(splits)))
-    if by_time and model is None and modelling.trend is None:
-        asked = _with_and_without_trend(asked)
+
+    default = None
+    if model or lists_alone:
+        asked = [Variant(model, {})] if model else []
+    else:
+        asked = _variants(names, modelling, running, method, may_trend=is_bare or bool(test))
+        if modelling.trend is None and method != "kfold" and is_by_time(*next(iter(splits))):
+            asked = with_and_without_trend(asked)
+        if is_bare and modelling.is_default:
+            asked, default = with_default_model(asked, train)
     results = compare(
         [*(each.model for each in asked), *(_load_lists(file, reading) for file in list_files)],
         splits,
@@ -114,11 +128,34 @@ def evaluate(
     labels = [(name_of(each.model), each.swept) for each in asked] + [(file, {}) for file in list_files]
     labels += [(name_of(added.model), {}) for added in results[len(labels) :]]  # the baseline, if it was not asked for
     report(results, labels, cutoffs(cuts), as_json)
+    if default is not None:
+        note(f"`fastcf recommend` uses {labels[default][0]}. {results[default].model.summary}".strip())
     if per_user:
         write_users(results, labels, per_user)
     if picture:
         plot(results, labels, picture)
         note(f"Drew {picture}.")
+
+
+def _variants(
+    names: list[str] | None, modelling: Modelling, running: Running, method: str | None, may_trend: bool
+) -> list[Variant]:
+    """The models that were named, or else the usual ones for this split."""
+    from fastcf.selection.defaults import usual_names
+
+    names = names or usual_names(modelling.feedback_or(None), modelling.sources(), by_order=method == "last")
+    implies_trend = modelling.has_trend_settings and (may_trend or method == "time")
+    return chosen(names, modelling, running, trend=implies_trend if modelling.trend is None else modelling.trend)
+
+
+def _splits(
+    ratings: Ratings, method: str | None, test_size: str | None, folds: int | None, running: Running
+) -> Iterable[Split]:
+    from fastcf.evaluation.splits import kfold, split
+
+    if method == "kfold":
+        return kfold(ratings, 5 if folds is None else folds, running.seed)
+    return [split(ratings, parse_value(test_size or "0.2"), running.seed, method=method or "random")]
 
 
 def _load_lists(file: str, reading: Reading) -> ListTable:
@@ -133,22 +170,3 @@ def _load_lists(file: str, reading: Reading) -> ListTable:
         table = read_lists(file, **options)
     note(table.summary)
     return table
-
-
-def _with_and_without_trend(asked: list[Variant]) -> list[Variant]:
-    """Each ranking model, and then the same under the trend. For popularity, that is the baseline."""
-    from fastcf.models.baselines import Popular
-    from fastcf.models.trending import Trending
-    from fastcf.models.variants import Variant, with_trend
-
-    both: list[Variant] = []
-    for each in asked:
-        inner = each.model.model if isinstance(each.model, Trending) else None
-        if inner:  # a half-life was given
-            plain = Variant(inner, {name: value for name, value in each.swept.items() if name != "half_life"})
-            both += [each] if any(other.model is inner for other in both) else [plain, each]
-        elif each.model.feedback == "implicit" and not isinstance(each.model, Popular | Trending):
-            both += [each, *with_trend(each, [None])]
-        else:
-            both.append(each)
-    return both

@@ -12,7 +12,7 @@ from fastcf.errors import InputError
 if TYPE_CHECKING:
     from fastcf.ratings import Ratings
 
-_FOR_THE_DEMO = ("min_rating", "min_user_ratings", "min_item_ratings", "dislike_below")
+_FOR_THE_DEMO = ("min_rating", "min_user_ratings", "min_item_ratings", "dislike_below", "unrated")
 
 
 def load(data: str | None, reading: Reading) -> Ratings:
@@ -37,4 +37,4 @@ def _demo(reading: Reading) -> Ratings:
             raise InputError(f"--{name.replace('_', '-')} applies to a file, and no DATA was given")
     ratings, options = demo(), ReadOptions(**reading.arguments())
     log = replace(ratings.events(), min_rating=options.min_rating)
-    return Ratings.from_whole_log(log, ratings.summary, options.dislike_below, options.core)
+    return Ratings.from_whole_log(log, ratings.summary, options)

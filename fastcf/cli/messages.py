@@ -13,7 +13,8 @@ _UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 # The library names an argument as `name` or `name=value`. These are the ones that have a flag.
 _ARGUMENT = re.compile(
     r"`((?:user|item|rating|time|quantity)_col|layout|sep|sheet|(?:labels_)?encoding|labels|duplicates|min_rating"
-    r"|min_(?:user|item)_ratings|rank|unknown|dislike_below|between|metric|feedback|(?:item_)?source|test_size|n_jobs)"
+    r"|min_(?:user|item)_ratings|rank|unknown|dislike_below|unrated|between|metric|feedback|(?:item_)?source"
+    r"|test_size|split|strength|n_jobs)"
     r'(?:="?([\w.]+)"?)?`'
 )
 _NO_LOG = logging.NullHandler()  # the commands say what the library logs, and in their own order
@@ -24,6 +25,8 @@ def with_flags(text: str) -> str:
 
     def flag(found: re.Match) -> str:
         name = found[1].removeprefix("n_").replace("_", "-")
+        if name == "strength":  # it has no flag of its own
+            return f"--set {name}={found[2]}"
         return f"--{name} {found[2]}" if found[2] else f"--{name}"
 
     return _ARGUMENT.sub(flag, text)

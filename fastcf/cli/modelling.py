@@ -49,7 +49,9 @@ class Modelling:
     trend: Annotated[
         bool | None,
         _option(
-            "--trend/--no-trend", metavar="", text="Bring a ranking model up to date; by default, if none is named."
+            "--trend/--no-trend",
+            metavar="",
+            text="Favour items that are popular now. The default model tries it if the data has times.",
         ),
     ] = None
     settings: Settings = None
@@ -64,29 +66,25 @@ class Modelling:
         return {name: file for name in _TAKEN_BY if (file := getattr(self, name))}
 
     @property
-    def predicts(self) -> bool:
-        return "explicit" in (self.feedback, self.given().get("feedback"))
+    def is_default(self) -> bool:
+        """Whether none of these options was given."""
+        return replace(self, settings=self.settings or None) == Modelling()
 
-    def default_model(self, feedback: str | None) -> str:
-        """The model to use when none is named, for a command that needs `feedback`."""
-        from fastcf.models.knn import ItemKNN
+    @property
+    def has_trend_settings(self) -> bool:
+        from fastcf.selection.defaults import TREND_SETTINGS
 
-        if self.item_source:
-            return "cst"
-        if self.source:
-            return "cmf"
-        if feedback == "explicit":
-            return "als"
-        of_knn = ItemKNN().get_params().keys() - {"feedback", "n_jobs"}
-        return "item-knn" if self.predicts or of_knn & self.given().keys() else "ease"
+        return not self.given().keys().isdisjoint(TREND_SETTINGS)
 
-    def default_models(self) -> list[str]:
-        """The models to compare when none is named."""
-        if self.item_source:
-            return ["cst", *(["cmf"] if self.source else []), "als"]
-        if self.source:
-            return ["cmf", "als"]
-        return [*([] if self.predicts else ["ease"]), "item-knn", "user-knn", "als"]
+    def feedback_or(self, usual: str | None) -> str:
+        """The feedback that was asked for; or else the `usual` one of the command."""
+        return self.feedback or self.given().get("feedback") or usual or "implicit"
+
+    def default_model(self, feedback: str | None = None) -> str:
+        """The model to use when none is named, for a command whose usual feedback is `feedback`."""
+        from fastcf.selection.defaults import default_name
+
+        return default_name(self.feedback_or(feedback), self.given(), self.sources())
 
 
 def chosen(
@@ -95,6 +93,7 @@ def chosen(
     """The models that the options ask for. A command may set the `feedback` that it needs."""
     from fastcf.models.catalog import MODELS
     from fastcf.models.variants import variants, with_trend
+    from fastcf.selection.defaults import TREND_SETTINGS
 
     kinds = [MODELS[check_choice("model", name, MODELS)] for name in names]
     _check_sources(dict(zip(names, kinds, strict=True)), modelling.sources().keys())
@@ -102,13 +101,14 @@ def chosen(
     # A model that does only one of the two jobs decides it for all.
     only = next((feedback for kind in kinds if len(kind.defaults) == 1 for feedback in kind.defaults), "implicit")
     feedback = modelling.feedback or feedback or only
-    half_lives = lists.pop("half_life", [None]) if "trending" not in names else lists.get("half_life", [None])
-    plain = variants(names, lists, feedback=feedback, n_jobs=running.jobs, random_state=running.seed)
-    if not trend:
-        if half_lives != [None] and "trending" not in names:
-            raise InputError("half_life has no effect without a trend; give --trend")
-        return plain
-    return [trended for each in plain for trended in with_trend(each, half_lives)]
+    of_trend = {name: lists[name] for name in TREND_SETTINGS if name in lists}
+    own = lists if "trending" in names else {name: values for name, values in lists.items() if name not in of_trend}
+    plain = variants(names, own, feedback=feedback, n_jobs=running.jobs, random_state=running.seed)
+    if trend:
+        return [trended for each in plain for trended in with_trend(each, of_trend)]
+    if of_trend and "trending" not in names:
+        raise InputError(f"{next(iter(of_trend))} has no effect without a trend; give --trend")
+    return plain
 
 
 def _check_sources(kinds: Mapping[str, type[Recommender]], given: Set[str]) -> None:
@@ -136,7 +136,7 @@ def _value(name: str, text: str) -> Any:
 def load_sources(modelling: Modelling, reading: Reading) -> dict[str, Any]:
     """A source may have another scale, so it takes no threshold that was meant for the target."""
     dislike_below = "none" if reading.dislike_below == "none" else None
-    reading = replace(reading.unlabelled(), min_rating=None, dislike_below=dislike_below)
+    reading = replace(reading.unlabelled(), min_rating=None, dislike_below=dislike_below, unrated=None)
     return {name: load(file, reading) for name, file in modelling.sources().items()}
 
 
@@ -169,17 +169,17 @@ def fit_model(
     feedback: str | None = None,
 ) -> Recommender:
     from fastcf.models.catalog import fitted
-    from fastcf.models.trending import Trending, has_trend
+    from fastcf.selection.defaults import with_default_trend
 
-    names = [name or modelling.default_model(feedback)]
-    may_trend = modelling.trend is None and name is None and names == ["ease"]
-    trend = bool(modelling.trend) or (may_trend and "half_life" in modelling.given())
-    model = only_model(chosen(names, modelling, running, feedback, trend))
+    may_trend = modelling.trend is None and name is None
+    trend = bool(modelling.trend) or (may_trend and modelling.has_trend_settings)
+    model = only_model(chosen([name or modelling.default_model(feedback)], modelling, running, feedback, trend))
     ratings = load(data, reading)
-    if may_trend and not trend and has_trend(ratings):
-        note("The data has times, so lists follow the trend and each user's latest items; --no-trend turns that off.")
-        model = Trending(model, n_jobs=running.jobs)
+    if may_trend:
+        model = with_default_trend(model, ratings)
     fitted(model, ratings, **load_sources(modelling, reading))
+    if model.summary:
+        note(model.summary)
     note_alpha(model)
     return model
 

@@ -84,13 +84,16 @@ class Reading:
     dislike_below: Annotated[
         str | None, _reading("X", "For ranking, a lower rating is a dislike; or none. By default, 1 or 2 stars of 5.")
     ] = None
+    unrated: Annotated[
+        str | None, _reading("X", "The value that marks a like with no rating, or none. By default, a common 0 or -1.")
+    ] = None
     labels: Annotated[str | None, _reading("FILE|COL", "Names for the items: a file, or a column of DATA.")] = None
     labels_encoding: Annotated[str | None, _reading("NAME", "The labels file's encoding, if not UTF-8.")] = None
 
     def arguments(self) -> dict[str, Any]:
         """These options as keyword arguments."""
-        threshold = None if self.dislike_below is None else parse_value(self.dislike_below)
-        return asdict(self) | {"dislike_below": threshold}
+        numeric = {"dislike_below": self.dislike_below, "unrated": self.unrated}
+        return asdict(self) | {name: parse_value(text) for name, text in numeric.items() if text is not None}
 
     def of_pairs(self) -> dict[str, Any]:
         """The options that also apply to a file of pairs."""

@@ -71,12 +71,12 @@ def model_for_workers(name: str | None, modelling: Modelling, running: Running) 
     """The model that the options ask for, unfitted, if workers can fit it."""
     from fastcf.sharded.recommending import fitter_of
 
-    if name is None and modelling.default_model(None) == "ease":
+    if name is None and modelling.default_model() == "ease":
         raise InputError(
             "the default model, ease, and its trend need all the ratings in one process; give --model als or "
             "--model item-knn, or leave out --scheduler"
         )
-    names = [name or modelling.default_model(None)]
+    names = [name or modelling.default_model()]
     model = only_model(chosen(names, modelling, running, trend=bool(modelling.trend)))
     fitter_of(model)
     return model

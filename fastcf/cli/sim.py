@@ -1,5 +1,6 @@
 """`fastcf sim`: the nearest neighbours of users or items."""
 
+from functools import partial
 from typing import Annotated, Any
 
 from typer import Option
@@ -48,6 +49,7 @@ def sim(
 ) -> None:
     """List the most similar users, or items, for each one."""
     from fastcf import neighbors
+    from fastcf.data.scale import Scale
     from fastcf.runtime.blocks import thread_count
 
     # Mistakes in the options are found before a long read, not after it.
@@ -57,9 +59,10 @@ def sim(
     options: dict[str, Any] = {"metric": metric, "between": between, "min_support": min_support}
     options |= {"shrinkage": shrinkage, "min_score": min_score, "binary": binary or None}
     more = parse_settings(settings)
-    if taken := sorted(more.keys() & {*options, "only", "exclude", "unknown", "rows_are_items", "self"}):
+    if taken := sorted(more.keys() & {*options, "only", "exclude", "unknown", "rows_are_items", "scale", "self"}):
         raise InputError(f"--set is for a metric's own settings, and {taken[0]} is not one; see the options in --help")
-    measure = neighbors.checked_measure(**options, **more)
+    measure_for = partial(neighbors.checked_measure, **options, **more)
+    measure_for(scale=Scale())
     folder = output_folder(scheduler, output, data, reading.labels, *filters.files)
     among = {name: keys for name, keys in filters.arguments(reading).items() if keys is not None}
     if scheduler and among:
@@ -71,7 +74,10 @@ def sim(
             written = neighbors.write_similarity(ratings, folder, **options)
         else:
             top = neighbors.similarity(ratings, unknown=unknown, n_jobs=running.jobs, **among, **options)
-    if metric is None:
+    measure = measure_for(scale=ratings.scale)
+    if metric is None and not measure.binary:
+        note("The values are no ratings or counts, so compared them by plain cosine; --metric chooses another.")
+    elif metric is None:
         note(f"Compared by binary cosine with shrinkage {measure.shrinkage:g}; --metric chooses another.")
     if folder:
         return note_parts(written, folder)

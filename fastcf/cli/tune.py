@@ -25,7 +25,6 @@ if TYPE_CHECKING:
     from fastcf.selection.tuning import Tuning
 
 _LEADERS = 5
-_HELD_OUT = {"time": "the latest ratings", "last": "each user's last items", "random": "a random part"}
 
 
 def tune(
@@ -51,7 +50,7 @@ def tune(
         check_destination(output, [data, reading.labels, *modelling.sources().values()])
     if not names and (modelling.given() or modelling.sources()):
         raise InputError("name the models that -k, --metric, --set or a source is for, with --model")
-    trend = modelling.trend if "half_life" not in modelling.given() else modelling.trend is not False
+    trend = modelling.trend if not modelling.has_trend_settings else modelling.trend is not False
     models = [each.model for each in chosen(names, modelling, running, trend=bool(trend))] if names else None
     ratings, sources = load(data, reading), load_sources(modelling, reading)
     with _one_gentle_interrupt():
@@ -122,10 +121,12 @@ def _report(found: Tuning, n: int) -> None:
     ending = "Stopped after" if found.interrupted else "Ran"
     untuned = sum(trial.is_untuned for trial in found.trials)
     ran = counted(len(found.trials), "trial")
-    note(f"{ending} {ran}, {untuned} of them untuned, validated on {_HELD_OUT[found.split]}.")
+    note(f"{ending} {ran}, {untuned} of them untuned. {found.split_note}")
     if found.trials[0] is not found.winner:
         usual = _label(found.winner.model)[0]
-        note(f"On a second split the leader was not clearly ahead of untuned {usual}, so its lead may be luck.")
+        note(f"A second split did not confirm the leader's lead over untuned {usual}, so it may be luck.")
+    if found.model.summary:
+        note(found.model.summary)
     note("To build the winner again:")
 
 

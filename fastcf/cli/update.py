@@ -11,7 +11,7 @@ from fastcf.cli.options import Reading, Running
 from fastcf.data.summary import counted
 from fastcf.errors import InputError
 
-_OF_THE_FIT = ("duplicates", "min_rating", "dislike_below", "min_user_ratings", "min_item_ratings")
+_OF_THE_FIT = ("duplicates", "min_rating", "dislike_below", "unrated", "min_user_ratings", "min_item_ratings")
 
 
 def update(

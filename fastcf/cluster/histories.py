@@ -13,8 +13,9 @@ import numpy as np
 from fastcf.cluster.parts import Parts, shuffled
 from fastcf.cluster.session import Session
 from fastcf.cluster.shards import even_runs
-from fastcf.data.dislikes import Dislikes
 from fastcf.data.ids import Ids
+from fastcf.data.log import Log
+from fastcf.data.scale import Scale
 from fastcf.kernels.sparse.csr import CSR, pack
 from fastcf.kernels.sparse.sorting import offsets_of
 from fastcf.ratings import Ratings
@@ -28,13 +29,15 @@ class Header(NamedTuple):
     items: Ids
     edges: list[int]
     has_values: bool
-    dislikes: Dislikes
+    scale: Scale
+    returned: CSR | None
 
     def ratings(self, matrix: CSR, first: int = 0) -> Ratings:
         """Some rows, from the `first`. What they derive goes when they do, so Dask need not count it."""
         users = Ids(self.users.values[first : first + matrix.shape[0]], noun="user")
         own = matrix.with_data(matrix.data)
-        return Ratings(users, self.items, own, has_values=self.has_values, dislikes=self.dislikes)
+        returned = self.returned and self.returned.take(np.arange(first, first + len(users)))
+        return Ratings(users, self.items, own, has_values=self.has_values, scale=self.scale, returned=returned)
 
     def blank(self) -> Ratings:
         """Every user and item, and no ratings."""
@@ -57,17 +60,25 @@ class Histories:
         places = session.hold((user_places, item_places))
 
         self.session = session
-        self.header = Header(users.select(has_user), items.select(has_item), edges, read.has_values, read.dislikes)
+        ids = users.select(has_user), items.select(has_item)
+        returned = read.returned and Log(users, items, read.returned).over(*ids).events
+        self.header = Header(*ids, edges, read.has_values, read.scale, returned)
         self._held = session.hold(self.header)
         self._matrices = [
             session.submit_near(at, _renumbered, shard, places, *edges[at : at + 2])
             for at, (shard, _) in enumerate(kept)
         ]
         del read, kept  # so that the cluster can drop the shards as they were
-        lowest, highest, dislikes = zip(*self.collect(_extremes_and_dislikes), strict=True)
-        self.scale = min(lowest), max(highest)
+        lowest, highest, dislikes, unrated = zip(*self.collect(_extremes_and_counts), strict=True)
+        self.scale = (min(lowest), max(highest)) if min(lowest) <= max(highest) else (1.0, 1.0)
         assert parts.summary is not None
-        parts.summary = replace(parts.summary, dislikes=sum(dislikes), dislike_below=self.header.dislikes.below)
+        parts.summary = replace(
+            parts.summary,
+            dislikes=sum(dislikes),
+            dislike_below=self.header.scale.dislike_below,
+            unrated=sum(unrated),
+            unrated_value=self.header.scale.unrated,
+        )
 
     @property
     def spans(self) -> list[tuple[int, int]]:
@@ -99,5 +110,6 @@ def _applied(function: Callable[..., Any], header: Header, shard: int, matrix: C
     return function(header.ratings(matrix, header.edges[shard]), *arguments)
 
 
-def _extremes_and_dislikes(ratings: Ratings) -> tuple[float, float, int]:
-    return float(ratings.matrix.data.min()), float(ratings.matrix.data.max()), ratings.summary.dislikes
+def _extremes_and_counts(ratings: Ratings) -> tuple[float, float, int, int]:
+    values, summary = ratings.rated.matrix.data, ratings.summary
+    return float(values.min(initial=np.inf)), float(values.max(initial=-np.inf)), summary.dislikes, summary.unrated

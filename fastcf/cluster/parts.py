@@ -19,8 +19,8 @@ import pyarrow as pa
 from fastcf.cluster.session import Session
 from fastcf.cluster.shards import Sharded, plan
 from fastcf.cluster.survey import Census, survey
-from fastcf.data.dislikes import Dislikes, low_mark
 from fastcf.data.log import nothing_left
+from fastcf.data.scale import Scale
 from fastcf.data.summary import Summary
 from fastcf.errors import InputError
 from fastcf.io import assembly, labels
@@ -29,7 +29,7 @@ from fastcf.io.contents import Contents
 from fastcf.io.opening.sources import Part, blamed_on, find_parts, name_of
 from fastcf.io.options import ReadOptions
 from fastcf.io.reader import check_part
-from fastcf.kernels.sparse.csr import CSR
+from fastcf.kernels.sparse.csr import CSR, pattern
 from fastcf.kernels.sparse.sorting import Groups, offsets_of
 from fastcf.runtime import blocks
 from fastcf.types import Future, PartsLike, PartsSource
@@ -51,7 +51,8 @@ class Parts:
     Attributes
     ----------
     summary : Summary or None
-        Set once the workers have read it.
+    scale : Scale or None
+        Both are set once the workers have read it.
     """
 
     def __init__(self, source: PartsSource, **options: Any):
@@ -63,6 +64,7 @@ class Parts:
                 "parts; leave them out, or read the data on one machine"
             )
         self.summary: Summary | None = None
+        self.scale: Scale | None = None
 
 
 class _Routes(NamedTuple):
@@ -71,6 +73,7 @@ class _Routes(NamedTuple):
     options: ReadOptions
     conventions: Conventions
     census: Census
+    scale: Scale
     side: str
     shard_of: np.ndarray
     shards: int
@@ -84,7 +87,7 @@ class _ShardFacts(NamedTuple):
     repeats: int
     skipped: Counter[str]
     used_columns: np.ndarray  # as bits
-    low_events: int  # under the `low_mark`, before merging
+    returned: tuple[np.ndarray, np.ndarray]  # the users and items of the pairs that were returned
 
 
 class Shuffled(NamedTuple):
@@ -95,7 +98,8 @@ class Shuffled(NamedTuple):
     used_rows: list[np.ndarray]  # of each shard
     used_columns: np.ndarray  # as booleans
     has_values: bool
-    dislikes: Dislikes
+    scale: Scale
+    returned: CSR | None
 
 
 def as_parts(source: PartsLike) -> Parts:
@@ -109,7 +113,7 @@ def is_in_parts(source: object) -> TypeGuard[PartsLike]:
 def from_parts(parts: Parts, by_item: bool, k: int, session: Session) -> Sharded:
     """Shard the rows of the items, or of the users, to be compared."""
     read = shuffled(parts, by_item, partial(plan, k=k, session=session), session)
-    return Sharded(read.contents.items if by_item else read.contents.users, read.shards, read.has_values)
+    return Sharded(read.contents.items if by_item else read.contents.users, read.shards, read.has_values, read.scale)
 
 
 def shuffled(parts: Parts, by_item: bool, cut: Callable[[np.ndarray], list[np.ndarray]], session: Session) -> Shuffled:
@@ -124,7 +128,8 @@ def shuffled(parts: Parts, by_item: bool, cut: Callable[[np.ndarray], list[np.nd
         shard_of = np.empty(len(census.counts), np.int32)
         for at, rows in enumerate(planned):
             shard_of[rows] = at
-        routes = _Routes(options, conventions, census, side, shard_of, len(planned))
+        scale = Scale.of(census.values, *options.scale_choices)
+        routes = _Routes(options, conventions, census, scale, side, shard_of, len(planned))
         shards, facts = _shuffle(inputs, routes, session)
         bits = np.bitwise_or.reduce([shard.used_columns for shard in facts])
         used_columns = np.unpackbits(bits, count=len(contents.users if by_item else contents.items)).view(bool)
@@ -133,16 +138,11 @@ def shuffled(parts: Parts, by_item: bool, cut: Callable[[np.ndarray], list[np.nd
             summary = replace(summary, users=len(contents.users), items=len(contents.items))
     if parts.options.labels is not None:
         contents, summary = labels.from_source(contents, summary, parts.options)
-    parts.summary = summary
+    parts.summary, parts.scale = summary, scale
     has_values = "rating" in names or options.duplicates == "sum"
-    dislikes = _dislikes(census, facts, options)
-    return Shuffled(contents, shards, [shard.rows for shard in facts], used_columns, has_values, dislikes)
-
-
-def _dislikes(census: Census, facts: list[_ShardFacts], options: ReadOptions) -> Dislikes:
-    if options.dislike_below is not None or census.lowest > census.highest:
-        return Dislikes.of(np.empty(0), options.dislike_below)
-    return Dislikes.usual(census.lowest, census.highest, sum(shard.low_events for shard in facts), census.counts.sum())
+    users, items = map(np.concatenate, zip(*(shard.returned for shard in facts), strict=True))
+    returned = pattern(users, items, (len(contents.users), len(contents.items))) if len(users) else None
+    return Shuffled(contents, shards, [shard.rows for shard in facts], used_columns, has_values, scale, returned)
 
 
 def _inputs(source: PartsSource, session: Session) -> tuple[list[Part], list[str]]:
@@ -182,8 +182,8 @@ def _taken(columns: Mapping[str, np.ndarray], rows: np.ndarray) -> dict[str, np.
 def _assembled(at: int, routes: _Routes, *pieces: dict[str, np.ndarray]) -> tuple[tuple[np.ndarray, CSR], _ShardFacts]:
     """One shard and its facts. Sorting takes much memory, so it goes a range of rows at a time."""
     side, contents, own = routes.side, routes.census.contents, np.flatnonzero(routes.shard_of == at)
-    rows, arrays, repeats, low_events, skipped = [], [], 0, 0, Counter[str]()
-    mark = low_mark(routes.census.lowest, routes.census.highest)
+    rows, arrays, repeats, skipped = [], [], 0, Counter[str]()
+    returned = [np.empty((2, 0), np.int32)]
     for start, stop in blocks.cut_every(np.cumsum(routes.census.counts[own]), _SORTED_AT_ONCE):
         first, last = own[start], own[stop - 1]
         in_range = [
@@ -191,18 +191,20 @@ def _assembled(at: int, routes: _Routes, *pieces: dict[str, np.ndarray]) -> tupl
         ]
         log = assembly.sorted_log(assembly.concatenated(in_range), contents.users, contents.items, routes.options)
         assembly.require_times(log, routes.conventions, routes.options)
-        merged = log.merged()
+        merged = log.merged(routes.scale.unrated)
         matrix = merged.matrix.transpose(1) if side == "item" else merged.matrix
         rows.append(np.flatnonzero(matrix.row_counts))  # merging may have emptied some
         arrays.append((matrix.row_counts[rows[-1]], matrix.indices, matrix.data))
         repeats += merged.repeats
-        low_events += int(np.count_nonzero(log.events.data < mark))
+        if merged.returned is not None:
+            returned.append(np.stack([merged.returned.entry_rows(), merged.returned.indices]))
         skipped.update(merged.skipped)
     pa.default_memory_pool().release_unused()  # Dask cannot spill what Arrow keeps for itself
     lengths, indices, data = (np.concatenate(each) for each in zip(*arrays, strict=True))
     shard = CSR.trusted(offsets_of(lengths), indices, data, (len(lengths), matrix.shape[1]))
     used_rows = np.concatenate(rows)
-    facts = _ShardFacts(used_rows, shard.nnz, repeats, skipped, np.packbits(shard.column_counts > 0), low_events)
+    used_columns = np.packbits(shard.column_counts > 0)
+    facts = _ShardFacts(used_rows, shard.nnz, repeats, skipped, used_columns, tuple(np.hstack(returned)))
     return (used_rows, shard.with_data(data)), facts  # without the column counts
 
 

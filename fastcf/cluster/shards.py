@@ -7,6 +7,7 @@ import numpy as np
 
 from fastcf.cluster.session import Session
 from fastcf.data.ids import Ids
+from fastcf.data.scale import Scale
 from fastcf.ratings import Ratings
 from fastcf.runtime import blocks, memory
 
@@ -23,6 +24,7 @@ class Sharded(NamedTuple):
     ids: Ids
     shards: list[Any]
     has_values: bool
+    scale: Scale
 
 
 def plan(counts: np.ndarray, k: int, session: Session) -> list[np.ndarray]:
@@ -48,4 +50,4 @@ def from_ratings(ratings: Ratings, by_item: bool, k: int, session: Session) -> S
     """Shard ratings that this process holds."""
     matrix = ratings.matrix.transpose() if by_item else ratings.matrix
     shards = [session.hold((rows, matrix.take(rows))) for rows in plan(matrix.row_counts, k, session)]
-    return Sharded(ratings.items if by_item else ratings.users, shards, ratings.has_values)
+    return Sharded(ratings.items if by_item else ratings.users, shards, ratings.has_values, ratings.scale)

@@ -12,6 +12,7 @@ import numpy as np
 from fastcf.cluster.session import Session
 from fastcf.data.arrays import to_numpy
 from fastcf.data.ids import Ids
+from fastcf.data.scale import Histogram
 from fastcf.errors import InputError
 from fastcf.io import assembly
 from fastcf.io.checking.conventions import Clues, Conventions
@@ -29,8 +30,7 @@ class Census(NamedTuple):
 
     contents: Contents
     counts: np.ndarray
-    lowest: float  # of the rows' ratings; it is above `highest` if there are none
-    highest: float
+    values: Histogram  # of the rows' ratings
 
 
 class _Scan(NamedTuple):
@@ -80,8 +80,7 @@ def _scan(content: Any, name: str, options: ReadOptions, conventions: Convention
     ids = ids_of(contents, side)
     counts = np.bincount(assembly.positions_in(ids, getattr(rows, side)), minlength=len(ids))
     values = to_numpy(rows.values["rating"]) if "rating" in rows.values else np.empty(0)
-    lowest, highest = float(values.min(initial=np.inf)), float(values.max(initial=-np.inf))
-    return _Scan(part.clues, Census(contents, counts, lowest, highest))
+    return _Scan(part.clues, Census(contents, counts, Histogram.of(values)))
 
 
 def _merged(censuses: Iterable[Census], side: str) -> Census:
@@ -95,5 +94,5 @@ def _merged(censuses: Iterable[Census], side: str) -> Census:
         counts = np.zeros(len(ids), np.int64)
         for census in some:
             counts[ids.find(ids_of(census.contents, side))] += census.counts
-        total = Census(contents, counts, min(each.lowest for each in some), max(each.highest for each in some))
+        total = Census(contents, counts, Histogram.merged(each.values for each in some))
     return total

@@ -69,8 +69,13 @@ def moment(value: object) -> float | None:
     return (parsed if parsed.tzinfo else parsed.replace(tzinfo=UTC)).timestamp()
 
 
+def is_calendar_time(seconds: float) -> bool:
+    """Whether a time is large enough to be a date. A small one may count steps, or days since a launch."""
+    return bool(1e8 < seconds < _YEAR_5138)
+
+
 def spelled_moment(seconds: float) -> str:
     """A date, or the number itself if it is too small to be one."""
-    if not 1e8 < seconds < _YEAR_5138:
+    if not is_calendar_time(seconds):
         return f"time {seconds:,.15g}"
     return f"{datetime.fromtimestamp(seconds, UTC):%Y-%m-%d %H:%M:%S} UTC"

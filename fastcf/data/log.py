@@ -11,10 +11,11 @@ from fastcf.data.ids import Ids
 from fastcf.data.summary import describe_skipped
 from fastcf.errors import InputError
 from fastcf.kernels.sparse.csr import CSR, entries_at
+from fastcf.kernels.sparse.returns import not_cancelled
 from fastcf.kernels.sparse.sorting import sort_entries
 
 DUPLICATES = ("last", "first", "sum", "mean", "max", "min", "error")
-RETURNED = "pair whose quantities sum to 0 or less"
+RETURNED = "pair whose purchases were all returned"
 _REDUCERS = {"sum": np.add, "mean": np.add, "max": np.maximum, "min": np.minimum}
 
 
@@ -26,6 +27,7 @@ class Merged(NamedTuple):
     arrivals: np.ndarray | None
     repeats: int
     skipped: dict[str, int]
+    returned: CSR | None  # the pairs that were left out because they were returned
 
 
 @dataclass(frozen=True)
@@ -84,21 +86,26 @@ class Log:
         times, quantities, arrivals = (taken(each, which) for each in (self.times, self.quantities, self.arrivals))
         return replace(self, events=events, times=times, quantities=quantities, arrivals=arrivals)
 
-    def merged(self) -> Merged:
-        """One value and time for each pair, less the pairs that were returned or are below `min_rating`."""
+    def merged(self, unrated: float | None = None) -> Merged:
+        """One value and time for each pair, less the pairs that were returned or are below `min_rating`.
+
+        An event with the value `unrated` never displaces a real rating.
+        """
         is_first = self._first_of_pair()
         repeats = len(self) - int(np.count_nonzero(is_first))
         matrix, times, arrivals = self.events, self.times, self.arrivals
         if repeats and self.duplicates == "error":
             raise self._repeat_error(int(is_first.argmin()))
-        left_out = {}
-        if repeats or self.quantities is not None:
+        left_out, returned = {}, None
+        if len(self) and (repeats or self.quantities is not None):
             starts = np.flatnonzero(is_first)
-            values, chosen = self._values_and_events(starts)
+            is_live = self._not_cancelled(is_first)
+            values, chosen = self._values_and_events(starts, is_live, unrated)
             times, arrivals = taken(times, chosen), taken(arrivals, chosen)
             matrix = self.events.select(is_first).with_data(values)
-            if self.quantities is not None:
-                left_out[RETURNED] = _returned(self.quantities, starts)
+            if not is_live.all():
+                left_out[RETURNED] = ~np.logical_or.reduceat(is_live, starts)
+                returned = matrix.select(left_out[RETURNED])
         if self.min_rating is not None:
             too_low = matrix.data < self.min_rating
             left_out[f"rating below {self.min_rating:g}"] = too_low & ~left_out.get(RETURNED, np.False_)
@@ -106,7 +113,22 @@ class Log:
         if skipped:
             keep = ~np.logical_or.reduce(list(left_out.values()))
             matrix, times, arrivals = matrix.select(keep), taken(times, keep), taken(arrivals, keep)
-        return Merged(matrix, times, arrivals, repeats, skipped)
+        return Merged(matrix, times, arrivals, repeats, skipped, returned)
+
+    def _not_cancelled(self, is_first: np.ndarray) -> np.ndarray:
+        """Mark the events that no return has wiped out. A return cancels only purchases that came before it."""
+        marks = np.ones(len(self), bool)
+        if self.quantities is None or self.quantities.min() > 0:
+            return marks
+        pair_of = np.cumsum(is_first) - 1
+        has_return = np.logical_or.reduceat(self.quantities <= 0, np.flatnonzero(is_first))
+        events = np.flatnonzero(has_return[pair_of])
+        starts_pair = is_first[events]
+        # Where times are equal, or there are none, nothing says which came first. Purchases then go before returns.
+        times = np.zeros(len(events)) if self.times is None else self.times[events]
+        events = events[np.lexsort((self.quantities[events] <= 0, times, pair_of[events]))]
+        marks[events] = not_cancelled(self.quantities[events], starts_pair)
+        return marks
 
     def _first_of_pair(self) -> np.ndarray:
         items = self.events.indices
@@ -120,22 +142,28 @@ class Log:
         item = self.items.values[int(self.events.indices[event])]
         return InputError(f"user {user} has item {item} more than once; choose a rule with `duplicates`")
 
-    def _values_and_events(self, starts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def _values_and_events(
+        self, starts: np.ndarray, is_live: np.ndarray, unrated: float | None
+    ) -> tuple[np.ndarray, np.ndarray]:
         """For each run of events that begins at `starts`: its value, and the event that gives it its time."""
         values, times, rule = self.events.data, self.times, self.duplicates
-        if not len(starts):
-            return values, starts
         sizes = np.diff(starts, append=len(self))
-        # A return is no purchase: it lends its pair neither a value nor a time, unless it is all that there is.
-        counts = np.ones(len(self), bool)
-        if self.quantities is not None:
-            counts = self.quantities > 0
-            counts |= ~np.repeat(np.logical_or.reduceat(counts, starts), sizes)
+
+        def narrowed(marks: np.ndarray, preferred: np.ndarray) -> np.ndarray:
+            """The marked events that are also preferred; or all the marked ones, of a pair that has none such."""
+            both = marks & preferred
+            return np.where(np.repeat(np.logical_or.reduceat(both, starts), sizes), both, marks)
+
+        counts = everything = np.ones(len(self), bool)
+        if self.quantities is not None:  # a return is no purchase: it lends its pair neither a value nor a time
+            counts = narrowed(counts, self.quantities > 0)
+        if unrated is not None:
+            counts = narrowed(counts, values != unrated)
         chosen = _chosen_events(counts, times, starts, sizes, latest=rule != "first")
         if rule not in _REDUCERS:
             return values[chosen], chosen
-        if rule == "sum" and self.has_values:  # a refund does belong in a sum of quantities or prices
-            counts[:] = True
+        if rule == "sum" and self.has_values:  # a partial refund does belong in a sum of quantities or prices
+            counts = narrowed(everything, is_live)
         numbers = np.add.reduceat(counts, starts, dtype=np.int64)
         with np.errstate(over="ignore", invalid="ignore"):
             values = _REDUCERS[rule].reduceat(values[counts], np.cumsum(numbers) - numbers)
@@ -159,11 +187,6 @@ def _chosen_events(
         best = extreme.reduceat(np.where(counts, times, never), starts)
         counts = counts & (times == np.repeat(best, sizes))
     return extreme.reduceat(np.where(counts, np.arange(len(counts)), -1 if latest else len(counts)), starts)
-
-
-def _returned(quantities: np.ndarray, starts: np.ndarray) -> np.ndarray:
-    """Which pairs' quantities sum to 0 or less. Weights such as 0.1 + 0.2 - 0.3 do so too."""
-    return np.add.reduceat(quantities, starts) <= 1e-12 * np.add.reduceat(np.abs(quantities), starts)
 
 
 def nothing_left(skipped: dict[str, int]) -> InputError:

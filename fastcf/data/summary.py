@@ -34,6 +34,10 @@ class Summary:
         The ratings under `dislike_below`.
     dislike_below : float, default 0.0
         For ranking, a lower rating is a dislike.
+    unrated : int, default 0
+        The rows whose value is `unrated_value`.
+    unrated_value : float, optional
+        The value that marks a like with no rating.
     """
 
     users: int
@@ -47,6 +51,8 @@ class Summary:
     notes: tuple[str, ...] = ()
     dislikes: int = 0
     dislike_below: float = 0.0
+    unrated: int = 0
+    unrated_value: float | None = None
 
     def __str__(self) -> str:
         size = f"{counted(self.ratings, 'rating')}, {counted(self.users, 'user')}, {counted(self.items, 'item')}"
@@ -55,6 +61,11 @@ class Summary:
         facts = [describe_skipped(self.skipped)] if self.skipped else []
         if self.merged:
             facts.append(f'Merged {counted(self.merged, "repeat of a pair")} (`duplicates="{self.duplicates}"`).')
+        if self.unrated:
+            facts.append(
+                f"Took {counted(self.unrated, 'row')} with the value {self.unrated_value:g} as likes with no rating; "
+                '`unrated="none"` takes them as ratings.'
+            )
         if self.dislikes:
             low = f"{counted(self.dislikes, 'dislike')}, below {self.dislike_below:g}"
             facts.append(f"For ranking there {'is' if self.dislikes == 1 else 'are'} {low} (`dislike_below`).")

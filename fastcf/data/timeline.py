@@ -1,15 +1,24 @@
 """Each user's likes in order of time, repeats included."""
 
-from typing import NamedTuple
+from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
+from fastcf.data import clock
 from fastcf.data.log import Log
 from fastcf.kernels.sparse.csr import CSR, frozen
 from fastcf.kernels.sparse.ordering import order_in_rows
+from fastcf.runtime import blocks
+
+_QUANTILES = 8192  # times that stand for the whole log
+_EVENTS_PER_BLOCK = 1 << 16
+# A whole log within this many seconds, at this many events a second or more, was stamped as it was loaded.
+_IMPORT_SECONDS, _IMPORT_RATE = 3600, 20
 
 
-class Timeline(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Timeline:
     """User u's events are those from `indptr[u]` to `indptr[u + 1]`, oldest first. Equal times keep the rows' order."""
 
     indptr: np.ndarray
@@ -32,6 +41,24 @@ class Timeline(NamedTuple):
         order = order_in_rows(log.events.indptr, log.times, ties, n_jobs)
         items = frozen(log.events.indices.take(order), np.int32)
         return cls(log.events.indptr, items, log.times.take(order), order if entries is None else entries.take(order))
+
+    @cached_property
+    def share_newer(self) -> np.ndarray:
+        """For each event, the share of everyone's events that are newer, to within 1 in `_QUANTILES`."""
+        quantiles = np.sort(self.times)[:: -(len(self.times) // _QUANTILES + 1)][::-1]
+        passed = np.empty(len(self.times), np.float32)
+
+        def search(span: slice) -> None:
+            passed[span] = np.searchsorted(quantiles, self.times[span], "right")
+
+        blocks.run(search, blocks.every(len(self.times), _EVENTS_PER_BLOCK), -1)
+        return 1 - passed / len(quantiles)
+
+    @property
+    def is_bulk_import(self) -> bool:
+        """Whether the times say when the rows were loaded into a database, and not when they happened."""
+        first, last = clock.in_seconds(np.array([self.times.min(), self.times.max()]))
+        return clock.is_calendar_time(first) and last - first < min(_IMPORT_SECONDS, len(self.times) / _IMPORT_RATE)
 
     @property
     def ages(self) -> np.ndarray:

@@ -41,5 +41,5 @@ def _queries(fitted: Fitted, held: Holdout, rows: np.ndarray, n_jobs: int) -> Qu
     if given is None or given is fitted.ratings:
         return fitted.known(rows, n_jobs)
     if given.items != fitted.ratings.items:
-        given = Ratings.from_log(given.events().over(given.users, fitted.ratings.items), given.summary, given.dislikes)
-    return fitted.visitors(replace(given, dislikes=fitted.histories.dislikes), n_jobs).take(rows)
+        given = Ratings.from_log(given.events().over(given.users, fitted.ratings.items), given.summary, given.scale)
+    return fitted.visitors(replace(given, scale=fitted.ratings.scale), n_jobs).take(rows)

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fastcf.data.scale import Scale
 from fastcf.errors import InputError
 from fastcf.evaluation.splits import REPEATED
 from fastcf.kernels.sparse.csr import CSR
@@ -51,18 +52,27 @@ def holdout(test: Ratings, train: Ratings | None, ranks: bool, exclude_seen: boo
     return Holdout(test, rows, pairs, history, history_rows, known, counts | left_out)
 
 
+def _scale_of_test(test: Ratings, train: Ratings | None) -> Scale:
+    """A test set is too small a sample to show the scale, so the training's serves if that has ratings."""
+    if train is None or not (train.has_values or train.scale.is_given):
+        return test.scale
+    return train.scale._replace(dislike_below=test.scale.dislike_below) if test.scale.is_given else train.scale
+
+
 def _scored_pairs(test: Ratings, train: Ratings | None, ranks: bool, exclude_seen: bool) -> tuple[CSR, dict[str, int]]:
     """The test pairs that count, and how many of the others there are."""
     pairs = test.matrix
-    repeated = disliked = np.zeros(pairs.nnz, bool)
+    repeated = disliked = unrated = np.zeros(pairs.nnz, bool)
     if train is not None and exclude_seen:
         repeated = train.holds(test.users, test.items, pairs)
-    if ranks and test.has_values:
-        # A test set is too small a sample to show the scale, so the training's threshold serves unless one was given.
-        dislikes = test.dislikes if train is None or test.dislikes.given else train.dislikes
-        disliked = ~repeated & (pairs.data < dislikes.below)
+    scale = _scale_of_test(test, train)
+    if not ranks:
+        unrated = scale.are_unrated(pairs.data)
+    elif test.has_values:
+        disliked = ~repeated & scale.are_dislikes(pairs.data)
     repeats = int(repeated.sum()) + test.summary.skipped.get(REPEATED, 0)
-    if (repeated | disliked).all():
+    left_out = repeated | disliked | unrated
+    if left_out.all():
         why = f" (pairs that the model also trained on: {repeats:,}; dislikes: {disliked.sum():,})"
         raise InputError(f"there are no ratings to test on{why if repeats or disliked.any() else ''}")
-    return pairs.select(~(repeated | disliked)), {"repeated_rows": repeats, "disliked_rows": int(disliked.sum())}
+    return pairs.select(~left_out), {"repeated_rows": repeats, "disliked_rows": int(disliked.sum())}

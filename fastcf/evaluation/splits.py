@@ -14,6 +14,7 @@ from fastcf.data.log import Log
 from fastcf.data.summary import counted
 from fastcf.errors import InputError, check_choice, check_int, check_number
 from fastcf.kernels.sparse.csr import CSR
+from fastcf.kernels.sparse.ordering import order_in_rows
 from fastcf.ratings import Ratings, as_ratings
 from fastcf.types import RatingsLike
 
@@ -38,8 +39,8 @@ def split(
         What to cut.
     test_size : float, int, str, date or timedelta, default 0.2
         A share of the ratings, or a whole number of them. For "last", it is of each user's events. For "time",
-        it may also be the last stretch, such as "14d", or the date on which the test starts, such as "2024-03-01".
-        For "users", it is of the users who have two ratings or more.
+        it may also be the last stretch, such as "14d", or the date on which the test starts, such as "2024-03-01",
+        20240301 or a Unix time. For "users", it is of the users who have two ratings or more.
     random_state : int or None, default 0
         The seed. None gives another split at each call.
     method : {"random", "last", "time", "users"}, default "random"
@@ -65,21 +66,29 @@ def split(
     if method == "time" and not log.has_clock:
         raise InputError("lists give each user's order and no common times; use the split 'last'")
     if method == "last":
-        return _split_log(data, log, _latest_of_each(log.events, log.times, _size(test_size), rng))
+        return _split_log(data, log, _latest_of_each(log.events, log.times, log.arrivals, _size(test_size)))
     seconds = clock.in_seconds(log.times)
-    if (start := clock.moment(test_size)) is not None:
+    first, last = map(clock.spelled_moment, (seconds.min(), seconds.max()))
+    if (start := _start_of_test(test_size, seconds)) is not None:
         held_out = seconds >= start
     elif (stretch := clock.duration(test_size)) is not None:
         held_out = seconds > seconds.max() - stretch
     else:
         held_out = _after_a_moment(log.times, _size(test_size))
-    first, last = map(clock.spelled_moment, (seconds.min(), seconds.max()))
     _require_both_sides(held_out, f"; the data runs from {first} to {last}")
     cut = (
         f"Cut after {clock.spelled_moment(seconds[~held_out].max())}: {counted(int((~held_out).sum()), 'event')} "
         f"to train on, and {held_out.sum():,} to test on, up to {last}."
     )
     return _split_log(data, log, held_out, cut)
+
+
+def _start_of_test(test_size: object, seconds: np.ndarray) -> float | None:
+    """The moment that `test_size` names, if it names one: as a date, as 20240601, or as a Unix time."""
+    if not isinstance(test_size, int | float | np.integer) or not 1 < test_size < 2**63:
+        return clock.moment(test_size)
+    moment = float(clock.in_seconds(np.array([test_size]))[0])
+    return moment if clock.is_calendar_time(moment) and seconds.min() < moment <= seconds.max() else None
 
 
 def _size(test_size: object) -> float:
@@ -102,14 +111,17 @@ def _count(size: float, total: int) -> int:
 
 def _after_a_moment(times: np.ndarray, size: float) -> np.ndarray:
     """Events of one moment stay together, on the training side."""
-    last_trained = max(len(times) - _count(size, len(times)) - 1, 0)
+    last_trained = len(times) - _count(size, len(times)) - 1
+    if last_trained < 0:
+        return np.ones(len(times), bool)
     return times > np.partition(times, last_trained)[last_trained]
 
 
-def _latest_of_each(events: CSR, times: np.ndarray, size: float, rng: np.random.Generator) -> np.ndarray:
+def _latest_of_each(events: CSR, times: np.ndarray, arrivals: np.ndarray | None, size: float) -> np.ndarray:
+    """Mark each user's latest events. Equal times keep the order of the rows, as they do for NextItem."""
     wanted = _count(size, events.nnz) if isinstance(size, int) else np.ceil(size * events.row_counts - 1e-9)
     counts = np.minimum(wanted, events.row_counts - 1)
-    order = np.lexsort((rng.random(events.nnz), times, events.entry_rows()))  # ties must not favour low ids
+    order = order_in_rows(events.indptr, times, np.arange(len(times)) if arrivals is None else arrivals)
     held_out = np.empty(events.nnz, bool)
     held_out[order] = np.arange(events.nnz) >= events.spread(events.indptr[1:] - counts)
     return held_out
@@ -122,8 +134,8 @@ def _split_users(data: Ratings, size: float, rng: np.random.Generator) -> Split:
     is_unseen[rng.permutation(eligible)[: _count(size, len(eligible))]] = True
     unseen = matrix.spread(is_unseen)
     _require_both_sides(unseen)
-    # With every time equal, a user's latest items are a random choice.
-    tested = unseen & _latest_of_each(matrix, np.zeros(len(data)), _TESTED_OF_UNSEEN, rng)
+    # With random times, a user's latest items are a random choice.
+    tested = unseen & _latest_of_each(matrix, rng.random(len(data)), None, _TESTED_OF_UNSEEN)
     test = data.select(tested)
     test.given = data.select(unseen & ~tested)
     return data.select(~unseen), test
@@ -169,7 +181,7 @@ def _split_pairs(data: Ratings, held_out: np.ndarray) -> Split:
 def _split_log(data: Ratings, log: Log, held_out: np.ndarray, *notes: str) -> Split:
     _require_both_sides(held_out)
     summary = replace(data.summary, skipped={}, notes=(*data.summary.notes, *notes))
-    train, test = (Ratings.from_log(log.select(side), summary, data.dislikes) for side in (~held_out, held_out))
+    train, test = (Ratings.from_log(log.select(side), summary, data.scale) for side in (~held_out, held_out))
     repeated = train.holds(test.users, test.items, test.matrix)
     if repeated.any():
         everything, test = test, test.select(~repeated)

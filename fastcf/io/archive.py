@@ -92,16 +92,17 @@ class Archive:
         name: str,
         dtype: type | tuple[type, ...],
         shape: tuple[int | None, ...],
-        low: float = -_LARGEST,
-        high: float = _LARGEST,
+        low: float | None = -_LARGEST,
+        high: float | None = _LARGEST,
     ) -> np.ndarray:
-        """An array of that type and shape (None: any length), with every value from `low` to `high`."""
+        """An array of that type and shape (None: any length), with every value from `low` to `high` (None: any)."""
         array = self._raw(name)
         fits = array.ndim == len(shape) and all(
             want in (None, got) for want, got in zip(shape, array.shape, strict=True)
         )
         is_kind = array.dtype in (dtype if isinstance(dtype, tuple) else (dtype,))
-        if not fits or not is_kind or (array.size and not low <= array.min() <= array.max() <= high):
+        has_bounds = low is not None and high is not None and array.size > 0
+        if not fits or not is_kind or (has_bounds and not low <= array.min() <= array.max() <= high):
             raise InputError(f"its part {name!r} does not agree with the rest")
         return np.require(array, requirements="C")
 

@@ -4,10 +4,8 @@ import math
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
-import numpy as np
-
-from fastcf.data.dislikes import DislikeChoice, Dislikes
 from fastcf.data.log import DUPLICATES
+from fastcf.data.scale import ScaleChoice, check_scale_choice
 from fastcf.errors import InputError, check_choice, check_int, check_number
 
 ColumnChoice: TypeAlias = str | int | None
@@ -34,7 +32,8 @@ class ReadOptions:
     min_rating: float | None = None
     min_user_ratings: int | None = None
     min_item_ratings: int | None = None
-    dislike_below: DislikeChoice = None
+    dislike_below: ScaleChoice = None
+    unrated: ScaleChoice = None
     labels: Any = None
     labels_encoding: str | None = None
 
@@ -46,10 +45,17 @@ class ReadOptions:
         for name in ("min_user_ratings", "min_item_ratings"):
             if (least := getattr(self, name)) is not None:
                 check_int(name, least)
-        Dislikes.of(np.empty(0), self.dislike_below)
+        check_scale_choice("dislike_below", self.dislike_below)
+        if check_scale_choice("unrated", self.unrated) is not None and self.duplicates == "sum":
+            raise InputError('`duplicates="sum"` adds values up, so none of them can be `unrated`')
         for role, column in self.chosen.items():
             if role not in _CHOOSABLE[self.layout] and column != NO_COLUMN:
                 raise InputError(f'`{role}_col` does not apply with `layout="{self.layout}"`')
+
+    @property
+    def scale_choices(self) -> tuple[ScaleChoice, ScaleChoice]:
+        """`dislike_below` and `unrated`. Values that are summed are amounts, so none of them marks a missing rating."""
+        return self.dislike_below, "none" if self.duplicates == "sum" else self.unrated
 
     @property
     def core(self) -> tuple[int, int] | None:

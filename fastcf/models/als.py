@@ -20,6 +20,7 @@ from fastcf.models.scorers.factors import Factors
 from fastcf.ratings import Ratings
 
 _BIAS_PENALTY = 5.0
+_DRAFT_FACTORS = 32
 _USUAL = {"regularization": None, "penalty": "sqrt"}
 
 
@@ -86,6 +87,9 @@ class ALS(FactorModel):
             if ratings.has_values and self.binary is None:
                 ranges["log_counts"] = [True]
         return ranges
+
+    def draft(self, settings: Settings) -> Settings:
+        return settings.replaced(factors=min(settings.factors, _DRAFT_FACTORS))
 
     def revise(self, old: Scorer, change: Change, ratings: Ratings, settings: Settings, **sources: Ratings) -> Scorer:
         problem, before = self._problem(ratings, settings), cast(Factors, old)

@@ -32,14 +32,22 @@ def argument(check: Check, default: Any = None) -> Any:
 class Settings:
     """A fitted model's arguments as read-only attributes, with the defaults filled in. None marks an unused one."""
 
-    def __init__(self, model: str, values: Mapping[str, Any]):
-        vars(self).update(values, _model=model)
+    def __init__(self, model: str, values: Mapping[str, Any], notes: tuple[str, ...] = ()):
+        vars(self).update(values, _model=model, _notes=notes)
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """Sentences that say how some of the settings were chosen."""
+        return self._notes
 
     def get_params(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_model"}
+        return {name: value for name, value in vars(self).items() if name not in ("_model", "_notes")}
 
     def replaced(self, **values: Any) -> "Settings":
-        return Settings(self._model, self.get_params() | values)
+        return Settings(self._model, self.get_params() | values, self._notes)
+
+    def noting(self, *notes: str) -> "Settings":
+        return Settings(self._model, self.get_params(), (*self._notes, *notes))
 
     def __getattr__(self, name: str) -> Any:
         raise AttributeError(

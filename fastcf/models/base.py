@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import threading
 from collections.abc import Callable, Mapping
 from copy import copy
@@ -21,6 +22,7 @@ from fastcf.models import audience, storage
 from fastcf.models.arguments import HasArguments, Settings
 from fastcf.models.audience import Audience
 from fastcf.models.changes import Change, extended, over_users
+from fastcf.models.domains import matched, usable_source
 from fastcf.models.fitted import BY_FEEDBACK, Fitted
 from fastcf.models.listing import on_cluster, plain_ranking, ranking_of, reasons_of
 from fastcf.models.nearest import nearest
@@ -29,12 +31,14 @@ from fastcf.models.rules import as_pair_table, ruled
 from fastcf.models.scorers.base import Scorer
 from fastcf.ranking import Ranking
 from fastcf.ratings import Ratings, as_ratings
+from fastcf.runtime import blocks
 
 if TYPE_CHECKING:
     import pandas as pd
 
     from fastcf.types import Client, Id, IdLike, IdsLike, PairsLike, Path, RatingsLike, VisitorsLike
 
+_log = logging.getLogger(__name__)
 _UPDATING = threading.RLock()  # two updates at once would lose the rows of one. Readers take no lock.
 
 
@@ -67,6 +71,17 @@ class Recommender(HasArguments):
         """The other domains that `fit` takes, with these arguments."""
         return self.source_names
 
+    def calibrate(self, ratings: Ratings, settings: Settings, **sources: Ratings) -> Settings:
+        """Return `settings`, with any that must be tried out on `ratings` and `sources` filled in.
+
+        `fit` calls this before `build`. An update does not, so it keeps what was chosen.
+        """
+        return settings
+
+    def draft(self, settings: Settings) -> Settings:
+        """Return `settings`, or others that give a similar model sooner. A trend chooses its strength with them."""
+        return settings
+
     def build(self, ratings: Ratings, settings: Settings) -> Scorer:
         """Learn from `ratings` under the resolved `settings`, without changing the model. `fit` calls this.
 
@@ -95,25 +110,82 @@ class Recommender(HasArguments):
         """
         return {}
 
-    def fit(self, ratings: RatingsLike) -> Self:
-        """Learn from `ratings`, and return the model. A fit that fails leaves it as it was."""
-        return self._fit(as_ratings(ratings), {})
+    def fit(
+        self,
+        ratings: RatingsLike,
+        source: RatingsLike | None = None,
+        item_source: RatingsLike | None = None,
+        *,
+        y: None = None,
+    ) -> Self:
+        """Learn from `ratings`, and return the model. A fit that fails leaves it as it was.
 
-    def _fit(self, ratings: Ratings, sources: Mapping[str, Ratings]) -> Self:
-        return self._become(self._resolve(), ratings, sources, self.build)
+        Parameters
+        ----------
+        ratings : Ratings, DataFrame or SciPy sparse matrix
+        source : Ratings, DataFrame or SciPy sparse matrix, optional
+            For CMF, UST and CST: the same users' ratings of other items. For RMGM: anyone's ratings, on any scale.
+        item_source : Ratings, DataFrame or SciPy sparse matrix, optional
+            For CST: other users' ratings of the same items.
+        y : None, optional
+            There only for scikit-learn.
+        """
+        if y is not None:
+            raise InputError("a recommender learns from the ratings alone, so y must be None")
+        self.check()
+        with blocks.limited(self.n_jobs):
+            target, sources = self._domains(as_ratings(ratings), {"source": source, "item_source": item_source})
+            self._become(self._resolve(), target, sources, None)
+        if self.summary:
+            _log.info("%s", self.summary)
+        return self
+
+    def _domains(self, target: Ratings, given: Mapping[str, RatingsLike | None]) -> tuple[Ratings, dict[str, Ratings]]:
+        """The target and the sources. A source that has the same users shares their ids with the target."""
+        sources = {}
+        for name, source in given.items():
+            if source is None:
+                if name in self.sources_needed and not self.sources_optional:
+                    raise InputError(f"this model learns from a second domain; give it as `{name}`")
+            elif name not in self.sources_needed:
+                raise InputError(f"this model cannot learn from a `{name}`")
+            elif name in self.sources_apart:
+                sources[name] = usable_source(name, source)
+            else:
+                target, sources[name] = matched(target, as_ratings(source))
+        return target, sources
 
     def _become(
-        self, settings: Settings, ratings: Ratings, sources: Mapping[str, Ratings], make: Callable[..., Scorer]
+        self,
+        settings: Settings,
+        ratings: Ratings,
+        sources: Mapping[str, Ratings],
+        make: Callable[..., Scorer] | None,
     ) -> Self:
-        """Take as the fitted state the scorer that `make` gives, which has the arguments of `build`."""
+        """Take as the fitted state the scorer that `make` gives, which has the arguments of `build`.
+
+        With no `make`, the model is learned afresh, along with the settings that it takes from the data.
+        """
         if not len(ratings):
             raise InputError("there are no ratings to fit")
         kind = BY_FEEDBACK[settings.feedback]
         kind.require_usable(ratings)
         histories = kind.as_evidence(ratings)
-        scorer = make(histories, settings, **{name: kind.as_evidence(source) for name, source in sources.items()})
-        self._fitted = kind(settings.replaced(**scorer.chosen()), ratings, sources, histories, scorer)
+        evidence = {name: kind.as_evidence(source) for name, source in sources.items()}
+        if make is None:
+            settings, scorer = self._learn(histories, settings, **evidence)
+        else:
+            scorer = make(histories, settings, **evidence)
+        self._fitted = kind(self._completed(settings, scorer), ratings, sources, histories, scorer)
         return self
+
+    def _learn(self, ratings: Ratings, settings: Settings, **sources: Ratings) -> tuple[Settings, Scorer]:
+        settings = self.calibrate(ratings, settings, **sources)
+        return settings, self.build(ratings, settings, **sources)
+
+    def _completed(self, settings: Settings, scorer: Scorer) -> Settings:
+        """The settings, with those that building the scorer chose."""
+        return settings.replaced(**scorer.chosen())
 
     def update(self, rows: RatingsLike) -> Self:
         """Add ratings, which may bring new users and items, and return the model.
@@ -125,7 +197,7 @@ class Recommender(HasArguments):
         rows : Ratings or DataFrame
             They follow the `duplicates`, `min_rating` and `dislike_below` that the first ratings were read with.
         """
-        with _UPDATING:
+        with _UPDATING, blocks.limited(self.n_jobs):
             fitted = self.fitted
             if getattr(rows, "shape", (1,))[0] == 0:  # a day with no orders
                 return self
@@ -138,7 +210,7 @@ class Recommender(HasArguments):
                 for name, source in fitted.sources.items()
             }
             make = self.build if change.is_large else partial(self.revise, fitted.scorer, change)
-            return self._become(fitted.settings, ratings, sources, make)
+            return self._become(fitted.settings.replaced(n_jobs=self.n_jobs), ratings, sources, make)
 
     @property
     def fitted(self) -> Fitted:
@@ -152,6 +224,11 @@ class Recommender(HasArguments):
     def settings(self) -> Settings:
         """The arguments that the model was fitted with, defaults included."""
         return self.fitted.settings
+
+    @property
+    def summary(self) -> str:
+        """What fitting chose from the data, in sentences. It is empty if there was nothing to choose."""
+        return " ".join(self.settings.notes)
 
     @property
     def users(self) -> Ids:

@@ -50,8 +50,8 @@ def fitted(
     model: Recommender, ratings: RatingsLike, source: RatingsLike | None = None, item_source: RatingsLike | None = None
 ) -> Recommender:
     """Fit any model, giving it those of the sources that it takes."""
-    sources = {"source": source, "item_source": item_source}
-    return model.fit(ratings, **{name: sources[name] for name in model.sources_needed})
+    needed = model.sources_needed
+    return model.fit(ratings, source if "source" in needed else None, item_source if "item_source" in needed else None)
 
 
 def load(path: Path) -> Recommender:

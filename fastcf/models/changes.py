@@ -8,7 +8,7 @@ import numpy as np
 from fastcf.data import growth
 from fastcf.data.ids import Ids
 from fastcf.data.log import Log
-from fastcf.kernels.sparse.csr import CSR
+from fastcf.kernels.sparse.csr import CSR, union
 from fastcf.ratings import Ratings
 
 _LARGE_SHARE = 0.2  # of the ratings; after a larger change, little that was learned still holds
@@ -58,7 +58,7 @@ def extended(old: Ratings, new: Ratings) -> tuple[Ratings, Change]:
     # Only the pairs with new events are merged again.
     earlier = growth.of_pairs(log, added.events)
     touched = growth.spliced(log.at(earlier), added)
-    matrix, times, arrivals, repeats, _ = touched.merged()
+    matrix, times, arrivals, repeats, _, returned = touched.merged(old.scale.unrated)
     merged = replace(touched, events=matrix, times=times, arrivals=arrivals, quantities=None)
     pairs = log if old.log is None else growth.widened(_pairs_of(old, new), users, items)
     pairs = growth.spliced(replace(pairs, quantities=None), merged, growth.of_pairs(pairs, added.events))
@@ -72,8 +72,18 @@ def extended(old: Ratings, new: Ratings) -> tuple[Ratings, Change]:
         times=pairs.times,
         arrivals=pairs.arrivals,
         log=growth.spliced(log, added) if needs_log else None,
+        returned=_returned(old, added, returned),
     )
     return ratings, Change(old, users.find(old.users), items.find(old.items), added.events)
+
+
+def _returned(old: Ratings, added: Log, newly: CSR | None) -> CSR | None:
+    """The pairs that stand returned: the old ones that have no new event, and those of `newly`."""
+    if old.returned is None:
+        return newly
+    before = Log(old.users, old.items, old.returned).over(added.users, added.items).events
+    untouched = before.select(added.events.find(before.entry_rows(), before.indices) < 0)
+    return untouched if newly is None else union(untouched, newly)
 
 
 def _pairs_of(old: Ratings, new: Ratings) -> Log:
@@ -85,4 +95,4 @@ def over_users(ratings: Ratings, users: Ids) -> Ratings:
     """The same ratings, in a vocabulary that has more users."""
     if users == ratings.users:
         return replace(ratings, users=users)  # with any labels that the other domain gave
-    return Ratings.from_log(ratings.events().over(users, ratings.items), ratings.summary, ratings.dislikes)
+    return Ratings.from_log(ratings.events().over(users, ratings.items), ratings.summary, ratings.scale)

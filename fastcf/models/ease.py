@@ -27,6 +27,7 @@ _NEIGHBOR_SHRINKAGE = 10.0
 _LOW_RANK_WEIGHT, _LOW_RANK_POWER = 0.6, 0.4
 _DENSE = 5000  # items; `tune` tries the exact model on a catalogue up to this
 _STALE_GROWTH = 1.2  # an item is learned again each time that its ratings have grown by this factor
+_DRAFT_NEIGHBORS = 25
 _LARGEST_WEIGHT = 1e15
 
 
@@ -80,6 +81,9 @@ class EASE(Recommender):
             "popularity": Span(-0.1, 0.3),
             "factors": [factors for factors in (64, 512) if 16 * factors < size],
         }
+
+    def draft(self, settings: Settings) -> Settings:
+        return settings.replaced(k=min(settings.k, _DRAFT_NEIGHBORS), factors=None)
 
     def build(self, ratings: Ratings, settings: Settings) -> Scorer:
         likes, n_jobs = ratings.liked, settings.n_jobs

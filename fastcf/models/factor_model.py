@@ -28,7 +28,8 @@ if TYPE_CHECKING:
     from fastcf.types import IdsLike
 
 check_factors = partial(check_int, most=4096)
-_POPULARITY_PENALTY = 1.0
+# The penalty on an implicit item's bias, for each user. Under a weak one the bias takes over, and lists get worse.
+_POPULARITY_PENALTY = 3.0
 
 
 def _check_steps(name: str, value: Any) -> None:
@@ -103,7 +104,7 @@ def basic_problem(targets: CSR, encoding: Encoding, settings: Settings, **more: 
     """The problem that the shared arguments describe. `more` adds weights, or explicit biases."""
     if settings.alpha is not None and settings.biases:
         # Under implicit feedback only items have a bias, which learns their popularity. Users end with a 1.
-        more |= {"user_biases": (HELD,), "item_biases": (_POPULARITY_PENALTY,)}
+        more |= {"user_biases": (HELD,), "item_biases": (_POPULARITY_PENALTY * targets.shape[0],)}
         more |= {"user_tail": np.ones((1, 1)), "item_tail": np.zeros((1, 1))}
     power = PENALTY_POWERS[settings.penalty]
     problem = Problem(targets, settings.factors, settings.regularization, power, settings.alpha, encoding, **more)

@@ -92,8 +92,8 @@ class Problem(NamedTuple):
         at_root = min(1 + 4 / each, 4) ** 0.5
         if self.alpha is None:
             at_root *= 1.2
-        else:  # where a bias carries popularity, the factors can be held back harder
-            at_root *= (3.3 if self.item_biases else 1.5) * (1 + self.alpha) ** 0.6
+        else:
+            at_root *= 1.5 * (1 + self.alpha) ** 0.6
         return float(at_root * (2 * each) ** (0.5 - self.power))
 
     def penalties(self, counts: np.ndarray) -> np.ndarray:

@@ -8,8 +8,8 @@ from functools import cached_property
 
 import numpy as np
 
-from fastcf.data.dislikes import Dislikes
 from fastcf.data.ids import Ids
+from fastcf.data.scale import Scale
 from fastcf.errors import InputError
 from fastcf.kernels import top_k
 from fastcf.kernels.scoring.lists import Lists
@@ -53,7 +53,8 @@ class Fitted(Derived):
     @cached_property
     def scale(self) -> tuple[float, float]:
         """The lowest and highest rating."""
-        return float(self.ratings.matrix.data.min()), float(self.ratings.matrix.data.max())
+        values = self.ratings.rated.matrix.data
+        return (float(values.min()), float(values.max())) if len(values) else (1.0, 1.0)
 
     @cached_property
     def like_counts(self) -> np.ndarray:
@@ -76,12 +77,12 @@ class Fitted(Derived):
 
     def known(self, rows: np.ndarray, n_jobs: int) -> Queries:
         """Queries for the users at these positions."""
-        return Queries(self.histories, frozen(rows, np.uint32), True, self.listable, self.histories.matrix, n_jobs)
+        return Queries(self.histories, frozen(rows, np.uint32), True, self.listable, self.ratings.seen, n_jobs)
 
     def visitors(self, ratings: Ratings, n_jobs: int) -> Queries:
-        """Queries for every row of `ratings`, which are over this model's items and follow its threshold."""
+        """Queries for every row of `ratings`, which are over this model's items and follow its scale."""
         rows = frozen(np.arange(len(ratings.users)), np.uint32)
-        return Queries(ratings, rows, False, self.listable, ratings.matrix, n_jobs)
+        return Queries(self.as_evidence(ratings), rows, False, self.listable, ratings.seen, n_jobs)
 
     def visitors_with(
         self, users: Ids, rows: np.ndarray, items: np.ndarray, values: np.ndarray, n_jobs: int
@@ -90,7 +91,7 @@ class Fitted(Derived):
         shape = len(users), len(self.ratings.items)
         cells, last = np.unique((rows.astype(np.int64) * shape[1] + items)[::-1], return_index=True)
         matrix = pack(*np.divmod(cells, shape[1]), values[::-1][last], shape)
-        history = Ratings(users, self.ratings.items, matrix, -last, dislikes=self.histories.dislikes, has_clock=False)
+        history = Ratings(users, self.ratings.items, matrix, -last, scale=self.ratings.scale, has_clock=False)
         return self.visitors(history, n_jobs)
 
     def visitor(self, items: np.ndarray, values: np.ndarray, n_jobs: int) -> Queries:
@@ -120,16 +121,19 @@ class Fitted(Derived):
     def explain(self, query: Queries, items: np.ndarray) -> list[Reasons]:
         return self.scorer.explain(query, items)
 
-    def sentences(self, queries: Queries, lists: np.ndarray) -> np.ndarray:
-        """The main reasons, in words, for each item of the padded `lists`, which has a row for each of `queries`."""
+    def sentences(self, queries: Queries, lists: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The main reasons, in words, for each item of the padded `lists`, which has a row for each of `queries`.
+
+        The scores that they add up to come second, without the padding.
+        """
         likes = queries.ratings.likes.take(queries.rows)
         verbs = np.full(len(lists), "liked", object)
         verbs[likes.entry_rows()[likes.data < self.scale[1]]] = "rated"  # "liked" would say too much
         words, listed = np.full(lists.shape, "", object), lists >= 0
-        words[listed] = self._sentences(queries, lists, verbs[listed.nonzero()[0]])
-        return words
+        words[listed], scores = self._sentences(queries, lists, verbs[listed.nonzero()[0]])
+        return words, scores
 
-    def _sentences(self, queries: Queries, lists: np.ndarray, verbs: np.ndarray) -> np.ndarray:
+    def _sentences(self, queries: Queries, lists: np.ndarray, verbs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         raise NotImplementedError
 
 
@@ -139,7 +143,8 @@ class Ranker(Fitted):
     @staticmethod
     def require_usable(ratings: Ratings) -> None:
         if ratings.summary.dislikes == len(ratings):
-            raise InputError(f"every rating is a dislike, below {ratings.dislikes.below:g}; change `dislike_below`")
+            threshold = ratings.scale.dislike_below
+            raise InputError(f"every rating is a dislike, below {threshold:g}; change `dislike_below`")
 
     @per_user
     def _blank_rows(self, queries: Queries) -> np.ndarray | None:
@@ -224,17 +229,19 @@ class Ranker(Fitted):
             for reasons in super().explain(query, items)
         ]
 
-    def _sentences(self, queries: Queries, lists: np.ndarray, verbs: np.ndarray) -> np.ndarray:
-        blank, words = self._blank(queries), np.empty(len(verbs), object)
+    def _sentences(self, queries: Queries, lists: np.ndarray, verbs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        blank, words, scores = self._blank(queries), np.empty(len(verbs), object), np.empty(len(verbs))
         blank = np.zeros(len(lists), bool) if blank is None else blank
         is_popular = blank[(lists >= 0).nonzero()[0]]
         if blank.any():
-            words[is_popular] = self.popular.main_reasons(queries.take(blank), lists[blank]).in_words(verbs[is_popular])
+            main = self.popular.main_reasons(queries.take(blank), lists[blank])
+            words[is_popular], scores[is_popular] = main.in_words(verbs[is_popular]), main.scores
         if not blank.all():
             main = self.scorer.main_reasons(queries.take(~blank), lists[~blank])
             is_fill = ~(main.scores > 0) & (not self.scorer.lists_all)
             words[~is_popular] = np.where(is_fill, "popularity", main.in_words(verbs[~is_popular]))
-        return words
+            scores[~is_popular] = main.scores
+        return words, scores
 
 
 class Predictor(Fitted):
@@ -242,18 +249,18 @@ class Predictor(Fitted):
 
     @staticmethod
     def require_usable(ratings: Ratings) -> None:
-        if not ratings.has_values:
+        if not ratings.has_values or ratings.summary.unrated == len(ratings):
             raise InputError('`feedback="explicit"` predicts ratings and this data has none; use `rating_col`')
         if (largest := ratings.matrix.value_stats.largest) > _LARGEST_RATING:
             raise InputError(f"ratings of size {largest:g} are past the limit of 1e30; rescale them")
 
     @staticmethod
     def as_evidence(ratings: Ratings) -> Ratings:
-        return replace(ratings, dislikes=Dislikes())
+        return replace(ratings.rated, scale=Scale())
 
     @cached_property
     def _biases(self) -> Biases:
-        return Biases(self.ratings.matrix)
+        return Biases(self.histories.matrix)
 
     def top(self, queries: Queries, n: int) -> Lists:
         indices, scores = super().top(queries, n)
@@ -281,9 +288,10 @@ class Predictor(Fitted):
         found = super().explain(query, items)
         return [reasons._replace(score=float(np.clip(reasons.score, *self.scale))) for reasons in found]
 
-    def _sentences(self, queries: Queries, lists: np.ndarray, verbs: np.ndarray) -> np.ndarray:
+    def _sentences(self, queries: Queries, lists: np.ndarray, verbs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         main = self.scorer.main_reasons(queries, lists)
-        return main._replace(scores=np.clip(main.scores, *self.scale)).in_words(verbs)
+        scores = np.clip(main.scores, *self.scale)
+        return main._replace(scores=scores).in_words(verbs), scores
 
 
 BY_FEEDBACK: dict[str, type[Fitted]] = {"implicit": Ranker, "explicit": Predictor}

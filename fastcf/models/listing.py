@@ -21,6 +21,9 @@ if TYPE_CHECKING:
     from fastcf.types import Client, IdsLike, VisitorsLike
 
 _COLUMNS = ("user", "item")
+_FOREIGN_LISTS = "these lists are from another model, or from before an update; ask for them again"
+_SCORE_TOLERANCE = 1e-3
+_MOST_DIFFERING = 0.1  # of the scores; a few may differ where rounding settles a tie between neighbours
 _TERMS = 1 << 21  # of scores, taken apart at once
 _LIST_TERMS = 50  # what a listed item weighs beside its history
 
@@ -74,7 +77,7 @@ def _lists_of(fitted: Fitted, audience: Audience, positions: np.ndarray, n: int,
 def reasons_of(fitted: Fitted, ranking: Ranking, visitor: VisitorsLike | None, n_jobs: int) -> np.ndarray:
     """The reason for each place in `ranking`, in words."""
     if ranking.candidates != fitted.ratings.items:
-        raise InputError("these lists are from another model, or from before an update; ask for them again")
+        raise InputError(_FOREIGN_LISTS)
     audience, positions = _audience_of(fitted, ranking, visitor, n_jobs)
     words = np.full(ranking.indices.shape, "", object)
     done, is_listed = 0, ranking.lengths() > 0
@@ -87,9 +90,17 @@ def reasons_of(fitted: Fitted, ranking: Ranking, visitor: VisitorsLike | None, n
         for start, stop in blocks.cut_every(np.cumsum(terms), _TERMS):
             some = places[start:stop]
             queries = group.queries._replace(rows=frozen(rows[some], np.uint32))
-            words[some] = fitted.sentences(queries, ranking.indices[some].astype(np.int64))
+            words[some], scores = fitted.sentences(queries, ranking.indices[some].astype(np.int64))
+            _require_same_scores(scores, ranking.scores[some][ranking.indices[some] >= 0])
             progress.report("Explaining", done := done + len(some), int(is_listed.sum()))
     return words
+
+
+def _require_same_scores(own: np.ndarray, listed: np.ndarray) -> None:
+    """Reasons add up to the model's own scores, so they would mislead beside any others."""
+    agree = np.isclose(own, listed, rtol=_SCORE_TOLERANCE, atol=_SCORE_TOLERANCE * np.abs(listed).max())
+    if np.count_nonzero(~agree) > _MOST_DIFFERING * len(agree):
+        raise InputError(_FOREIGN_LISTS)
 
 
 def _audience_of(

@@ -76,8 +76,8 @@ class Queries(NamedTuple):
         return self._replace(rows=frozen(self.rows[which], np.uint32))
 
     def with_seen(self) -> "Queries":
-        """The same queries, which may now get what they have."""
-        return self._replace(barred=NOTHING)
+        """The same queries, which may now get what they have. What they returned stays barred."""
+        return self._replace(barred=self.ratings.returned or NOTHING)
 
     def request(self, n: int) -> Request:
         """These queries as the kernels take them, for lists of n."""

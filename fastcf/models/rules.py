@@ -10,8 +10,7 @@ from fastcf.data.ids import Ids
 from fastcf.data.lookup import Lookup
 from fastcf.errors import InputError
 from fastcf.io.pair_tables import PairTable, is_table, read_pair_table
-from fastcf.kernels.sparse.csr import CSR
-from fastcf.kernels.sparse.sorting import offsets_of
+from fastcf.kernels.sparse.csr import CSR, pattern
 from fastcf.models.audience import Audience, Group
 from fastcf.models.queries import Queries
 from fastcf.ranking import Ranking
@@ -80,7 +79,7 @@ class Rules(NamedTuple):
         if self.barred is not None:
             queries = queries._replace(barred=_with_barred(queries, _of_group(group, self.barred)))
         if self.offered is not None:
-            queries = queries._replace(candidates=_as_matrix(_of_group(group, self.offered), queries.ratings.shape))
+            queries = queries._replace(candidates=pattern(*_of_group(group, self.offered), queries.ratings.shape))
         return Group(queries, group.row_of)
 
 
@@ -123,11 +122,4 @@ def _with_barred(queries: Queries, pairs: Pairs) -> CSR:
     if queries.barred.nnz:
         seen = queries.barred.take(queries.rows)
         rows, items = np.append(rows, seen.spread(queries.rows)), np.append(items, seen.indices)
-    return _as_matrix((rows, items), queries.ratings.shape)
-
-
-def _as_matrix(pairs: Pairs, shape: tuple[int, int]) -> CSR:
-    """A 1 for each pair, however often it comes."""
-    cells = np.sort(pairs[0].astype(np.int64) * shape[1] + pairs[1])
-    rows, items = np.divmod(cells[np.diff(cells, prepend=-1) > 0], shape[1])
-    return CSR.trusted(offsets_of(np.bincount(rows, minlength=shape[0])), items, np.ones(len(items)), shape)
+    return pattern(rows, items, queries.ratings.shape)

@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from fastcf.data import clock
-from fastcf.data.dislikes import Dislikes
 from fastcf.data.ids import Ids
-from fastcf.data.log import DUPLICATES, Log
+from fastcf.data.log import DUPLICATES, Log, taken
+from fastcf.data.scale import Scale
 from fastcf.errors import InputError, check_choice, check_number
 from fastcf.io import archive
 from fastcf.io.archive import Archive
@@ -27,7 +27,8 @@ if TYPE_CHECKING:
     from fastcf.models.base import Recommender
     from fastcf.types import Path
 
-FORMAT = 2
+FORMAT = 3
+_TREND_OF_FORMAT_2 = {"strength": 1.0, "boost": 1.5}
 
 
 def saved_name(kind: type) -> str:
@@ -42,6 +43,7 @@ def save(path: Path, model: Recommender) -> None:
         **_described(model),
         "duplicates": fitted.ratings.duplicates,
         "min_rating": fitted.ratings.min_rating,
+        "notes": fitted.settings.notes,
         "settings": _described(model.with_settings(fitted.settings))["params"],
     }
     parts = {"users": fitted.ratings.users, **_parts_of(fitted.ratings, "ratings", "")}
@@ -82,7 +84,8 @@ def restored(stored: Archive, kinds: Mapping[str, type[Recommender]]) -> Recomme
         _MIGRATIONS[version](stored, kind)
 
     model, as_fitted = _made(kind, header["params"], kinds), _made(kind, header["settings"], kinds)
-    settings = as_fitted._resolve()
+    notes = header.get("notes")
+    settings = as_fitted._resolve().noting(*map(str, notes if isinstance(notes, list) else ()))
     users = stored.ids("users")
     sources = {}
     for name in as_fitted.sources_needed:
@@ -114,17 +117,25 @@ def _parts_of(ratings: Ratings, name: str, prefix: str) -> dict[str, Any]:
     return {
         name: ratings.matrix,
         f"{prefix}items": ratings.items,
-        f"{prefix}dislike_below": ratings.dislikes.below,
+        f"{prefix}scale": np.array(ratings.scale, np.float64),  # None becomes NaN
         f"{prefix}has_values": ratings.has_values,
     }
 
 
 def _ratings_in(stored: Archive, users: Ids, name: str, prefix: str) -> Ratings:
     items = stored.ids(f"{prefix}items")
-    below = float(stored.array(f"{prefix}dislike_below", np.float64, (), -np.inf, np.inf))
     has_values = bool(stored.array(f"{prefix}has_values", np.bool_, ()))
     matrix = stored.matrix(name, (len(users), len(items)))
-    return Ratings(users, items, matrix, has_values=has_values, dislikes=Dislikes(below))
+    return Ratings(users, items, matrix, has_values=has_values, scale=_scale_in(stored, prefix))
+
+
+def _scale_in(stored: Archive, prefix: str) -> Scale:
+    fields = stored.array(f"{prefix}scale", np.float64, (len(Scale._fields),), None, None)
+    dislike_below, unrated, typical_like, lowest, highest, is_measured, is_given = fields.tolist()
+    if np.isnan([dislike_below, lowest, highest]).any() or not np.isfinite(typical_like):
+        raise InputError("its rating scale is damaged")
+    marker = None if np.isnan(unrated) else unrated
+    return Scale(dislike_below, marker, typical_like, lowest, highest, bool(is_measured), bool(is_given))
 
 
 def _event_parts(ratings: Ratings, uses_times: bool) -> dict[str, Any]:
@@ -137,7 +148,9 @@ def _event_parts(ratings: Ratings, uses_times: bool) -> dict[str, Any]:
         columns |= {"lengths": log.events.row_counts, "items": log.events.indices, "values": log.events.data}
         if not uses_times and log.times is not None:  # which repeat counts may depend on them
             columns["times"] = log.times
-    parts = {f"events.{name}": column for name, column in columns.items() if column is not None}
+    parts: dict[str, Any] = {f"events.{name}": column for name, column in columns.items() if column is not None}
+    if ratings.returned is not None:
+        parts["events.returned"] = ratings.returned
     return parts | {"events.has_clock": log.has_clock, "events.has_values": log.has_values}
 
 
@@ -166,10 +179,21 @@ def _with_events(stored: Archive, ratings: Ratings) -> Ratings:
     log = Log(
         ratings.users, ratings.items, events, times, quantities, has_values, duplicates, min_rating, has_clock, arrivals
     )
-    whole = Ratings.from_log(log, ratings.summary, ratings.dislikes)
-    if not all(map(np.array_equal, whole.matrix.arrays[:2], ratings.matrix.arrays[:2])):
+    merged = Ratings.from_log(log, ratings.summary, ratings.scale)
+    if merged.log is None and merged.matrix is ratings.matrix:  # each event is a pair
+        return replace(merged, has_values=ratings.has_values)
+    # The stored pairs stand. Format 2 let a return cancel later purchases too, so its events may give a few more.
+    entries = merged.matrix.find(ratings.matrix.entry_rows(), ratings.matrix.indices)
+    if (entries < 0).any():
         raise InputError("its events do not agree with the rest")
-    return replace(whole, matrix=ratings.matrix, has_values=ratings.has_values)
+    return replace(
+        merged,
+        matrix=ratings.matrix,
+        has_values=ratings.has_values,
+        times=taken(merged.times, entries),
+        arrivals=taken(merged.arrivals, entries),
+        returned=stored.matrix("events.returned", shape) if "events.returned.indptr" in stored else None,
+    )
 
 
 def _from_format_1(stored: Archive, kind: type[Recommender]) -> None:
@@ -192,4 +216,14 @@ def _from_format_1(stored: Archive, kind: type[Recommender]) -> None:
             arguments.pop(name, None)
 
 
-_MIGRATIONS: dict[int, Callable[[Archive, Any], None]] = {1: _from_format_1}
+def _from_format_2(stored: Archive, kind: type[Recommender]) -> None:
+    """Format 2 kept only the threshold for dislikes of the rating scale, and gave every trend one strength."""
+    for prefix in ("", "source_", "item_source_"):
+        if f"{prefix}dislike_below" in stored:
+            threshold = float(stored.array(f"{prefix}dislike_below", np.float64, (), -np.inf, np.inf))
+            stored.put({f"{prefix}scale": np.array(Scale(threshold), np.float64)})
+    if kind.__name__ == "Trending" and stored.header["settings"].get("model") is not None:
+        stored.header["settings"].update(_TREND_OF_FORMAT_2)
+
+
+_MIGRATIONS: dict[int, Callable[[Archive, Any], None]] = {1: _from_format_1, 2: _from_format_2}

@@ -8,6 +8,7 @@ from fastcf.errors import check_choice
 from fastcf.kernels.similarity.metrics import METRICS
 from fastcf.models.arguments import parameters_of
 from fastcf.models.base import Recommender
+from fastcf.models.baselines import Popular
 from fastcf.models.catalog import MODELS
 from fastcf.models.trending import Trending
 
@@ -28,7 +29,7 @@ def variants(names: Sequence[str], lists: Mapping[str, Sequence[Any]], **usual: 
     """
     kinds = {name: MODELS[check_choice("model", name, MODELS)] for name in names}
     feedback = lists.get("feedback", [usual.get("feedback")])[0]
-    taken = {kind: _arguments(kind, lists.get("metric", ()), feedback or kind.feedback) for kind in kinds.values()}
+    taken = {kind: arguments_of(kind, lists.get("metric", ()), feedback or kind.feedback) for kind in kinds.values()}
     for setting in lists:
         check_choice(f"{' or '.join(kinds)} argument", setting, dict.fromkeys(sum(taken.values(), [])))
     found = []
@@ -42,19 +43,34 @@ def variants(names: Sequence[str], lists: Mapping[str, Sequence[Any]], **usual: 
     return found
 
 
-def with_trend(variant: Variant, half_lives: Sequence[Any]) -> list[Variant]:
-    """A variant under the trend, checked, at each half-life. One that is the trend already stays as it is."""
+def with_trend(variant: Variant, lists: Mapping[str, Sequence[Any]]) -> list[Variant]:
+    """A variant under the trend, checked, at every combination of the trend's listed settings."""
     if isinstance(variant.model, Trending):
         return [variant]
     found = []
-    for half_life in half_lives:
-        model = Trending(variant.model, half_life, n_jobs=variant.model.n_jobs)
+    for values in product(*lists.values()):
+        chosen = dict(zip(lists, values, strict=True))
+        model = Trending(variant.model, **chosen, n_jobs=variant.model.n_jobs)
         model.check()
-        found.append(Variant(model, variant.swept | ({"half_life": half_life} if len(half_lives) > 1 else {})))
+        found.append(Variant(model, variant.swept | {name: chosen[name] for name in lists if len(lists[name]) > 1}))
     return found
 
 
-def _arguments(kind: type[Recommender], metrics: Sequence[Any], feedback: str) -> list[str]:
+def with_and_without_trend(asked: Sequence[Variant]) -> list[Variant]:
+    """Each ranking model, and then the same under the trend. For popularity, that is the baseline."""
+    both: list[Variant] = []
+    for each in asked:
+        if isinstance(each.model, Trending) and (inner := each.model.model):  # a setting of the trend was given
+            own = {name: value for name, value in each.swept.items() if name not in parameters_of(Trending)}
+            both += [each] if any(other.model is inner for other in both) else [Variant(inner, own), each]
+        elif each.model.feedback == "implicit" and not isinstance(each.model, Popular | Trending):
+            both += [each, *with_trend(each, {})]
+        else:
+            both.append(each)
+    return both
+
+
+def arguments_of(kind: type[Recommender], metrics: Sequence[Any], feedback: str) -> list[str]:
     """A kNN model takes a setting such as `alpha` only for a metric that has it."""
     names = [name for name in parameters_of(kind) if name not in kind.unused_with(feedback)]
     wanted = {setting for metric in metrics if metric in METRICS for setting in METRICS[metric].settings}

@@ -151,7 +151,13 @@ def ease_weights(
 
 
 def trend_scores(
-    users: np.ndarray, items: np.ndarray, times: np.ndarray, weights: np.ndarray, half_life: float | None = None
+    users: np.ndarray,
+    items: np.ndarray,
+    times: np.ndarray,
+    weights: np.ndarray,
+    half_life: float | None = None,
+    strength: float = 1.0,
+    boost: float = 0.0,
 ) -> tuple[np.ndarray, np.ndarray]:
     """For a log of likes, oldest first: each item's heat, and the users x items scores of `weights` under the trend."""
     shape, newer = (users.max() + 1, len(weights)), (times > times[:, None]).mean(axis=1)
@@ -165,4 +171,6 @@ def trend_scores(
     best = np.where(recency > 0, 0, scores).max(axis=1, keepdims=True)
     momentum = (heat * counts.sum() / heat.sum() + 10) / (counts + 10)
     repeats = 28 * (1 - np.count_nonzero(recency) / len(items)) * np.sqrt(purchases)
-    return heat, momentum * scores / np.where(best > 0, best, np.inf) + 1.5 * heat / heat.max() + repeats
+    now = heat / heat.max()
+    gains = momentum ** min(strength, 1) * (now + 0.05) ** max(strength - 1, 0)
+    return heat, gains * scores / np.where(best > 0, best, np.inf) + max(boost, 0.015) * now + repeats

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-_SHARED_PENALTY, _ITEM_PENALTY, _POPULARITY_PENALTY = 5.0, 3.0, 1.0
+_SHARED_PENALTY, _ITEM_PENALTY, _POPULARITY_PENALTY = 5.0, 3.0, 3.0  # the last is for each user
 
 
 def _ridge(features: np.ndarray, weights: np.ndarray, targets: np.ndarray, penalties: np.ndarray) -> np.ndarray:
@@ -55,7 +55,7 @@ def cmf_scores(
     item_penalties = _penalties(
         regularization * np.maximum(has.sum(axis=0), 1) ** power,
         factors,
-        np.outer(shares, [_ITEM_PENALTY if explicit else _POPULARITY_PENALTY] * item_biases),
+        np.outer(shares, [_ITEM_PENALTY if explicit else _POPULARITY_PENALTY * len(target)] * item_biases),
     )
 
     items, item_bias = np.random.default_rng(0).random((len(shares), factors)), np.zeros(len(shares))

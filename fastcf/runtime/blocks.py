@@ -8,7 +8,8 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import FIRST_EXCEPTION, Future, ThreadPoolExecutor, wait
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextvars import ContextVar, copy_context
 from functools import cache
 from itertools import pairwise
 from numbers import Integral
@@ -36,18 +37,25 @@ def core_count() -> int:
     return loky.cpu_count()
 
 
-class _Default:
-    threads: int | None = None
+_limit: ContextVar[int | None] = ContextVar("limit", default=None)
 
 
 @contextmanager
 def default_threads(n_jobs: int) -> Iterator[None]:
-    """Within the block, work that asks for every core gets these threads, on any thread. Reading has no `n_jobs`."""
-    before, _Default.threads = _Default.threads, thread_count(n_jobs)
+    """Within the block, work that asks for every core gets these threads. Many steps have no `n_jobs` of their own."""
+    token = _limit.set(thread_count(n_jobs))
     try:
         yield
     finally:
-        _Default.threads = before
+        _limit.reset(token)
+
+
+@contextmanager
+def limited(n_jobs: int) -> Iterator[None]:
+    """As `default_threads`, and BLAS keeps to the limit too."""
+    is_fewer = thread_count(n_jobs) < thread_count(-1)
+    with library_threads(n_jobs) if is_fewer else nullcontext(), default_threads(n_jobs):
+        yield
 
 
 def thread_count(n_jobs: int | None) -> int:
@@ -55,15 +63,16 @@ def thread_count(n_jobs: int | None) -> int:
     n_jobs = -1 if n_jobs is None else n_jobs
     if not isinstance(n_jobs, (int, Integral)) or n_jobs == 0:  # the test for int is far quicker
         raise InputError(f"`n_jobs` must be a number of threads, or -1 for all cores, not {n_jobs!r}")
-    if n_jobs == -1 and _Default.threads:
-        return _Default.threads
+    if n_jobs == -1 and (limit := _limit.get()):
+        return limit
     cores = core_count()
     # Each thread has scratch memory, and many more threads than cores gain nothing.
     return min(int(n_jobs), 4 * cores) if n_jobs > 0 else max(cores + 1 + int(n_jobs), 1)
 
 
 def library_threads(n_jobs: int | None) -> AbstractContextManager:
-    """Within the block, the BLAS and LAPACK that are loaded use these threads."""
+    """Within the block, NumPy's and SciPy's BLAS use these threads."""
+    import scipy.linalg  # noqa: F401 - SciPy has a BLAS of its own, and only a loaded one can be limited
     from threadpoolctl import threadpool_limits
 
     return threadpool_limits(min(thread_count(n_jobs), core_count()), "blas")
@@ -125,7 +134,7 @@ def run(task: Callable[..., object], blocks: Sequence[tuple], n_jobs: int, label
     threads = min(thread_count(n_jobs), len(blocks))
     pool = ThreadPoolExecutor(threads)
     try:
-        running = {pool.submit(work) for _ in range(threads)}
+        running = {pool.submit(copy_context().run, work) for _ in range(threads)}
         while running:
             finished, running = wait(running, timeout=0.1, return_when=FIRST_EXCEPTION)
             for future in finished:
@@ -151,7 +160,7 @@ def in_order(task: Callable[[Item], T], items: Iterable[Item], n_jobs: int = -1)
     with ThreadPoolExecutor(threads) as pool:
         ahead: deque[Future[T]] = deque()
         for item in items:
-            ahead.append(pool.submit(task, item))
+            ahead.append(pool.submit(copy_context().run, task, item))
             if len(ahead) > threads:
                 yield ahead.popleft().result()
         yield from (future.result() for future in ahead)

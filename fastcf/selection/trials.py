@@ -11,14 +11,12 @@ import numpy as np
 from fastcf.errors import InputError
 from fastcf.evaluation.noise import lead_is_clear
 from fastcf.evaluation.scores import DECIDING, judge
-from fastcf.evaluation.splits import split
 from fastcf.models.base import Recommender
 from fastcf.models.catalog import fitted
-from fastcf.models.trending import has_trend
 from fastcf.ratings import Ratings
+from fastcf.selection.validation import WIDE_SHARE, ChosenSplit, choose_split
 
-# A tenth leaves the training part much like the whole. Small data needs more, for the sake of enough users.
-_SHARE, _WIDE_SHARE, _SMALL = 0.1, 0.2, 200_000
+_FEWEST_FOR_VETO = 10  # users
 
 
 class Trial(NamedTuple):
@@ -33,40 +31,42 @@ class Trial(NamedTuple):
 
 
 class Validation:
-    """The latest ratings, if there are times, or else a random part. Only users with a history are scored."""
+    """Scores models on the split that suits the ratings. Only users with a history are scored."""
 
-    def __init__(
-        self,
-        ratings: Ratings,
-        sources: list[Ratings | None],
-        n: int,
-        exclude_seen: bool,
-        seed: int,
-        share: float | None = None,
-    ):
-        is_only_ordered = ratings.times is not None and not ratings.has_clock
-        self.method = "last" if is_only_ordered else "time" if has_trend(ratings) else "random"
-        share = share or (_WIDE_SHARE if len(ratings) < _SMALL else _SHARE)
-        self.train, self.test = split(ratings, share, seed, method=self.method)
-        self._sources, self._n, self._exclude_seen, self._seed = sources, n, exclude_seen, seed
+    def __init__(self, split: ChosenSplit, sources: list[Ratings | None], n: int, exclude_seen: bool, seed: int):
+        self.split, self._sources, self._n, self._exclude_seen, self._seed = split, sources, n, exclude_seen, seed
 
-    def confirms(self, challenger: Recommender, holder: Recommender) -> bool:
-        """Whether the challenger's lead is beyond noise on other ratings, which are cut from the training part.
+    def prefers(self, challenger: Trial, holder: Trial) -> bool:
+        """Whether the challenger should take the holder's place.
 
-        The best of many trials owes some of its lead to luck, so the ratings that chose it cannot also judge it.
+        The best of many trials owes some of its lead to luck, so it is checked on a second split, cut from the
+        training part. It wins if its lead is beyond noise on either split, and it is not behind on the other.
         """
-        try:
-            other = Validation(self.train, self._sources, self._n, self._exclude_seen, self._seed, _WIDE_SHARE)
-            better, worse = (other.attempt(model)[0].by_user for model in (challenger, holder))
-        except InputError:  # too few ratings are left to show anything
+        if challenger.merit <= holder.merit or self._loses_on_latest(challenger, holder):
             return False
-        return lead_is_clear(better, worse, self._seed)
+        is_clear = lead_is_clear(challenger.by_user, holder.by_user, self._seed)
+        try:
+            better, worse = self._merits_on(choose_split(self.split.train, self._seed, WIDE_SHARE), challenger, holder)
+        except InputError:  # too few ratings are left for a second split
+            return is_clear
+        return lead_is_clear(better, worse, self._seed) or (is_clear and better.sum() >= worse.sum())
+
+    def _loses_on_latest(self, challenger: Trial, holder: Trial) -> bool:
+        """Lists are for the future. A split by time that has too few users to rank models can still show a rout."""
+        latest = self.split.latest
+        if latest is None or latest.users < _FEWEST_FOR_VETO:
+            return False
+        return lead_is_clear(*self._merits_on(latest, holder, challenger), seed=self._seed)
+
+    def _merits_on(self, split: ChosenSplit, one: Trial, other: Trial) -> tuple[np.ndarray, np.ndarray]:
+        validation = Validation(split, self._sources, self._n, self._exclude_seen, self._seed)
+        return validation.attempt(one.model)[0].by_user, validation.attempt(other.model)[0].by_user
 
     def attempt(self, model: Recommender, is_untuned: bool = False) -> tuple[Trial, Recommender]:
         """The trial of a model, and a copy of it that is fitted to the training part."""
         start = time.perf_counter()
-        trained = fitted(copy(model), self.train, *self._sources)
-        verdict = judge(trained, self.test, self._n, None, False, self._exclude_seen)
+        trained = fitted(copy(model), self.split.train, *self._sources)
+        verdict = judge(trained, self.split.test, self._n, None, False, self._exclude_seen)
         name, sign = DECIDING[model.feedback]
         measure, known = verdict.measures[name], verdict.held.known
         if not known.any():

@@ -15,19 +15,18 @@ from fastcf.errors import InputError, check_choice, check_int
 from fastcf.evaluation.scores import DECIDING
 from fastcf.models.base import Recommender
 from fastcf.models.catalog import BASELINES, MODELS, fitted, name_of
-from fastcf.models.trending import Trending, has_trend
+from fastcf.models.trending import Trending
 from fastcf.ratings import Ratings, as_ratings
 from fastcf.runtime import progress, reuse
+from fastcf.selection.defaults import usual_names
 from fastcf.selection.search import search
 from fastcf.selection.trials import Trial, Validation
+from fastcf.selection.validation import choose_split
 
 if TYPE_CHECKING:
     import pandas as pd
 
     from fastcf.types import RatingsLike
-
-# The first is what `fastcf fit` or `fastcf predict` would use.
-_USUAL = {"implicit": ("ease", "als", "item-knn", "user-knn"), "explicit": ("als", "item-knn", "user-knn", "bias")}
 
 
 @dataclass(frozen=True)
@@ -44,6 +43,8 @@ class Tuning:
         All of them, best first. The first is the winner only if its lead is beyond noise.
     split : {"time", "last", "random"}
         How the validation ratings were held out.
+    split_note : str
+        The same in a sentence, which says why if the ratings have times and the split is not by time.
     interrupted : bool
         Whether Ctrl-C ended the search.
     """
@@ -52,6 +53,7 @@ class Tuning:
     winner: Trial
     trials: list[Trial]
     split: str
+    split_note: str
     interrupted: bool
 
     def to_frame(self) -> pd.DataFrame:
@@ -83,13 +85,13 @@ def tune(
 ) -> Tuning:
     """Search models and their settings on a validation split, and fit the winner to everything.
 
-    The first model, untuned, wins unless another's lead is beyond noise on a second split.
+    The first model, untuned, wins unless another's lead is beyond noise on one of two splits, and holds on the other.
     Ctrl-C ends the search with the best so far.
 
     Parameters
     ----------
     ratings : Ratings, DataFrame or SciPy matrix
-        With times, the latest are held out; without, a random part.
+        The latest are held out if they have enough known users; else each user's last, or else a random part.
     models : list of Recommender or of names, optional
         An argument that you have set stays as it is. By default, EASE, ALS, both kNNs and a baseline; and NextItem,
         if the ratings are in an order.
@@ -124,7 +126,7 @@ def tune(
     data = as_ratings(ratings)
     sources = [None if other is None else as_ratings(other) for other in (source, item_source)]
     starts = _with_trends(_models(models, data, feedback, n_jobs), data, trend)
-    validation = Validation(data, sources, check_int("n", n), exclude_seen, seed)
+    validation = Validation(choose_split(data, seed), sources, check_int("n", n), exclude_seen, seed)
 
     done: list[Trial] = []
     interrupted, total = False, len(starts) + trials
@@ -143,7 +145,8 @@ def tune(
     progress.report("Tuning", total, total)
     winner = _winner(done, validation)
     ranked = sorted(done, key=lambda trial: -trial.merit)
-    return Tuning(fitted(copy(winner.model), data, *sources), winner, ranked, validation.method, interrupted)
+    model, held_out = fitted(copy(winner.model), data, *sources), validation.split
+    return Tuning(model, winner, ranked, held_out.method, str(held_out), interrupted)
 
 
 def _models(
@@ -151,11 +154,10 @@ def _models(
 ) -> list[Recommender]:
     """The models to start from, checked."""
     if feedback is not None:
-        check_choice("feedback", feedback, _USUAL)
+        check_choice("feedback", feedback, BASELINES)
     if given is None:
-        given = list(_USUAL[feedback or "implicit"])
-        if feedback != "explicit":
-            given += ["popular"] if ratings.times is None else ["next-item", "popular"]
+        given = usual_names(feedback or "implicit", by_order=ratings.times is not None)
+        given.append(name_of(BASELINES[feedback or "implicit"]()))
     arguments: dict[str, Any] = {"n_jobs": n_jobs} | ({"feedback": feedback} if feedback else {})
     models = [
         _unfitted(each) if isinstance(each, Recommender) else MODELS[check_choice("model", each, MODELS)](**arguments)
@@ -174,7 +176,7 @@ def _unfitted(model: Recommender) -> Recommender:
 
 def _with_trends(models: list[Recommender], ratings: Ratings, trend: bool | None) -> list[Recommender]:
     """Each model under the trend, as it is, or both in that order."""
-    if trend is False or (trend is None and not (has_trend(ratings) and models[0].feedback == "implicit")):
+    if trend is False or (trend is None and not (ratings.has_common_times and models[0].feedback == "implicit")):
         return models
     found: list[Recommender] = []
     for model in models:
@@ -192,7 +194,7 @@ def _winner(trials: list[Trial], validation: Validation) -> Trial:
     winner = trials[0]
     for rivals in ([trial for trial in trials if trial.is_untuned], trials):
         best = max(rivals, key=lambda trial: trial.merit)
-        if best.merit > winner.merit and validation.confirms(best.model, winner.model):
+        if validation.prefers(best, winner):
             winner = best
     return winner
 

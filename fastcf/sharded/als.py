@@ -74,11 +74,11 @@ def _encoding(model: ALS, settings: Settings, histories: Histories) -> Encoding:
 
 
 def _count_and_sum(ratings: Ratings) -> tuple[int, float]:
-    return len(ratings), ratings.matrix.data.sum()
+    return len(ratings.rated), ratings.rated.matrix.data.sum()
 
 
 def _squares_about(ratings: Ratings, mean: float) -> float:
-    return np.square(ratings.matrix.data - mean).sum()
+    return np.square(ratings.rated.matrix.data - mean).sum()
 
 
 def _targets(ratings: Ratings, encoding: Encoding, feedback: str) -> CSR:

@@ -115,7 +115,7 @@ def test_eval_sweeps_beside_the_baseline(cli, folder):
 
 
 def test_set_goes_to_the_models_that_take_it(cli):
-    rows = json.loads(cli("eval", SAMPLE, "--set", "k=7", "--set", "alpha=1,4", "--json")[1])
+    rows = json.loads(cli("eval", SAMPLE, "--set", "k=7", "--set", "alpha=1,4", "--split", "random", "--json")[1])
     found = [(row["settings"].get("k"), row["settings"].get("alpha")) for row in rows]
     assert found == [(7, None)] * 3 + [(None, 1), (None, 4), (None, None)]
 
@@ -219,9 +219,10 @@ def test_bench_reports_a_disagreement_and_a_missing_compiler(cli, monkeypatch):
         ("", "EASE()"),
         ("--set dropout=0.5", "EASE(dropout=0.5)"),
         ("--metric jaccard", "ItemKNN(metric='jaccard')"),
-        ("-k 5", "ItemKNN(k=5)"),
+        ("-k 5", "EASE(k=5)"),
         ("--set shrinkage=1", "ItemKNN(shrinkage=1)"),
-        ("--feedback explicit", "ItemKNN(feedback='explicit')"),
+        ("--feedback explicit", "ALS(feedback='explicit')"),
+        ("--feedback explicit -k 5", "ItemKNN(k=5, feedback='explicit')"),
     ],
 )
 def test_the_default_model_is_ease_unless_a_setting_is_for_knn(cli, folder, options, model):

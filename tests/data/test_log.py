@@ -64,8 +64,43 @@ def test_returned_goods_are_left_out_and_counted():
     log = pd.DataFrame(rows, columns=["CustomerID", "StockCode", "Quantity"])
     ratings = fastcf.read(log)
     assert pairs(ratings) == {(1, "mug"), (2, "mug")} and not ratings.has_values
-    assert "2 pairs whose quantities sum to 0 or less" in str(ratings.summary)
+    assert "2 pairs whose purchases were all returned" in str(ratings.summary)
     assert len(fastcf.read(log, quantity_col="none")) == 4
+
+
+def orders(*own):
+    """Others buy tea and a kit. Customer 0 buys tea, and has these (time, quantity) of the kit."""
+    rows = [(user, item, 1, 1) for user in range(1, 5) for item in ("tea", "kit")] + [
+        (0, "tea", 1, 1),
+        (1, "jam", 1, 1),
+    ]
+    return pd.DataFrame(rows + [(0, "kit", *event) for event in own], columns=["user", "item", "time", "quantity"])
+
+
+@pytest.mark.parametrize(
+    ("own", "is_kept"),
+    [
+        ([(2, -6), (3, 3), (4, 3)], True),  # the return is of something bought before the log starts
+        ([(4, 3), (3, 3), (2, -6)], True),
+        ([(2, 3), (3, 3), (4, -6)], False),
+        ([(2, -3), (2, 3)], False),
+        ([(2, 2), (3, -5), (4, 1)], True),
+        ([(2, -1)], False),
+    ],
+)
+def test_a_return_cancels_only_earlier_purchases_and_is_never_offered(own, is_kept, tmp_path):
+    log = orders(*own)
+    assert ((0, "kit") in pairs(fastcf.read(log))) == is_kept
+    fastcf.EASE(regularization=1).fit(log).save(tmp_path / "m.npz")
+    updated = fastcf.EASE(regularization=1).fit(orders()).update(log[9:])
+    for model in (fastcf.load(tmp_path / "m.npz"), updated, updated.update(orders()[:1])):
+        assert [item for item, _ in model.recommend(0).to_list()] == ["jam"]
+        assert ("kit" in dict(model.recommend(0, exclude_seen=False).to_list())) == is_kept
+
+
+def test_a_sum_leaves_out_a_return_that_had_nothing_to_cancel():
+    ratings = fastcf.read(orders((2, -6), (3, 4), (4, -1)), rating_col="quantity", duplicates="sum")
+    assert (0, "kit", 3) in triples(ratings)
 
 
 def test_quantities_that_are_no_numbers_matter_only_beside_a_return():

@@ -91,10 +91,10 @@ def test_users_without_training_rows_score_the_same_however_the_rows_arrive():
     "cut",
     [
         lambda data, seed: fastcf.split(data, random_state=seed),
-        lambda data, seed: fastcf.split(data, random_state=seed, method="last"),  # every time ties
+        lambda data, seed: fastcf.split(data, random_state=seed, method="users"),
         lambda data, seed: next(fastcf.kfold(data, random_state=seed)),
     ],
-    ids=["random", "last", "kfold"],
+    ids=["random", "users", "kfold"],
 )
 def test_the_seed_decides_what_is_held_out(cut):
     data = fastcf.Ratings.from_frame(fastcf.generate(40, 30, 400).to_frame().assign(time=1_700_000_000))
@@ -117,9 +117,25 @@ def test_there_are_from_two_folds_to_one_for_each_rating():
             fastcf.kfold(data, folds)
 
 
-@pytest.mark.parametrize(
-    ("size", "held_out"), [(1, [4]), (2, [4]), (3, [3, 3, 4]), (4, [2, 3, 3, 4]), (9, [2, 3, 3, 4])]
-)
+def test_the_split_last_orders_equal_times_as_next_item_does():
+    log = pd.DataFrame({"user": [1, 1, 1, 2, 2, 2], "item": [7, 9, 8, 9, 8, 7], "time": 5})
+    assert triples(fastcf.split(log, 1, method="last")[1]) == [(1, 8), (2, 7)]
+
+
+@pytest.mark.parametrize("cut", [20240601, 1717200000, 1717200000.0, 1717200000_000, "2024-06-01"])
+def test_a_number_that_is_a_date_cuts_at_that_moment(cut):
+    log = pd.DataFrame({"user": 1, "item": range(40), "time": pd.date_range("2024-05-02", periods=40)})
+    assert tuple(map(len, fastcf.split(log, cut, method="time"))) == (30, 10)
+
+
+@pytest.mark.parametrize("size", [40, 41, 20250601, 1817200000])
+def test_a_count_that_leaves_nothing_to_train_on_is_refused(size):
+    log = pd.DataFrame({"user": 1, "item": range(40), "time": pd.date_range("2024-05-02", periods=40)})
+    with pytest.raises(fastcf.InputError, match="runs from 2024-05-02"):
+        fastcf.split(log, size, method="time")
+
+
+@pytest.mark.parametrize(("size", "held_out"), [(1, [4]), (2, [4]), (3, [3, 3, 4]), (4, [2, 3, 3, 4])])
 def test_a_split_by_time_trains_on_the_first_moment_and_cuts_none(size, held_out):
     log = pd.DataFrame({"user": 1, "item": range(5), "time": [1, 2, 3, 3, 4]})
     assert fastcf.split(log, size, method="time")[1].times.tolist() == held_out

@@ -292,7 +292,7 @@ def test_any_text_is_read_or_refused(read, start, rest):
         ("ml-100k/u.data", (100_000, 943, 1682)),
         ("ml-latest-small/ratings.csv", (100_836, 610, 9724)),
         ("movietweetings/ratings.dat", (100_000, 16_554, 10_506)),
-        ("online-retail/online_retail.csv.gz", (265_220, 4372, 3684)),
+        ("online-retail/online_retail.csv.gz", (265_318, 4372, 3684)),
         ("douban/book.tsv", (96_041, 2110, 6777)),
     ],
 )

@@ -156,3 +156,26 @@ def test_top_k_passes_over_nan_and_minus_infinity():
 def test_taking_rows_refuses_what_is_no_row_number(rows):
     with pytest.raises(ValueError, match="row ind"):
         kernels.pack([0, 0, 1], [0, 1, 1]).take(np.array(rows))
+
+
+def test_min_score_applies_to_a_full_matrix():
+    X = random_matrix(30, 8, 0.6, "signed")
+    scores = kernels.cosine(X)
+    assert scores.min() < 0 and np.array_equal(kernels.cosine(X, min_score=0.9), np.where(scores > 0.9, scores, 0))
+
+
+@pytest.mark.parametrize("values", ["stars", "continuous"])
+def test_a_threshold_just_below_1_finds_equal_rows(way, values):
+    X = random_matrix(40, 300, 0.4, values)
+    found = kernels.graph(X.take(np.tile(np.arange(40), 2)), min_score=1 - 1e-9)
+    assert np.array_equal(found.diagonal(40) > 0, X.row_counts > 0)
+
+
+def test_a_graph_is_the_same_in_batches_and_one_too_large_is_refused(monkeypatch):
+    X = random_matrix(700, 40, 0.08)
+    expected = kernels.cosine(X) * (1 - np.eye(700))
+    monkeypatch.setattr("fastcf.kernels.similarity.graph._BATCH_PLACES", 5000)
+    np.testing.assert_allclose(kernels.graph(X).toarray(), expected, rtol=1e-6)
+    monkeypatch.setattr("fastcf.runtime.memory.available", lambda: 40 << 20)
+    with pytest.raises(MemoryError, match="every match"):
+        kernels.graph(kernels.pack(np.arange(3000), np.zeros(3000, int)))

@@ -137,3 +137,9 @@ def test_overshooting_lowers_the_loss_sooner_and_never_raises_it(factors, monkey
     assert losses == sorted(losses, reverse=True)
     monkeypatch.setattr("fastcf.models.factorization._OVERSHOOT", 0.0)
     assert losses[-1] < loss(6)
+
+
+def test_implicit_biases_do_no_harm(real_data):
+    train, test = fastcf.split(fastcf.read(real_data / "ml-100k/u.data"))
+    plain, biased = (fastcf.ALS(biases=biases).fit(train).score(test) for biases in (False, True))
+    assert biased > 0.99 * plain

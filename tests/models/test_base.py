@@ -172,3 +172,40 @@ def test_a_visitor_s_reasons_need_their_items():
     model = ItemKNN().fit(FRAME)
     with pytest.raises(InputError, match="items again"):
         model.with_reasons(model.recommend_new("i1"))
+
+
+def test_fit_ends_a_pipeline_and_refuses_what_it_would_ignore():
+    from sklearn.pipeline import make_pipeline
+    from sklearn.preprocessing import FunctionTransformer
+
+    frame = rated_frame()
+    for model in (fastcf.Popular(), fastcf.Trending()):
+        assert make_pipeline(FunctionTransformer(), model).fit(frame)[-1].ratings.nnz == len(frame)
+    assert fastcf.Popular().fit(frame, y=None).ratings.nnz == len(frame)
+    for more in ({"y": frame.rating}, {"source": frame}):
+        with pytest.raises(fastcf.InputError, match=next(iter(more))):
+            fastcf.Popular().fit(frame, **more)
+
+
+@pytest.mark.parametrize("name", ["ease-factors", "ease-trend", "als", "cst"])
+def test_one_job_starts_no_second_thread_in_a_fit_or_an_update(name, monkeypatch, small_blocks):
+    from threadpoolctl import threadpool_info
+
+    from fastcf.runtime import blocks
+
+    model, threads, pool = fit_example(name).set_params(n_jobs=1), set(), blocks.ThreadPoolExecutor
+
+    def counted(size):
+        threads.update([size, *(each["num_threads"] for each in threadpool_info() if each["user_api"] == "blas")])
+        return pool(size)
+
+    frame = rated_frame(seed=5)
+    monkeypatch.setattr(blocks, "ThreadPoolExecutor", counted)
+    model.update(frame[:3]).update(frame).fit(frame)
+    assert threads == {1}
+
+
+@pytest.mark.parametrize("other", [fastcf.ItemKNN(), fastcf.EASE(regularization=1)], ids=repr)
+def test_reasons_are_refused_for_the_lists_of_another_model(other):
+    with pytest.raises(fastcf.InputError, match="another model"):
+        fastcf.EASE().fit(rated_frame()).with_reasons(other.fit(rated_frame()).recommend())

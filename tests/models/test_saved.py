@@ -29,6 +29,13 @@ def test_a_released_file_opens_with_the_same_answers(path):
     assert found["labels"] == expected["labels"] and found["scores"] == pytest.approx(expected["scores"], abs=1e-4)
 
 
+def test_a_file_whose_returns_were_merged_by_their_sum_keeps_its_answers(tmp_path):
+    """Version 0.2 wrote it. User 0 returned the kit and then bought it, and user 2 bought the jam and returned it."""
+    fastcf.load(SAVED / "format-2-with-returns.npz").save(tmp_path / "m.npz")
+    top = fastcf.load(tmp_path / "m.npz").recommend([0, 2]).to_frame()
+    assert top.item.tolist() == ["kit", "jam", "jam"] and top.score[0] == pytest.approx(0.040973127)
+
+
 def test_every_model_has_a_released_file():
     assert {path.stem for path in SAVED.glob("*/*.npz")} == set(MODELS)
 

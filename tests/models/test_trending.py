@@ -29,16 +29,20 @@ def random_log(seed, users, items):
     shape=st.sampled_from([(40, 30), (300, 400), (30, 400)]),
     k=st.sampled_from([3, 1000]),
     half_life=st.sampled_from([None, 9]),
+    trend=st.sampled_from([(0, 0), (0.5, 0), (1, 0), (1.5, 0), (1, 1.5)]),
     exclude_seen=st.booleans(),
 )
-def test_scores_lists_and_reasons_match_the_reference(seed, shape, k, half_life, exclude_seen):
+def test_scores_lists_and_reasons_match_the_reference(seed, shape, k, half_life, trend, exclude_seen):
     log, given_life = random_log(seed, *shape), half_life and f"{half_life}d"
     likes = fastcf.read(log).to_sparse().toarray()
     weights = reference.ease_weights(likes, k, regularization=2)
-    heat, truth = reference.trend_scores(*log.to_numpy().T, weights, half_life and half_life * DAY)
+    heat, truth = reference.trend_scores(*log.to_numpy().T, weights, half_life and half_life * DAY, *trend)
     np.testing.assert_allclose(Trending(half_life=given_life).fit(log).score_pairs(0, range(shape[1])), heat, rtol=1e-4)
 
-    model = Trending(EASE(k, 2), given_life).fit(log)
+    model = Trending(EASE(k, 2), given_life, *trend).fit(log)
+    if not model.strength:
+        assert model.recommend().to_dict() == EASE(k, 2).fit(log).recommend().to_dict()
+        return
     np.testing.assert_allclose(
         model.score_pairs(*np.indices(shape).reshape(2, -1)), truth.ravel(), rtol=2e-3, atol=2e-3
     )
@@ -57,7 +61,7 @@ def test_a_user_s_latest_taste_comes_first(inner):
     fans = [(user, item + 6 * (user % 2), 9) for user in range(20) for item in range(6)]
     movers = [(100, item, time) for time, item in enumerate([0, 1, 2, 6, 7, 8])]
     movers += [(101, item, time) for time, item in enumerate([6, 7, 8, 0, 1, 2])]
-    model = Trending(inner).fit(pd.DataFrame(fans + movers, columns=["user", "item", "time"]))
+    model = Trending(inner, strength=1, boost=1.5).fit(pd.DataFrame(fans + movers, columns=["user", "item", "time"]))
     assert [{item // 6 for item, _ in top} for top in model.recommend([100, 101], 3).to_dict().values()] == [{1}, {0}]
     assert not hasattr(inner, "settings")
 
@@ -71,7 +75,7 @@ SHOP = pd.DataFrame(
 
 
 def test_reasons_say_what_is_trending_and_what_was_bought_before():
-    model = Trending(EASE()).fit(SHOP)
+    model = Trending(EASE(), strength=1, boost=1.5).fit(SHOP)
     top = model.with_reasons(model.recommend(0, exclude_seen=False)).to_frame()
     assert top.item.tolist() == ["tea", "umbrella", "milk"] and top.reason[0].startswith("bought before")
     assert "trending" in top.reason[1]
@@ -79,7 +83,7 @@ def test_reasons_say_what_is_trending_and_what_was_bought_before():
 
 
 def test_a_visitor_gets_their_favourites_answered_and_a_stranger_the_trend():
-    model = Trending(EASE()).fit(SHOP)
+    model = Trending(EASE(), strength=1, boost=1.5).fit(SHOP)
     assert model.recommend_new("tea", 1).to_list()[0][0] == "milk"
     assert fastcf.evaluate(model, pd.DataFrame({"user": [99], "item": ["umbrella"]}), n=1)["ndcg"] == 1
 
@@ -87,7 +91,7 @@ def test_a_visitor_gets_their_favourites_answered_and_a_stranger_the_trend():
 def test_repeats_are_hits_only_when_seen_items_may_be_listed():
     log = pd.concat([SHOP, pd.DataFrame([(0, "tea", 60), (1, "umbrella", 60)], columns=SHOP.columns)])
     train, test = fastcf.split(log, 2, method="time")
-    model = Trending(EASE()).fit(train)
+    model = Trending(EASE(), strength=1, boost=1.5).fit(train)
     assert [fastcf.evaluate(model, test, 1, exclude_seen=each)["users"] for each in (True, False)] == [1, 2]
     assert fastcf.evaluate(model, test, 1, exclude_seen=False)["precision"] == 1
 
@@ -98,6 +102,9 @@ def test_repeats_are_hits_only_when_seen_items_may_be_listed():
         (Trending(), SHOP[["user", "item"]], "needs times"),
         (Trending(ALS(feedback="explicit")), SHOP, "ranking model"),
         (Trending(half_life=14), SHOP, "duration such as 14d"),
+        (Trending(strength=1), SHOP, "no effect without a model"),
+        (Trending(EASE(), strength=-1), SHOP, "strength must"),
+        (Trending(EASE(), boost=1), SHOP, "boost needs"),
         (Trending(EASE(k=0)), SHOP, "k must"),
     ],
 )
@@ -117,6 +124,7 @@ def test_an_inner_model_s_arguments_can_be_set():
     [
         ("", "Trending(model=EASE())"),
         ("--set half_life=2w", "Trending(model=EASE(), half_life='2w')"),
+        ("--set strength=1 -k 5", "Trending(model=EASE(k=5), strength=1)"),
         ("--no-trend", "EASE()"),
         ("--time-col none", "EASE()"),
         ("--model ease", "EASE()"),
@@ -128,7 +136,7 @@ def test_an_inner_model_s_arguments_can_be_set():
 def test_the_default_follows_the_trend_and_a_named_model_does_not(cli, tmp_path, options, model):
     SHOP.to_csv(tmp_path / "r.csv", index=False)
     err = cli("fit", tmp_path / "r.csv", *options.split(), "-o", tmp_path / "m.npz")[2]
-    assert f"Saved {model} " in err and ("--no-trend turns that off" in err) == (not options)
+    assert f"Saved {model} " in err and ("Lists follow" in err) == ("(model=" in model and "strength" not in model)
 
 
 @pytest.mark.parametrize(

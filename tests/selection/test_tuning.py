@@ -59,9 +59,10 @@ def test_a_real_gain_does_and_the_winner_is_fitted_to_everything():
 
 def test_with_times_no_trial_sees_the_future_and_the_trend_is_searched():
     frame, model = rated_frame(), Guess()
-    found = tune(frame, model, 2)
+    during = []
+    found = tune(frame, model, 2, on_trial=lambda trial: during.extend(model.seen))
     assert found.split == "time" and {"Guess", "Guess+trend"} == set(found.to_frame().model)
-    assert all(ratings.times.max() <= frame.time.quantile(0.81) for ratings in model.seen[:-1])
+    assert all(ratings.times.max() <= frame.time.quantile(0.81) for ratings in during)
     assert tune(frame.drop(columns="time"), "popular").split == "random"
     assert set(tune(frame, "ease", 2, trend=False).to_frame().model) == {"ease"}
 

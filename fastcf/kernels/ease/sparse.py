@@ -23,6 +23,7 @@ from fastcf.runtime import blocks, memory, progress
 
 BATCH_BYTES = 192 << 20  # of blocks, and more for a larger model, since every batch sums its rows of G anew
 WHOLE_GRAM_ITEMS = 6000  # up to here, the similarity engine gives all of G sooner
+_WHOLE_GRAM_OVERLAP = 16  # if two items share this many users on average; with fewer, summing the likes is quicker
 _CACHED_BATCH_BYTES = 16 << 20  # with all of G at hand, a batch may as well stay in the cache
 _BYTES_PER_MEMBER = 32  # of a batch's other arrays, padding included
 _TELLING_NEIGHBORS = 32
@@ -51,7 +52,8 @@ def sparse_weights(problem: Regression, targets: np.ndarray, neighbors: np.ndarr
     order = np.argsort(_most_popular(neighbors, rank_of), kind="stable")
     sizes = 1 + np.count_nonzero(neighbors >= 0, axis=1)[order]
     cells = sizes * (sizes + 1) // 2
-    has_gram = size <= WHOLE_GRAM_ITEMS and 8 * len(targets) > size
+    shared_likes = np.square(problem.fans.column_counts, dtype=float).sum()
+    has_gram = size <= WHOLE_GRAM_ITEMS and 8 * len(targets) > size and shared_likes > _WHOLE_GRAM_OVERLAP * size**2
     if has_gram:
         fill = _from_gram(problem.among(by_rank), n_jobs)
     elif bitsets.pays(problem, by_rank, int(cells.sum())):

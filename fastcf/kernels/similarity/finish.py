@@ -25,6 +25,7 @@ SUM_NAMES = {
 }
 BATCH = 256  # pairs finished together; their sums stay in the first-level cache
 SLACK = 1 - 1e-6  # for bounds: a score just under a threshold can round to a float32 that passes it
+_NEARLY = 1 - 1e-4
 
 # How a score is made. The first two combine one term from each row, such as its norm or size.
 OVER_PRODUCT, OVER_SUM, CORATED_COSINE, PEARSON, MSD = range(5)
@@ -47,6 +48,11 @@ class Formula(NamedTuple):
     def magnifies(self) -> bool:
         """Whether the denominator cancels so far that float32's rounding of XY would show in a score."""
         return self.overlap < -10
+
+    @property
+    def needs_exact_sums(self) -> bool:
+        """Whether sums that float32 has rounded would be too coarse. They are if only equal rows are wanted."""
+        return self.magnifies or self.above > _NEARLY * self.ceiling
 
 
 @inlined

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Unpack
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, NamedTuple, Unpack
 
 import numpy as np
 
@@ -11,11 +12,16 @@ from fastcf.kernels.similarity.engine import Comparison
 from fastcf.kernels.similarity.metrics import Measure
 from fastcf.kernels.similarity.pairwise import Settings
 from fastcf.kernels.sparse.csr import SparseLike
+from fastcf.kernels.sparse.sorting import offsets_of
+from fastcf.runtime import blocks, memory
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_matrix
 
-_FIRST_LENGTH, _GROWTH = 16, 16
+_FIRST_LENGTH, _GROWTH = 16, 16  # a row whose list comes back full is asked again, for one so many times longer
+_BATCH_PLACES = 1 << 21  # of lists in the making
+_SAMPLED_ROWS = 32
+_FEWER = "raise min_score, or give k"
 
 
 def graph(
@@ -59,14 +65,68 @@ def graph(
     comparison = Comparison.of(measure, X, candidates, n_jobs)
     shape = comparison.queries.matrix.shape[0], comparison.candidates.matrix.shape[0]
     most = max(shape[1] if k is None else min(check_int("k", k), shape[1]), 1)
-    length = min(_FIRST_LENGTH, most) if k is None else most
-    rows, parts = np.arange(shape[0]), []
-    while True:  # a row whose list came back full may have more, and is asked again for a longer one
-        indices, scores, _ = comparison.top(length, rows if len(rows) < shape[0] else None, n_jobs)
-        may_have_more = (indices[:, -1] >= 0) & (length < most)
-        places, ranks = np.nonzero((indices >= 0) & ~may_have_more[:, None])
-        parts.append((scores[places, ranks], rows[places], indices[places, ranks]))
-        rows, length = rows[may_have_more], min(_GROWTH * length, most)
-        if not len(rows):
-            values, firsts, seconds = map(np.concatenate, zip(*parts, strict=True))
-            return csr_matrix((values, (firsts, seconds)), shape)
+    lists = _Matches(comparison, most, n_jobs)
+    first = comparison.top(min(_FIRST_LENGTH, most) if k is None else most, None, n_jobs)
+    is_cut = lists.may_have_more(first.indices)
+    length = lists.expected_length(np.flatnonzero(is_cut))
+
+    # The arrays grow in place, so the peak stays near the size of the result.
+    counts, indices, scores = np.zeros(shape[0], np.int64), np.empty(0, np.int32), np.empty(0, np.float32)
+    places = np.cumsum(np.where(is_cut, length, first.indices.shape[1]))
+    for start, stop in blocks.cut_every(places, _BATCH_PLACES) if shape[0] else ():
+        rows, cut = np.arange(start, stop), is_cut[start:stop]
+        whole = rows[~cut], first.indices[rows[~cut]], first.scores[rows[~cut]]
+        batch = _as_matrix([whole, *lists.complete(rows[cut], length)], start, (stop - start, shape[1]))
+        counts[start:stop] = np.diff(batch.indptr)
+        memory.require(16 * batch.nnz, "keeping every match", _FEWER)
+        for array, more in ((indices, batch.indices), (scores, batch.data)):
+            array.resize(len(array) + len(more), refcheck=False)
+            array[len(array) - len(more) :] = more
+    return csr_matrix((scores, indices, offsets_of(counts)), shape)
+
+
+class _Matches(NamedTuple):
+    """Finds all the matches of some rows, up to `most` each, by asking for ever longer lists."""
+
+    comparison: Comparison
+    most: int
+    n_jobs: int
+
+    def may_have_more(self, indices: np.ndarray) -> np.ndarray:
+        return (indices[:, -1] >= 0) & (indices.shape[1] < self.most)
+
+    def complete(self, rows: np.ndarray, length: int) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
+        """Yield (rows, indices, scores) until each of `rows` has had its whole list."""
+        step = max(_BATCH_PLACES // length, 1)
+        for start in range(0, len(rows), step):
+            some = rows[start : start + step]
+            indices, scores, _ = self.comparison.top(length, some, self.n_jobs)
+            is_cut = self.may_have_more(indices)
+            yield some[~is_cut], indices[~is_cut], scores[~is_cut]
+            yield from self.complete(some[is_cut], min(_GROWTH * length, self.most))
+
+    def expected_length(self, rows: np.ndarray) -> int:
+        """A length of list that will do for most of `rows`. If their matches cannot fit in memory, it is an error."""
+        length = min(_GROWTH * _FIRST_LENGTH, self.most)
+        if len(rows) * self.most <= _BATCH_PLACES:
+            return length
+        sample = rows[:: len(rows) // _SAMPLED_ROWS + 1]
+        found = np.concatenate([(indices >= 0).sum(axis=1) for _, indices, _ in self.complete(sample, length)])
+        memory.require(8 * found.mean() * len(rows), "keeping every match", _FEWER)
+        return min(max(length, 2 * int(np.median(found))), self.most)
+
+
+def _as_matrix(
+    lists: list[tuple[np.ndarray, np.ndarray, np.ndarray]], first: int, shape: tuple[int, int]
+) -> csr_matrix:
+    """Padded lists as sparse rows, which are counted from the row `first`."""
+    from scipy.sparse import csr_matrix
+
+    entries = []
+    for rows, indices, scores in lists:
+        listed = indices >= 0
+        entries.append(
+            (scores[listed], np.repeat((rows - first).astype(np.int32), listed.sum(axis=1)), indices[listed])
+        )
+    scores, rows, columns = map(np.concatenate, zip(*entries, strict=True))
+    return csr_matrix((scores, (rows, columns)), shape)

@@ -77,7 +77,7 @@ def narrowest(values: ValueStats, formula: Formula) -> Lanes:
         product = max(int(values.largest / values.step), 1) ** 2
         return Lanes(1, sums, 0xFFFF // product, values.step, 0xFF // product if sums == PRODUCTS else 0)
     # float32 only where whole numbers stay whole, or else where nothing cancels, overflows or underflows.
-    may_round = values.well_scaled and not formula.magnifies
+    may_round = values.well_scaled and not formula.needs_exact_sums
     if sums == PRODUCTS and (values.largest <= _FLOAT_STEPS * values.step if values.step else may_round):
         return Lanes(4, sums, FLOAT_RUN)
     return Lanes(8, sums, 1 << 62)

@@ -118,6 +118,15 @@ def metric_named(name: str) -> Metric:
     return METRICS[check_choice("metric", name, METRICS)]
 
 
+def _threshold(min_score: float) -> float:
+    """Scores are float32, in which 1 - 1e-9 is 1. A threshold just below a round number must still let that pass."""
+    threshold = check_number("min_score", -3e38 if min_score == -np.inf else min_score, -3e38, 3e38)
+    rounded = float(f"{threshold:.5g}")
+    if threshold < rounded and np.float32(rounded) == np.float32(threshold):
+        return float(np.nextafter(np.float32(rounded), np.float32(-np.inf)))
+    return threshold
+
+
 class PreparedRows(NamedTuple):
     """Rows made ready to be compared under one measure."""
 
@@ -149,7 +158,7 @@ class Measure:
         self.name, self.metric = metric, metric_named(metric)
         self.min_support = max(min(check_int("min_support", min_support), 2**62), self.metric.least_support)
         self.shrinkage = check_number("shrinkage", shrinkage)
-        self.min_score = check_number("min_score", -3e38 if min_score == -np.inf else min_score, -3e38, 3e38)
+        self.min_score = _threshold(min_score)
         self.binary = check_choice("binary", binary, (False, True)) or self.metric.on_sets
         self.discount = check_choice("discount", discount, ("none", *weighting.DISCOUNTS))
         self.rows_are_items = rows_are_items

@@ -105,14 +105,20 @@ def full(
     n_jobs : int, default -1
         Threads; -1 is every core.
     **settings
-        `min_support` (1), `shrinkage` (0) and the other settings of `neighbors`.
+        `min_support` (1), `shrinkage` (0) and the other settings of `neighbors`. If `min_score` is given, any score
+        that is not above it becomes 0.
 
     Returns
     -------
     float32 array of shape (rows, candidates)
         The scores, with 0 where one is undefined.
     """
-    return Comparison.of(Measure(metric, **settings), X, candidates, n_jobs).dense(rows, n_jobs)
+    measure = Measure(metric, **settings)
+    scores = Comparison.of(measure, X, candidates, n_jobs).dense(rows, n_jobs)
+    if "min_score" in settings:
+        for row in scores:  # a row at a time, so that the comparison takes no memory
+            row[row <= np.float32(measure.min_score)] = 0
+    return scores
 
 
 def cooccurrence(
@@ -136,7 +142,8 @@ def cooccurrence(
     n_jobs : int, default -1
         Threads; -1 is every core.
     **settings
-        `min_support` (1), `shrinkage` (0) and the other settings of `neighbors`.
+        `min_support` (1), `shrinkage` (0) and the other settings of `neighbors`. If `min_score` is given, any score
+        that is not above it becomes 0.
 
     Returns
     -------
@@ -167,7 +174,8 @@ def cosine(
     n_jobs : int, default -1
         Threads; -1 is every core.
     **settings
-        `min_support` (1), `shrinkage` (0) and the other settings of `neighbors`.
+        `min_support` (1), `shrinkage` (0) and the other settings of `neighbors`. If `min_score` is given, any score
+        that is not above it becomes 0.
 
     Returns
     -------
@@ -198,7 +206,8 @@ def pearson(
     n_jobs : int, default -1
         Threads; -1 is every core.
     **settings
-        `min_support` (1), `shrinkage` (0) and the other settings of `neighbors`.
+        `min_support` (1), `shrinkage` (0) and the other settings of `neighbors`. If `min_score` is given, any score
+        that is not above it becomes 0.
 
     Returns
     -------

@@ -182,7 +182,8 @@ def applies(job: Job) -> bool:
     """Whether a score rises with one sum of products, none of them negative, and float32 can bound it."""
     formula, values = job.formula, job.values
     is_plain = formula.sums == PRODUCTS and formula.above >= 0 and not formula.support_bits and not job.both_ways
-    if not is_plain or formula.magnifies or values.signed or (values.step and not values.fits(_EXACT_STEPS)):
+    is_too_coarse = not values.fits(_EXACT_STEPS) if values.step else formula.needs_exact_sums
+    if not is_plain or formula.magnifies or values.signed or is_too_coarse:
         return False
     extremes = np.array([values.smallest, values.largest, formula.shrinkage])
     factors = extremes, job.queries.as_query[job.rows], job.candidates.as_candidate

@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 from fastcf.errors import InputError, check_int
 from fastcf.kernels.jit import inlined, kernel
 from fastcf.kernels.sparse.picking import kept_entries, taken_rows
-from fastcf.kernels.sparse.sorting import count_keys, first_from, sort_entries, transpose
+from fastcf.kernels.sparse.sorting import count_keys, first_from, offsets_of, sort_entries, transpose
 from fastcf.kernels.sparse.value_stats import ValueStats, value_stats
 from fastcf.runtime import blocks, memory
 
@@ -282,6 +282,19 @@ def pack(
 def entries_at(matrix: CSR, kept: np.ndarray) -> CSR:
     """The entries at these rising positions, in the same shape."""
     return CSR.trusted(np.searchsorted(kept, matrix.indptr), matrix.indices[kept], matrix.data[kept], matrix.shape)
+
+
+def pattern(rows: np.ndarray, columns: np.ndarray, shape: tuple[int, int]) -> CSR:
+    """A matrix with a 1 at each of these positions, which may repeat."""
+    cells = np.sort(rows.astype(np.int64) * shape[1] + columns)
+    rows, columns = np.divmod(cells[np.diff(cells, prepend=-1) > 0], shape[1])
+    return CSR.trusted(offsets_of(np.bincount(rows, minlength=shape[0])), columns, np.ones(len(columns)), shape)
+
+
+def union(large: CSR, small: CSR) -> CSR:
+    """A 1 for each entry of two matrices that have one shape and no entry in common."""
+    indices = np.insert(large.indices, large.places(small.entry_rows(), small.indices), small.indices)
+    return CSR.trusted(large.indptr + small.indptr, indices, np.ones(len(indices)), large.shape)
 
 
 def identity(size: int) -> CSR:

@@ -98,4 +98,4 @@ def in_use(matrix: CSR) -> tuple[np.ndarray, CSR]:
 
 def compared(ratings: Ratings, measure: Measure) -> CSR:
     """A metric that centres or compares the values needs the low ones too. Any other would take them as likes."""
-    return ratings.matrix if measure.metric.needs_values else ratings.likes
+    return ratings.scale.without_unrated(ratings.matrix) if measure.metric.needs_values else ratings.likes

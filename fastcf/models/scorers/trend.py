@@ -1,9 +1,9 @@
 """Another scorer's scores, brought up to date."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,21 +19,47 @@ from fastcf.models.scorers.base import PairScorer, Scorer, for_each, listed_pair
 from fastcf.models.scorers.constant import Constant
 from fastcf.models.sentences import MainReasons
 
-_VISITOR_BOOST = 0.01  # someone who names a few favourites wants those answered, so the trend only fills in
+# The weight of the heat where it only puts in order what the model has no score for. That is all it does for a
+# visitor, who named a few favourites and wants those answered.
+_FILL_WEIGHT = 0.015
+_LEAST_HEAT = 0.05  # added to every item's, so that one that nobody wants now can still win on the model's score
+_FALLBACK_WEIGHT = 1.5  # the score of the hottest item, for someone with no likes
 _REPEAT = "bought before"
+
+
+class Heat(NamedTuple):
+    """How popular each item is now."""
+
+    likes: np.ndarray  # each item's likes, where a like counts less as it ages
+    momentum: np.ndarray  # how much more popular the item is now than over the whole log
 
 
 @dataclass(frozen=True, eq=False)
 class WithTrend(PairScorer):
-    """The blend of `kernels.scoring.blend`. `recency` and `bonuses` have the entries of the known users' likes."""
+    """The blend of `kernels.scoring.blend`. `recency` and `bonuses` have the entries of the known users' likes.
+
+    A `strength` up to 1 is the power of the momentum, and whatever it has beyond 1 is the power of the heat. Both
+    multiply the inner score, so lists stay personal. `boost` times the heat is added, which makes lists alike.
+    """
 
     inner: Scorer
-    trend: Constant
-    momentum: np.ndarray
+    strength: float
+    boost: float
+    heat: Heat
     recency: CSR
     bonuses: CSR
-    listable: np.ndarray
-    settings_chosen: Mapping[str, Any] = field(default_factory=dict)
+
+    @cached_property
+    def _relative_heat(self) -> np.ndarray:
+        return self.heat.likes / self.heat.likes.max()
+
+    @cached_property
+    def _listable(self) -> np.ndarray:
+        return frozen(np.where(self.heat.likes > 0, 1, np.nan), np.float64)
+
+    @cached_property
+    def trend(self) -> Constant:
+        return Constant(_FALLBACK_WEIGHT * self._relative_heat, "trending")
 
     @cached_property
     def _order(self) -> np.ndarray:
@@ -41,15 +67,20 @@ class WithTrend(PairScorer):
 
     @cached_property
     def _of_known(self) -> tuple[np.ndarray, np.ndarray]:
-        return frozen(self.momentum, np.float32), frozen(self.trend.scores, np.float32)
+        gains = self.heat.momentum ** min(self.strength, 1)
+        gains *= (self._relative_heat + _LEAST_HEAT) ** max(self.strength - 1, 0)
+        boosts = max(self.boost, _FILL_WEIGHT) * self._relative_heat
+        return frozen(gains, np.float32), frozen(boosts, np.float32)
 
     @cached_property
     def _of_visitors(self) -> tuple[np.ndarray, np.ndarray]:
-        return frozen(np.ones(len(self.momentum)), np.float32), frozen(_VISITOR_BOOST * self.trend.scores, np.float32)
+        return frozen(np.ones(len(self.heat.momentum)), np.float32), frozen(
+            _FILL_WEIGHT * self._relative_heat, np.float32
+        )
 
     @cached_property
     def _sparse_top(self) -> BlendedTop:
-        return BlendedTop(len(self.momentum))
+        return BlendedTop(len(self.heat.momentum))
 
     def _dated(self, queries: Queries) -> tuple[Queries, Blend]:
         """What the inner scorer is asked, and how its answers are blended. Only known users' likes have dates."""
@@ -68,13 +99,13 @@ class WithTrend(PairScorer):
             add_scores(rows, block)
             blend_block(block, rows, blend)
 
-        return dense.top_of_blocks(add_blended, queries.request(n), costs.BLENDED_CELL * len(self.momentum))
+        return dense.top_of_blocks(add_blended, queries.request(n), costs.BLENDED_CELL * len(self.heat.momentum))
 
     def _parts(self, queries: Queries, items: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """For each pair: what multiplies the inner score, the trend's boost, and the bonus for repeats."""
         dated, blend = self._dated(queries)
         rows, row_of = np.unique(queries.rows, return_inverse=True)
-        unseen = dated._replace(rows=frozen(rows, np.uint32), allowed=self.listable, barred=queries.ratings.matrix)
+        unseen = dated._replace(rows=frozen(rows, np.uint32), allowed=self._listable, barred=queries.ratings.matrix)
         best = self.inner.top(unseen, 1)[1][row_of, 0]
         factors = blend.gains[items] / np.where(best > 1e-30, best, np.inf)
         bonuses = np.zeros(len(items))
@@ -124,4 +155,4 @@ class WithTrend(PairScorer):
         return self.inner.learned()
 
     def chosen(self) -> Mapping[str, Any]:
-        return self.settings_chosen
+        return self.inner.chosen()

@@ -16,7 +16,6 @@ from fastcf.models.factor_model import FactorModel, basic_problem, encoding_of
 from fastcf.models.factorization import Problem
 from fastcf.models.scorers.base import Scorer
 from fastcf.models.scorers.factors import Factors
-from fastcf.models.transfer.domains import SharesUsers
 from fastcf.ratings import Ratings
 
 _ITEM_PENALTY, _SHARED_PENALTY = 3.0, 5.0
@@ -26,7 +25,7 @@ _WITHOUT_BIASES = {"factors": 4, "regularization": 1.0}
 
 
 @dataclass(eq=False, repr=False)
-class CMF(SharesUsers, FactorModel):
+class CMF(FactorModel):
     """Factorises a target and a source domain together, and offers the target's items.
 
     Parameters
@@ -52,6 +51,7 @@ class CMF(SharesUsers, FactorModel):
         As in `ALS`, which explains the others too.
     """
 
+    source_names = ("source",)
     defaults = {
         "implicit": {
             "factors": 63,

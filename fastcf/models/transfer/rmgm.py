@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any, Self, cast
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
@@ -21,13 +21,12 @@ from fastcf.models.queries import Queries, per_user
 from fastcf.models.ranges import Ranges, Span
 from fastcf.models.reasons import Causes, Reasons
 from fastcf.models.scorers.base import PairScorer, Scorer, for_each
-from fastcf.models.transfer.domains import usable_source
 from fastcf.models.transfer.mixture import Mixture, fit_mixture, memberships
 from fastcf.models.transfer.scale import Domain, nearest_levels, scale_of, source_domain
-from fastcf.ratings import Ratings, as_ratings
+from fastcf.ratings import Ratings
 
 if TYPE_CHECKING:
-    from fastcf.types import RatingsLike
+    pass
 
 _VISITOR_STEPS = 20
 _LEAST_CHANCE = 1e-20
@@ -70,20 +69,6 @@ class RMGM(ExplicitRecommender):
         """The log-likelihood of both domains' ratings and pseudo-ratings, as each sweep began."""
         return cast(_Scorer, self.fitted.scorer).mixture.log_likelihoods
 
-    def fit(self, ratings: RatingsLike, source: RatingsLike | None = None) -> Self:
-        """Learn from the target's `ratings`, and return the model.
-
-        Parameters
-        ----------
-        ratings : Ratings, DataFrame or SciPy matrix
-        source : Ratings, DataFrame or SciPy matrix, optional
-            Ratings on any scale. Its ids are never matched with the target's.
-        """
-        sources = {} if source is None else {"source": usable_source("source", source)}
-        if sources and not sources["source"].has_values:
-            raise InputError("RMGM learns from the values of ratings, and the `source` has none")
-        return self._fit(as_ratings(ratings), sources)
-
     def ranges(self, ratings: Ratings, settings: Settings) -> Ranges:
         clusters = Span(4, 48)
         return {
@@ -94,6 +79,8 @@ class RMGM(ExplicitRecommender):
         }
 
     def build(self, ratings: Ratings, settings: Settings, **sources: Ratings) -> Scorer:
+        if not all(source.has_values for source in sources.values()):
+            raise InputError("RMGM learns from the values of ratings, and the `source` has none")
         scale = scale_of(ratings.matrix, settings.levels)
         target = nearest_levels(ratings.matrix, scale)
         shares = (np.bincount(target.data.astype(int), minlength=len(scale)) + 1) / (target.nnz + len(scale))

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import KW_ONLY, dataclass
 from functools import cached_property, partial
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
@@ -24,6 +24,7 @@ from fastcf.models.arguments import (
     parameters_of,
     refuse_unused,
 )
+from fastcf.models.base import Recommender
 from fastcf.models.factor_model import check_factors
 from fastcf.models.factorization import Problem
 from fastcf.models.queries import Queries
@@ -31,7 +32,6 @@ from fastcf.models.scorers.base import Derived, Scorer
 from fastcf.models.scorers.constant import Biases
 from fastcf.models.scorers.neighbor_mean import CENTERS, UserMean
 from fastcf.models.scorers.similarities import MetricSimilarities
-from fastcf.models.transfer.domains import SharesUsers
 from fastcf.ratings import Ratings
 
 _SWEEPS = 15
@@ -40,7 +40,7 @@ _BIAS_PENALTIES = 5.0, 3.0  # for users and items; the usual ones are too strong
 
 
 @dataclass(eq=False, repr=False)
-class UST(SharesUsers):
+class UST(Recommender):
     """A predicting UserKNN whose similarity is alpha * the source's Pearson + (1 - alpha) * the target's.
 
     Parameters
@@ -64,6 +64,7 @@ class UST(SharesUsers):
         The threads to use; -1 is every core.
     """
 
+    source_names = ("source",)
     defaults = {"explicit": {"k": 50, "center": "baseline", "damping": 30.0, "alpha": None}}
 
     k: int | None = argument(check_int)
@@ -84,10 +85,6 @@ class UST(SharesUsers):
 
     def _defaults(self) -> Mapping[str, Any]:
         return {**super()._defaults(), **({} if self.center in (None, "baseline") else {"damping": 0.0})}
-
-    def _fit(self, ratings: Ratings, sources: Mapping[str, Ratings]) -> Self:
-        self.check()
-        return super()._fit(ratings, sources)
 
     def check(self) -> None:
         """A saved model is not held to this, since its settings have the alpha that the factors gave."""

@@ -100,3 +100,13 @@ def test_reasons_leave_a_visitor_the_baseline_and_a_user_their_anchor_too():
     assert (user.kind.iloc[-1], visitor.kind.iloc[-1]) == ("baseline and anchor", "baseline")
     assert visitor.contribution.iloc[-1] == pytest.approx(model.predict("nobody", "i4")[0], abs=1e-4)
     np.testing.assert_allclose(user.contribution[:-1], visitor.contribution[:-1], atol=1e-5)
+
+
+def test_the_penalty_follows_the_data():
+    rng = np.random.default_rng(0)
+    users, items = rng.normal(size=(600, 3)), rng.normal(size=(400, 3))
+    target, test = (observed(users @ items.T / 2, density, rng) for density in (0.01, 0.05))
+    sources = [observed(a @ b.T / 2, 0.2, rng) for a, b in ((users, rng.normal(size=(400, 3))), (users[::-1], items))]
+    chosen, low = (-CST(regularization=penalty).fit(target, *sources).score(test) for penalty in (None, 0.1))
+    assert chosen < 1.1 * low
+    assert CST().fit(observed(rng.normal(size=(600, 400)), 0.01, rng), *sources).settings.regularization == 12

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from fastcf.data.ids import Ids
 from fastcf.errors import InputError
 from fastcf.kernels.sparse.csr import CSR
-from fastcf.models.base import Recommender
 from fastcf.models.changes import over_users
 from fastcf.ratings import Ratings, as_ratings
 
@@ -18,22 +17,8 @@ if TYPE_CHECKING:
     from fastcf.types import RatingsLike
 
 
-class SharesUsers(Recommender):
-    """A model whose `build` also takes `source`: other items, rated by the same users."""
-
-    source_names = ("source",)
-
-    def fit(self, ratings: RatingsLike, source: RatingsLike | None = None) -> Self:
-        """Learn from the target's `ratings` and the same users' ratings in `source`, and return the model."""
-        target, other = matched(ratings, source)
-        return self._fit(target, {"source": other})
-
-
-def matched(target: RatingsLike, source: RatingsLike | None) -> tuple[Ratings, Ratings]:
+def matched(target: Ratings, source: Ratings) -> tuple[Ratings, Ratings]:
     """Both domains over the users of either, matched by id. Each keeps its own items, even where ids collide."""
-    if source is None:
-        raise InputError("this model learns from a second domain; give it as `source`")
-    target, source = as_ratings(target), as_ratings(source)
     users = Ids.union(target.users, source.users)
     both = over_users(target, users), over_users(source, users)
     if not np.minimum(both[0].matrix.row_counts, both[1].matrix.row_counts).any():
@@ -44,7 +29,7 @@ def matched(target: RatingsLike, source: RatingsLike | None) -> tuple[Ratings, R
 
 
 def usable_source(name: str, source: RatingsLike) -> Ratings:
-    """A source that keeps its own users."""
+    """A source as Ratings, if it has any."""
     ratings = as_ratings(source)
     if not len(ratings):
         raise InputError(f"the `{name}` has no ratings")
