@@ -21,7 +21,7 @@ def cut(name: str, share: float) -> tuple[Ratings, Ratings]:
     log = ratings.events()
     start, stop = np.quantile(log.times, [share, share + 0.1], method="lower")
     sides = log.times <= start, (log.times > start) & (log.times <= stop)
-    train, test = (Ratings.from_log(log.select(side), ratings.summary, ratings.scale) for side in sides)
+    train, test = (Ratings.from_log(log.select(side), ratings.summary, ratings.schema) for side in sides)
     return train, test
 
 

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from fastcf.models.baselines import Bias as Bias
     from fastcf.models.baselines import Popular as Popular
     from fastcf.models.catalog import load as load
+    from fastcf.models.catalog import updating as updating
     from fastcf.models.ease import EASE as EASE
     from fastcf.models.knn import ItemKNN as ItemKNN
     from fastcf.models.knn import UserKNN as UserKNN
@@ -74,6 +75,7 @@ _HOMES = {
     "evaluate_users": "evaluation.scores",
     "kfold": "evaluation.splits",
     "load": "models.catalog",
+    "updating": "models.catalog",
     "split": "evaluation.splits",
     "demo": "generator",
     "generate": "generator",

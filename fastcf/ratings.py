@@ -14,13 +14,14 @@ from fastcf.data.arrays import to_arrow
 from fastcf.data.core import OUTSIDE_CORE, k_core
 from fastcf.data.ids import Ids, label_columns
 from fastcf.data.log import Log, nothing_left, taken
-from fastcf.data.scale import Scale, ScaleChoice
+from fastcf.data.scale import Histogram, Scale, ScaleChoice
+from fastcf.data.schema import Schema
 from fastcf.data.summary import Summary, counted
 from fastcf.data.timeline import Timeline
 from fastcf.errors import InputError
 from fastcf.io.opening.sources import blamed_on, is_frame
 from fastcf.io.options import ColumnChoice, ReadOptions
-from fastcf.io.reader import read_log
+from fastcf.io.reader import read_log, read_log_like
 from fastcf.kernels.sparse.csr import CSR, as_csr, union
 from fastcf.types import Frame, LabelsLike, Path, RatingsLike, SparseLike
 
@@ -50,8 +51,8 @@ class Ratings:
         False when the data had no ratings, and every value is 1.
     summary : Summary, optional
         What reading found. Its counts are taken afresh from the matrix.
-    scale : Scale, optional
-        What the values mean, such as which are dislikes. By default it is worked out from them.
+    schema : Schema, optional
+        How the data was read, and its rating scale. By default the scale is worked out from the values.
     log : Log, optional
         The events that were merged into the matrix. None if each entry is one event.
     has_clock : bool, default True
@@ -71,7 +72,7 @@ class Ratings:
     times: np.ndarray | None
     has_values: bool
     summary: Summary
-    scale: Scale
+    schema: Schema
     log: Log | None
     has_clock: bool
     arrivals: np.ndarray | None
@@ -89,7 +90,7 @@ class Ratings:
         times: np.ndarray | None = None,
         has_values: bool = True,
         summary: Summary | None = None,
-        scale: Scale | None = None,
+        schema: Schema | None = None,
         log: Log | None = None,
         has_clock: bool = True,
         arrivals: np.ndarray | None = None,
@@ -102,7 +103,7 @@ class Ratings:
         self.matrix = matrix
         self.times = times
         self.has_values = has_values
-        self.scale = scale or Scale.of(matrix.data)
+        self.schema = schema or Schema(scale=Scale.of(matrix.data))
         self.returned = returned
         self.log = log
         self.arrivals = arrivals
@@ -121,7 +122,7 @@ class Ratings:
         )
 
     @classmethod
-    def from_log(cls, log: Log, summary: Summary, scale: Scale) -> Ratings:
+    def from_log(cls, log: Log, summary: Summary, schema: Schema) -> Ratings:
         """A log's merged pairs. The log is kept only if it holds more than they do.
 
         Parameters
@@ -130,13 +131,13 @@ class Ratings:
             The events.
         summary : Summary
             What reading found. What merging finds is added.
-        scale : Scale
-            What the values mean.
+        schema : Schema
+            How the events were read.
         """
-        matrix, times, arrivals, repeats, skipped, returned = log.merged(scale.unrated)
+        matrix, times, arrivals, repeats, skipped, returned = log.merged(schema.scale.unrated)
         summary = replace(summary, merged=repeats, skipped=summary.skipped | skipped)
         has_values = log.has_values or log.duplicates == "sum"  # the number of rows is then the value
-        kept_log = log if repeats or log.quantities is not None else None
+        holds_more = repeats or skipped or log.quantities is not None or log.undated is not None
         return cls(
             log.users,
             log.items,
@@ -144,8 +145,8 @@ class Ratings:
             times=times,
             has_values=has_values,
             summary=summary,
-            scale=scale,
-            log=kept_log,
+            schema=schema,
+            log=log if holds_more else None,
             has_clock=log.has_clock,
             arrivals=arrivals,
             duplicates=log.duplicates,
@@ -154,7 +155,7 @@ class Ratings:
         )
 
     @classmethod
-    def from_whole_log(cls, log: Log, summary: Summary, options: ReadOptions) -> Ratings:
+    def from_whole_log(cls, log: Log, summary: Summary, schema: Schema, options: ReadOptions) -> Ratings:
         """As `from_log`, for all of a data set: it decides the rating scale, and its filters may drop ids.
 
         Parameters
@@ -163,13 +164,16 @@ class Ratings:
             The events.
         summary : Summary
             What reading found. What merging finds is added.
+        schema : Schema
+            How the events were read. The scale is added.
         options : ReadOptions
             The arguments of `fastcf.read`.
         """
         # The scale is that of all the rows: once min_rating has dropped 1 and 2 stars, 3 is still no dislike.
-        values = log.events.data if log.has_values else np.empty(0)
+        values = Histogram.of(log.events.data if log.has_values else np.empty(0))
         scale = Scale.of(values, *options.scale_choices)
-        ratings = cls.from_log(log, replace(summary, notes=(*summary.notes, *scale.describe_outliers(values))), scale)
+        summary = replace(summary, notes=(*summary.notes, *scale.describe_outliers(values)))
+        ratings = cls.from_log(log, summary, replace(schema, scale=scale))
         if not len(ratings):
             raise nothing_left(log.merged().skipped)
         if options.core:
@@ -195,14 +199,29 @@ class Ratings:
         return core
 
     def _without_empty_ids(self) -> Ratings:
-        matrix = self.matrix
-        has_items, has_users = matrix.row_counts > 0, matrix.column_counts > 0
-        users, items = self.users.select(has_items), self.items.select(has_users)
-        indices = (np.cumsum(has_users, dtype=np.int32) - 1)[matrix.indices]
-        indptr = matrix.indptr[np.append(True, has_items)]
-        matrix = CSR.trusted(indptr, indices, matrix.data, (len(users), len(items)))
-        returned = self.returned and Log(self.users, self.items, self.returned).over(users, items).events
-        return replace(self, users=users, items=items, matrix=matrix, returned=returned)
+        return self.over(
+            self.users.select(self.matrix.row_counts > 0), self.items.select(self.matrix.column_counts > 0)
+        )
+
+    def over(self, users: Ids, items: Ids) -> Ratings:
+        """The same ratings over other vocabularies, less those whose ids they lack.
+
+        Parameters
+        ----------
+        users, items : Ids
+            The rows and the columns of the result.
+        """
+        pairs = Log(self.users, self.items, self.matrix, self.times, arrivals=self.arrivals).over(users, items)
+        moved = replace(self, users=users, items=items, matrix=pairs.events, times=pairs.times, arrivals=pairs.arrivals)
+        if self.returned is not None:
+            moved.returned = Log(self.users, self.items, self.returned).over(users, items).events
+        if self.log is not None:  # it keeps every event, and has at least these ids
+            moved.log = self.log.over(Ids.union(users, self.log.users), Ids.union(items, self.log.items))
+        return moved
+
+    def with_scale(self, scale: Scale) -> Ratings:
+        """The same ratings, whose values mean what `scale` says."""
+        return replace(self, schema=replace(self.schema, scale=scale))
 
     @classmethod
     def from_frame(
@@ -244,7 +263,14 @@ class Ratings:
         seen = as_csr(matrix)
         own = CSR.trusted(seen.indptr.copy(), seen.indices.copy(), seen.data.copy(), seen.shape)
         users, items = Ids(np.arange(own.shape[0]), noun="user"), Ids(np.arange(own.shape[1]), noun="item")
-        return cls(users, items, own, scale=Scale.of(own.data, dislike_below, unrated, is_bare_matrix=True))
+        return cls(
+            users, items, own, schema=Schema(scale=Scale.of(own.data, dislike_below, unrated, is_bare_matrix=True))
+        )
+
+    @property
+    def scale(self) -> Scale:
+        """What the values mean, such as which are dislikes."""
+        return self.schema.scale
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -382,6 +408,7 @@ def read(
     sep: str | None = None,
     encoding: str | None = None,
     sheet: str | None = None,
+    date_order: str | None = None,
     duplicates: str = "last",
     min_rating: float | None = None,
     min_user_ratings: int | None = None,
@@ -407,6 +434,8 @@ def read(
         The encoding of a text file.
     sheet : str, optional
         The sheet of a workbook that has several.
+    date_order : {"dmy", "mdy"}, optional
+        Whether a date such as 01/03/2024 has the day or the month first. By default the other dates show it.
     duplicates : {"last", "first", "sum", "mean", "max", "min", "error"}, default "last"
         How the rows of one user and item are merged.
     min_rating : float, optional
@@ -427,23 +456,35 @@ def read(
     Ratings
     """
     options = ReadOptions(**{name: value for name, value in locals().items() if name != "source"})
-    log, summary = read_log(source, options)
+    return _as_whole(*read_log(source, options), options)
+
+
+def read_like(source: Path | Frame, schema: Schema, **options: Any) -> Ratings:
+    """As `read`, for a table that goes with other data, such as a test set. `schema` settles what it leaves open."""
+    return _as_whole(*read_log_like(source, schema, **options), ReadOptions(**options))
+
+
+def _as_whole(log: Log, summary: Summary, schema: Schema, options: ReadOptions) -> Ratings:
     with blamed_on(summary.source):
-        ratings = Ratings.from_whole_log(log, summary, options)
+        ratings = Ratings.from_whole_log(log, summary, schema, options)
     # What the caller's own filters dropped is no news.
     lost_rows = any(not kind.startswith(("rating below", OUTSIDE_CORE)) for kind in ratings.summary.skipped)
     _log.log(logging.WARNING if lost_rows else logging.INFO, "%s", ratings.summary)
     return ratings
 
 
-def as_ratings(data: RatingsLike) -> Ratings:
-    """`data` as Ratings, whether it is that already, a DataFrame or a sparse matrix."""
+def is_sparse_matrix(data: object) -> bool:
+    return isinstance(data, CSR) or hasattr(data, "tocoo")
+
+
+def as_ratings(data: RatingsLike, like: Ratings | None = None) -> Ratings:
+    """`data` as Ratings, whether it is that already, a sparse matrix, or a DataFrame, which is read `like` others."""
     if isinstance(data, Ratings):
         return data
-    if isinstance(data, CSR) or hasattr(data, "tocoo"):
+    if is_sparse_matrix(data):
         return Ratings.from_sparse(data)
     if is_frame(data):
-        return Ratings.from_frame(data)
+        return read(data) if like is None else read_like(data, like.schema)
     raise InputError(
         f"expected Ratings, a DataFrame or a SciPy sparse matrix, not {type(data).__name__}; "
         "a file needs fastcf.read, and a dense array scipy.sparse.csr_matrix"

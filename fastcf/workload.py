@@ -93,12 +93,10 @@ def _read_and_split(ratings: Ratings) -> None:
 
 
 def _read_text(ratings: Ratings) -> None:
-    """Text that has kernels of its own: a large file of numbers, spaces, dates, a field of two lines, and labels."""
+    """Labels have a kernel of their own."""
     frame = ratings.to_frame()
     with TemporaryDirectory() as folder:
         path = Path(folder, "ratings.csv")
-        path.write_text(frame.assign(time="12/31/2024").to_csv(sep=" ", header=False, index=False) * 10)
-        read(path)
         frame.assign(title="two\nlines").to_csv(path, index=False)
         read(path, labels="title").items.can_locate("a title")
 

@@ -3,7 +3,6 @@
 import errno
 import sys
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from typing import Annotated, Any
 
 import typer
@@ -18,6 +17,7 @@ from fastcf.cli.options import Help, command
 from fastcf.cli.predict import predict
 from fastcf.cli.recommend import recommend
 from fastcf.cli.sim import sim
+from fastcf.cli.streams import until_reader_leaves
 from fastcf.cli.tune import tune
 from fastcf.cli.update import update
 from fastcf.errors import InputError
@@ -64,7 +64,7 @@ def run(arguments: Sequence[str]) -> int:
     """Run one command line, and return its exit status."""
     try:
         status = typer.main.get_command(app).main(list(arguments) or ["--help"], "fastcf", standalone_mode=False)
-        with suppress(BrokenPipeError):
+        with until_reader_leaves():
             sys.stdout.flush()  # a short output fails only now
         return status or 0
     except KeyboardInterrupt:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
-from fastcf.cli.loading import load
+from fastcf.cli.loading import load, load_like
 from fastcf.cli.messages import note
 from fastcf.cli.modelling import Modelling, ModelNames, chosen, load_sources, saved_model
 from fastcf.cli.options import DataOrModel, Reading, Running, ScoreRepeats, parse_value
@@ -100,7 +100,9 @@ def evaluate(
         method, splits = held_out.method, [(held_out.train, held_out.test)]
     else:
         splits = (
-            [(train, load(test, reading.unlabelled()))] if test else _splits(train, method, test_size, folds, running)
+            [(train, load_like(test, reading.unlabelled(), train))]
+            if test
+            else _splits(train, method, test_size, folds, running)
         )
     if method == "time":
         note(next(iter(splits))[1].summary.notes[-1])

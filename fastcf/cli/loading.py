@@ -22,7 +22,16 @@ def load(data: str | None, reading: Reading) -> Ratings:
 
     if data is not None and is_model(data):
         raise InputError(f"{data}: this needs a ratings file, and that is a saved model")
-    ratings = _demo(reading) if data is None else read(data, **reading.arguments())
+    ratings = _demo(reading) if data is None else read(data, **reading.given())
+    note(ratings.summary)
+    return ratings
+
+
+def load_like(data: str, reading: Reading, other: Ratings) -> Ratings:
+    """As `load`, for a file that goes with `other`, and is read in the same way."""
+    from fastcf.ratings import read_like
+
+    ratings = read_like(data, other.schema, **reading.given())
     note(ratings.summary)
     return ratings
 
@@ -35,6 +44,6 @@ def _demo(reading: Reading) -> Ratings:
     for name, value in asdict(reading).items():
         if name not in _FOR_THE_DEMO and value != getattr(Reading, name):
             raise InputError(f"--{name.replace('_', '-')} applies to a file, and no DATA was given")
-    ratings, options = demo(), ReadOptions(**reading.arguments())
+    ratings, options = demo(), ReadOptions(**reading.given())
     log = replace(ratings.events(), min_rating=options.min_rating)
-    return Ratings.from_whole_log(log, ratings.summary, options)
+    return Ratings.from_whole_log(log, ratings.summary, ratings.schema, options)

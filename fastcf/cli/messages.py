@@ -1,7 +1,10 @@
 """All that goes to standard error: notes, errors and the progress bar."""
 
 import logging
+import os
 import re
+import shlex
+import subprocess
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext, suppress
@@ -12,12 +15,17 @@ from fastcf.runtime.bar import Bar
 _UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 # The library names an argument as `name` or `name=value`. These are the ones that have a flag.
 _ARGUMENT = re.compile(
-    r"`((?:user|item|rating|time|quantity)_col|layout|sep|sheet|(?:labels_)?encoding|labels|duplicates|min_rating"
+    r"`((?:user|item|rating|time|quantity)_col|layout|sep|date_order|sheet|(?:labels_)?encoding|labels|duplicates|min_rating"
     r"|min_(?:user|item)_ratings|rank|unknown|dislike_below|unrated|between|metric|feedback|(?:item_)?source"
     r"|test_size|split|strength|n_jobs)"
-    r'(?:="?([\w.]+)"?)?`'
+    r'(?:="?([^"`]+)"?)?`'
 )
 _NO_LOG = logging.NullHandler()  # the commands say what the library logs, and in their own order
+
+
+def command_line(words: list[str]) -> str:
+    """The words, quoted as this system's shell needs."""
+    return subprocess.list2cmdline(words) if os.name == "nt" else shlex.join(words)
 
 
 def with_flags(text: str) -> str:
@@ -27,7 +35,7 @@ def with_flags(text: str) -> str:
         name = found[1].removeprefix("n_").replace("_", "-")
         if name == "strength":  # it has no flag of its own
             return f"--set {name}={found[2]}"
-        return f"--{name} {found[2]}" if found[2] else f"--{name}"
+        return f"--{name} {command_line([found[2]])}" if found[2] else f"--{name}"
 
     return _ARGUMENT.sub(flag, text)
 

@@ -13,6 +13,7 @@ from typing import Annotated, Any
 from typer import Argument, Context, Exit, Option
 
 from fastcf.cli.messages import reporting
+from fastcf.cli.streams import until_reader_leaves
 from fastcf.errors import InputError
 
 Data = Annotated[
@@ -65,8 +66,11 @@ class Reading:
     """The arguments of `fastcf.read`."""
 
     layout: Annotated[
-        str, _reading("NAME", "What a line is: table (a rating), matrix, lists (a user, then items) or baskets.")
-    ] = "table"
+        str | None,
+        _reading(
+            "NAME", "What a line is: table (a rating; the default), matrix, lists (a user, then items) or baskets."
+        ),
+    ] = None
     user_col: Annotated[str | None, _reading("COL", "The users' column: its name, or its number from 1.")] = None
     item_col: Annotated[str | None, _reading("COL", "The items' column.")] = None
     rating_col: Annotated[str | None, _reading("COL", "The ratings' column, or none.")] = None
@@ -75,6 +79,7 @@ class Reading:
     sep: Annotated[str | None, _reading("TEXT", "The separator, such as ; or tab, if it is not found.")] = None
     encoding: Annotated[str | None, _reading("NAME", "The file's encoding, if not UTF-8.")] = None
     sheet: Annotated[str | None, _reading("NAME", "The sheet of a workbook that has several.")] = None
+    date_order: Annotated[str | None, _reading("dmy|mdy", "Whether 01/03/2024 has the day or the month first.")] = None
     duplicates: Annotated[str, _reading("RULE", "For a repeated pair: last, first, sum, mean, max, min or error.")] = (
         "last"
     )
@@ -90,10 +95,10 @@ class Reading:
     labels: Annotated[str | None, _reading("FILE|COL", "Names for the items: a file, or a column of DATA.")] = None
     labels_encoding: Annotated[str | None, _reading("NAME", "The labels file's encoding, if not UTF-8.")] = None
 
-    def arguments(self) -> dict[str, Any]:
-        """These options as keyword arguments."""
-        numeric = {"dislike_below": self.dislike_below, "unrated": self.unrated}
-        return asdict(self) | {name: parse_value(text) for name, text in numeric.items() if text is not None}
+    def given(self) -> dict[str, Any]:
+        """The options that were given, as keyword arguments."""
+        given = {name: value for name, value in asdict(self).items() if value != getattr(Reading, name)}
+        return given | {name: parse_value(given[name]) for name in ("dislike_below", "unrated") if name in given}
 
     def of_pairs(self) -> dict[str, Any]:
         """The options that also apply to a file of pairs."""
@@ -101,7 +106,7 @@ class Reading:
 
     def of_histories(self) -> dict[str, Any]:
         """The options that also apply to a file of visitors."""
-        return self.of_pairs() | {"rating_col": self.rating_col, "time_col": self.time_col}
+        return self.of_pairs() | {name: getattr(self, name) for name in ("rating_col", "time_col", "date_order")}
 
     def without(self, names: Collection[str]) -> "Reading":
         """These options, with the named ones back at their defaults."""
@@ -142,8 +147,7 @@ def command(function: Callable[..., None]) -> Callable[..., None]:
         quiet = given.get("quiet", False)
         for name, group in groups.items():
             given[name] = group(**{field.name: given.pop(field.name) for field in fields(group)})
-        # A reader that leaves early, as `head` does, has all it wanted.
-        with suppress(BrokenPipeError), reporting(quiet), default_threads(jobs):
+        with until_reader_leaves(), reporting(quiet), default_threads(jobs):
             function(**given)
 
     signature = inspect.Signature([parameter.replace(kind=parameter.KEYWORD_ONLY) for parameter in spread])

@@ -8,7 +8,9 @@ from fastcf.cli.messages import note
 from fastcf.cli.modelling import Modelling, ModelName, fit_model, saved_model
 from fastcf.cli.options import DataOrModel, Output, Reading, Running
 from fastcf.cli.output import check_output, show_rows
-from fastcf.data.summary import counted, describe_skipped
+from fastcf.cli.rules import require_files
+from fastcf.data.summary import counted
+from fastcf.errors import InputError
 
 
 def predict(
@@ -25,16 +27,20 @@ def predict(
 
     from fastcf.data.arrays import to_arrow
     from fastcf.data.ids import label_columns
-    from fastcf.io.reader import read_pairs
+    from fastcf.io.pair_tables import read_pair_table
 
     check_output(output, data, pairs, reading.labels, *modelling.sources().values())
     columns = reading.of_pairs()
-    users, items, skipped = read_pairs(pairs, **columns)
-    if skipped:
-        note(f"{pairs}: {describe_skipped(skipped)}")
+    require_files(pairs)
     model = saved_model(data, running, name, modelling, reading.without(columns)) or fit_model(
         data, name, reading, modelling, running, "explicit"
     )
+    asked = read_pair_table(pairs, model.fitted.ratings.schema, **columns)
+    if not len(asked.user_of):
+        raise InputError(f"{pairs}: there are no pairs to predict")
+    if asked.summary:
+        note(asked.summary)
+    users, items = asked.users.values.take(to_arrow(asked.user_of)), asked.items.values.take(to_arrow(asked.item_of))
     rows, cols = model.users.match(users), model.items.match(items)
     table = {
         "user": users,

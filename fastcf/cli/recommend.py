@@ -8,7 +8,7 @@ from fastcf.cli.messages import note
 from fastcf.cli.modelling import Modelling, ModelName, fit_model, saved_model
 from fastcf.cli.options import DataOrModel, Output, Reading, Running
 from fastcf.cli.output import note_namesakes, note_short_lists, on_terminal, show_ranking
-from fastcf.cli.rules import Filters, UserRules, ids_of, note_unknown, table_of
+from fastcf.cli.rules import Filters, UserRules, check_unknown, ids_of, note_unknown, require_files, table_of
 from fastcf.cli.scheduler import (
     Scheduler,
     client_of,
@@ -63,13 +63,14 @@ def recommend(
             "--scheduler is for batches of known users; leave it out with --liked, --visitors or --explain"
         )
     asked = ids_of(users, user_file, reading)
-    new = liked or table_of(read_histories, visitors, reading.of_histories())
-    options = rules.arguments(filters, reading)
-    options.update(n=n, exclude_seen=not include_seen, fill=not no_fill)
+    require_files(*files)
+    check_unknown(rules.unknown)
+    options: dict[str, Any] = {"n": n, "exclude_seen": not include_seen, "fill": not no_fill}
     if is_for_workers(scheduler, data):
         from fastcf.sharded.recommending import lists_from_parts
 
         unfitted = model_for_workers(name, modelling, running)
+        options |= rules.arguments(filters, reading, None)
         with client_of(scheduler, running.jobs) as client:
             with ratings_for(client, data, reading) as parts:
                 lists, unknown = lists_from_parts(parts, unfitted, client, asked, **options)
@@ -87,6 +88,9 @@ def recommend(
         model = saved_model(data, running, name, modelling, reading.without(for_files)) or fit_model(
             data, name, reading, modelling, running
         )
+        schema = model.fitted.ratings.schema
+        new = liked or table_of(read_histories, visitors, schema, reading.of_histories())
+        options |= rules.arguments(filters, reading, schema)
         note_namesakes(model.users, users)
         note_namesakes(model.items, liked, filters.only, filters.exclude)
         if folder:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import errno
+import os
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Annotated, Any
@@ -11,10 +13,11 @@ from typer import Option
 from fastcf.cli.messages import note
 from fastcf.cli.options import Reading
 from fastcf.data.summary import counted
-from fastcf.errors import check_choice
+from fastcf.errors import InputError, check_choice
 
 if TYPE_CHECKING:
     from fastcf.data.lookup import Unknown
+    from fastcf.data.schema import Schema
     from fastcf.io.pair_tables import PairTable
 
 
@@ -57,19 +60,26 @@ class UserRules:
     def files(self) -> tuple[str | None, ...]:
         return self.candidates, self.exclude_pairs
 
-    def arguments(self, filters: Filters, reading: Reading) -> dict[str, Any]:
+    def arguments(self, filters: Filters, reading: Reading, schema: Schema | None) -> dict[str, Any]:
         """These options and the `filters` as arguments of `recommend`, with the files read."""
         from fastcf.io.pair_tables import read_pair_table
         from fastcf.models.rules import Exclusions
 
         check_unknown(self.unknown)
         arguments = filters.arguments(reading)
-        candidates, barred = (table_of(read_pair_table, file, reading.of_pairs()) for file in self.files)
+        candidates, barred = (table_of(read_pair_table, file, schema, reading.of_pairs()) for file in self.files)
         return arguments | {
             "exclude": Exclusions(arguments["exclude"], barred),
             "candidates": candidates,
             "unknown": self.unknown,
         }
+
+
+def require_files(*files: str | None) -> None:
+    """Refuse a missing file before a long fit. These are read after it, in the way that the model's data was."""
+    for file in files:
+        if file not in (None, "-") and not os.path.exists(os.path.expanduser(str(file))):
+            raise InputError(f"{file}: cannot be read: {os.strerror(errno.ENOENT)}")
 
 
 def check_unknown(unknown: str) -> None:
@@ -83,11 +93,13 @@ def ids_of(typed: list[str] | None, file: str | None, reading: Reading) -> list[
     return (typed or None) if file is None else [*(typed or ()), *read_ids(file, reading.encoding)]
 
 
-def table_of(read: Callable[..., PairTable], file: str | None, options: dict[str, Any]) -> PairTable | None:
+def table_of(
+    read: Callable[..., PairTable], file: str | None, schema: Schema | None, options: dict[str, Any]
+) -> PairTable | None:
     """The table in `file`, if one was named, with a note of any rows that were skipped."""
     if file is None:
         return None
-    table = read(file, **options)
+    table = read(file, schema, **options)
     if table.summary:
         note(table.summary)
     return table

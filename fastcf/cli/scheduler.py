@@ -90,7 +90,7 @@ def ratings_for(client: Any, data: str | None, reading: Reading) -> Iterator[Any
     else:
         from fastcf.cluster.parts import Parts
 
-        parts = Parts(data, **reading.arguments())
+        parts = Parts(data, **reading.given())
         yield parts
         note(parts.summary)
 

@@ -1,8 +1,11 @@
 """Standard streams that are closed, or that fail."""
 
+import errno
 import io
 import os
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 
 def prepare() -> None:
@@ -18,6 +21,17 @@ def prepare() -> None:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")  # a label may be beyond the terminal's encoding
+
+
+@contextmanager
+def until_reader_leaves() -> Iterator[None]:
+    """A reader that leaves early, as `head` does, has all that it wanted. Windows calls that an invalid argument."""
+    try:
+        yield
+    except OSError as error:
+        is_windows_pipe = os.name == "nt" and error.errno == errno.EINVAL and error.filename is None
+        if not (isinstance(error, BrokenPipeError) or is_windows_pipe):
+            raise
 
 
 def drain() -> None:

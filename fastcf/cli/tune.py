@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import shlex
 import signal
 import sys
 from collections.abc import Iterator
@@ -13,7 +12,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Option
 
 from fastcf.cli.loading import load
-from fastcf.cli.messages import clear_progress, note, printable
+from fastcf.cli.messages import clear_progress, command_line, note, printable
 from fastcf.cli.modelling import Modelling, ModelNames, chosen, load_sources
 from fastcf.cli.options import Data, Reading, Running, ScoreRepeats
 from fastcf.cli.output import show_columns
@@ -164,4 +163,4 @@ def _fit_command(model: Recommender, data: str | None, reading: Reading, sources
             words += [f"--{source.replace('_', '-')}", file]
     for setting, value in _changed(model).items():
         words += ["--set", f"{setting}={value}"]
-    return shlex.join([*words, "-o", "model.npz"])
+    return command_line([*words, "-o", "model.npz"])

@@ -1,17 +1,21 @@
-"""`fastcf update`: add new ratings to a saved model."""
+"""`fastcf update`: add new ratings to a saved model, or take users and items out of it."""
 
-from typing import Annotated
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
-from fastcf.cli.loading import load
 from fastcf.cli.messages import note
 from fastcf.cli.modelling import saved_model
 from fastcf.cli.options import Reading, Running
+from fastcf.cli.rules import require_files
 from fastcf.data.summary import counted
 from fastcf.errors import InputError
 
-_OF_THE_FIT = ("duplicates", "min_rating", "dislike_below", "unrated", "min_user_ratings", "min_item_ratings")
+if TYPE_CHECKING:
+    from fastcf.models.base import Recommender
+    from fastcf.ratings import Ratings
 
 
 def update(
@@ -19,25 +23,59 @@ def update(
     running: Running,
     path: Annotated[str, Argument(metavar="MODEL", show_default=False, help="A model that fit saved.")],
     data: Annotated[
-        str, Argument(metavar="DATA", show_default=False, help="The new ratings, or - for standard input.")
-    ],
+        str | None, Argument(metavar="DATA", show_default=False, help="The new ratings, or - for standard input.")
+    ] = None,
     output: Annotated[str | None, Option("-o", "--output", metavar="OUT", help="Write here, and leave MODEL.")] = None,
+    forget_user: Annotated[list[str] | None, Option(metavar="ID", help="Delete this user; repeatable.")] = None,
+    forget_item: Annotated[list[str] | None, Option(metavar="ID", help="Delete this item; repeatable.")] = None,
+    force: Annotated[bool, Option("--force", help="Add the rows even if the same ones were added before.")] = False,
 ) -> None:
-    """Add ratings, users and items to a saved model. The file is replaced whole or not at all."""
+    """Add ratings, users and items to a saved model. It is safe to run again, and to run several at once."""
     from fastcf.io.atomic import check_destination
+    from fastcf.io.locking import locked
 
-    for name in _OF_THE_FIT:
-        if getattr(reading, name) != getattr(Reading, name):
-            raise InputError(f"`{name}` is for `fastcf fit`; new rows follow the rules that the model was fitted with")
-    check_destination(output or path, [data, reading.labels])
-    model = saved_model(path, running)
-    if model is None:
-        raise InputError(f"{path} is not a saved model; give the model first, and then the new ratings")
-    before = model.fitted.ratings
-    after = model.update(load(data, reading)).fitted.ratings
-    model.save(output or path)
+    if not (data or forget_user or forget_item):
+        raise InputError("give the new ratings after the model, or --forget-user or --forget-item")
+    require_files(path)
+    with locked(output or path):
+        check_destination(output or path, [data, reading.labels])
+        if (model := saved_model(path, running)) is None:
+            raise InputError(f"{path} is not a saved model; give the model first, and then the new ratings")
+        before = model.fitted
+        if data:
+            _add(model, data, reading, force)
+        if forget_user or forget_item:
+            _forget(model, forget_user or [], forget_item or [])
+        if model.fitted is before and output is None:
+            return note(f"Left {path} as it was.")
+        model.save(output or path)
+    return _note_changes(before.ratings, model.fitted.ratings, output or path)
+
+
+def _add(model: Recommender, data: str, reading: Reading, force: bool) -> None:
+    from fastcf.batches import read_batch
+
+    batch = read_batch(data, model.fitted.ratings, **reading.given())
+    note(batch.summary)
+    if batch.digest in model.fitted.history.batches and not force:
+        note("The model has these rows already, from an earlier update; --force adds them again.")
+    model.update(batch, force=force)
+
+
+def _forget(model: Recommender, users: list[str], items: list[str]) -> None:
+    """An id that is gone already is no error, so that a job can be run again."""
+    from fastcf.models.forgetting import held_ids
+
+    for noun, keys in (("user", users), ("item", items)):
+        for key in keys:
+            if not len(held_ids(model.fitted, noun, key, skips_unknown=True)):
+                note(f"The model has no {noun} {key!r}, so there is nothing to forget.")
+    model.forget(users, items, unknown="fallback")
+
+
+def _note_changes(before: Ratings, after: Ratings, path: str) -> None:
     gains = len(after) - len(before), len(after.users) - len(before.users), len(after.items) - len(before.items)
-    note("Ratings: {:+,}; users: {:+,}; items: {:+,}.".format(*gains) + f" Saved to {output or path}.")
+    note("Ratings: {:+,}; users: {:+,}; items: {:+,}.".format(*gains) + f" Saved to {path}.")
     for old, new in ((before.users, after.users), (before.items, after.items)):
         if old.labels is not None and new.labels is not None and new.labels.null_count > old.labels.null_count:
             unnamed = counted(new.labels.null_count - old.labels.null_count, old.noun)

@@ -16,6 +16,7 @@ from fastcf.cluster.shards import even_runs
 from fastcf.data.ids import Ids
 from fastcf.data.log import Log
 from fastcf.data.scale import Scale
+from fastcf.data.schema import Schema
 from fastcf.kernels.sparse.csr import CSR, pack
 from fastcf.kernels.sparse.sorting import offsets_of
 from fastcf.ratings import Ratings
@@ -37,7 +38,9 @@ class Header(NamedTuple):
         users = Ids(self.users.values[first : first + matrix.shape[0]], noun="user")
         own = matrix.with_data(matrix.data)
         returned = self.returned and self.returned.take(np.arange(first, first + len(users)))
-        return Ratings(users, self.items, own, has_values=self.has_values, scale=self.scale, returned=returned)
+        return Ratings(
+            users, self.items, own, has_values=self.has_values, schema=Schema(scale=self.scale), returned=returned
+        )
 
     def blank(self) -> Ratings:
         """Every user and item, and no ratings."""

@@ -61,8 +61,8 @@ def survey(
     for error in (each for each in found if isinstance(each, InputError)):
         raise error  # that of the first part, as on one machine, and not that of the quickest worker
     clues = sum_of(found)
-    conventions = clues.settle()
-    if conventions != Conventions():
+    conventions = clues.settle(options)
+    if not conventions.are_plain:
         scans = scan(conventions)
     return clues.names, conventions, _merged(fetched(scans, "census"), side)
 

@@ -19,6 +19,7 @@ from fastcf.errors import InputError
 TEXT = pa.large_string()  # 64-bit offsets, so a column may pass 2 GB
 Column: TypeAlias = pa.Array | pa.ChunkedArray
 _TRIED_FIRST = 16
+_MANY_ROWS = 2_000_000
 
 
 def _bits(flags: np.ndarray) -> pa.Buffer:
@@ -54,6 +55,12 @@ def joined(column: Column) -> pa.Array:
     if column.num_chunks == 0:
         return pa.nulls(0, column.type)
     return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+
+
+def release_memory(rows: int) -> None:
+    """Arrow keeps freed memory for itself. After work on many rows, have it give that back."""
+    if rows > _MANY_ROWS:
+        pa.default_memory_pool().release_unused()
 
 
 def cast(column: Column, kind: pa.DataType, safe: bool = True) -> Column:
@@ -132,6 +139,8 @@ def from_python(values: Any) -> Column:
         return values
     if isinstance(values, np.ndarray) and values.ndim == 1 and values.dtype.kind in "iu":
         return to_arrow(values.astype(values.dtype.newbyteorder("="), copy=False))
+    if str(getattr(values, "dtype", "")).startswith("period["):  # Arrow would keep only its count of periods
+        values = values.dt.to_timestamp() if hasattr(values, "dt") else values.to_timestamp()
     if hasattr(values, "to_arrow"):  # Polars, whose 128-bit integers Arrow has no type for
         return (values.cast(str) if str(values.dtype).endswith("Int128") else values).to_arrow()
     try:

@@ -1,4 +1,4 @@
-"""Adding events to a log, in time that follows the new events and one copy of the old."""
+"""Adding events to a log, so that it becomes what reading all the rows together would give."""
 
 from __future__ import annotations
 
@@ -6,92 +6,59 @@ from dataclasses import replace
 
 import numpy as np
 
-from fastcf.data import clock
 from fastcf.data.ids import Ids
-from fastcf.data.log import Log
-from fastcf.errors import InputError
+from fastcf.data.log import EVENT_COLUMNS, Log
 from fastcf.kernels.sparse.csr import CSR
-from fastcf.kernels.sparse.sorting import offsets_of, runs
 
-_COLUMNS = ("times", "quantities", "arrivals")
 _UNKNOWN_QUANTITY = 1e9  # more than any return, so that what may still be owned stays seen
 
 
-def conformed(old: Log, new: Log) -> tuple[Log, Log]:
-    """Both logs with the same columns, units and rules, and with the new events arriving after the old."""
-    if old.has_values and not new.has_values and old.duplicates != "sum":
-        raise InputError("the model has ratings and the new rows have none; name their column with `rating_col`")
-    events = new.events if old.has_values else new.events.binary()
-    new = replace(new, events=events, has_values=old.has_values, duplicates=old.duplicates, min_rating=old.min_rating)
-    if (old.quantities is None) != (new.quantities is None):
+def appended(old: Log, new: Log) -> tuple[Log, CSR]:
+    """The log of both, under the rules of the old one; and the new events, over its ids."""
+    users, items = Ids.union(new.users, old.users), Ids.union(new.items, old.items)
+    old, new = _with_same_times(*_with_same_quantities(old.over(users, items), new.over(users, items)))
+    added = new.events if old.has_values else new.events.binary()
+    places = old.events.places(added.entry_rows(), added.indices + 1)  # each goes after its pair's other events
+
+    def joined(own: np.ndarray, more: np.ndarray) -> np.ndarray:
+        return np.insert(own.astype(np.result_type(own, more), copy=False), places, more)
+
+    indices, values = joined(old.events.indices, added.indices), joined(old.events.data, added.data)
+    events = CSR.trusted(old.events.indptr + added.indptr, indices, values, added.shape)
+    columns = {
+        name: joined(own, getattr(new, name)) for name in EVENT_COLUMNS if (own := getattr(old, name)) is not None
+    }
+    if "times" in columns and "undated" in columns:  # a blank time counts as the earliest, which may have moved
+        columns["times"][columns["undated"]] = columns["times"][~columns["undated"]].min()
+    return replace(old, events=events, **columns), added  # type: ignore[arg-type]
+
+
+def _with_same_quantities(old: Log, new: Log) -> tuple[Log, Log]:
+    if old.quantities is None and new.quantities is not None:
+        return replace(old, quantities=np.full(len(old), _UNKNOWN_QUANTITY)), new
+    if new.quantities is None and old.quantities is not None:
+        return old, replace(new, quantities=np.full(len(new), _UNKNOWN_QUANTITY))
+    return old, new
+
+
+def _with_same_times(old: Log, new: Log) -> tuple[Log, Log]:
+    """Both logs with times on one clock, or both with none. The new events arrive after the old."""
+    if old.times is None and old.undated is not None and new.times is not None:  # until now every time was blank
+        old = replace(old, times=np.zeros(len(old), new.times.dtype))
+    if old.undated is not None or (new.undated is not None and old.times is not None):
         old, new = (
-            log if log.quantities is not None else replace(log, quantities=np.full(len(log), _UNKNOWN_QUANTITY))
-            for log in (old, new)
+            log if log.undated is not None else replace(log, undated=np.zeros(len(log), bool)) for log in (old, new)
         )
     if old.times is None:
-        return old, replace(new, times=None, arrivals=None)
+        return old, new
+
     if new.times is None or old.has_clock > new.has_clock:  # all that is known is that they came last
-        earlier, later = old.times, np.full(len(new), old.times.max())
+        times = np.full(len(new), old.times.max())
+    elif not old.has_clock:  # only the order counts
+        times = old.times.max() + 1 + np.unique(new.times, return_inverse=True)[1]
     else:
-        earlier, later = _on_one_clock(old.times, new.times, old.has_clock)
+        times = new.times
     first, second = (
         np.arange(len(log), dtype=np.uint32) if log.arrivals is None else log.arrivals for log in (old, new)
     )
-    return (
-        replace(old, times=earlier, arrivals=first),
-        replace(new, times=later, arrivals=second + first.max() + 1, has_clock=old.has_clock),
-    )
-
-
-def _on_one_clock(old: np.ndarray, new: np.ndarray, has_clock: bool) -> tuple[np.ndarray, np.ndarray]:
-    if not has_clock:  # only the order counts
-        return old, old.max() + 1 + np.unique(new, return_inverse=True)[1]
-    latest = [times.max(keepdims=True) + 0.0 for times in (old, new)]
-    together = clock.in_seconds(np.concatenate(latest))
-    if not np.array_equal(together, np.concatenate([clock.in_seconds(each) for each in latest])):
-        return clock.in_seconds(old), clock.in_seconds(new)
-    kind = np.result_type(old, new)
-    return old.astype(kind, copy=False), new.astype(kind, copy=False)
-
-
-def widened(log: Log, users: Ids, items: Ids) -> Log:
-    """As `log.over`, for vocabularies that have all of its ids. Nothing is sorted unless their order changed."""
-    if (users.is_text, items.is_text) != (log.users.is_text, log.items.is_text):
-        return log.over(users, items)
-    counts, indices = np.zeros(len(users), np.int64), log.events.indices
-    counts[users.find(log.users)] = log.events.row_counts
-    if len(items) > len(log.items):
-        indices = items.find(log.items).astype(np.int32).take(indices)
-    events = CSR.trusted(offsets_of(counts), indices, log.events.data, (len(users), len(items)))
-    return replace(log, users=users, items=items, events=events)
-
-
-def of_pairs(log: Log, pairs: CSR) -> np.ndarray:
-    """The positions of the log's events whose pair is an entry of `pairs`."""
-    rows = pairs.entry_rows()
-    starts, stops = (log.events.places(rows, pairs.indices + after) for after in (0, 1))
-    starts, stops = np.unique(starts[starts < stops]), np.unique(stops[starts < stops])
-    return runs(starts, stops - starts)[1]
-
-
-def spliced(log: Log, new: Log, removed: np.ndarray | None = None) -> Log:
-    """A log less the events at the rising positions `removed`, and with each new event after its pair's others."""
-    removed = np.empty(0, np.int64) if removed is None else removed
-    old = log.events
-    places = old.places(new.events.entry_rows(), new.events.indices + 1)
-    places += np.arange(len(places)) - np.searchsorted(removed, places)
-    indptr = old.indptr - np.searchsorted(removed, old.indptr) + new.events.indptr
-
-    is_old = np.ones(indptr[-1], bool)
-    is_old[places] = False
-    stays = np.ones(len(log), bool)
-    stays[removed] = False
-
-    def column(own: np.ndarray, added: np.ndarray) -> np.ndarray:
-        both = np.empty(len(is_old), own.dtype)
-        both[is_old], both[places] = own[stays] if len(removed) else own, added
-        return both
-
-    events = CSR.trusted(indptr, column(old.indices, new.events.indices), column(old.data, new.events.data), old.shape)
-    columns = {name: column(own, getattr(new, name)) for name in _COLUMNS if (own := getattr(log, name)) is not None}
-    return replace(log, events=events, **columns)  # type: ignore[arg-type]
+    return replace(old, arrivals=first), replace(new, times=times, arrivals=second + first.max() + 1)

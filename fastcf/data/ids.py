@@ -84,6 +84,19 @@ class Ids:
         ]
         return merged.with_labels(pc.coalesce(*labels)) if labels else merged
 
+    def renamed(self, values: pa.Array) -> Ids:
+        """The vocabulary in which each id has become another, and has kept its label.
+
+        Parameters
+        ----------
+        values : pyarrow.Array
+            The new id of each. Two may get the same one.
+        """
+        ids = Ids.of(values, self.noun)
+        if self.labels is None:
+            return ids
+        return ids.with_labels(self.labels.take(to_arrow(np.unique(ids.find(values), return_index=True)[1])))
+
     def with_labels(self, labels: pa.Array | Iterable[str | None]) -> Ids:
         """The same ids with one label, or None, for each.
 

@@ -3,19 +3,22 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+import pyarrow as pa
 
 from fastcf.data.ids import Ids
 from fastcf.data.summary import describe_skipped
 from fastcf.errors import InputError
+from fastcf.kernels.sparse.codes import looked_up
 from fastcf.kernels.sparse.csr import CSR, entries_at
 from fastcf.kernels.sparse.returns import not_cancelled
-from fastcf.kernels.sparse.sorting import sort_entries
+from fastcf.kernels.sparse.sorting import offsets_of, sort_entries
 
 DUPLICATES = ("last", "first", "sum", "mean", "max", "min", "error")
 RETURNED = "pair whose purchases were all returned"
+EVENT_COLUMNS = ("times", "quantities", "arrivals", "undated")  # a log may have each, aligned with its events
 _REDUCERS = {"sum": np.add, "mean": np.add, "max": np.maximum, "min": np.minimum}
 
 
@@ -35,7 +38,7 @@ class Log:
     """Events, with the rules that merge them.
 
     `events` is users x items, sorted by user, then item, then the order of the rows; unlike any
-    other CSR it may repeat an entry. `times`, `quantities` and `arrivals` are aligned with its entries.
+    other CSR it may repeat an entry. The `EVENT_COLUMNS` are aligned with its entries.
     """
 
     users: Ids
@@ -48,6 +51,7 @@ class Log:
     min_rating: float | None = None
     has_clock: bool = True  # if not, the times only put each user's own events in order
     arrivals: np.ndarray | None = None  # each event's row in the source, which settles equal times
+    undated: np.ndarray | None = None  # whether each event's time was blank. It then has the earliest time.
 
     def __post_init__(self) -> None:
         if self.min_rating is not None and not self.has_values and self.duplicates != "sum":
@@ -73,18 +77,47 @@ class Log:
         """The same events over other vocabularies, less those whose ids they lack."""
         if users == self.users and items == self.items:
             return replace(self, users=users, items=items)
-        rows, columns = self.events.spread(users.find(self.users)), items.find(self.items)[self.events.indices]
+        rows, columns = users.find(self.users), items.find(self.items)
+        if (
+            (users.is_text, items.is_text) != (self.users.is_text, self.items.is_text)
+            or (rows < 0).any()
+            or (columns < 0).any()
+        ):
+            return self._moved(users, items, rows, columns)
+        counts = np.zeros(len(users), np.int64)  # every event stays, and so does their order
+        counts[rows] = self.events.row_counts
+        indices = (
+            self.events.indices if items == self.items else looked_up(columns.astype(np.int32), self.events.indices)
+        )
+        events = CSR.trusted(offsets_of(counts), indices, self.events.data, (len(users), len(items)))
+        return replace(self, users=users, items=items, events=events)
+
+    def renamed(self, user_ids: pa.Array, item_ids: pa.Array) -> Log:
+        """The same events, with a new id for each of the users and of the items. Two may get the same one."""
+        if user_ids.equals(self.users.values) and item_ids.equals(self.items.values):
+            return self
+        users, items = self.users.renamed(user_ids), self.items.renamed(item_ids)
+        log = self._moved(users, items, users.find(user_ids), items.find(item_ids))
+        if log.arrivals is None:
+            return log
+        pairs = log.events.entry_rows().astype(np.int64) * len(items) + log.events.indices
+        order = np.lexsort((log.arrivals, pairs))  # events that now share a pair keep the order of their rows
+        return log._with_events(log.events.with_data(log.events.data[order]), order)
+
+    def _moved(self, users: Ids, items: Ids, new_rows: np.ndarray, new_columns: np.ndarray) -> Log:
+        """The log over other vocabularies, in which each of its own ids has a new position, or -1."""
+        rows, columns = self.events.spread(new_rows.astype(np.int32)), new_columns.astype(np.int32)[self.events.indices]
         kept = np.flatnonzero((rows >= 0) & (columns >= 0))
         shape = len(users), len(items)
-        indptr, order = sort_entries(rows[kept].astype(np.int32), columns[kept].astype(np.int32), shape)
+        indptr, order = sort_entries(rows[kept], columns[kept], shape)
         kept = kept[order]
         events = CSR.trusted(indptr, columns[kept], self.events.data[kept], shape)
         return replace(self._with_events(events, kept), users=users, items=items)
 
     def _with_events(self, events: CSR, which: np.ndarray) -> Log:
         """The log of `events`, which are those that `which` picks from these."""
-        times, quantities, arrivals = (taken(each, which) for each in (self.times, self.quantities, self.arrivals))
-        return replace(self, events=events, times=times, quantities=quantities, arrivals=arrivals)
+        columns: dict[str, Any] = {name: taken(getattr(self, name), which) for name in EVENT_COLUMNS}
+        return replace(self, events=events, **columns)
 
     def merged(self, unrated: float | None = None) -> Merged:
         """One value and time for each pair, less the pairs that were returned or are below `min_rating`.
@@ -191,6 +224,6 @@ def _chosen_events(
 
 def nothing_left(skipped: dict[str, int]) -> InputError:
     """The error for a log whose merging leaves out every pair."""
-    returns = 'if these are not returns, give `quantity_col="none"`; for an update, send them with the next purchases'
+    returns = 'if these are not returns, give `quantity_col="none"`; for an update, give `update` the file itself'
     mend = returns if list(skipped) == [RETURNED] else "lower `min_rating`"
     return InputError(f"no ratings are left; {mend}. {describe_skipped(skipped)}")

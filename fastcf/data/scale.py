@@ -126,16 +126,14 @@ class Scale(NamedTuple):
     def are_unrated(self, values: np.ndarray) -> np.ndarray:
         return np.zeros(len(values), bool) if self.unrated is None else values == self.unrated
 
-    def are_outliers(self, values: np.ndarray) -> np.ndarray:
-        return ((values < self.lowest - 1e-3) | (values > self.highest + 1e-3)) & ~self.are_unrated(values)
-
-    def describe_outliers(self, values: np.ndarray) -> list[str]:
+    def describe_outliers(self, seen: Histogram) -> list[str]:
         """A note for the summary, if some of the values lie outside the scale."""
-        if math.isinf(self.lowest) or not len(odd := values[self.are_outliers(values)]):
+        odd = seen.where(((seen.values < self.lowest) | (seen.values > self.highest)) & ~self.are_unrated(seen.values))
+        if not odd.total:
             return []
         return [
-            f"The ratings run from {self.lowest:g} to {self.highest:g}, but for {counted(len(odd), 'odd row')} "
-            f"with a value such as {odd[0]:g}. Those are kept, and do not move the threshold for dislikes."
+            f"The ratings run from {self.lowest:g} to {self.highest:g}, but for {counted(odd.total, 'odd row')} "
+            f"with a value such as {odd.values[0]:g}. Those are kept, and do not move the threshold for dislikes."
         ]
 
     def without_unrated(self, matrix: CSR) -> CSR:

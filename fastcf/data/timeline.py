@@ -57,7 +57,7 @@ class Timeline:
     @property
     def is_bulk_import(self) -> bool:
         """Whether the times say when the rows were loaded into a database, and not when they happened."""
-        first, last = clock.in_seconds(np.array([self.times.min(), self.times.max()]))
+        first, last = float(self.times.min()), clock.now_of(self.times)
         return clock.is_calendar_time(first) and last - first < min(_IMPORT_SECONDS, len(self.times) / _IMPORT_RATE)
 
     @property

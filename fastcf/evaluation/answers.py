@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from fastcf.evaluation.holdout import Holdout
-from fastcf.ratings import Ratings
 
 if TYPE_CHECKING:
     from fastcf.models.fitted import Fitted
@@ -41,5 +39,5 @@ def _queries(fitted: Fitted, held: Holdout, rows: np.ndarray, n_jobs: int) -> Qu
     if given is None or given is fitted.ratings:
         return fitted.known(rows, n_jobs)
     if given.items != fitted.ratings.items:
-        given = Ratings.from_log(given.events().over(given.users, fitted.ratings.items), given.summary, given.scale)
-    return fitted.visitors(replace(given, scale=fitted.ratings.scale), n_jobs).take(rows)
+        given = given.over(given.users, fitted.ratings.items)
+    return fitted.visitors(given.with_scale(fitted.ratings.scale), n_jobs).take(rows)

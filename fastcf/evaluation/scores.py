@@ -124,7 +124,7 @@ def judge(
     if is_model(lists):
         fitted = lists.fitted  # read once: another thread may refit the model
         ranks = rank or fitted.settings.feedback == "implicit"
-        held = holdout(as_ratings(test), fitted.ratings, ranks, exclude_seen)
+        held = holdout(as_ratings(test, fitted.ratings), fitted.ratings, ranks, exclude_seen)
         if not ranks:
             return Verdict(held, error_measures(model_errors(fitted, held, lists.n_jobs), held.pairs), held.counts)
         listed = model_lists(fitted, held, longest, exclude_seen, lists.n_jobs)
@@ -133,7 +133,7 @@ def judge(
     else:
         trained = None if train is None else as_ratings(train)
         table = as_list_table(cast("ListsLike", lists))
-        held = holdout(as_ratings(test), trained, True, exclude_seen)
+        held = holdout(as_ratings(test, trained), trained, True, exclude_seen)
         listed, oddities = aligned_lists(table, held, longest, exclude_seen)
         items, counts = table.items, held.counts | oddities
         item_counts = None

@@ -67,12 +67,12 @@ def split(
         raise InputError("lists give each user's order and no common times; use the split 'last'")
     if method == "last":
         return _split_log(data, log, _latest_of_each(log.events, log.times, log.arrivals, _size(test_size)))
-    seconds = clock.in_seconds(log.times)
+    seconds = log.times
     first, last = map(clock.spelled_moment, (seconds.min(), seconds.max()))
     if (start := _start_of_test(test_size, seconds)) is not None:
         held_out = seconds >= start
     elif (stretch := clock.duration(test_size)) is not None:
-        held_out = seconds > seconds.max() - stretch
+        held_out = seconds > clock.now_of(seconds) - stretch
     else:
         held_out = _after_a_moment(log.times, _size(test_size))
     _require_both_sides(held_out, f"; the data runs from {first} to {last}")
@@ -87,8 +87,10 @@ def _start_of_test(test_size: object, seconds: np.ndarray) -> float | None:
     """The moment that `test_size` names, if it names one: as a date, as 20240601, or as a Unix time."""
     if not isinstance(test_size, int | float | np.integer) or not 1 < test_size < 2**63:
         return clock.moment(test_size)
-    moment = float(clock.in_seconds(np.array([test_size]))[0])
-    return moment if clock.is_calendar_time(moment) and seconds.min() < moment <= seconds.max() else None
+    if (unit := clock.unit_of(np.array([test_size]))) in (clock.STEPS, clock.SERIAL_DAYS):
+        return None
+    moment = float(clock.in_seconds(np.array([test_size]), unit)[0])
+    return moment if seconds.min() < moment <= seconds.max() else None
 
 
 def _size(test_size: object) -> float:
@@ -181,7 +183,7 @@ def _split_pairs(data: Ratings, held_out: np.ndarray) -> Split:
 def _split_log(data: Ratings, log: Log, held_out: np.ndarray, *notes: str) -> Split:
     _require_both_sides(held_out)
     summary = replace(data.summary, skipped={}, notes=(*data.summary.notes, *notes))
-    train, test = (Ratings.from_log(log.select(side), summary, data.scale) for side in (~held_out, held_out))
+    train, test = (Ratings.from_log(log.select(side), summary, data.schema) for side in (~held_out, held_out))
     repeated = train.holds(test.users, test.items, test.matrix)
     if repeated.any():
         everything, test = test, test.select(~repeated)

@@ -12,6 +12,7 @@ import numpy as np
 from fastcf.data.ids import Ids
 from fastcf.errors import InputError
 from fastcf.io.atomic import atomic
+from fastcf.io.locking import locked_if_shared
 from fastcf.kernels.sparse.csr import CSR, checked
 from fastcf.runtime import memory
 
@@ -22,7 +23,7 @@ _LARGEST = 1e30  # nothing that a model learns comes near, and float32 sums of s
 def write(path: str | PathLike, header: Mapping[str, Any], parts: Mapping[str, Any]) -> None:
     """Save vocabularies, sparse matrices and arrays under their names."""
     arrays = {_HEADER: np.array(json.dumps(header, default=_as_json)), **_as_arrays(parts)}
-    with atomic(path) as file:
+    with locked_if_shared(path), atomic(path) as file:
         np.savez(file, **arrays)  # type: ignore[arg-type]
 
 
@@ -92,17 +93,16 @@ class Archive:
         name: str,
         dtype: type | tuple[type, ...],
         shape: tuple[int | None, ...],
-        low: float | None = -_LARGEST,
-        high: float | None = _LARGEST,
+        low: float = -_LARGEST,
+        high: float = _LARGEST,
     ) -> np.ndarray:
-        """An array of that type and shape (None: any length), with every value from `low` to `high` (None: any)."""
+        """An array of that type and shape (None: any length), with every value from `low` to `high`."""
         array = self._raw(name)
         fits = array.ndim == len(shape) and all(
             want in (None, got) for want, got in zip(shape, array.shape, strict=True)
         )
         is_kind = array.dtype in (dtype if isinstance(dtype, tuple) else (dtype,))
-        has_bounds = low is not None and high is not None and array.size > 0
-        if not fits or not is_kind or (has_bounds and not low <= array.min() <= array.max() <= high):
+        if not fits or not is_kind or (array.size and not low <= array.min() <= array.max() <= high):
             raise InputError(f"its part {name!r} does not agree with the rest")
         return np.require(array, requirements="C")
 

@@ -14,9 +14,9 @@ from fastcf.io.checking.rows import CleanRows
 from fastcf.io.contents import Contents
 from fastcf.io.opening.files import TOO_LARGE
 from fastcf.io.options import ReadOptions
-from fastcf.kernels.sparse.buckets import sort_in_buckets
 from fastcf.kernels.sparse.codes import looked_up
 from fastcf.kernels.sparse.csr import CSR
+from fastcf.kernels.sparse.sorting import sort_entries
 from fastcf.runtime import memory
 
 _MEMORY_PER_ROW = 56
@@ -39,6 +39,8 @@ def as_arrays(rows: CleanRows, contents: Contents) -> dict[str, np.ndarray]:
         columns["rating"] = to_numpy(rows.values["rating"])
     if contents.earliest is not None:
         columns["time"] = to_numpy(rows.values["time"], null=contents.earliest)
+    if contents.blank_times and "time" in rows.values:
+        columns["undated"] = to_numpy(rows.values["time"].is_null())
     if "quantity" in rows.values:
         columns["quantity"] = np.nan_to_num(to_numpy(rows.values["quantity"], null=1.0), nan=1.0)
     return columns
@@ -55,7 +57,9 @@ def sorted_log(columns: dict[str, np.ndarray], users: Ids, items: Ids, options: 
     """This uses `columns` up."""
     count, shape = len(columns["user"]), (len(users), len(items))
     memory.require(_MEMORY_PER_ROW * count, f"sorting {count:,} ratings", TOO_LARGE)
-    indptr = sort_in_buckets(columns, "user", "item", shape, origins="arrival" if "time" in columns else None)
+    indptr, order = sort_entries(columns.pop("user"), columns["item"], shape)
+    for role in columns:  # one at a time, so that each is freed as its sorted copy is made
+        columns[role] = looked_up(columns[role], order)
     return Log(
         users,
         items,
@@ -65,7 +69,8 @@ def sorted_log(columns: dict[str, np.ndarray], users: Ids, items: Ids, options: 
         has_values="rating" in columns,
         duplicates=options.duplicates,
         min_rating=options.min_rating,
-        arrivals=columns.get("arrival"),
+        arrivals=order if "time" in columns else None,
+        undated=columns.get("undated"),
         has_clock=options.layout != "lists",
     )
 
@@ -74,5 +79,6 @@ def require_times(log: Log, conventions: Conventions, options: ReadOptions) -> N
     """Times that cannot be read are an error if they were asked for, or must settle which repeat counts."""
     if not conventions.time_problem:
         return
-    if options.time_col is not None or (log.has_values and log.duplicates in ("first", "last") and log.repeats):
+    is_needed = options.time_col is not None or options.date_order is not None or options.is_strict
+    if is_needed or (log.has_values and log.duplicates in ("first", "last") and log.repeats):
         raise InputError(f'{conventions.time_problem}; or give `time_col="none"` to go by the order of the rows')

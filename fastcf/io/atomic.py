@@ -35,6 +35,11 @@ def check_destination(path: str | os.PathLike, inputs: Iterable[str | os.PathLik
         raise InputError(f"cannot write {path}: the folder {target.parent} does not exist")
     if not os.access(target.parent, os.W_OK | os.X_OK) or (target.exists() and not os.access(target, os.W_OK)):
         raise InputError(f"cannot write {path}: permission denied")
+    if os.name == "nt" and target.exists():
+        try:
+            os.replace(target, target)  # Windows refuses this just if it would refuse to replace the file
+        except PermissionError:
+            raise InputError(f"cannot write {path}: another program has it open; close it there") from None
     # Some folders grant access and still take no files.
     with _draft(target, path):
         pass
@@ -107,6 +112,8 @@ def atomic_folder(path: str | os.PathLike) -> Iterator[Path]:
     target = check_folder(path)
     with _draft(target, path, folder=True) as draft:
         yield draft
+        if target.exists():  # it is empty, and Windows renames nothing onto a folder
+            target.rmdir()
         draft.rename(target)
 
 

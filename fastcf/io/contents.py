@@ -17,6 +17,10 @@ from fastcf.io.options import ReadOptions
 from fastcf.io.parsing.tables import EmptyError
 
 
+class AllSkippedError(InputError):
+    """A source that has rows, none of which can be used."""
+
+
 class Contents(NamedTuple):
     """`earliest` is what a blank time becomes. It is None if there are no times."""
 
@@ -51,11 +55,11 @@ class Contents(NamedTuple):
     def require_rows(self) -> None:
         if not len(self.users):
             why = f" {describe_skipped(self.skipped)}" if self.skipped else ""
-            raise (InputError if self.skipped else EmptyError)(f"there are no rows with ratings.{why}")
+            raise (AllSkippedError if self.skipped else EmptyError)(f"there are no rows with ratings.{why}")
 
     def summary(self, source: str, names: dict[str, str], conventions: Conventions, options: ReadOptions) -> Summary:
         """All but the sizes, and what merging will leave out."""
-        notes = [*self.notes, *id_notes(self.users, conventions.user), *id_notes(self.items, conventions.item)]
+        notes = [*self.notes, *id_notes(self.users, conventions), *id_notes(self.items, conventions)]
         if conventions.time_problem:
             notes.append(f"Times are not used ({conventions.time_problem}).")
             names = {role: name for role, name in names.items() if role != "time"}

@@ -13,7 +13,7 @@ from fastcf.data.arrays import TEXT, Column, to_arrow, to_numpy
 from fastcf.data.ids import Ids
 from fastcf.data.summary import Summary, counted
 from fastcf.errors import InputError
-from fastcf.io.checking.id_column import IdColumn
+from fastcf.io.checking.id_column import IdColumn, respelled
 from fastcf.io.contents import Contents
 from fastcf.io.opening.sources import blamed_on, find_parts, name_of
 from fastcf.io.options import ReadOptions
@@ -63,7 +63,8 @@ def _positions(ids: Ids, keys: Column) -> np.ndarray:
     """Where each key is among `ids`, or -1. Keys are tidied as the ratings' own were."""
     column = IdColumn(keys, ids.noun)
     has_id = ~column.blank()
-    distinct, codes = column.kept(has_id, column.clues(has_id).rule())
+    distinct, codes = column.kept(has_id, column.clues(has_id).rule().are_integers and not ids.is_text)
+    distinct = respelled(distinct, ids)
     positions = np.full(len(has_id), -1)
     positions[has_id] = ids.find(distinct)[codes]
     return positions

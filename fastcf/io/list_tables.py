@@ -6,10 +6,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastcf.data.ids import Ids
+from fastcf.data.schema import NO_COLUMN
 from fastcf.data.summary import describe_skipped
 from fastcf.errors import InputError, LayoutError
 from fastcf.io.opening.sources import blamed_on, find_parts, name_of
-from fastcf.io.options import NO_COLUMN, ReadOptions
+from fastcf.io.options import ReadOptions
 from fastcf.io.parsing.formats import parse
 from fastcf.io.parsing.tables import EmptyError
 from fastcf.io.reader import read_rows

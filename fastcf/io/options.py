@@ -6,13 +6,13 @@ from typing import Any, TypeAlias
 
 from fastcf.data.log import DUPLICATES
 from fastcf.data.scale import ScaleChoice, check_scale_choice
+from fastcf.data.schema import NO_COLUMN, Schema
 from fastcf.errors import InputError, check_choice, check_int, check_number
 
 ColumnChoice: TypeAlias = str | int | None
-NO_COLUMN = "none"
 ROLES = ("user", "item", "rating", "time", "quantity")
 # For each layout, the roles whose column can be chosen.
-_CHOOSABLE = {"table": ROLES, "matrix": ("user", "item"), "lists": (), "baskets": ()}
+_CHOOSABLE = {"table": ROLES, "matrix": ("user", "item"), "lists": ("user", "item"), "baskets": ()}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,6 +28,7 @@ class ReadOptions:
     sep: str | None = None
     encoding: str | None = None
     sheet: str | None = None
+    date_order: str | None = None
     duplicates: str = "last"
     min_rating: float | None = None
     min_user_ratings: int | None = None
@@ -36,10 +37,15 @@ class ReadOptions:
     unrated: ScaleChoice = None
     labels: Any = None
     labels_encoding: str | None = None
+    # For a table that goes with a model: how the model's own data was read. That settles what the table leaves open.
+    schema: Schema | None = None
+    is_strict: bool = False  # a table that contradicts the schema is refused, and not read in its own way
 
     def __post_init__(self) -> None:
         check_choice("layout", self.layout, _CHOOSABLE)
         check_choice("duplicates", self.duplicates, DUPLICATES)
+        if self.date_order is not None:
+            check_choice("date_order", self.date_order, ("dmy", "mdy"))
         if self.min_rating is not None:
             check_number("min_rating", self.min_rating, -math.inf)
         for name in ("min_user_ratings", "min_item_ratings"):

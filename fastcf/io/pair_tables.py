@@ -7,9 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastcf.data.ids import Ids
+from fastcf.data.schema import NO_COLUMN, Schema
 from fastcf.data.summary import describe_skipped
 from fastcf.io.opening.sources import is_frame, name_of
-from fastcf.io.options import NO_COLUMN, ReadOptions
+from fastcf.io.options import ReadOptions
 from fastcf.io.parsing.tables import EmptyError
 from fastcf.io.reader import read_rows
 
@@ -34,12 +35,15 @@ def is_table(given: Any) -> bool:
     return isinstance(given, PairTable | os.PathLike) or (is_frame(given) and hasattr(given, "columns"))
 
 
-def read_histories(source: Any, **options: Any) -> PairTable:
-    """A table of user, item, and perhaps rating and time. It may be empty. `options` are those of `fastcf.read`."""
+def read_histories(source: Any, schema: Schema | None = None, **options: Any) -> PairTable:
+    """A table of user, item, and perhaps rating and time, which may be empty.
+
+    `schema` is that of the model's data, and `options` are those of `fastcf.read`.
+    """
     if isinstance(source, PairTable):
         return source
     try:
-        columns, contents = read_rows(source, ReadOptions(quantity_col=NO_COLUMN, **options))
+        columns, contents = read_rows(source, ReadOptions(quantity_col=NO_COLUMN, schema=schema, **options))
     except EmptyError:
         nothing = np.empty(0, np.int32)
         return PairTable(Ids(nothing, noun="user"), Ids(nothing, noun="item"), nothing, nothing)
@@ -51,6 +55,6 @@ def read_histories(source: Any, **options: Any) -> PairTable:
     return PairTable(contents.users, contents.items, columns["user"][order], columns["item"][order], ratings, summary)
 
 
-def read_pair_table(source: Any, **options: Any) -> PairTable:
+def read_pair_table(source: Any, schema: Schema | None = None, **options: Any) -> PairTable:
     """As `read_histories`, but only the ids are read."""
-    return read_histories(source, rating_col=NO_COLUMN, time_col=NO_COLUMN, **options)
+    return read_histories(source, schema, rating_col=NO_COLUMN, time_col=NO_COLUMN, **options)

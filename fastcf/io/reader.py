@@ -9,11 +9,11 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
-from fastcf.data import arrays
+from fastcf.data import arrays, clock
 from fastcf.data.log import Log
-from fastcf.data.summary import Summary
+from fastcf.data.schema import Schema
+from fastcf.data.summary import Summary, counted
 from fastcf.errors import InputError
 from fastcf.io import assembly, labels
 from fastcf.io.checking.conventions import Clues, Conventions
@@ -24,18 +24,14 @@ from fastcf.io.layouts.raw import RawRows
 from fastcf.io.opening import named
 from fastcf.io.opening.folders import partition_columns
 from fastcf.io.opening.sources import Part, blamed_on, find_parts, name_of
-from fastcf.io.options import NO_COLUMN, ReadOptions
+from fastcf.io.options import ReadOptions
 from fastcf.io.parsing.folder_part import FolderPart
 from fastcf.io.parsing.formats import parse
-from fastcf.io.parsing.plain_file import PlainFile
-from fastcf.io.parsing.plain_numbers import NotPlainError
 from fastcf.io.parsing.tables import EmptyError
 
-_LARGE = 2_000_000  # ratings
 
-
-def read_log(source: Any, options: ReadOptions) -> tuple[Log, Summary]:
-    """A source's events, and a summary of all but their merging."""
+def read_log(source: Any, options: ReadOptions) -> tuple[Log, Summary, Schema]:
+    """A source's events, a summary of all but their merging, and how they were read."""
     name = name_of(source)
     with blamed_on(name):
         if named.is_named(source):
@@ -47,7 +43,7 @@ def read_log(source: Any, options: ReadOptions) -> tuple[Log, Summary]:
         label_pieces = [part.values["label"] for part in parts if "label" in names]
         positions = {side: columns[side] for side in ("user", "item") if label_pieces}
         del parts  # so that sorting frees each column as it goes
-        _release_memory(len(columns["user"]))
+        arrays.release_memory(len(columns["user"]))
         log = assembly.sorted_log(columns, contents.users, contents.items, options)
         assembly.require_times(log, conventions, options)
         summary = contents.summary(name, names, conventions, options)
@@ -56,13 +52,33 @@ def read_log(source: Any, options: ReadOptions) -> tuple[Log, Summary]:
     if options.labels is not None and "label" not in names:
         contents, summary = labels.from_source(contents, summary, options)
     del label_pieces
-    _release_memory(len(log))
-    return replace(log, users=contents.users, items=contents.items), summary
+    arrays.release_memory(len(log))
+    return replace(log, users=contents.users, items=contents.items), _with_odd_times(summary, log), conventions.schema
 
 
-def _release_memory(ratings: int) -> None:
-    if ratings > _LARGE:  # Arrow would keep the parser's memory for itself
-        pa.default_memory_pool().release_unused()
+def read_log_like(source: Any, schema: Schema, **options: Any) -> tuple[Log, Summary, Schema]:
+    """As `read_log`, for a source that goes with data of this schema. A plain table goes with any layout."""
+    if "layout" in options or schema.layout == "table":
+        return read_log(source, ReadOptions(schema=schema, **options))
+    try:
+        return read_log(source, ReadOptions(schema=schema, layout=schema.layout, **options))
+    except InputError:
+        with suppress(InputError):
+            log, summary, own = read_log(source, ReadOptions(schema=schema, **options))
+            if own.width is None:  # only a header can show that it is a table
+                return log, summary, own
+        raise
+
+
+def _with_odd_times(summary: Summary, log: Log) -> Summary:
+    if log.times is None or (now := clock.now_of(log.times)) == log.times.max():
+        return summary
+    odd = log.times[log.times > now]
+    note = (
+        f"The latest time is taken as {clock.spelled_moment(now)}, though {counted(len(odd), 'odd row')} "
+        f"{'is' if len(odd) == 1 else 'are'} dated far later, such as {clock.spelled_moment(odd[0])}."
+    )
+    return replace(summary, notes=(*summary.notes, note))
 
 
 def read_rows(source: Any, options: ReadOptions) -> tuple[Mapping[str, np.ndarray], Contents]:
@@ -70,14 +86,6 @@ def read_rows(source: Any, options: ReadOptions) -> tuple[Mapping[str, np.ndarra
     with blamed_on(name_of(source)):
         parts, _, _, contents = _clean_parts(source, options)
         return assembly.concatenated([assembly.as_arrays(part, contents) for part in parts]), contents
-
-
-def read_pairs(source: Any, **options: Any) -> tuple[pa.Array, pa.Array, dict[str, int]]:
-    """A table's (users, items, counts of skipped rows), in its order and with repeats kept."""
-    ids_alone = ReadOptions(rating_col=NO_COLUMN, time_col=NO_COLUMN, quantity_col=NO_COLUMN, **options)
-    columns, contents = read_rows(source, ids_alone)
-    users, items = (ids.values.take(arrays.to_arrow(columns[ids.noun])) for ids in (contents.users, contents.items))
-    return users, items, dict(contents.skipped)
 
 
 def check_part(part: Part, options: ReadOptions) -> CheckedPart | None:
@@ -95,14 +103,11 @@ def check_part(part: Part, options: ReadOptions) -> CheckedPart | None:
 
 
 def _raw_rows(part: Part, options: ReadOptions) -> RawRows:
-    layout = LAYOUTS[options.layout]
+    parsed = parse(part, options)
     if part.name:
-        return layout(FolderPart(parse(part, options), partition_columns(Path(part.name))), options)
-    if options.layout == "table":
-        # A fault in the first lines is left to the usual way too, since the rest of the file may hold its cause.
-        with suppress(NotPlainError, InputError):
-            return layout(PlainFile(part.content, options), options)
-    return layout(parse(part, options), options)
+        parsed = FolderPart(parsed, partition_columns(Path(part.name)))
+    raw = LAYOUTS[options.layout](parsed, options)
+    return raw._replace(form=replace(raw.form, layout=options.layout, sep=parsed.sep, chosen=tuple(options.chosen)))
 
 
 def sum_of(clues: Iterable[Clues]) -> Clues:
@@ -118,7 +123,7 @@ def _clean_parts(source: Any, options: ReadOptions) -> tuple[list[CleanRows], di
     parts, notes = find_parts(source)
     checked = [each for part in parts if (each := check_part(part, options))]
     clues = sum_of(part.clues for part in checked)
-    conventions = clues.settle()
+    conventions = clues.settle(options)
     cleaned = [part.cleaned(conventions) for part in checked]
     contents = Contents.union([Contents.of(part) for part in cleaned])
     contents.require_rows()

@@ -6,7 +6,9 @@ from collections.abc import Sequence
 _USERS = "customer|client|member|reviewer|visitor|rater|reader|listener|buyer|shopper|person|account|cust"
 _VISITS = "session|order|basket|cart|invoice|transaction|receipt|visit|playlist"
 _ITEMS = "movie|film|product|book|article|artist|song|track|game|anime|business|recipe|video|stock|joke"
+_LINE = "((order|line)?item|line|product|variant)"  # as in a shop's export: "Lineitem sku"
 _ID = "(id|no|number|code|key|idx|index)"
+_VISIT_PATTERNS = f"({_VISITS}){_ID}", "session|basket|cart|invoice|transaction"
 # For each role, patterns over `plain` names, the most telling first.
 _PATTERNS = {
     "user": (
@@ -15,16 +17,16 @@ _PATTERNS = {
         f"({_USERS}){_ID}",
         f"({_USERS})s?",
         f"(user|{_USERS})name",
-        f"({_VISITS}){_ID}",
-        "session|basket|cart|invoice|transaction",
+        f"(user|{_USERS})?email(address)?",
+        *_VISIT_PATTERNS,
     ),
     "item": (
         f"item{_ID}|iid",
         "items?",
         f"({_ITEMS}){_ID}",
-        "isbn(10|13)?|asin|sku",
+        f"isbn(10|13)?|asin|{_LINE}?sku",
         f"({_ITEMS})s?",
-        f"((item|{_ITEMS})(name|title))|title",
+        f"(({_LINE}|{_ITEMS})(name|title))|title",
         f"(item|{_ITEMS})description",
     ),
     "rating": (
@@ -38,7 +40,10 @@ _PATTERNS = {
         "(date)?time|date",
         "(rating|review|order|invoice|event|unix.*)(date|time)|(creat|rat)edat",
     ),
-    "quantity": ("quantity|qty", "(order|item|product|sales?|purchase)(quantity|qty)|(quantity|qty)(ordered|sold)"),
+    "quantity": (
+        "quantity|qty",
+        "(order|lineitem|item|product|sales?|purchase)(quantity|qty)|(quantity|qty)(ordered|sold)",
+    ),
 }
 # A name whose last word is "rating", as "wine_rating" and "WineRating" but not "operating".
 _SOME_RATING = re.compile(r".*([\W_](?i:rating)|[a-z]Rating)")
@@ -61,6 +66,11 @@ def best_named(names: Sequence[str], role: str) -> list[int]:
         if hits := [at for at, name in enumerate(plain_names) if re.fullmatch(pattern, name)]:
             return hits
     return [at for at, name in enumerate(names) if role == "rating" and _is_some_rating(name)]
+
+
+def names_a_visit(name: str) -> bool:
+    """Whether a column holds sessions, orders or the like, which stand in for users where there are none."""
+    return any(re.fullmatch(pattern, plain(name)) for pattern in _VISIT_PATTERNS)
 
 
 def _is_some_rating(name: str) -> bool:

@@ -27,7 +27,6 @@ SCATTER_ROW = 200
 TRANSPOSE_ENTRY = 5.0
 COPIED_ENTRY = 1.0
 ORDERED_ENTRY = 20.0  # to sort a row by time
-BUCKET_ENTRY = 8.0  # to sort a bucket by row and column
 
 # The screened strategy.
 SCREEN_ADD = 0.55  # to add to a cell

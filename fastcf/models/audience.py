@@ -54,7 +54,7 @@ def of_visitors(fitted: Fitted, given: Any, lookup: Lookup, n_jobs: int) -> Audi
     if not is_table(given):
         query = visitor(fitted, given, lookup, n_jobs)
         return Audience(None, query.rows, (Group(query),))
-    table = read_histories(given)
+    table = read_histories(given, fitted.ratings.schema)
     items = lookup.positions(fitted.ratings.items, table.items)[table.item_of]
     values, known = _values(fitted, table.ratings, len(items)), items >= 0
     queries = fitted.visitors_with(table.users, table.user_of[known], items[known], values[known], n_jobs)

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 
+from fastcf.batches import read_batch
 from fastcf.data.ids import Ids
 from fastcf.data.lookup import Lookup
 from fastcf.errors import InputError
@@ -21,9 +22,10 @@ from fastcf.kernels.sparse.csr import CSR
 from fastcf.models import audience, storage
 from fastcf.models.arguments import HasArguments, Settings
 from fastcf.models.audience import Audience
-from fastcf.models.changes import Change, extended, over_users
+from fastcf.models.changes import Change, UpdateHistory, extended
 from fastcf.models.domains import matched, usable_source
 from fastcf.models.fitted import BY_FEEDBACK, Fitted
+from fastcf.models.forgetting import data_without, held_ids
 from fastcf.models.listing import on_cluster, plain_ranking, ranking_of, reasons_of
 from fastcf.models.nearest import nearest
 from fastcf.models.ranges import Ranges
@@ -39,6 +41,7 @@ if TYPE_CHECKING:
     from fastcf.types import Client, Id, IdLike, IdsLike, PairsLike, Path, RatingsLike, VisitorsLike
 
 _log = logging.getLogger(__name__)
+_NO_UPDATES = UpdateHistory()
 _UPDATING = threading.RLock()  # two updates at once would lose the rows of one. Readers take no lock.
 
 
@@ -161,6 +164,7 @@ class Recommender(HasArguments):
         ratings: Ratings,
         sources: Mapping[str, Ratings],
         make: Callable[..., Scorer] | None,
+        history: UpdateHistory = _NO_UPDATES,
     ) -> Self:
         """Take as the fitted state the scorer that `make` gives, which has the arguments of `build`.
 
@@ -176,7 +180,7 @@ class Recommender(HasArguments):
             settings, scorer = self._learn(histories, settings, **evidence)
         else:
             scorer = make(histories, settings, **evidence)
-        self._fitted = kind(self._completed(settings, scorer), ratings, sources, histories, scorer)
+        self._fitted = kind(self._completed(settings, scorer), ratings, sources, histories, scorer, history)
         return self
 
     def _learn(self, ratings: Ratings, settings: Settings, **sources: Ratings) -> tuple[Settings, Scorer]:
@@ -187,30 +191,74 @@ class Recommender(HasArguments):
         """The settings, with those that building the scorer chose."""
         return settings.replaced(**scorer.chosen())
 
-    def update(self, rows: RatingsLike) -> Self:
+    def _refit_settings(self, settings: Settings, scorer: Scorer) -> Settings:
+        """The settings for building the model again: those that followed from the size of the data are left open."""
+        return settings.replaced(**{name: None for name in scorer.chosen() if getattr(self, name, 0) is None})
+
+    def update(self, rows: RatingsLike | Path, *, force: bool = False, **options: Any) -> Self:
         """Add ratings, which may bring new users and items, and return the model.
 
-        Other threads may go on reading, and an update that fails changes nothing.
+        Other threads may go on reading, and an update that fails changes nothing. Once updates have added a tenth to
+        the ratings, the model fits itself again.
 
         Parameters
         ----------
-        rows : Ratings or DataFrame
-            They follow the `duplicates`, `min_rating` and `dislike_below` that the first ratings were read with.
+        rows : path, DataFrame or Ratings
+            A file or DataFrame is read as the model's own data was: with the same columns, spellings and rules.
+        force : bool, default False
+            Add the rows even if an earlier update added the very same ones. By default they are passed over, so that
+            a job can safely be run again.
+        **options
+            Arguments of `fastcf.read`, such as `user_col`, for a table that differs from the model's data.
         """
         with _UPDATING, blocks.limited(self.n_jobs):
             fitted = self.fitted
-            if getattr(rows, "shape", (1,))[0] == 0:  # a day with no orders
+            batch = read_batch(rows, fitted.ratings, **options)
+            if batch.log is None:
+                _log.info("%s", batch.summary)
                 return self
-            new = as_ratings(rows)
-            if self.uses_times and (new.times is None or fitted.ratings.has_clock > new.has_clock):
+            if batch.digest in fitted.history.batches and not force:
+                _log.warning("The model has these rows already, from an earlier update; force=True adds them again.")
+                return self
+            _log.log(logging.WARNING if batch.lost_rows else logging.INFO, "%s", batch.summary)
+            has_times = batch.log.times is not None or batch.log.undated is not None
+            if self.uses_times and (not has_times or fitted.ratings.has_clock > batch.log.has_clock):
                 raise InputError("this model needs the new rows' times; name their column with `time_col`")
-            ratings, change = extended(fitted.ratings, new)
+
+            ratings, change = extended(fitted.ratings, batch.log, batch.schema)
             sources = {
-                name: source if name in self.sources_apart else over_users(source, ratings.users)
+                name: source if name in self.sources_apart else source.over(ratings.users, source.items)
                 for name, source in fitted.sources.items()
             }
-            make = self.build if change.is_large else partial(self.revise, fitted.scorer, change)
-            return self._become(fitted.settings.replaced(n_jobs=self.n_jobs), ratings, sources, make)
+            batches, events_since_fit = fitted.history
+            history = UpdateHistory((*batches, batch.digest), events_since_fit + len(batch.log))
+            if history.has_drifted(ratings):
+                return self._refit(fitted, ratings, sources, history)
+            settings = fitted.settings.replaced(n_jobs=self.n_jobs)
+            return self._become(settings, ratings, sources, partial(self.revise, fitted.scorer, change), history)
+
+    def forget(self, users: IdsLike | None = None, items: IdsLike | None = None, *, unknown: str = "error") -> Self:
+        """Delete users or items, with all their ratings, and return the model.
+
+        The model is fitted again to the ratings that it still holds, so nothing that it learned from them is left.
+
+        Parameters
+        ----------
+        users, items : id or list of ids, optional
+            Those to delete.
+        unknown : {"error", "fallback"}, default "error"
+            With "fallback", an id that the model does not hold is skipped.
+        """
+        with _UPDATING, blocks.limited(self.n_jobs):
+            fitted, skips = self.fitted, Lookup(unknown).forgives
+            gone = held_ids(fitted, "user", users, skips), held_ids(fitted, "item", items, skips)
+            if not any(map(len, gone)):
+                return self
+            return self._refit(fitted, *data_without(fitted, *gone), fitted.history)
+
+    def _refit(self, old: Fitted, ratings: Ratings, sources: Mapping[str, Ratings], history: UpdateHistory) -> Self:
+        settings = self._refit_settings(old.settings, old.scorer).replaced(n_jobs=self.n_jobs)
+        return self._become(settings, ratings, sources, self.build, history._replace(events_since_fit=0))
 
     @property
     def fitted(self) -> Fitted:
@@ -352,7 +400,7 @@ class Recommender(HasArguments):
         """
         fitted, lookup = self.fitted, Lookup(unknown)
         asked = audience.of_visitors(fitted, items, lookup, self.n_jobs)
-        offered = as_pair_table("candidates", candidates)
+        offered = as_pair_table("candidates", candidates, fitted.ratings.schema)
         ranking = ranking_of(fitted, ruled(asked, lookup, exclude_seen, only, exclude, offered, fill), n)
         ranking.for_visitors = True
         ranking.unknown = lookup.unknown
@@ -444,7 +492,7 @@ class Recommender(HasArguments):
         candidates: PairsLike | None,
         fill: bool,
     ) -> Audience:
-        offered = as_pair_table("candidates", candidates)
+        offered = as_pair_table("candidates", candidates, fitted.ratings.schema)
         if users is None and offered is not None:
             users = offered.users
         asked = audience.of_users(fitted, users, lookup, self.n_jobs)

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 from fastcf.errors import InputError
 from fastcf.io.archive import Archive
+from fastcf.io.locking import locked
 from fastcf.models import storage
 from fastcf.models.als import ALS
 from fastcf.models.base import Recommender
@@ -66,6 +68,28 @@ def load(path: Path) -> Recommender:
         return storage.restored(Archive(path), {storage.saved_name(kind): kind for kind in _subclasses(Recommender)})
     except InputError as error:
         raise InputError(f"cannot load {path}: {error}") from None
+
+
+@contextmanager
+def updating(path: Path) -> Iterator[Recommender]:
+    """Open a saved model for a change, and save it at the end of the block. Other processes that do so must wait.
+
+    Parameters
+    ----------
+    path : str or path
+        The model file. It stays as it was if the block raises an error, or changes nothing.
+
+    Examples
+    --------
+    >>> with fastcf.updating("model.npz") as model:
+    ...     model.update("today.csv")
+    """
+    with locked(path):
+        model = load(path)
+        before = model.fitted
+        yield model
+        if model.fitted is not before:
+            model.save(path)
 
 
 def _subclasses(kind: type[Recommender]) -> Iterator[type[Recommender]]:

@@ -1,4 +1,4 @@
-"""What new rows do to the ratings that a model was fitted to."""
+"""What an update does to the ratings that a model was fitted to."""
 
 from dataclasses import replace
 from typing import NamedTuple
@@ -8,10 +8,22 @@ import numpy as np
 from fastcf.data import growth
 from fastcf.data.ids import Ids
 from fastcf.data.log import Log
-from fastcf.kernels.sparse.csr import CSR, union
+from fastcf.data.schema import Schema
+from fastcf.kernels.sparse.csr import CSR
 from fastcf.ratings import Ratings
 
-_LARGE_SHARE = 0.2  # of the ratings; after a larger change, little that was learned still holds
+# A model is fitted again once updates have added this share to the ratings that it last learned from in full.
+_DRIFT_SHARE = 0.1
+
+
+class UpdateHistory(NamedTuple):
+    """What a model remembers of its updates."""
+
+    batches: tuple[str, ...] = ()  # the digest of each, so that none is applied twice
+    events_since_fit: int = 0
+
+    def has_drifted(self, ratings: Ratings) -> bool:
+        return self.events_since_fit > _DRIFT_SHARE * (len(ratings.events()) - self.events_since_fit)
 
 
 class Change(NamedTuple):
@@ -31,15 +43,11 @@ class Change(NamedTuple):
     items: np.ndarray
     pairs: CSR
 
-    @property
-    def is_large(self) -> bool:
-        return self.pairs.nnz > _LARGE_SHARE * len(self.before)
-
     def touched_users(self) -> np.ndarray:
         return np.flatnonzero(self.pairs.row_counts)
 
     def stale_items(self, growth: float) -> np.ndarray:
-        """The items whose count passes a step of a ladder, on which each is `growth` times the last.
+        """The items whose count of ratings has passed the next power of `growth`.
 
         One more rating says much about a rare item and little about a popular one, whose turn comes as they add up.
         """
@@ -49,50 +57,24 @@ class Change(NamedTuple):
         return np.flatnonzero(now > was)
 
 
-def extended(old: Ratings, new: Ratings) -> tuple[Ratings, Change]:
-    """The ratings that reading all the rows at once would give, under the rules and the threshold of the old."""
-    log, added = growth.conformed(old.events(), new.events())
-    users, items = Ids.union(added.users, log.users), Ids.union(added.items, log.items)
-    log, added = growth.widened(log, users, items), added.over(users, items)
-
-    # Only the pairs with new events are merged again.
-    earlier = growth.of_pairs(log, added.events)
-    touched = growth.spliced(log.at(earlier), added)
-    matrix, times, arrivals, repeats, _, returned = touched.merged(old.scale.unrated)
-    merged = replace(touched, events=matrix, times=times, arrivals=arrivals, quantities=None)
-    pairs = log if old.log is None else growth.widened(_pairs_of(old, new), users, items)
-    pairs = growth.spliced(replace(pairs, quantities=None), merged, growth.of_pairs(pairs, added.events))
-
-    needs_log = old.log is not None or repeats or log.quantities is not None
-    ratings = replace(
-        old,
-        users=users,
-        items=items,
-        matrix=pairs.events,
-        times=pairs.times,
-        arrivals=pairs.arrivals,
-        log=growth.spliced(log, added) if needs_log else None,
-        returned=_returned(old, added, returned),
-    )
-    return ratings, Change(old, users.find(old.users), items.find(old.items), added.events)
+def extended(old: Ratings, new: Log, schema: Schema) -> tuple[Ratings, Change]:
+    """The ratings that reading all the rows at once would give, under the rules and the scale of the old."""
+    log, added = growth.appended(old.events(), new)
+    ratings = Ratings.from_log(log, replace(old.summary, skipped={}), old.schema.completed_by(schema))
+    if old.min_rating is not None:  # an id whose ratings are all too low stays out, unless the model has it already
+        users = log.users.select((ratings.matrix.row_counts > 0) | (old.users.find(log.users) >= 0))
+        items = log.items.select((ratings.matrix.column_counts > 0) | (old.items.find(log.items) >= 0))
+        ratings, added = ratings.over(users, items), Log(log.users, log.items, added).over(users, items).events
+    return ratings, Change(old, ratings.users.find(old.users), ratings.items.find(old.items), added)
 
 
-def _returned(old: Ratings, added: Log, newly: CSR | None) -> CSR | None:
-    """The pairs that stand returned: the old ones that have no new event, and those of `newly`."""
-    if old.returned is None:
-        return newly
-    before = Log(old.users, old.items, old.returned).over(added.users, added.items).events
-    untouched = before.select(added.events.find(before.entry_rows(), before.indices) < 0)
-    return untouched if newly is None else union(untouched, newly)
+def without(ratings: Ratings, users: Ids, items: Ids) -> Ratings:
+    """The ratings with no trace of these users and items."""
 
+    def others(ids: Ids, gone: Ids) -> Ids:
+        return ids.select(gone.find(ids) < 0)
 
-def _pairs_of(old: Ratings, new: Ratings) -> Log:
-    """The merged pairs of `old` as a log, with the columns and the clock that it shares with `new`."""
-    return growth.conformed(replace(old, log=None).events(), replace(new.events(), quantities=None))[0]
-
-
-def over_users(ratings: Ratings, users: Ids) -> Ratings:
-    """The same ratings, in a vocabulary that has more users."""
-    if users == ratings.users:
-        return replace(ratings, users=users)  # with any labels that the other domain gave
-    return Ratings.from_log(ratings.events().over(users, ratings.items), ratings.summary, ratings.scale)
+    rest = ratings.over(others(ratings.users, users), others(ratings.items, items))
+    if (log := ratings.log) is not None:
+        rest.log = log.over(others(log.users, users), others(log.items, items))
+    return rest

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -10,7 +9,6 @@ import numpy as np
 from fastcf.data.ids import Ids
 from fastcf.errors import InputError
 from fastcf.kernels.sparse.csr import CSR
-from fastcf.models.changes import over_users
 from fastcf.ratings import Ratings, as_ratings
 
 if TYPE_CHECKING:
@@ -20,7 +18,7 @@ if TYPE_CHECKING:
 def matched(target: Ratings, source: Ratings) -> tuple[Ratings, Ratings]:
     """Both domains over the users of either, matched by id. Each keeps its own items, even where ids collide."""
     users = Ids.union(target.users, source.users)
-    both = over_users(target, users), over_users(source, users)
+    both = target.over(users, target.items), source.over(users, source.items)
     if not np.minimum(both[0].matrix.row_counts, both[1].matrix.row_counts).any():
         raise InputError(
             f"the target and the source share no user, and users are matched by id: {target.users}, {source.users}"
@@ -38,7 +36,7 @@ def usable_source(name: str, source: RatingsLike) -> Ratings:
 
 def over_items(source: Ratings, items: Ids) -> CSR:
     """What a source holds on the target's `items`, matched by id."""
-    matrix = replace(source, log=None).events().over(source.users, items).events
+    matrix = source.over(source.users, items).matrix
     if not matrix.nnz:
         raise InputError(
             f"the target and the `item_source` share no item, and items are matched by id: {items}, {source.items}"

@@ -15,6 +15,7 @@ from fastcf.kernels import top_k
 from fastcf.kernels.scoring.lists import Lists
 from fastcf.kernels.sparse.csr import frozen, pack
 from fastcf.models.arguments import Settings
+from fastcf.models.changes import UpdateHistory
 from fastcf.models.queries import Queries, per_user
 from fastcf.models.reasons import Reasons
 from fastcf.models.reranking import Standings, top_of_candidates
@@ -39,6 +40,7 @@ class Fitted(Derived):
     sources: Mapping[str, Ratings]
     histories: Ratings
     scorer: Scorer
+    history: UpdateHistory = UpdateHistory()
 
     @staticmethod
     def require_usable(ratings: Ratings) -> None:
@@ -91,7 +93,7 @@ class Fitted(Derived):
         shape = len(users), len(self.ratings.items)
         cells, last = np.unique((rows.astype(np.int64) * shape[1] + items)[::-1], return_index=True)
         matrix = pack(*np.divmod(cells, shape[1]), values[::-1][last], shape)
-        history = Ratings(users, self.ratings.items, matrix, -last, scale=self.ratings.scale, has_clock=False)
+        history = Ratings(users, self.ratings.items, matrix, -last, schema=self.ratings.schema, has_clock=False)
         return self.visitors(history, n_jobs)
 
     def visitor(self, items: np.ndarray, values: np.ndarray, n_jobs: int) -> Queries:
@@ -256,7 +258,7 @@ class Predictor(Fitted):
 
     @staticmethod
     def as_evidence(ratings: Ratings) -> Ratings:
-        return replace(ratings.rated, scale=Scale())
+        return ratings.rated.with_scale(Scale())
 
     @cached_property
     def _biases(self) -> Biases:

@@ -8,6 +8,7 @@ import numpy as np
 
 from fastcf.data.ids import Ids
 from fastcf.data.lookup import Lookup
+from fastcf.data.schema import Schema
 from fastcf.errors import InputError
 from fastcf.io.pair_tables import PairTable, is_table, read_pair_table
 from fastcf.kernels.sparse.csr import CSR, pattern
@@ -26,15 +27,15 @@ class Exclusions(NamedTuple):
     pairs: PairTable | None = None
 
     @classmethod
-    def of(cls, exclude: Any) -> Exclusions:
+    def of(cls, exclude: Any, schema: Schema) -> Exclusions:
         if isinstance(exclude, Exclusions):
             return exclude
         if is_table(exclude) or isinstance(exclude, Ranking):
-            return cls(pairs=as_pair_table("exclude", exclude))
+            return cls(pairs=as_pair_table("exclude", exclude, schema))
         return cls(exclude)
 
 
-def as_pair_table(name: str, given: Any) -> PairTable | None:
+def as_pair_table(name: str, given: Any, schema: Schema | None) -> PairTable | None:
     """The argument `name` as a table, if it was given."""
     if given is None:
         return None
@@ -42,7 +43,7 @@ def as_pair_table(name: str, given: Any) -> PairTable | None:
         given = given.to_arrow()
     if not (is_table(given) or isinstance(given, str)):
         raise InputError(f"`{name}` must be a table of user and item; for one set of items, use `only`")
-    return read_pair_table(given)
+    return read_pair_table(given, schema)
 
 
 class Rules(NamedTuple):
@@ -65,8 +66,8 @@ class Rules(NamedTuple):
         candidates: PairTable | None,
         fill: bool,
     ) -> Rules:
-        first, exclusions = audience.groups[0].queries, Exclusions.of(exclude)
-        items = first.ratings.items
+        first = audience.groups[0].queries
+        items, exclusions = first.ratings.items, Exclusions.of(exclude, first.ratings.schema)
         allowed = lookup.allowed(items, first.allowed, only, exclusions.items)
         barred = _located("exclude", exclusions.pairs, audience, items, lookup)
         offered = _located("candidates", candidates, audience, items, lookup)

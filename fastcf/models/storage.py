@@ -12,14 +12,16 @@ import numpy as np
 
 from fastcf.data import clock
 from fastcf.data.ids import Ids
-from fastcf.data.log import DUPLICATES, Log, taken
+from fastcf.data.log import DUPLICATES, EVENT_COLUMNS, Log
 from fastcf.data.scale import Scale
-from fastcf.errors import InputError, check_choice, check_number
+from fastcf.data.schema import IdRule, Schema
+from fastcf.errors import InputError, check_choice, check_int, check_number
 from fastcf.io import archive
 from fastcf.io.archive import Archive
 from fastcf.kernels.sparse.csr import CSR
 from fastcf.kernels.sparse.sorting import offsets_of
 from fastcf.models.arguments import HasArguments
+from fastcf.models.changes import UpdateHistory
 from fastcf.ratings import Ratings
 from fastcf.runtime import memory
 
@@ -41,6 +43,11 @@ def save(path: Path, model: Recommender) -> None:
     header = {
         "format": FORMAT,
         **_described(model),
+        "schemas": {
+            name: each.schema.to_json() for name, each in {"ratings": fitted.ratings, **fitted.sources}.items()
+        },
+        "batches": fitted.history.batches,
+        "events_since_fit": fitted.history.events_since_fit,
         "duplicates": fitted.ratings.duplicates,
         "min_rating": fitted.ratings.min_rating,
         "notes": fitted.settings.notes,
@@ -93,7 +100,10 @@ def restored(stored: Archive, kinds: Mapping[str, type[Recommender]]) -> Recomme
             own_users = stored.ids(f"{name}_users") if name in kind.sources_apart else users
             sources[name] = _ratings_in(stored, own_users, name, f"{name}_")
     ratings = _with_events(stored, _ratings_in(stored, users, "ratings", ""))
-    return model._become(settings, ratings, sources, partial(model.restore, stored))
+    if not isinstance(batches := header.get("batches"), list):
+        raise InputError("its list of updates is missing")
+    history = UpdateHistory(tuple(map(str, batches)), check_int("events_since_fit", header.get("events_since_fit"), 0))
+    return model._become(settings, ratings, sources, partial(model.restore, stored), history)
 
 
 def _kind(name: Any, kinds: Mapping[str, type[Recommender]]) -> type[Recommender]:
@@ -117,7 +127,6 @@ def _parts_of(ratings: Ratings, name: str, prefix: str) -> dict[str, Any]:
     return {
         name: ratings.matrix,
         f"{prefix}items": ratings.items,
-        f"{prefix}scale": np.array(ratings.scale, np.float64),  # None becomes NaN
         f"{prefix}has_values": ratings.has_values,
     }
 
@@ -126,74 +135,69 @@ def _ratings_in(stored: Archive, users: Ids, name: str, prefix: str) -> Ratings:
     items = stored.ids(f"{prefix}items")
     has_values = bool(stored.array(f"{prefix}has_values", np.bool_, ()))
     matrix = stored.matrix(name, (len(users), len(items)))
-    return Ratings(users, items, matrix, has_values=has_values, scale=_scale_in(stored, prefix))
-
-
-def _scale_in(stored: Archive, prefix: str) -> Scale:
-    fields = stored.array(f"{prefix}scale", np.float64, (len(Scale._fields),), None, None)
-    dislike_below, unrated, typical_like, lowest, highest, is_measured, is_given = fields.tolist()
-    if np.isnan([dislike_below, lowest, highest]).any() or not np.isfinite(typical_like):
-        raise InputError("its rating scale is damaged")
-    marker = None if np.isnan(unrated) else unrated
-    return Scale(dislike_below, marker, typical_like, lowest, highest, bool(is_measured), bool(is_given))
+    schemas = stored.header.get("schemas")
+    schema = Schema.from_json(schemas.get(name) if isinstance(schemas, dict) else None)
+    return Ratings(users, items, matrix, has_values=has_values, schema=schema)
 
 
 def _event_parts(ratings: Ratings, uses_times: bool) -> dict[str, Any]:
-    """What an update needs to merge new events with the old, and their times if the model reads those."""
-    log = ratings.events().over(ratings.users, ratings.items)
-    columns = {"quantities": log.quantities}
-    if uses_times:
-        columns |= {"times": log.times, "arrivals": None if log.arrivals is None else log.arrivals.astype(np.int64)}
-    if ratings.log is not None:
-        columns |= {"lengths": log.events.row_counts, "items": log.events.indices, "values": log.events.data}
-        if not uses_times and log.times is not None:  # which repeat counts may depend on them
-            columns["times"] = log.times
-    parts: dict[str, Any] = {f"events.{name}": column for name, column in columns.items() if column is not None}
-    if ratings.returned is not None:
-        parts["events.returned"] = ratings.returned
-    return parts | {"events.has_clock": log.has_clock, "events.has_values": log.has_values}
+    """What an update needs to merge new events with the old. The order of equal times is kept if the model uses it."""
+    log = ratings.events()
+    parts: dict[str, Any] = {
+        f"events.{name}": getattr(log, name) for name in (*EVENT_COLUMNS, "has_clock", "has_values")
+    }
+    if ratings.log is not None:  # otherwise each event is one of the pairs
+        parts |= {"events.lengths": log.events.row_counts, "events.items": log.events.indices}
+        parts |= {"events.values": log.events.data, "pairs.times": ratings.times, "pairs.arrivals": ratings.arrivals}
+    if log.users != ratings.users or log.items != ratings.items:  # `min_rating` left some out
+        parts |= {"events.user_ids": log.users, "events.item_ids": log.items}
+    parts["returned"] = ratings.returned
+    return {name: part for name, part in parts.items() if part is not None and (uses_times or "arrivals" not in name)}
 
 
 def _with_events(stored: Archive, ratings: Ratings) -> Ratings:
     """The same ratings, with their stored events and the rules that merge those."""
-    events, shape = ratings.matrix, ratings.shape
-    if "events.items" in stored:
-        items = stored.array("events.items", np.int32, (None,), 0, shape[1] - 1)
-        lengths = stored.array("events.lengths", np.int64, shape[:1], 0, len(items))
-        if lengths.sum() != len(items):
-            raise InputError("its events do not agree with the rest")
-        events = CSR.trusted(offsets_of(lengths), items, stored.array("events.values", np.float64, items.shape), shape)
-        if (np.diff(events.entry_rows().astype(np.int64) * shape[1] + items) < 0).any():
-            raise InputError("its events are out of order")
-    times, quantities, arrivals = (
-        stored.array(f"events.{name}", (np.int64, np.float64), (events.nnz,)) if f"events.{name}" in stored else None
-        for name in ("times", "quantities", "arrivals")
-    )
-    duplicates, min_rating = (
-        check_choice("duplicates", stored.header.get("duplicates"), DUPLICATES),
-        stored.header.get("min_rating"),
-    )
-    if min_rating is not None:
-        check_number("min_rating", min_rating, -np.inf)
-    has_values, has_clock = (bool(stored.array(f"events.{name}", np.bool_, ())) for name in ("has_values", "has_clock"))
-    log = Log(
-        ratings.users, ratings.items, events, times, quantities, has_values, duplicates, min_rating, has_clock, arrivals
-    )
-    merged = Ratings.from_log(log, ratings.summary, ratings.scale)
-    if merged.log is None and merged.matrix is ratings.matrix:  # each event is a pair
-        return replace(merged, has_values=ratings.has_values)
-    # The stored pairs stand. Format 2 let a return cancel later purchases too, so its events may give a few more.
-    entries = merged.matrix.find(ratings.matrix.entry_rows(), ratings.matrix.indices)
-    if (entries < 0).any():
+    log = _log_in(stored, ratings.users, ratings.items, ratings.matrix)
+    is_separate = "events.items" in stored
+    times, arrivals = (_column(stored, f"pairs.{name}", len(ratings)) for name in ("times", "arrivals"))
+    if is_separate and (times is None) != (log.times is None):
         raise InputError("its events do not agree with the rest")
     return replace(
-        merged,
-        matrix=ratings.matrix,
-        has_values=ratings.has_values,
-        times=taken(merged.times, entries),
-        arrivals=taken(merged.arrivals, entries),
-        returned=stored.matrix("events.returned", shape) if "events.returned.indptr" in stored else None,
+        ratings,
+        times=times if is_separate else log.times,
+        arrivals=arrivals if is_separate else log.arrivals,
+        log=log if is_separate else None,
+        has_clock=log.has_clock,
+        duplicates=log.duplicates,
+        min_rating=log.min_rating,
+        returned=stored.matrix("returned", ratings.shape) if "returned.indptr" in stored else None,
     )
+
+
+def _log_in(stored: Archive, users: Ids, items: Ids, pairs: CSR) -> Log:
+    events = pairs
+    if "events.items" in stored:
+        if "events.user_ids.noun" in stored:
+            users, items = stored.ids("events.user_ids"), stored.ids("events.item_ids")
+        indices = stored.array("events.items", np.int32, (None,), 0, len(items) - 1)
+        lengths = stored.array("events.lengths", np.int64, (len(users),), 0, len(indices))
+        if lengths.sum() != len(indices) or len(indices) < pairs.nnz:
+            raise InputError("its events do not agree with the rest")
+        values = stored.array("events.values", np.float64, indices.shape)
+        events = CSR.trusted(offsets_of(lengths), indices, values, (len(users), len(items)))
+        if not np.isin(np.flatnonzero(indices[1:] < indices[:-1]) + 1, events.indptr).all():
+            raise InputError("its events are out of order")
+    if (min_rating := stored.header.get("min_rating")) is not None:
+        check_number("min_rating", min_rating, -np.inf)
+    columns: dict[str, Any] = {name: _column(stored, f"events.{name}", events.nnz) for name in EVENT_COLUMNS}
+    columns |= {name: bool(stored.array(f"events.{name}", np.bool_, ())) for name in ("has_values", "has_clock")}
+    duplicates = check_choice("duplicates", stored.header.get("duplicates"), DUPLICATES)
+    return Log(users, items, events, duplicates=duplicates, min_rating=min_rating, **columns)
+
+
+def _column(stored: Archive, name: str, length: int) -> np.ndarray | None:
+    kinds = np.bool_ if name.endswith("undated") else (np.int64, np.float64, np.uint32)
+    return stored.array(name, kinds, (length,)) if name in stored else None
 
 
 def _from_format_1(stored: Archive, kind: type[Recommender]) -> None:
@@ -217,11 +221,31 @@ def _from_format_1(stored: Archive, kind: type[Recommender]) -> None:
 
 
 def _from_format_2(stored: Archive, kind: type[Recommender]) -> None:
-    """Format 2 kept only the threshold for dislikes of the rating scale, and gave every trend one strength."""
-    for prefix in ("", "source_", "item_source_"):
-        if f"{prefix}dislike_below" in stored:
+    """Format 2 had no schema, kept times in any unit, merged its events on loading, and had one kind of trend."""
+    schemas = stored.header["schemas"] = {}
+    for name, prefix in (("ratings", ""), ("source", "source_"), ("item_source", "item_source_")):
+        if f"{name}.indptr" in stored:
             threshold = float(stored.array(f"{prefix}dislike_below", np.float64, (), -np.inf, np.inf))
-            stored.put({f"{prefix}scale": np.array(Scale(threshold), np.float64)})
+            schemas[name] = Schema(scale=Scale(threshold))
+    stored.header.update(batches=[], events_since_fit=0)
+    users, items = stored.ids("users"), stored.ids("items")
+    pairs = stored.matrix("ratings", (len(users), len(items)))
+    log, unit = _log_in(stored, users, items, pairs), None
+    if log.times is not None and log.has_clock:
+        unit = clock.unit_of(log.times)
+        log = replace(log, times=clock.in_seconds(log.times, unit))
+        stored.put({"events.times": log.times})
+    user_ids, item_ids = (IdRule(are_integers=not ids.is_text) for ids in (users, items))
+    schemas["ratings"] = replace(schemas["ratings"], time_unit=unit, user_ids=user_ids, item_ids=item_ids)
+    stored.header["schemas"] = {name: schema.to_json() for name, schema in schemas.items()}
+    if "events.items" in stored:
+        # The stored pairs stand. A return used to cancel later purchases too, so the events may give a few more.
+        merged = log.merged()
+        entries = merged.matrix.find(pairs.entry_rows(), pairs.indices)
+        if (entries < 0).any():
+            raise InputError("its events do not agree with the rest")
+        columns = {"pairs.times": merged.times, "pairs.arrivals": merged.arrivals}
+        stored.put({name: column[entries] for name, column in columns.items() if column is not None})
     if kind.__name__ == "Trending" and stored.header["settings"].get("model") is not None:
         stored.header["settings"].update(_TREND_OF_FORMAT_2)
 

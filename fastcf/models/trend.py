@@ -32,8 +32,8 @@ def item_heat(ratings: Ratings, half_life: str | timedelta | None, skipped: floa
         newer = timeline.share_newer[counted]
         halvings = (newer - newer.min()) / (_HALF_SHARE * (1 - newer.min()))
     else:
-        seconds = clock.in_seconds(timeline.times)[counted]
-        halvings = (seconds.max() - seconds) / clock.check_duration("half_life", half_life)
+        seconds = timeline.times[counted]
+        halvings = np.maximum(clock.now_of(seconds) - seconds, 0) / clock.check_duration("half_life", half_life)
     heat = np.bincount(items, np.exp2(-np.minimum(halvings, _MOST_HALVINGS), dtype=np.float32), size)
     counts = np.bincount(items, minlength=size)
     return Heat(heat, momentum=(heat * counts.sum() / heat.sum() + _MOMENTUM_PRIOR) / (counts + _MOMENTUM_PRIOR))

@@ -149,4 +149,4 @@ def _sample_before(ratings: Ratings, moment: float, needed: np.ndarray, rng: np.
     wanted = max(_SAMPLED_EVENTS, _SAMPLED_PER_ITEM * len(ratings.items)) - lengths[needed].sum()
     users = np.sort(np.append(needed, others[: np.searchsorted(np.cumsum(lengths[others]), wanted)]))
     events = runs(log.events.indptr[users], lengths[users])[1]
-    return Ratings.from_log(log.at(events[log.times[events] <= moment]), ratings.summary, ratings.scale)
+    return Ratings.from_log(log.at(events[log.times[events] <= moment]), ratings.summary, ratings.schema)

@@ -8,8 +8,6 @@ from datetime import timedelta
 from functools import cache, partial
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
 from fastcf.data import clock
 from fastcf.errors import InputError, check_number
 from fastcf.io.archive import Archive
@@ -91,7 +89,7 @@ class Trending(Recommender):
             raise InputError("boost needs a model, and a strength above 0, such as 1")
 
     def ranges(self, ratings: Ratings, settings: Settings) -> Ranges:
-        days = np.ptp(clock.in_seconds(ratings.timeline.times)) / 86_400
+        days = (clock.now_of(ratings.timeline.times) - ratings.timeline.times.min()) / 86_400
         ranges = {"half_life": [f"{life}d" for life in _HALF_LIVES if days / 100 < life < days / 3]}
         if not self.model:
             return ranges
@@ -124,6 +122,12 @@ class Trending(Recommender):
         if settings.model is not None and settings.strength is None:
             raise InputError("its trend has no strength")
         return _scorer(ratings, settings, lambda inner: settings.model.restore(stored, ratings, inner, **sources))
+
+    def _refit_settings(self, settings: Settings, scorer: Scorer) -> Settings:
+        if self.model is None or settings.model is None:
+            return settings
+        inner = self.model._refit_settings(_inner_settings(settings), scorer)
+        return settings.replaced(model=settings.model.with_settings(inner))
 
     def _completed(self, settings: Settings, scorer: Scorer) -> Settings:
         if settings.model is None:

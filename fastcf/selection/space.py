@@ -1,5 +1,6 @@
 """One model's settings as an Optuna study: what to try first, and what next."""
 
+import warnings
 from collections.abc import Iterator
 from copy import copy
 from typing import Any
@@ -24,7 +25,8 @@ class Space:
         self._ranges = {name: values for name, values in ranges.items() if _is_default(model, name)}
         self.start = {name: _value(fitted, model, name, values) for name, values in self._ranges.items()}
         self._distributions = {name: _distribution(values, self.start[name]) for name, values in self._ranges.items()}
-        sampler = optuna.samplers.TPESampler(n_startup_trials=_RANDOM_TRIALS, multivariate=True, seed=seed)
+        with warnings.catch_warnings(action="ignore", category=optuna.exceptions.ExperimentalWarning):
+            sampler = optuna.samplers.TPESampler(n_startup_trials=_RANDOM_TRIALS, multivariate=True, seed=seed)
         self._study = optuna.create_study(direction="maximize", sampler=sampler)
 
     def __bool__(self) -> bool:

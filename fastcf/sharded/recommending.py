@@ -125,7 +125,7 @@ def lists_from_parts(
 ) -> tuple[Pending, Unknown]:
     """The lists of `recommend`, on the workers, and the counts of the unknown ids."""
     fit, settings, lookup = fitter_of(model), model._resolve(), Lookup(unknown)
-    n, offered = check_int("n", n), as_pair_table("candidates", candidates)
+    n, offered = check_int("n", n), as_pair_table("candidates", candidates, None)
     histories = Histories(as_parts(parts), Session(client))
     whole, items = _whole(settings, histories), histories.header.items
     # The ids alone settle who is asked for, so a mistake there is found before the fit.

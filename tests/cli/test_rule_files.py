@@ -105,5 +105,6 @@ def test_an_update_says_when_new_items_have_no_label(cli, tmp_path):
     old.write_text("user,item,name\n1,1,Mug\n1,2,Jug\n")
     new.write_text("user,item,name\n1,3,Pot\n")
     cli("fit", old, "--labels", "name", "-o", model)
-    assert "No label for 1 item" in cli("update", model, new, "-o", tmp_path / "other.npz")[2]
-    assert "No label" not in cli("update", model, new, "--labels", "name")[2]
+    assert "No label" not in cli("update", model, new)[2] and "Pot" in cli("recommend", model, "--include-seen")[1]
+    new.write_text("user,item\n1,4\n")
+    assert "No label for 1 item" in cli("update", model, new)[2]

@@ -121,7 +121,7 @@ def test_a_table_with_one_row_for_each_user_is_still_a_table(read):
 def test_zero_is_no_rating_only_in_a_matrix_without_blanks(read):
     full = read("userId,101,102,103\n1,5,3,0\n2,4,0,1\n", layout="matrix")
     assert triples(full) == [(1, 101, 5), (1, 102, 3), (2, 101, 4), (2, 103, 1)] and "0 is taken" in str(full.summary)
-    assert triples(read("userId,101,102\n1,0,\n2,NA,1\n", layout="matrix")) == [(1, 101, 0), (2, 102, 1)]
+    assert triples(read("userId,101,102\n1,0,\n2,NA,2\n", layout="matrix")) == [(1, 101, 0), (2, 102, 2)]
 
 
 @pytest.mark.parametrize(
@@ -216,7 +216,7 @@ def test_a_workbook_of_several_sheets_needs_one_named(tmp_path):
 
 
 @pytest.mark.parametrize("name", ["r.xlsx", "r.npz", "r.mtx", "r.jsonl", "r.parquet"])
-@pytest.mark.parametrize("content", ["", "user,item\n1,2\n", json.dumps([{"user": 1, "item": 2}])])
+@pytest.mark.parametrize("content", ["", "user,item\n1,2\n", json.dumps([[1, 2]])])
 def test_a_file_that_is_not_what_its_name_says_is_refused(read, name, content):
     with pytest.raises(InputError, match=name):
         read(content, name)

@@ -20,7 +20,7 @@ from support import seeded, triples
 
 import fastcf
 from fastcf.errors import InputError, TooLargeError
-from fastcf.io.reader import read_pairs
+from fastcf.io.pair_tables import read_pair_table
 from fastcf.ratings import Ratings, as_ratings
 from fastcf.runtime import memory
 
@@ -223,9 +223,9 @@ def test_parquet_files_and_folders(tmp_path):
 
 def test_pairs_keep_their_order_and_repeats(tmp_path):
     (tmp_path / "p.csv").write_text("user,item,rating\n2,b,?\n1,a,\n,a,\n2,b,\n")
-    users, items, skipped = read_pairs(tmp_path / "p.csv")
-    assert (users.to_pylist(), items.to_pylist()) == ([2, 1, 2], ["b", "a", "b"])
-    assert skipped == {"row with a blank user": 1}
+    table = read_pair_table(tmp_path / "p.csv")
+    assert (table.users[table.user_of].tolist(), table.items[table.item_of].tolist()) == ([2, 1, 2], ["b", "a", "b"])
+    assert "1 row with a blank user" in table.summary
 
 
 @pytest.mark.parametrize(
@@ -365,6 +365,10 @@ def test_typed_ids(tmp_path):
         ratings = fastcf.read(source)
         assert triples(ratings) == [(str(keys[0]), 0), (str(keys[1]), 12)]
         assert keys[1] in ratings.users and Decimal("0E-10") in ratings.items
+
+
+@pytest.mark.skipif(not hasattr(pl, "Int128"), reason="this Polars has no 128-bit integers")
+def test_128_bit_ids(tmp_path):
     wide = pl.DataFrame({"user": [1], "item": [2], "hash": pl.Series([2**100], dtype=pl.Int128)})
     wide.write_parquet(tmp_path / "b.parquet")
     assert triples(fastcf.read(wide)) == triples(fastcf.read(tmp_path / "b.parquet")) == [(1, 2)]

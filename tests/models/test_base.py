@@ -193,7 +193,7 @@ def test_one_job_starts_no_second_thread_in_a_fit_or_an_update(name, monkeypatch
 
     from fastcf.runtime import blocks
 
-    model, threads, pool = fit_example(name).set_params(n_jobs=1), set(), blocks.ThreadPoolExecutor
+    model, threads, pool = fit_example(name, n_jobs=2).set_params(n_jobs=1), set(), blocks.ThreadPoolExecutor
 
     def counted(size):
         threads.update([size, *(each["num_threads"] for each in threadpool_info() if each["user_api"] == "blas")])

@@ -64,6 +64,13 @@ def test_the_times_of_an_import_earn_no_trend(order, seconds):
     assert model.recommend().to_dict() == EASE().fit(log).recommend().to_dict()
 
 
+def test_luck_on_a_small_log_seldom_earns_a_trend():
+    logs = (np.random.default_rng(seed).integers([60, 200, 10**4], size=(900, 3)) for seed in range(20))
+    assert (
+        sum(fastcf.fit(pd.DataFrame(log, columns=["user", "item", "time"])).settings.strength > 0 for log in logs) <= 4
+    )
+
+
 def test_a_real_order_within_a_minute_is_an_import_too():
     log = seasonal().sort_values("time")
     assert "import" in fastcf.fit(log.assign(time=START + np.linspace(0, 60, len(log)))).summary
@@ -82,7 +89,7 @@ def test_no_strength_above_1_is_chosen_that_makes_lists_too_alike(monkeypatch):
 
 def with_latest(count):
     log = seasonal()
-    return log.assign(time=np.where(np.arange(len(log)) % (len(log) // count) == 0, START + 10**9, START))
+    return log.assign(time=np.where(np.arange(len(log)) % (len(log) // count) == 0, START + 10**6, START))
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
 """Cleaning a column of ids."""
 
 from collections import Counter
+from collections.abc import Collection
 from typing import NamedTuple
 
 import numpy as np
@@ -10,7 +11,7 @@ import pyarrow.compute as pc
 from fastcf.data import arrays
 from fastcf.data.arrays import Column, matches, to_arrow, to_numpy
 from fastcf.data.ids import Ids
-from fastcf.io.checking.conventions import IdClues, IdRule
+from fastcf.io.checking.conventions import Conventions, IdClues
 from fastcf.io.parsing.dialect import MISSING
 from fastcf.kernels.sparse.codes import looked_up, renumbered, unsigned, used_keys
 from fastcf.kernels.sparse.csr import MAX_SIDE
@@ -21,6 +22,9 @@ _DIGITS = r"^-?[0-9]+$"
 # Integers as pandas writes them beside blanks, and as spreadsheets group them. 1.000 is a thousand.
 _POINT_ZERO = r"^(0|-?[1-9][0-9]{0,14})\.(0|00|0{4,})$"
 _GROUPED = r"^-?[1-9][0-9]{0,2}([,.'’\p{Zs}][0-9]{3})+$"
+_INTEGER = r"^(0|-?[1-9][0-9]{0,17})$"
+_FRACTIONAL = r"^-?[0-9]+\.[0-9]+$"
+_SAMPLED = 10_000  # ids of each part, which show whether most are integers
 _BUSIEST = 100  # ids of each part, among which the commonest of all is sought
 _FEW_ODD = 0.1
 _TABLE_PER_ROW = 2
@@ -52,7 +56,7 @@ class IdColumn:
         """The rows whose id is text in which a regular expression is found."""
         return self._rows(self._matches(pattern))
 
-    def among(self, spellings: frozenset[str]) -> np.ndarray:
+    def among(self, spellings: Collection[str]) -> np.ndarray:
         """The rows whose id is one of these texts."""
         if not spellings or not arrays.is_text(self.values):
             return np.zeros(len(self.codes), bool)
@@ -70,21 +74,29 @@ class IdColumn:
         )
         tallies = self._tally(np.flatnonzero(is_placeholder), counts), self._tally(busiest, counts)
         if not arrays.is_text(self.values):
-            return IdClues(*tallies)
+            return IdClues(*tallies, integer_lead=min(len(ordinary), _SAMPLED))
         ids = self.values.take(to_arrow(ordinary))
         odd = ids.filter(to_arrow(~matches(ids, _DIGITS)))
         # One word settles it, which spares tidying a million of them.
         has_words = not all(matches(tidied_integers(some), _DIGITS).all() for some in (odd[:1], odd) if len(some))
-        return IdClues(*tallies, has_words, has_untidy=len(odd) > 0)
+        sample = tidied_integers(ids.take(to_arrow(np.arange(0, len(ids), len(ids) // _SAMPLED + 1))))
+        integers = int(np.count_nonzero(matches(sample, _INTEGER)))
+        return IdClues(
+            *tallies,
+            has_words,
+            has_untidy=integers > 0 and not tidied_integers(odd).equals(odd) if has_words else len(odd) > 0,
+            has_fractions=bool(matches(sample, _FRACTIONAL).any()),
+            integer_lead=2 * integers - len(sample),
+        )
 
-    def kept(self, keep: np.ndarray | slice, rule: IdRule) -> CodedIds:
+    def kept(self, keep: np.ndarray | slice, tidy: bool) -> CodedIds:
         """The kept rows. Only their values decide whether the ids are integers."""
         codes = self.codes[keep]
         used = used_keys(codes, len(self.values))
         if not used.all():
             codes = renumbered(codes, used)
         distinct = self.values.filter(to_arrow(used))
-        if rule.tidy and arrays.is_text(distinct):
+        if tidy and arrays.is_text(distinct):
             distinct = tidied_integers(distinct)
         return _sorted(arrays.as_ids(distinct, self.noun), codes)
 
@@ -136,13 +148,28 @@ def tidied_integers(ids: Column) -> Column:
     return pc.if_else(pc.match_substring_regex(ids, _GROUPED), pc.replace_substring_regex(ids, r"[^-0-9]", ""), ids)
 
 
-def id_notes(ids: Ids, rule: IdRule) -> list[str]:
+def respelled(new: pa.Array, known: Ids) -> pa.Array:
+    """Ids that were read apart from the `known` ones, with 2 for a known 2.0 and 2.0 for a known 2."""
+    text = new.cast(arrays.TEXT)
+    if arrays.is_text(new):
+        other = arrays.joined(tidied_integers(text))
+    elif known.is_text:
+        other = pc.binary_join_element_wise(text, arrays.text(".0"), arrays.text(""))
+    else:
+        return new
+    if other.equals(text):
+        return new
+    is_other = (known.find(text) < 0) & (known.find(other) >= 0)
+    return pc.if_else(to_arrow(is_other), other, text) if is_other.any() else new
+
+
+def id_notes(ids: Ids, conventions: Conventions) -> list[str]:
     """Say what was tidied, and point out ids that look like numbers spoiled on their way into the file."""
-    notes = (
-        [f"Took {ids.noun} ids written as 12.0 or 1,234, or in wide digits, as plain integers."] if rule.tidy else []
-    )
-    if rule.blanks:
-        notes.append(f"Took the {ids.noun} {', '.join(sorted(rule.blanks))} as a blank.")
+    notes = []
+    if ids.noun in conventions.respelled:
+        notes.append(f"Took {ids.noun} ids written as 12.0 or 1,234, or in wide digits, as plain integers.")
+    if blanks := conventions.schema.id_rule(ids.noun).blanks:
+        notes.append(f"Took the {ids.noun} {', '.join(blanks)} as a blank.")
     if not ids.is_text:
         return notes
     odd, rounded = ~matches(ids.values, _DIGITS), matches(ids.values, r"^\d(\.\d+)?E\+\d+$")

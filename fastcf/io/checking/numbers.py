@@ -12,6 +12,7 @@ from fastcf.io.checking.spellings import Readings, Spellings, clue_of_rows
 from fastcf.io.parsing.tables import Where
 
 _NUMBER = r"^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$"
+_MAY_BE_GROUPED = r"^[-+]?[1-9]\d?\d?\.\d{3}$"  # 1.234, if another part or a model's data has a decimal comma
 _RETURN = r"^\s*([-\x{2212}(]\s*[\d.,]|[0.,]+(\s|$))|\d-\s*$"  # -2, (2), 2- or 0
 
 
@@ -19,10 +20,12 @@ def numbers(column: Column, where: Where, noun: str = "rating") -> Readings:
     """A column as float64, with a decimal point and with a decimal comma. NaN is a blank too."""
     try:
         values = arrays.joined(arrays.cast(column, pa.float64(), safe=False))
-        readings = Readings(values, values, _votes_for_the_point(column, values, where, noun))
+        readings = Readings(values, values, _votes_for_the_point(column, where, noun))
+        if readings.votes.usual.count and matches(column, _MAY_BE_GROUPED).any():
+            readings = _spelled_numbers(Spellings(column, noun, where))
     except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
         readings = _spelled_numbers(Spellings(column, noun, where))
-    for values in (readings.usual,) if readings.other is readings.usual else readings[:2]:
+    for values in (readings.usual,) if readings.other is readings.usual else (readings.usual, readings.other):
         if (endless := np.isinf(to_numpy(values))).any():
             row = int(endless.argmax())
             raise InputError(f"{where(row)}: the {noun} {str(column[row])[:60]!r} is not a finite number")
@@ -40,8 +43,7 @@ def quantities(column: Column, where: Where) -> Readings:
         raise InputError(f'{error}; or give `quantity_col="none"`') from None
 
 
-def _votes_for_the_point(column: Column, values: pa.Array, where: Where, noun: str) -> Votes:
-    """Text such as 1.234 reads as a plain number here, though another part may show that the point groups digits."""
+def _votes_for_the_point(column: Column, where: Where, noun: str) -> Votes:
     if not arrays.is_text(column):
         return Votes()
     return Votes(usual=clue_of_rows(to_numpy(pc.match_substring(column, ".")), column, noun, where))

@@ -6,10 +6,10 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from fastcf.data import arrays
+from fastcf.data import arrays, clock
 from fastcf.data.arrays import Column, to_arrow, to_numpy
 from fastcf.errors import InputError
-from fastcf.io.checking.conventions import Clues, Conventions, Votes
+from fastcf.io.checking.conventions import DATE_ORDER, Clues, Conventions
 from fastcf.io.checking.id_column import CodedIds, IdColumn
 from fastcf.io.checking.numbers import numbers, quantities
 from fastcf.io.checking.spellings import Readings
@@ -19,6 +19,7 @@ from fastcf.io.layouts.raw import RawRows
 from fastcf.io.parsing.tables import Where
 from fastcf.runtime.blocks import in_order
 
+_OFTEN_BLANK = 1 / 3  # if this share of the users is blank, the summary names a column that has none such
 _READERS = {"rating": numbers, "time": times, "quantity": quantities}
 
 
@@ -41,6 +42,9 @@ class CheckedPart:
         self._notes = tuple(raw.notes)
         where = (lambda row: f"{raw.where(row)} of {name}") if name else raw.where
         left_out = _without_ids(self._user.blank(), self._item.blank())
+        if raw.full_user_column and np.mean(left_out.get("row with a blank user", 0)) > _OFTEN_BLANK:
+            name = raw.full_user_column
+            self._notes += (f'Many users are blank; `user_col="{name}"` would keep their rows.',)
         if raw.has_header and arrays.is_text(self._user.values):
             user_name, item_name = (frozenset([raw.names[side]]) for side in ("user", "item"))
             left_out["repeat of the header"] = self._user.among(user_name) & self._item.among(item_name)
@@ -51,9 +55,10 @@ class CheckedPart:
 
         self._readings: dict[str, Readings] = {}
         time_problem = None
-        for role in (role for role in _READERS if role in raw.columns):
+        for role in [role for role in _READERS if role in raw.columns]:
+            arrays.release_memory(len(keep))
             try:
-                self._readings[role] = _READERS[role](*_kept(raw.columns[role], keep, where))
+                self._readings[role] = _READERS[role](*_kept(raw.columns.pop(role), keep, where))
             except InputError as error:
                 if role != "time":
                     raise
@@ -64,14 +69,21 @@ class CheckedPart:
         self._keep = slice(None) if keep.all() else keep
         self._skipped = raw.skipped + _counted(left_out)
 
-        votes = {role: Votes() for role in _READERS if role in raw.columns}
-        votes |= {role: readings.votes for role, readings in self._readings.items()}
+        arrays.release_memory(len(keep))
+        votes = {readings.votes_on or role: readings.votes for role, readings in self._readings.items()}
         user_clues, item_clues = in_order(lambda ids: ids.clues(self._keep), (self._user, self._item))
-        self.clues = Clues(name, raw.names, user_clues, item_clues, votes, time_problem)
+        self.clues = Clues(name, raw.names, raw.form, user_clues, item_clues, votes, self._time_units(), time_problem)
+
+    def _time_units(self) -> Counter[str]:
+        if (readings := self._readings.get("time")) is None:
+            return Counter()
+        values = min(readings.usual, readings.other, key=lambda each: each.null_count).drop_null()
+        unit = clock.SECONDS if readings.votes_on == DATE_ORDER else clock.unit_of(to_numpy(values))
+        return Counter({unit: len(values)} if unit else {})
 
     def _drop_blank_ratings(self, keep: np.ndarray) -> np.ndarray:
         """Clear `keep` where the rating is blank, and return marks on those of the kept rows."""
-        usual, other, votes = self._readings["rating"]
+        usual, other, votes, _ = self._readings["rating"]
         blank = np.isnan(to_numpy(usual, np.nan))
         if blank.any():
             blank &= np.isnan(to_numpy(other, np.nan))
@@ -81,22 +93,29 @@ class CheckedPart:
 
     def cleaned(self, conventions: Conventions) -> CleanRows:
         values = {
-            role: readings.other if role in conventions.other_reading else readings.usual
+            role: readings.other if conventions.takes_other_reading(role, readings.votes_on) else readings.usual
             for role, readings in self._readings.items()
             if not (role == "time" and conventions.time_problem)
         }
+        if "time" in values and self._readings["time"].votes_on != DATE_ORDER:
+            values["time"] = _in_seconds(values["time"], conventions.schema.time_unit)
         if self._labels is not None:
             values["label"] = self._labels
         keep, skipped = self._keep, self._skipped
-        if conventions.user.blanks or conventions.item.blanks:
-            no_user, no_item = self._user.among(conventions.user.blanks), self._item.among(conventions.item.blanks)
+        user_blanks, item_blanks = conventions.schema.user_ids.blanks, conventions.schema.item_ids.blanks
+        if user_blanks or item_blanks:
+            no_user, no_item = self._user.among(user_blanks), self._item.among(item_blanks)
             rows = np.arange(len(no_user))[keep]
             skipped = skipped + _counted(_without_ids(no_user[rows], no_item[rows]))
             has_ids = ~(no_user | no_item)[rows]
             keep, values = rows[has_ids], {role: column.filter(to_arrow(has_ids)) for role, column in values.items()}
-        rules = {self._user: conventions.user, self._item: conventions.item}
-        user, item = in_order(lambda ids: ids.kept(keep, rules[ids]), rules)
+        user, item = in_order(lambda ids: ids.kept(keep, ids.noun in conventions.respelled), (self._user, self._item))
         return CleanRows(user, item, values, skipped, self._notes)
+
+
+def _in_seconds(times: pa.Array, unit: str | None) -> pa.Array:
+    is_valid = to_numpy(times.is_valid()) if times.null_count else None
+    return to_arrow(clock.in_seconds(to_numpy(times), unit), is_valid)
 
 
 def _without_ids(no_user: np.ndarray, no_item: np.ndarray) -> dict[str, np.ndarray]:

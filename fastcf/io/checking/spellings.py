@@ -20,11 +20,7 @@ class Readings(NamedTuple):
     usual: pa.Array
     other: pa.Array
     votes: Votes = Votes()
-
-
-def voters(fits_usual: np.ndarray, fits_other: np.ndarray, differ: np.ndarray) -> tuple[np.ndarray, ...]:
-    """Marks on the values behind each field of `Votes`."""
-    return fits_usual & ~fits_other, fits_other & ~fits_usual, fits_usual & fits_other & differ
+    votes_on: str = ""  # `DATE_ORDER` for dates. Numbers vote on the decimal mark.
 
 
 def clue_of_rows(marked: np.ndarray, column: Column, noun: str, where: Where) -> Clue:
@@ -61,7 +57,7 @@ class Spellings:
         fits_usual, fits_other = to_numpy(usual.is_valid()), to_numpy(other.is_valid())
         if (unfit := self.clue(self.filled & ~fits_usual & ~fits_other)).count:
             raise InputError(f"{unfit.example} {if_unfit}")
-        marks = voters(fits_usual, fits_other, ambiguous)
+        marks = fits_usual & ~fits_other, fits_other & ~fits_usual, fits_usual & fits_other & ambiguous
         usual_rows = usual.take(self.codes)
         return Readings(
             usual_rows, usual_rows if other is usual else other.take(self.codes), Votes(*map(self.clue, marks))

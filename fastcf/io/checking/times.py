@@ -10,70 +10,55 @@ import pyarrow.compute as pc
 
 from fastcf.data import arrays
 from fastcf.data.arrays import Column, matches, to_arrow, to_numpy
-from fastcf.io.checking.conventions import Votes
+from fastcf.io.checking.conventions import DATE_ORDER
 from fastcf.io.checking.numbers import numbers
-from fastcf.io.checking.spellings import Readings, Spellings, clue_of_rows, voters
+from fastcf.io.checking.spellings import Readings, Spellings
 from fastcf.io.parsing.tables import Where
-from fastcf.kernels.sparse.csr import frozen
-from fastcf.kernels.text.dates import parse_dates
-from fastcf.kernels.text.lines import as_array
 from fastcf.runtime import blocks
 
 _NUMERIC = r"^[-+]?\d+([.,'\p{Zs}]\d{3})*([.,]\d*)?([eE][-+]?\d+)?$"  # in any spelling; 1.2.2024 is not
-_NUMBERED_DATE = r"(?a)\d\d?([-/.])\d\d?\1\d{4}( \d\d?:\d\d(:\d\d)?)?"
-_DATES_PER_BLOCK = 1 << 16
 _TICKS = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}
-# pandas names no format for a two-digit year.
-_SHORT_YEARS = [f"{order}/%y{clock}" for order in ("%m/%d", "%d/%m") for clock in ("", " %H:%M")]
+_FRACTION = r"(:\d\d)[.,]\d+"  # of a second
+_ENDS_MONTH = r"^(\w+[-/. ])?(29|30|31)[-/., ]"
+# pandas guesses no format for these.
+_MORE_FORMATS = [
+    f"{date}{clock}"
+    for date in ("%m/%d/%y", "%d/%m/%y", "%d.%m.%y", "%d-%b-%y", "%m/%d/%Y", "%d/%m/%Y")
+    for clock in ("", " %H:%M", " %H:%M:%S", " %I:%M %p", " %I:%M:%S %p")
+]
 
 
 def times(column: Column, where: Where) -> Readings:
-    """A column as numbers that sort in time order, month first and day first. Dates become seconds since 1970."""
+    """A column as numbers, read both month first and day first. Dates become seconds since 1970."""
     if pa.types.is_date(column.type) or pa.types.is_timestamp(column.type):
-        return _either_way(_seconds(column))
+        return _dates(_seconds(column))
     with suppress(pa.ArrowException):
-        return _either_way(arrays.joined(arrays.cast(column, pa.int64())))
-    if arrays.is_text(column) and (dates := _iso_dates(column) or _numbered_dates(column, where)):
-        return dates
+        whole_numbers = arrays.joined(arrays.cast(column, pa.int64()))
+        return Readings(whole_numbers, whole_numbers)
+    if arrays.is_text(column) and (seconds := _iso_dates(column)) is not None:
+        return _dates(seconds)
     spellings = Spellings(column, "time", where)
-    if (matches(spellings.values, _NUMERIC) == spellings.filled).all():
-        usual, other, votes = numbers(column, where, "time")
-        return Readings(_whole_if_possible(usual), _whole_if_possible(other), votes)
-    if dates := _iso_dates(spellings.values):
-        return _either_way(dates.usual.take(spellings.codes))
-    return _spelled_dates(spellings)
+    filled = spellings.values.drop_null()
+    if all(matches(some, _NUMERIC).all() for some in (filled[:1], filled)):
+        readings = numbers(column, where, "time")
+        return readings._replace(usual=_whole_if_possible(readings.usual), other=_whole_if_possible(readings.other))
+    if (seconds := _iso_dates(spellings.values)) is not None:
+        return _dates(seconds.take(spellings.codes))
+    usual, other = _spelled_dates(spellings.values, filled[0].as_py()[:60])
+    ambiguous = to_numpy(pc.not_equal(usual, other))
+    readings = spellings.readings(usual, other, ambiguous, "is not a number or a date like the others")
+    return readings._replace(votes_on=DATE_ORDER)
 
 
-def _iso_dates(column: Column) -> Readings | None:
+def _dates(seconds: pa.Array) -> Readings:
+    return Readings(seconds, seconds, votes_on=DATE_ORDER)
+
+
+def _iso_dates(column: Column) -> pa.Array | None:
     for kind in (pa.timestamp("us"), pa.timestamp("us", "UTC")):
         with suppress(pa.ArrowInvalid):
-            return _either_way(_seconds(arrays.cast(column, kind)))
+            return _seconds(arrays.cast(column, kind))
     return None
-
-
-def _numbered_dates(column: Column, where: Where) -> Readings | None:
-    """Dates such as 12/31/2024 23:59, if all are in the format of the first. pandas takes far longer."""
-    if not len(column) or column.null_count or not re.fullmatch(_NUMBERED_DATE, first := column[0].as_py()):
-        return None
-    marks = as_array(re.sub("[0-9]", "", first).encode())
-    usual, other, misfits = np.empty(len(column)), np.empty(len(column)), []
-
-    def parse(rows: slice) -> None:
-        offsets, text = arrays.text_buffers(arrays.joined(column[rows].cast(arrays.TEXT)))
-        if not parse_dates(offsets, frozen(text, np.uint8), marks, usual[rows], other[rows]):
-            misfits.append(rows)
-
-    blocks.run(parse, blocks.every(len(column), _DATES_PER_BLOCK), -1)
-    if misfits:
-        return None
-    fits_usual, fits_other = ~np.isnan(usual), ~np.isnan(other)
-    votes = voters(fits_usual, fits_other, usual != other)
-    clues = (clue_of_rows(rows, column, "time", where) for rows in votes)
-    return Readings(to_arrow(usual, fits_usual), to_arrow(other, fits_other), Votes(*clues))
-
-
-def _either_way(values: pa.Array) -> Readings:
-    return Readings(values, values)
 
 
 def _whole_if_possible(column: pa.Array) -> pa.Array:
@@ -90,26 +75,36 @@ def _seconds(column: Column) -> pa.Array:
     return to_arrow(seconds, to_numpy(stamps.is_valid()))
 
 
-def _spelled_dates(column: Spellings) -> Readings:
-    """Dates that are not ISO 8601, in the format of the first."""
+def _spelled_dates(values: pa.Array, first: str) -> tuple[pa.Array, pa.Array]:
+    """Dates in the format of the `first`, read month first and day first. They are null where they do not fit."""
     import pandas as pd
     from pandas.tseries.api import guess_datetime_format
 
-    values = column.values.to_pandas()
-    first = values.dropna().iloc[0][:60]
-
-    def read(form: str) -> pa.Array:
-        return _seconds(pa.array(pd.to_datetime(values, format=form, errors="coerce", utc=True)))
-
-    def fits_first(form: str) -> bool:
-        return not pd.isna(pd.to_datetime(first, format=form, errors="coerce", utc=True))
-
+    values = pc.replace_substring_regex(values, r" ?(UTC|GMT)$", "") if first.endswith(("UTC", "GMT")) else values
+    first = re.sub(r" ?(UTC|GMT)$", "", first)
+    if not pd.isna(pd.to_datetime(first, format="ISO8601", errors="coerce", utc=True)):  # in forms that Arrow lacks
+        seconds = _seconds(pa.array(pd.to_datetime(values.to_pandas(), format="ISO8601", errors="coerce", utc=True)))
+        return seconds, seconds
+    if re.search(_FRACTION, first):  # Arrow has no format for it, and the order of the rows settles ties
+        values, first = pc.replace_substring_regex(values, _FRACTION, r"\1"), re.sub(_FRACTION, r"\1", first)
     with warnings.catch_warnings(action="ignore"):
-        forms = filter(None, ["ISO8601", guess_datetime_format(first), *_SHORT_YEARS])
-        form = next(filter(fits_first, forms), "ISO8601")
-        month_first = re.sub(r"^%d(\W)%m", r"%m\1%d", form)
-        day_first = re.sub(r"^%m(\W)%d", r"%d\1%m", form)
-        usual = read(month_first)
-        other = usual if day_first == month_first else read(day_first)
-    ambiguous = to_numpy(pc.not_equal(usual, other))
-    return column.readings(usual, other, ambiguous, "is not a number or a date like the others")
+        forms = filter(None, [guess_datetime_format(first), *_MORE_FORMATS])
+    form = next((form for form in forms if not _parsed(arrays.texts([first]), form).null_count), "%Y-%m-%d")
+    month_first = re.sub(r"^%d(\W)%m", r"%m\1%d", form)
+    day_first = re.sub(r"^%m(\W)%d", r"%d\1%m", form)
+    readings = list(blocks.in_order(lambda each: _parsed(values, each), dict.fromkeys([month_first, day_first])))
+    return readings[0], readings[-1]
+
+
+def _parsed(values: pa.Array, form: str) -> pa.Array:
+    """Seconds since 1970. A spreadsheet leaves the time out at midnight, so the date alone fits too."""
+    stamps = pc.strptime(values, form, "s", error_is_null=True)
+    date_alone = re.sub(r"[ T,]+%[HI].*", "", form)
+    if date_alone != form and 0 < stamps.null_count < len(stamps):
+        stamps = pc.coalesce(stamps, pc.strptime(values, date_alone, "s", error_is_null=True).cast(stamps.type))
+    # Arrow takes February 30 for a day in March.
+    is_early = to_numpy(pc.day(stamps.cast(pa.timestamp("s"))), null=31) <= 3
+    is_valid = to_numpy(stamps.is_valid()).copy()
+    if "%z" not in form:
+        is_valid[is_early] = ~matches(values.filter(to_arrow(is_early)), _ENDS_MONTH)
+    return to_arrow(to_numpy(_seconds(stamps)), is_valid)

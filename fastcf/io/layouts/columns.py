@@ -1,20 +1,23 @@
 """Deciding which column of a table holds the users, the items, the ratings and the times."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
+from fastcf.data.schema import NO_COLUMN
 from fastcf.errors import InputError
-from fastcf.io.options import NO_COLUMN
-from fastcf.io.roles import best_named, called, listed, plain, role_of
+from fastcf.io.roles import best_named, called, listed, names_a_visit, plain, role_of
 
 USUAL_ORDER = ("user", "item", "rating", "time")
 _IDS = ("user", "item")
 
 
-def find_columns(names: Sequence[str], chosen: Mapping[str, str | int], has_header: bool) -> dict[str, int]:
+def find_columns(
+    names: Sequence[str], chosen: Mapping[str, str | int], has_header: bool, is_sparse: Callable[[int], bool]
+) -> dict[str, int]:
     """The position of each role's column. User and item are always found; the others may not be.
 
-    `chosen` maps a role to a column's name, its number counted from 1, or "none".
+    `chosen` maps a role to a column's name, its number counted from 1, or "none". `is_sparse` says whether the
+    column at a position is mostly empty.
     """
     found: dict[str, int] = {}
     for role in (role for role in USUAL_ORDER if role in chosen and not _is_declined(names, role, chosen[role])):
@@ -24,7 +27,10 @@ def find_columns(names: Sequence[str], chosen: Mapping[str, str | int], has_head
         found[role] = at
     for role in (role for role in USUAL_ORDER if role not in chosen):
         free = [at for at in range(len(names)) if at not in found.values()]
-        hits = _by_name(names, free, role, found) if has_header else _by_position(len(names), free, role, found)
+        if has_header:
+            hits = _fullest_by_name(names, free, role, found, is_sparse)
+        else:
+            hits = _by_position(len(names), free, role, found)
         if len(hits) > 1 and role != "time":
             options = listed([names[at] for at in hits])
             raise InputError(f"the {role} column could be any of {options}; choose with `{role}_col`")
@@ -61,6 +67,27 @@ def _quantity(names: Sequence[str], wanted: str | int | None) -> dict[str, int]:
         hits = best_named(names, "quantity")
         return {"quantity": hits[0]} if hits else {}
     return {} if _is_declined(names, "quantity", wanted) else {"quantity": chosen_column(names, "quantity", wanted)}
+
+
+def _fullest_by_name(
+    names: Sequence[str], free: list[int], role: str, found: Mapping[str, int], is_sparse: Callable[[int], bool]
+) -> list[int]:
+    """As `_by_name`, but a column that is mostly empty gives way to a full one.
+
+    A column of people does not give way to one of sessions, since that would change whom the lists are for.
+    """
+    best = hits = _by_name(names, free, role, found)
+    if role == "user" and best and not names_a_visit(names[best[0]]):
+        free = [at for at in free if not names_a_visit(names[at])]
+    while hits:
+        free = [at for at in free if at not in hits]
+        others = _by_name(names, free, role, found)
+        if hits == best and len(hits) == 1 and not others:  # no rival, so no need to look
+            break
+        if full := [at for at in hits if not is_sparse(at)]:
+            return full
+        hits = others
+    return best
 
 
 def _by_name(names: Sequence[str], free: list[int], role: str, found: Mapping[str, int]) -> list[int]:

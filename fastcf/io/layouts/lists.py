@@ -2,19 +2,21 @@
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import pyarrow.compute as pc
 
 from fastcf.data import arrays
 from fastcf.data.arrays import to_arrow, to_numpy
+from fastcf.data.schema import NO_COLUMN, Schema
 from fastcf.errors import InputError
 from fastcf.io.layouts import signs
+from fastcf.io.layouts.columns import chosen_column
 from fastcf.io.layouts.raw import RawRows
 from fastcf.io.layouts.signs import ADVICE, Sample
-from fastcf.io.options import NO_COLUMN, ReadOptions
-from fastcf.io.parsing.tables import SAMPLE_ROWS, Lines, Parsed
+from fastcf.io.options import ReadOptions
+from fastcf.io.parsing.tables import SAMPLE_ROWS, Lines, Parsed, TypedTable
 from fastcf.io.roles import plain, role_of
 
 _ITEMS_NAME = re.compile(r"(item|product|movie)(s|ids|(id)?\d+|list|seq|sequence)|history|sequence")
@@ -30,11 +32,14 @@ _GAPS = {
 
 
 def from_lists(parsed: Parsed, options: ReadOptions) -> RawRows:
-    lines = _with_lists_spread(_without_header(parsed.lines(), has_users=True), has_users=True)
+    chosen = _chosen_columns(options)
+    lines = _of_columns(parsed, chosen) if chosen else _without_header(parsed.lines(), has_users=True)
+    lines = _with_lists_spread(lines, has_users=True)
     starts = np.flatnonzero(np.diff(lines.rows, prepend=-1))
     lengths = np.diff(starts, append=len(lines.rows))
     owners = arrays.trimmed(lines.cells.take(to_arrow(starts)))
-    _refuse_repeated_users(lines, owners, starts)
+    if not chosen:  # in a table with other columns, a user's history may stand beside each of their visits
+        _refuse_repeated_users(lines, owners, starts)
 
     line_of = np.repeat(np.arange(len(starts)), lengths)
     places = np.arange(len(line_of)) - starts[line_of]
@@ -45,7 +50,24 @@ def from_lists(parsed: Parsed, options: ReadOptions) -> RawRows:
         columns["time"], names["time"] = to_arrow(places[cells]), "their order"
     has_no_items = np.bincount(line_of[cells], minlength=len(starts)) == 0
     skipped = +Counter({"user with no items": int((has_no_items & to_numpy(owners.is_valid())).sum())})
-    return RawRows(columns, names, lambda cell: lines.where(int(lines.rows[cells[cell]])), skipped)
+    return RawRows(
+        columns, names, lambda cell: lines.where(int(lines.rows[cells[cell]])), skipped, form=Schema(columns=chosen)
+    )
+
+
+def _chosen_columns(options: ReadOptions) -> dict[str, str]:
+    """The columns of the users and of their lists, if those stand in a table with others."""
+    known = options.schema.columns if options.schema and options.schema.layout == "lists" else {}
+    chosen = {role: str(column) for role, column in (dict(known) | options.chosen).items() if role in ("user", "item")}
+    if len(chosen) == 1:
+        raise InputError("for lists in a column of a table, give both `user_col` and `item_col`")
+    return chosen
+
+
+def _of_columns(parsed: Parsed, chosen: Mapping[str, str]) -> Lines:
+    table = parsed.table(known=list(chosen.values()))
+    columns = table.load([chosen_column(table.names, role, chosen[role]) for role in ("user", "item")])
+    return TypedTable(["user", "items"], columns.__getitem__).lines()._replace(where=table.where)
 
 
 def from_baskets(parsed: Parsed, options: ReadOptions) -> RawRows:
@@ -53,6 +75,8 @@ def from_baskets(parsed: Parsed, options: ReadOptions) -> RawRows:
     sample = _sample(lines)
     if signs.is_numbered(sample):
         raise InputError(f"its lines start with rising numbers, which look like users; {ADVICE['lists']}")
+    if signs.is_bare_matrix(sample[1:] if len(sample) > 2 else sample) or signs.is_yes_or_no_matrix(sample):
+        raise InputError(f"its fields look like values, and not like items; {ADVICE['matrix']}")
     if signs.has_ratings(sample):
         raise InputError(f"its third fields look like ratings; {ADVICE['table']}")
     filled = _are_filled(lines)

@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 
 from fastcf.data import arrays
 from fastcf.data.arrays import Column, to_arrow, to_numpy
+from fastcf.data.schema import Schema
 from fastcf.errors import InputError
 from fastcf.io.layouts import signs
 from fastcf.io.layouts.columns import chosen_column
@@ -17,22 +18,27 @@ from fastcf.io.layouts.raw import RawRows
 from fastcf.io.layouts.signs import ADVICE
 from fastcf.io.options import ReadOptions
 from fastcf.io.parsing.dialect import MISSING, TOTAL, is_number
-from fastcf.io.parsing.tables import Parsed, Table, TypedTable
+from fastcf.io.parsing.tables import Parsed, Table, TypedTable, cells_as_text
 from fastcf.io.roles import plain, role_of
 
+_YES_OR_NO_SPELLINGS = 8
 _ZERO = r"(?i)^([-+]?0*[.,]?0+|0\.|false)$"
 
 
 def from_matrix(parsed: Parsed, options: ReadOptions) -> RawRows:
     table = parsed.table(has_header=True)
     row_role, column_role, key = _orientation(table, options)
-    _refuse_other_layouts(table, key)
+    if key is not None:
+        _refuse_other_layouts(table, key)
+    elif signs.is_bare_matrix([table.names, *table.sample]) and not _counts_from_0(table.names):
+        table = parsed.table(has_header=False)
     others = [at for at, name in enumerate(table.names) if at != key and name]
     try:
-        owners, *columns = table.load([key, *others])
+        columns = table.load(others if key is None else [key, *others])
     except InputError as error:
         raise InputError(f"{error}; or, {signs.lines_advice(table.sample)}") from None
-    header = [table.names[at] for at in others]
+    owners = to_arrow(np.arange(1, len(columns[0]) + 1)) if key is None else columns.pop(0)
+    header = [table.names[at].removeprefix("" if table.has_header else "column ") for at in others]
     _refuse_repeats(header, owners, row_role, column_role)
 
     values, cell_rows, cell_columns = _filled_cells(columns)
@@ -43,9 +49,14 @@ def from_matrix(parsed: Parsed, options: ReadOptions) -> RawRows:
     is_row = ~_blank_and_zero(arrays.joined(owners))[0]
     is_row[: bool(_index_name(table))] = False
     has_no_blanks = np.count_nonzero(rated & is_row[cell_rows]) == len(columns) * np.count_nonzero(is_row)
-    if has_no_blanks and is_zero.any():
+    filled = distinct.filter(to_arrow(~is_blank))
+    is_yes_or_no = len(filled) <= _YES_OR_NO_SPELLINGS and signs.are_yes_or_no(cells_as_text(filled.to_pylist()))
+    zero_is_blank = options.schema.zero_is_blank if options.schema else None
+    if zero_is_blank is None and is_zero.any():
+        zero_is_blank = bool(has_no_blanks or is_yes_or_no)
+    if zero_is_blank and is_zero.any():
         rated &= ~is_zero[cell_codes]
-        notes.append("The matrix has no blanks, so 0 is taken as no rating.")
+        notes.append("In this matrix 0 is taken as no rating.")
 
     cell_rows, cell_columns = cell_rows[rated], cell_columns[rated]
     found = {
@@ -54,30 +65,50 @@ def from_matrix(parsed: Parsed, options: ReadOptions) -> RawRows:
         "rating": distinct.take(to_arrow(cell_codes[rated])),
     }
     names = {
-        row_role: _index_name(table) or table.names[key] or "column 1",
-        column_role: "the header",
+        row_role: "the row's number" if key is None else _index_name(table) or table.names[key] or "column 1",
+        column_role: "the header" if table.has_header else "the column's number",
         "rating": "the cells",
     }
 
     def where(cell: int) -> str:
         return f"{table.where(int(cell_rows[cell]))}, column {header[cell_columns[cell]][:40]}"
 
-    return RawRows(found, {role: names[role] for role in ("user", "item", "rating")}, where, table.skipped, notes=notes)
+    form = Schema(columns={} if key is None else {row_role: str(key + 1)}, zero_is_blank=zero_is_blank)
+    names = {role: names[role] for role in ("user", "item", "rating")}
+    return RawRows(found, names, where, table.skipped, notes=notes, form=form)
 
 
-def _orientation(table: Table, options: ReadOptions) -> tuple[str, str, int]:
-    """(What the rows are, what the columns are, the column of the rows' ids). Rows are users unless named otherwise."""
+def _counts_from_0(names: Sequence[str]) -> bool:
+    """pandas heads unnamed columns with 0, 1, 2."""
+    return len(names) > 2 and list(names) == [str(at) for at in range(len(names))]
+
+
+def _orientation(table: Table, options: ReadOptions) -> tuple[str, str, int | None]:
+    """What the rows are, what the columns are, and the column of the rows' ids, if they have any."""
     if options.user_col is not None and options.item_col is not None:
         raise InputError("a matrix has one column of ids; give `user_col` if rows are users, or else `item_col`")
     if options.user_col is not None:
         return "user", "item", chosen_column(table.names, "user", options.user_col)
     if options.item_col is not None:
         return "item", "user", chosen_column(table.names, "item", options.item_col)
+    if options.schema and options.schema.layout == "matrix" and "item" in options.schema.columns:
+        return "item", "user", chosen_column(table.names, "item", options.schema.columns["item"])
     for at, name in enumerate(table.names):
         follows_an_index = at == 1 and not table.names[0] and role_of(name) == "user"
         if at and (follows_an_index or plain(name) in ("user", "userid")):  # a looser name might be an item's title
             return "user", "item", at
+    if table.names[0] and not role_of(table.names[0]) and _holds_values(table):
+        return "user", "item", None
     return ("item", "user", 0) if role_of(_index_name(table) or table.names[0]) == "item" else ("user", "item", 0)
+
+
+def _holds_values(table: Table) -> bool:
+    """Whether the first column is like the others. Ids would be whole numbers or words, and would all differ."""
+    first = table.first_cells(0)
+    are_ids = len(set(first)) == len(first) and all(cell.isdecimal() for cell in first)
+    if are_ids and not is_number(table.names[0]):
+        return False
+    return signs.is_bare_matrix([table.names, *table.sample]) or signs.is_bare_matrix(table.sample)
 
 
 def _index_name(table: Table) -> str:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from fastcf.data.arrays import Column
+from fastcf.data.schema import Schema
 from fastcf.io.parsing.tables import Where
 
 
@@ -17,3 +18,5 @@ class RawRows(NamedTuple):
     skipped: Counter[str]
     has_header: bool = False  # if so, a row that repeats the names is no rating
     notes: Sequence[str] = ()
+    form: Schema = Schema()  # as much of the schema as the layout shows
+    full_user_column: str | None = None  # another column that could be the users', and has no blanks

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from statistics import median
 from typing import TypeAlias
 
@@ -18,6 +18,9 @@ ADVICE = {
     "baskets": 'if each line is a basket of items, give `layout="baskets"`',
 }
 NUMBER_LIST = r"^[\[(]?\d+([ ,;|]+\d+)+[\])]?$"  # such as "10 20 30" or "[10, 20]", in one field
+_YES_OR_NO = ("0", "1", "0.0", "1.0", "true", "false")
+_FRACTION = re.compile(r"[-+]?\d*\.(?!\d{3}$)\d*[1-9]\d*([eE][-+]?\d+)?|[-+]?0\.\d+")  # 1.234 may be a grouped id
+_WIDEST_PLAIN_TABLE = 4
 _LARGEST_SCALE = 10
 _RAGGED = 0.2  # the share of rows with another length, past which it is no slip
 _TELLING_ROWS = 10
@@ -78,6 +81,42 @@ def has_ratings(sample: Sample) -> bool:
         all(is_number(row[at]) and re.fullmatch(r"-?(\d|10)([.,]\d+)?", row[at]) for row in sample) for at in (1, 2)
     ]
     return on_scale == [False, True]
+
+
+def are_yes_or_no(cells: Iterable[str]) -> bool:
+    return all(cell.lower() in _YES_OR_NO for cell in cells)
+
+
+def is_bare_matrix(sample: Sample) -> bool:
+    """Whether the rows have one length, and every cell is a value and none an id."""
+    cells = [cell for row in sample for cell in row if cell]
+    if len(sample) < 2 or len({len(row) for row in sample}) > 1 or not cells:
+        return False
+    if are_yes_or_no(cells):
+        return len(sample[0]) > 2 or not any(map(is_number, cells))
+    if not all(map(is_number, cells)):
+        return False
+    starts_with_fractions = all(any(_FRACTION.fullmatch(row[at]) for row in sample) for at in (0, 1))
+    is_on_one_scale = all(re.fullmatch(r"-?(\d|10)([.,]\d+)?", cell) for cell in cells)
+    repeats_in_a_row = any(len(set(row)) < len(row) for row in sample)  # as no basket does
+    is_wide = len(sample[0]) > _WIDEST_PLAIN_TABLE
+    return starts_with_fractions or (is_wide and is_on_one_scale and repeats_in_a_row)
+
+
+def is_yes_or_no_matrix(sample: Sample) -> bool:
+    """Whether the cells are all 0 or 1, or true or false, apart from a header and a column of ids."""
+    below = sample[1:] if len(sample) > 2 else sample
+    cells = [row[1:] for row in below]
+    return are_yes_or_no(cell for row in cells for cell in row if cell) and is_bare_matrix(cells)
+
+
+def are_lists_of_codes(cells: Sequence[str]) -> bool:
+    """Whether cells such as "N1 N2 N3" are lists: each of their words is a code, with a digit in it."""
+    lists = [cell.split() for cell in cells if cell and not re.fullmatch(r"\d{1,3}( \d{3})+", cell)]
+    if 2 * sum(len(words) > 1 for words in lists) <= len(lists) or max(map(len, lists)) < 3:
+        return False
+    shapes = {re.sub(r"\d+", "0", word) for words in lists for word in words}
+    return len(shapes) == 1 and "0" in shapes.pop()
 
 
 def lines_advice(sample: Sample) -> str:

@@ -3,17 +3,23 @@
 import os
 import re
 from collections.abc import Mapping
+from functools import partial
 
+import numpy as np
 import pyarrow as pa
 
+from fastcf.data import arrays
+from fastcf.data.arrays import to_numpy
+from fastcf.data.schema import NO_COLUMN, Schema
 from fastcf.errors import InputError, LayoutError
 from fastcf.io.layouts import signs
 from fastcf.io.layouts.columns import USUAL_ORDER, find_columns
+from fastcf.io.layouts.expected import expected_columns
 from fastcf.io.layouts.raw import RawRows
 from fastcf.io.layouts.signs import ADVICE, Sample
 from fastcf.io.options import ReadOptions
 from fastcf.io.parsing.tables import Parsed, Table, is_list
-from fastcf.io.roles import called, listed
+from fastcf.io.roles import best_named, called, listed
 
 _ID_TYPE = pa.dictionary(pa.int32(), pa.string())  # text, so that 007 is not 7
 _LIKELY_TYPES = {"user": _ID_TYPE, "item": _ID_TYPE, "rating": pa.float64(), "time": pa.int64()}
@@ -25,9 +31,14 @@ _MANY_COLUMNS = 5
 
 
 def from_table(parsed: Parsed, options: ReadOptions) -> RawRows:
-    table = parsed.table(known=[column for column in options.chosen.values() if isinstance(column, str)])
-    positions = _positions(table, options) | _label_column(table, options.labels)
+    expected = options.schema.columns.values() if options.schema and not options.schema.width else ()
+    table = parsed.table(known=[name for name in (*options.chosen.values(), *expected) if isinstance(name, str)])
+    chosen = expected_columns(table, parsed.sep, options)
+    label = chosen.pop("label", None)
+    positions = _positions(table, chosen) | _label_column(table, label if options.labels is None else options.labels)
     likely = {at: _LIKELY_TYPES[role] for role, at in positions.items() if role in _LIKELY_TYPES}
+    if options.schema and options.schema.decimal_comma.get("rating") and "rating" in positions:
+        del likely[positions["rating"]]  # it stays text, so that a decimal point is noticed
     try:
         columns = dict(zip(positions, table.load(list(positions.values()), likely), strict=True))
     except InputError as error:
@@ -35,19 +46,55 @@ def from_table(parsed: Parsed, options: ReadOptions) -> RawRows:
     if is_list(columns["item"]):
         raise LayoutError(f"{table.names[positions['item']]} holds lists; {ADVICE['lists']}")
     names = {role: table.names[at] for role, at in positions.items()}
-    return RawRows(columns, names, table.where, table.skipped, table.has_header)
+    form = Schema(
+        columns={role: NO_COLUMN for role, column in chosen.items() if column == NO_COLUMN}
+        | (names if table.has_header else {role: str(at + 1) for role, at in positions.items()}),
+        width=None if table.has_header else len(table.names),
+    )
+    other_users = None if "user" in chosen else _full_user_column(table, positions["user"])
+    return RawRows(columns, names, table.where, table.skipped, table.has_header, (), form, other_users)
 
 
-def _positions(table: Table, options: ReadOptions) -> dict[str, int]:
+def _positions(table: Table, chosen: Mapping[str, str | int]) -> dict[str, int]:
     try:
-        positions = find_columns(table.names, options.chosen, table.has_header)
+        positions = find_columns(table.names, chosen, table.has_header, partial(_is_sparse, table))
     except InputError as error:
         raise _with_advice(error, table) from None
+    if table.has_header or chosen:
+        _refuse_histories(table, positions)
     if not table.has_header:
-        _refuse_times_out_of_place(table.sample, positions, options)
-        if not options.chosen:
+        _refuse_times_out_of_place(table.sample, positions, chosen)
+        if not chosen:
             _refuse_other_layouts(table.sample)
+            _refuse_histories(table, positions)
     return positions
+
+
+def _is_sparse(table: Table, at: int) -> bool:
+    """Whether most of a column is blank. The first rows may mislead, so the whole column confirms what they show."""
+    first = table.first_cells(at)
+    if 2 * sum(map(bool, first)) >= len(first):
+        return False
+    codes, distinct = arrays.encoded(table.load([at])[0])
+    is_filled = to_numpy((arrays.trimmed(distinct) if arrays.is_text(distinct) else distinct).is_valid().take(codes))
+    return 2 * int(np.count_nonzero(is_filled)) < len(is_filled)
+
+
+def _full_user_column(table: Table, user: int) -> str | None:
+    others = [at for at in range(len(table.names)) if at != user and table.has_header]
+    for hit in best_named([table.names[at] for at in others], "user"):
+        if all(table.first_cells(others[hit])):
+            return table.names[others[hit]]
+    return None
+
+
+def _refuse_histories(table: Table, positions: Mapping[str, int]) -> None:
+    name = table.names[positions["item"]]
+    if signs.are_lists_of_codes(table.first_cells(positions["item"])):
+        raise LayoutError(
+            f"{name} holds several items in each row; to read those as each user's history, give "
+            f'`layout="lists"` `user_col={positions["user"] + 1}` `item_col={positions["item"] + 1}`'
+        )
 
 
 def _with_advice(error: InputError, table: Table) -> InputError:
@@ -58,6 +105,8 @@ def _with_advice(error: InputError, table: Table) -> InputError:
         sample = table.sample
     except (InputError, pa.ArrowException):  # a column that holds neither numbers nor text
         return error
+    if signs.is_bare_matrix(sample) or signs.is_yes_or_no_matrix(sample):
+        return LayoutError(f"{error}; or, {ADVICE['matrix']}")
     is_wide = len(table.names) > 2 and len({len(row) for row in sample}) == 1
     if is_wide and signs.starts_differ(sample):
         return LayoutError(f"{error}; or, {ADVICE['matrix']}; {signs.lines_advice(sample)}")
@@ -75,6 +124,8 @@ def _refuse_other_layouts(sample: Sample) -> None:
     width = max(len(signs.filled(row)) for row in sample)
     if signs.is_matrix_header(sample[0], sample[1:]):
         raise LayoutError(f"its first row looks like a list of items; {ADVICE['matrix']}; or {flags}")
+    if signs.is_bare_matrix(sample) or signs.is_yes_or_no_matrix(sample):
+        raise LayoutError(f"all its columns look alike, and none like ids; {ADVICE['matrix']}; or {flags}")
     if len(signs.filled(sample[0])) >= _MANY_COLUMNS and not signs.is_ragged(sample):
         problem = f"it has {width} columns and no header"
     elif width > len(USUAL_ORDER) and signs.is_ragged(sample):
@@ -102,9 +153,9 @@ def _has_lists_for_items(sample: Sample) -> bool:
     return 2 * len(lists) > len(items) and not is_grouping and signs.starts_differ(sample)
 
 
-def _refuse_times_out_of_place(sample: Sample, positions: Mapping[str, int], options: ReadOptions) -> None:
+def _refuse_times_out_of_place(sample: Sample, positions: Mapping[str, int], chosen: Mapping[str, object]) -> None:
     for role, pattern in _TIME_PATTERNS.items():
-        if role in options.chosen or role not in positions:
+        if role in chosen or role not in positions:
             continue
         at = positions[role]
         values = [row[at] for row in sample if len(row) > at and row[at]]

@@ -4,11 +4,11 @@ import re
 from bisect import bisect_right
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
-from contextlib import suppress
 from functools import cached_property
-from itertools import islice
+from itertools import islice, pairwise, starmap
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv
@@ -16,50 +16,52 @@ from pyarrow import csv
 from fastcf.data.arrays import Column, texts
 from fastcf.data.summary import counted
 from fastcf.errors import InputError
-from fastcf.io.opening.files import LONG_LINE, MAX_LINE
+from fastcf.io.opening.files import LONG_LINE, MAX_LINE, Content, drop_pages, has
 from fastcf.io.parsing import dialect
-from fastcf.io.parsing.plain_numbers import NotPlainError, load_numbers
 from fastcf.io.parsing.tables import EmptyError
-from fastcf.kernels.text.lines import as_array, count_newlines
 
-_SMALL = 1 << 18  # bytes that Arrow parses in the time that loading a kernel takes
+_COUNTED_AT_ONCE, _PARSED_AT_ONCE = 1 << 20, 1 << 25  # bytes
 
 
 class Delimited:
     """A `tables.Table` in UTF-8 text, whose first lines lie in `data[head_span]`."""
 
-    def __init__(self, data: bytes, head_span: slice, sep: str, known: Collection[str], has_header: bool):
+    def __init__(self, data: Content, head_span: slice, sep: str, known: Collection[str], has_header: bool | None):
         self._raw, self._sep = data, sep
-        head = dialect.tidied(data[head_span], sep)
+        head = bytes(dialect.tidied(data[head_span], sep))
         records = dialect.sample(head, sep)
         if not records:
             raise EmptyError("the file is empty")
-        at, self.has_header = (dialect.find_header(records), True) if has_header else dialect.find_table(records, known)
+        if has_header is None:
+            at, self.has_header = dialect.find_table(records, known)
+        else:
+            at, self.has_header = dialect.find_header(records) if has_header else 0, has_header
         top = records[at]
         self.sample = [record.fields for record in records[at + self.has_header :]]
         start = top.stop if self.has_header else top.start
         if not self.sample and head_span.stop == len(data):
             raise EmptyError("the file has a header and no rows")
-        self.lines_above = data.count(b"\n", 0, head_span.start) + head.count(b"\n", 0, start)
+        self.lines_above = _count_lines(data, 0, head_span.start) + head.count(b"\n", 0, start)
         self.names = top.fields if self.has_header else [f"column {n + 1}" for n in range(len(top.fields))]
         if has_header and {len(row) for row in self.sample} == {len(self.names) + 1}:
             self.names = ["", *self.names]  # R writes nothing above the rows' names
         self.skipped = +Counter({"line above the table": at})
-        self._quoted = b'"' in data
+        self._quoted = has(data, b'"')
+        self._skipped_above = self.skipped.copy()
         self._gaps: list[int] = []  # for each line that the parser skipped, the rows kept before it
 
     @cached_property
-    def _data(self) -> bytes:
+    def _data(self) -> Content:
         return dialect.tidied(self._raw, self._sep)
 
     @cached_property
     def _start(self) -> int:
         return _after_lines(self._data, self.lines_above)
 
+    def first_cells(self, at: int) -> list[str]:
+        return [row[at] for row in self.sample if len(row) > at]
+
     def load(self, columns: Sequence[int], likely: Mapping[int, pa.DataType] | None = None) -> list[Column]:
-        if len(self._raw) > _SMALL and not self._quoted:
-            with suppress(NotPlainError):
-                return self.load_plain(pa.BufferReader(self._raw), self._raw, columns, likely)
         as_text = dict.fromkeys(columns, pa.string())
         try:
             table = self._parse_clean(as_text | self._hoped(likely))
@@ -68,18 +70,10 @@ class Delimited:
         loaded = [table[str(at)] for at in columns]
         if not self._quoted:
             return loaded
-        lines = count_newlines(as_array(self._data)[self._start :]) + (not self._data.endswith(b"\n"))
+        lines = _count_lines(self._data, self._start, len(self._data)) + (self._data[-1:] != b"\n")
         if table.num_rows + len(self._gaps) != lines:
             self._check_quotes()
         return [self._restored(column) for column in loaded]
-
-    def load_plain(
-        self, file: pa.NativeFile, first: bytes, columns: Sequence[int], likely: Mapping[int, pa.DataType] | None
-    ) -> list[Column]:
-        """As `load`, from a file with these `first` bytes and this table's layout, or else `NotPlainError`."""
-        types = dict.fromkeys(columns, pa.string()) | self._hoped(likely)
-        loaded = load_numbers(file, _after_lines(first, self.lines_above), self._sep, len(self.names), types)
-        return [loaded[at] for at in columns]
 
     def _hoped(self, likely: Mapping[int, pa.DataType] | None) -> dict[int, pa.DataType]:
         return {at: kind for at, kind in (likely or {}).items() if self._sample_fits(at, kind)}
@@ -107,7 +101,7 @@ class Delimited:
         return self._line_at(found.start()) if found else "the last line"
 
     def _line_at(self, offset: int, further: int = 0) -> str:
-        breaks = self._data.count(b"\n", 0, offset)
+        breaks = _count_lines(self._data, 0, offset)
         return f"line {breaks + further + 1}"
 
     def _parse_clean(self, types: Mapping[int, pa.DataType]) -> pa.Table:
@@ -132,7 +126,10 @@ class Delimited:
 
     def _parse_uneven(self, types: Mapping[int, pa.DataType]) -> pa.Table:
         """Parse again, passing over blank lines and comments and stopping at any other uneven row."""
-        wrong = []
+        wrong: list[Any] = []
+        self._gaps.clear()  # an earlier load may have counted them
+        self.skipped.clear()
+        self.skipped.update(self._skipped_above)
 
         def on_uneven(row: Any) -> str:
             line = row.text.replace(dialect.delimiter(self._sep).decode(), " ").strip(' \t"\x1a')
@@ -162,7 +159,7 @@ class Delimited:
         if not self._quoted:
             return
         if records is None:
-            rows = dialect.doubtful_rows(self._data, self._sep, self._start)
+            rows = dialect.doubtful_rows(self._data, self._sep, self._start, len(self.names))
         else:
             rows = islice(dialect.rows(self._data, self._sep, self._start), records)
         for row in rows:
@@ -190,18 +187,34 @@ class Delimited:
         return like_rows > max(len(lines) / 2, 1)
 
 
-def _after_lines(data: bytes, lines: int) -> int:
+def _count_lines(data: Content, start: int, stop: int) -> int:
+    text = np.frombuffer(data, np.uint8)[start:stop]
+    pieces = (text[at : at + _COUNTED_AT_ONCE] for at in range(0, len(text), _COUNTED_AT_ONCE))
+    return sum(int(np.count_nonzero(piece == ord("\n"))) for piece in pieces)
+
+
+def _after_lines(data: Content, lines: int) -> int:
     start = 0
     for _ in range(lines):
-        start = data.index(b"\n", start) + 1
+        start = data.find(b"\n", start) + 1
     return start
 
 
-def _read_csv(data: bytes, start: int, names: list[str], types: dict[str, pa.DataType], **parsing: Any) -> pa.Table:
+def _read_csv(data: Content, start: int, names: list[str], types: dict[str, pa.DataType], **parsing: Any) -> pa.Table:
     threads = not parsing.get("invalid_row_handler")  # only a single thread knows an uneven row's number
-    return csv.read_csv(
-        pa.py_buffer(data).slice(start),
-        csv.ReadOptions(use_threads=threads, block_size=MAX_LINE, column_names=names),
-        csv.ParseOptions(ignore_empty_lines=False, **parsing),  # so that rows count lines
-        csv.ConvertOptions(include_columns=list(types), column_types=types, null_values=[""], check_utf8=False),
-    )
+
+    def read(start: int, stop: int) -> pa.Table:
+        drop_pages(data)
+        return csv.read_csv(
+            pa.py_buffer(data).slice(start, stop - start),
+            csv.ReadOptions(use_threads=threads, block_size=MAX_LINE, column_names=names),
+            csv.ParseOptions(ignore_empty_lines=False, **parsing),  # so that rows count lines
+            csv.ConvertOptions(include_columns=list(types), column_types=types, null_values=[""], check_utf8=False),
+        )
+
+    # Arrow splits all that it is given into fields before it converts many, which would double the memory.
+    cuts = [start, len(data)]
+    if threads and not parsing.get("newlines_in_values"):
+        ends = (data.find(b"\n", at) + 1 for at in range(start + _PARSED_AT_ONCE, len(data), _PARSED_AT_ONCE))
+        cuts = sorted({*cuts, *filter(None, ends)})
+    return pa.concat_tables(starmap(read, list(pairwise(cuts)) or [(start, start)]))

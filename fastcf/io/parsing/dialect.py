@@ -3,14 +3,15 @@
 import re
 from collections import Counter
 from collections.abc import Collection, Iterator
-from functools import lru_cache
 from itertools import islice
 from typing import NamedTuple
 
+import numpy as np
+
 from fastcf.errors import InputError
+from fastcf.io.opening.files import Content, has
 from fastcf.io.parsing.tables import SAMPLE_ROWS
 from fastcf.io.roles import plain, role_of
-from fastcf.kernels.text.lines import as_array, first_doubtful_row, squeezed
 
 MISSING = r"(?i)^(na|nan|nat|#?n/a|<na>|null|none|\\N)$"
 TOTAL = r"(?i)^((grand |sub-?)?totals?|sum|summe|gesamt|average|mean|count)( ?:| \(.*\))?$"
@@ -32,10 +33,13 @@ def delimiter(sep: str) -> bytes:
     return sep.encode() if len(sep.encode()) == 1 else STAND_IN
 
 
-def tidied(data: bytes, sep: str) -> bytes:
+def tidied(content: Content, sep: str) -> Content:
     """Text with one `delimiter` between fields and no space ahead of an opening quote."""
+    if delimiter(sep) != STAND_IN and sep != " " and not (has(content, b'"') and has(content, b" ")):
+        return content
+    data = bytes(content)
     if sep == " " and b'"' not in data:
-        return squeezed(data)
+        return _squeezed(data)
     if sep == " ":
         if data.startswith(b" ") or any(gap in data for gap in (b"  ", b"\t", b" \n", b"\n ")):
             gaps = rb"(?m)((?<!\S)%b(?!\S))|^[ \t]+|[ \t]+$|[ \t]{2,}|\t" % _QUOTED
@@ -47,6 +51,15 @@ def tidied(data: bytes, sep: str) -> bytes:
     if b'"' in data and (data.startswith(b" ") or _has_padded_quote(data, mark)):
         return re.sub(rb"(?<![^\n%b]) *+(%b)" % (re.escape(mark), _QUOTED), rb"\1", data)
     return data
+
+
+def _squeezed(data: bytes) -> bytes:
+    """Text with one space for each run of spaces and tabs, and none at either end of a line."""
+    text = np.frombuffer(b"\n%b\n" % data.replace(b"\t", b" "), np.uint8)
+    is_space = text == ord(" ")
+    follows_gap = np.append(True, is_space[:-1] | (text[:-1] == ord("\n")))
+    text = text[~(is_space & follows_gap)]
+    return text.tobytes().replace(b" \n", b"\n")[1:-1]
 
 
 def _has_padded_quote(data: bytes, mark: bytes) -> bool:
@@ -68,21 +81,21 @@ def _field(sep: str) -> bytes:
     return rb"(?:%b%b(?![^\n%b])|[^\n%b]*+)" % (_QUOTED, b"" if sep == " " else b" *", mark, mark)
 
 
-def rows(data: bytes, sep: str, start: int = 0) -> Iterator[re.Match]:
+def rows(data: Content, sep: str, start: int = 0) -> Iterator[re.Match]:
     """Each row of `tidied` text. A row runs over several lines where a quoted field does."""
     field = _field(sep)
     pattern = re.compile(rb"(?!\Z)%b(?:%b%b)*+\n?" % (field, re.escape(delimiter(sep)), field))
     return pattern.finditer(data, start)
 
 
-def doubtful_rows(data: bytes, sep: str, start: int) -> Iterator[re.Match]:
-    """Those of `rows` whose quotes may be strays, among a few others."""
-    text, mark, stop = as_array(data), ord(delimiter(sep)), data.rfind(b'"') + 1
-    while (quote := data.find(b'"', start)) >= 0:
-        start = first_doubtful_row(text, max(data.rfind(b"\n", start, quote) + 1, start), stop, mark)
-        if start >= stop:
-            return
-        row = next(rows(data, sep, start))
+def doubtful_rows(data: Content, sep: str, start: int, width: int) -> Iterator[re.Match]:
+    """The rows in which a quoted field does not end with its quote, or takes in a line that could be a row itself."""
+    mark = re.escape(delimiter(sep))
+    whole_row = rb"(?:[^\n%b]*+%b){%d}" % (mark, mark, width - 1)
+    quoted = rb'"(?:[^"\n]++|""|\n(?!%b))*+"(?![^\n%b])' % (whole_row, mark)
+    field = rb'(?:%b|(?!")[^\n%b]*+)' % (quoted, mark)
+    sound_rows = re.compile(rb'(?:[^"\n]*+\n|%b(?:%b%b)*+(?:\n|\Z))*+' % (field, mark, field))
+    while row := next(rows(data, sep, sound_rows.match(data, start).end()), None):  # type: ignore[union-attr]
         yield row
         start = row.end()
 
@@ -92,7 +105,7 @@ def raw_fields(row: bytes, sep: str) -> list[bytes]:
     return re.findall(rb"(%b)%b" % (_field(sep), re.escape(mark)), row.removesuffix(b"\n") + mark)
 
 
-def sample(data: bytes, sep: str) -> list[Record]:
+def sample(data: Content, sep: str) -> list[Record]:
     """The first rows of `tidied` text that hold anything."""
     records = (Record(*row.span(), [_unquoted(field) for field in raw_fields(row[0], sep)]) for row in rows(data, sep))
     return list(islice((record for record in records if any(record.fields)), SAMPLE_ROWS))
@@ -109,16 +122,15 @@ def _usual_width(records: list[Record]) -> tuple[int, int]:
     return widths.most_common(1)[0] if widths else (1, 0)
 
 
-@lru_cache(1)  # a file that turns out not to be plain asks twice
-def find_separator(head: bytes, given: str | None) -> str:
-    """The separator that cuts most of the first lines into the same number of fields."""
+def find_separator(head: bytes, given: str | None, expected: str | None = None) -> str:
+    """The separator that cuts most of the first lines into the same number of fields. `expected` wins a tie."""
     if given is not None:
         sep = _SPELLINGS.get(given, given)
         if not sep or set(sep) & set('"\r\n\0') or not (sep.isprintable() or sep.isascii()):
             raise InputError(f"{given!r} cannot be a separator; give `sep` such as , or ; or tab or space")
         return sep
     scores: dict[str, tuple] = {}
-    for sep in SEPARATORS:
+    for sep in dict.fromkeys([*SEPARATORS, expected or " "]):
         records = sample(tidied(head, sep), sep) if sep.encode() in head else []
         width, count = _usual_width(records)
         split = sum(len(record.fields) > 1 for record in records)
@@ -129,9 +141,11 @@ def find_separator(head: bytes, given: str | None) -> str:
             plausible = titled or 2 * split >= len(records)
         if count and plausible:
             # Commas and bars also turn up within titles and lists of genres; tabs and :: hardly do.
-            scores[sep] = (titled, count, sep in SEPARATORS[:2], width)
+            scores[sep] = (titled, count, sep == expected, sep in SEPARATORS[:2], width)
     best = max(scores, key=scores.__getitem__) if scores else " "
-    return " " if best == "\t" and _mixes_spaces_with_tabs(head) else best
+    if not scores and expected and not re.search(rb"[\t;|, ]", head):  # each line holds one field
+        return expected
+    return " " if best == "\t" != expected and _mixes_spaces_with_tabs(head) else best
 
 
 def _mixes_spaces_with_tabs(head: bytes) -> bool:

@@ -14,12 +14,12 @@ class FolderPart:
     """It is `Parsed`, and once `table` has been called it is a `Table`."""
 
     def __init__(self, parsed: Parsed, constants: Mapping[str, str | None]):
-        self._parsed, self._constants = parsed, constants
+        self._parsed, self._constants, self.sep = parsed, constants, parsed.sep
 
     def lines(self) -> Lines:
         return self._parsed.lines()
 
-    def table(self, known: Collection[str] = (), has_header: bool = False) -> Self:
+    def table(self, known: Collection[str] = (), has_header: bool | None = None) -> Self:
         self._own: Table = self._parsed.table(known, has_header)
         more = [name for name in self._constants if name not in self._own.names] if self._own.has_header else []
         self.names = self._own.names + more
@@ -29,6 +29,9 @@ class FolderPart:
     @property
     def sample(self) -> list[list[str]]:
         return self._own.sample
+
+    def first_cells(self, at: int) -> list[str]:
+        return self._own.first_cells(at) if at < len(self._own.names) else [self._constants[self.names[at]] or ""]
 
     def load(self, columns: Sequence[int], likely: Mapping[int, pa.DataType] | None = None) -> list[Column]:
         own = [at for at in columns if at < len(self._own.names)] or [0]

@@ -5,20 +5,25 @@ import io
 import re
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, NamedTuple
-
-import numpy as np
-import pyarrow as pa
+from typing import NamedTuple
 
 from fastcf.data import arrays
 from fastcf.errors import InputError, check_choice
 from fastcf.io.opening import files
 from fastcf.io.opening.sources import Part, is_frame
 from fastcf.io.options import ReadOptions
+from fastcf.io.parsing.json_records import parse_json
+from fastcf.io.parsing.matrices import parse_matrix_market, parse_scipy_npz
 from fastcf.io.parsing.parquet import parse_parquet
 from fastcf.io.parsing.tables import EmptyError, Parsed, TypedTable
 from fastcf.io.parsing.text import Text
 from fastcf.io.roles import listed
+
+# Files that get mistaken for data, by their first bytes.
+_NOT_DATA = {
+    b"version https://git-lfs.github.com/spec/": "a Git LFS pointer, and not the data; fetch that with git lfs pull",
+    b"SQLite format 3\0": "a SQLite database; export the table as CSV, or read it with pandas.read_sql",
+}
 
 
 class Format(NamedTuple):
@@ -41,37 +46,41 @@ def parse(part: Part, options: ReadOptions) -> Parsed:
     data = files.read_bytes(content)
     if not data:
         raise EmptyError("the file is empty")
+    for start, what in _NOT_DATA.items():
+        if data[: len(start)] == start:
+            raise InputError(f"it is {what}")
     if known := format_of(content, data):
-        return known.parse(data, options)
-    return Text(files.as_utf8(data, options.encoding), options.sep)
+        return known.parse(bytes(data), options)
+    return Text(_text(data, options), options.sep, options.schema.sep if options.schema else None)
 
 
-def format_of(file: files.File, data: bytes) -> Format | None:
+def format_of(file: files.File, data: files.Content) -> Format | None:
     """The format that a file's name or first bytes show."""
     suffix = files.format_suffix(file)
-    for known in FORMATS:
-        if suffix in known.suffixes or (known.start and re.match(known.start, data)):
-            return known
-    return None
+    by_name = (known for known in FORMATS if suffix in known.suffixes)
+    by_content = (known for known in FORMATS if known.start and re.match(known.start, data))
+    return next(by_name, None) or next(by_content, None)
 
 
-def _json_lines(data: bytes, options: ReadOptions) -> Parsed:
-    from pyarrow import json
-
-    text = pa.py_buffer(files.as_utf8(data, options.encoding))
-    try:
-        return TypedTable.of_arrow(json.read_json(pa.BufferReader(text), json.ReadOptions(block_size=files.MAX_LINE)))
-    except pa.ArrowInvalid as error:
-        raise InputError(f"it is not JSON Lines, with one object a line and one type a field ({error})") from None
+def _text(data: files.Content, options: ReadOptions) -> files.Content:
+    """The bytes as UTF-8. Those that are valid UTF-8 already would only be garbled by a model's other encoding."""
+    encoding = options.encoding
+    if not encoding and options.schema and options.schema.encoding and not files.is_utf8(data):
+        encoding = options.schema.encoding
+    return files.as_utf8(data, encoding)
 
 
 def _workbook(data: bytes, options: ReadOptions) -> Parsed:
     """A sheet becomes text, so that titles, totals and layouts are taken as they are in a CSV."""
-    from python_calamine import CalamineError, CalamineWorkbook
+    from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
 
     try:
         book = CalamineWorkbook.from_filelike(io.BytesIO(data))
-        names = book.sheet_names if options.sheet is None else [check_choice("sheet", options.sheet, book.sheet_names)]
+        names = [sheet.name for sheet in book.sheets_metadata if sheet.visible == SheetVisibleEnum.Visible]
+        if options.sheet is not None:
+            names = [check_choice("sheet", options.sheet, book.sheet_names)]
+        elif options.schema and options.schema.sheet in book.sheet_names:
+            names = [options.schema.sheet]
         filled = [sheet for name in names if (sheet := book.get_sheet_by_name(name, load_merged_cells=True)).height]
     except CalamineError as error:
         raise InputError(f"it is not a workbook that can be read ({error})") from None
@@ -85,51 +94,17 @@ def _workbook(data: bytes, options: ReadOptions) -> Parsed:
                 row[left : left + 1] = rows[top][left : left + 1]
         margin = (sheet.start or (0, 0))[1]
         csv.writer(text).writerows(map(arrays.spelled, row[margin:]) for row in rows)
-    return Text(text.getvalue().encode(), ",")
-
-
-def _matrix_market(data: bytes, options: ReadOptions) -> Parsed:
-    """The ids are the numbers in the file, which count from 1."""
-    from scipy.io import mmread
-
-    try:
-        matrix = mmread(io.BytesIO(data))
-    except (ValueError, OverflowError) as error:
-        raise InputError(f"it is not valid Matrix Market ({error})") from None
-    return _entries(matrix, first_id=1, has_values=not re.match(rb"(?i)[^\n]* pattern\b", data))
-
-
-def _scipy_npz(data: bytes, options: ReadOptions) -> Parsed:
-    """The ids are positions, as in `Ratings.from_sparse`."""
-    from scipy.sparse import load_npz
-
-    try:
-        matrix = load_npz(io.BytesIO(data))
-        if hasattr(matrix, "check_format"):
-            matrix.check_format()  # loading trusts the indices
-    except (ValueError, KeyError, TypeError, NotImplementedError):
-        raise InputError(
-            "this .npz is no matrix from scipy.sparse.save_npz; a saved model holds no ratings file"
-        ) from None
-    return _entries(matrix, first_id=0, has_values=matrix.dtype != bool)
-
-
-def _entries(matrix: Any, first_id: int, has_values: bool) -> Parsed:
-    from scipy.sparse import coo_array
-
-    entries = coo_array(matrix)
-    if entries.ndim != 2 or entries.dtype.kind not in "biuf":
-        raise InputError(f"it holds a {entries.ndim}-D matrix of {entries.dtype}, and not ratings")
-    columns = {"user": entries.row.astype(np.int64) + first_id, "item": entries.col.astype(np.int64) + first_id}
-    if has_values:
-        columns["rating"] = entries.data.astype(float)
-    return TypedTable.of_arrow(pa.Table.from_arrays(list(map(arrays.to_arrow, columns.values())), list(columns)))
+    return Text(text.getvalue().encode(), ",", has_own_separator=False)
 
 
 FORMATS = (
     Format(files.PARQUET_SUFFIXES, files.PARQUET_START + rb"[\x00-\x1f]", lambda data, _: parse_parquet(data)),
-    Format((".jsonl", ".ndjson", ".json"), rb'(\xef\xbb\xbf)?\s*\{\s*"', _json_lines),
+    Format(
+        (".jsonl", ".ndjson", ".json"),
+        rb'(\xef\xbb\xbf)?\s*(\[\s*)?\{\s*"',
+        lambda data, options: parse_json(bytes(_text(data, options))),
+    ),
     Format((".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"), None, _workbook),
-    Format((".mtx",), rb"%%MatrixMarket", _matrix_market),
-    Format((".npz",), None, _scipy_npz),
+    Format((".mtx",), rb"%%MatrixMarket", lambda data, _: parse_matrix_market(data)),
+    Format((".npz",), None, lambda data, _: parse_scipy_npz(data)),
 )

@@ -1,6 +1,7 @@
 """One Parquet file as a table."""
 
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -20,16 +21,21 @@ def parse_parquet(content: Path | bytes) -> TypedTable:
     import pyarrow.parquet as pq
 
     stream = pa.OSFile(str(content)) if isinstance(content, Path) else pa.BufferReader(content)
+    opened = partial(pq.ParquetFile, stream, coerce_int96_timestamp_unit="us")  # nanoseconds wrap after 2262
     try:
-        file, has_types = pq.ParquetFile(stream), True
+        file, has_types = opened(), True
     except pa.ArrowNotImplementedError:
-        file, has_types = pq.ParquetFile(stream, metadata=_footer_without_arrow_types(stream)), False
+        file, has_types = opened(metadata=_footer_without_arrow_types(stream)), False
     if not file.metadata.num_rows:
         raise EmptyError("the file has no rows")
     memory.require(_MEMORY_PER_ROW * file.metadata.num_rows, "reading it", TOO_LARGE)
-    names = _index_first(file.schema_arrow.names, file.schema_arrow.pandas_metadata or {})
+    from_pandas = file.schema_arrow.pandas_metadata or {}
+    names = _index_first(file.schema_arrow.names, from_pandas)
+    periods = [each["name"] for each in from_pandas.get("columns", ()) if "period[" in str(each.get("numpy_type"))]
 
     def column(at: int) -> arrays.Column:
+        if names[at] in periods:
+            return arrays.from_python(file.read([names[at]]).to_pandas().reset_index()[names[at]])
         values = file.read([names[at]]).column(0)
         if not has_types and pa.types.is_fixed_size_binary(values.type):
             raise InputError(f"{names[at]} holds 128-bit integers; store it as text")

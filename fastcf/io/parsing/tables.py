@@ -1,9 +1,9 @@
 """What every format is parsed into, and the formats whose columns have types."""
 
 from collections import Counter
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any, NamedTuple, Protocol, Self, TypeAlias
 
 import numpy as np
@@ -35,6 +35,9 @@ class Table(Protocol):
     def sample(self) -> list[list[str]]:
         """The first rows, as text."""
 
+    def first_cells(self, at: int) -> list[str]:
+        """One column of `sample`."""
+
     def load(self, columns: Sequence[int], likely: Mapping[int, pa.DataType] | None = None) -> list[Column]:
         """The columns at these positions. Text may come as its `likely` type, if all of it fits."""
 
@@ -54,8 +57,10 @@ class Lines(NamedTuple):
 class Parsed(Protocol):
     """A part that is not yet known to be a table or lists."""
 
-    def table(self, known: Collection[str] = (), has_header: bool = False) -> Table:
-        """Rows of one length. `known` are names to expect in a header, and `has_header` insists on one."""
+    sep: str | None  # of delimited text
+
+    def table(self, known: Collection[str] = (), has_header: bool | None = None) -> Table:
+        """Rows of one length. `known` are names to expect in a header, and `has_header` says if there is one."""
 
     def lines(self) -> Lines:
         """Rows of any length."""
@@ -63,6 +68,10 @@ class Parsed(Protocol):
 
 def row_number(row: int) -> str:
     return f"row {row + 1}"
+
+
+def cells_as_text(cells: Iterable[Any]) -> list[str]:
+    return ["" if cell is None else arrays.spelled(cell) for cell in cells]
 
 
 def is_list(column: Column) -> bool:
@@ -77,8 +86,10 @@ class TypedTable:
     names: list[str]
     column: Callable[[int], Column]
     skipped: Counter[str] = field(default_factory=Counter)
+    sep: str | None = None
 
     def __post_init__(self) -> None:
+        self.column = cache(self.column)  # its first cells are looked at before it is loaded
         self.has_header = self.names != [str(at) for at in range(len(self.names))]  # pandas' stand-ins
 
     @classmethod
@@ -96,7 +107,7 @@ class TypedTable:
             return cls(frame.columns, lambda at: arrays.from_python(frame.to_series(at)))
         return cls.of_arrow(pa.RecordBatchReader.from_stream(frame).read_all())
 
-    def table(self, known: Collection[str] = (), has_header: bool = False) -> Self:
+    def table(self, known: Collection[str] = (), has_header: bool | None = None) -> Self:
         return self
 
     def lines(self) -> Lines:
@@ -104,7 +115,9 @@ class TypedTable:
         cells, rows = [], []
         columns = self._line_columns()
         for column in columns.values():
-            owners = arrays.to_numpy(pc.list_parent_indices(column)) if is_list(column) else np.arange(len(column))
+            owners = np.arange(len(column))
+            if is_list(column):  # a null list may still have values behind it, which flattening leaves out
+                owners = np.repeat(owners, arrays.to_numpy(pc.list_value_length(column)))
             codes, distinct = arrays.encoded(pc.list_flatten(column) if is_list(column) else column)
             cells.append(arrays.as_ids(distinct).cast(arrays.TEXT).take(codes))
             rows.append(owners)
@@ -128,8 +141,10 @@ class TypedTable:
 
     @cached_property
     def sample(self) -> list[list[str]]:
-        columns = [column[:SAMPLE_ROWS].to_pylist() for column in self.load(range(len(self.names)))]
-        return [["" if cell is None else arrays.spelled(cell) for cell in row] for row in zip(*columns, strict=True)]
+        return [list(row) for row in zip(*map(self.first_cells, range(len(self.names))), strict=True)]
+
+    def first_cells(self, at: int) -> list[str]:
+        return cells_as_text(self.column(at)[:SAMPLE_ROWS].to_pylist())
 
     def load(self, columns: Sequence[int], likely: Mapping[int, pa.DataType] | None = None) -> list[Column]:
         return [self.column(at) for at in columns]

@@ -6,7 +6,7 @@ from fastcf.kernels.jit import kernel
 from fastcf.kernels.sparse.csr import frozen
 from fastcf.runtime import blocks
 
-_BLOCK = 1 << 19
+_BLOCK = 1 << 17
 
 
 @kernel
@@ -14,12 +14,6 @@ def _mark(keys: np.ndarray, is_used: np.ndarray) -> None:
     for key in keys:
         if not is_used[key]:  # threads share the table, and writing again would take its cache lines from them
             is_used[key] = True
-
-
-@kernel
-def _look_up(table: np.ndarray, keys: np.ndarray, found: np.ndarray) -> None:
-    for at in range(len(keys)):
-        found[at] = table[keys[at]]
 
 
 def unsigned(keys: np.ndarray) -> np.ndarray:
@@ -35,9 +29,9 @@ def used_keys(keys: np.ndarray, size: int) -> np.ndarray:
 
 
 def looked_up(table: np.ndarray, keys: np.ndarray) -> np.ndarray:
-    """`table[keys]` as int32, without NumPy's 64-bit copy of the keys. They must lie within the table."""
-    table, found = frozen(table, np.int32), np.empty(len(keys), np.int32)
-    blocks.run(lambda span: _look_up(table, unsigned(keys[span]), found[span]), blocks.every(len(keys), _BLOCK), -1)
+    """`table[keys]` on every thread, and without NumPy's 64-bit copy of all the keys. They must lie within it."""
+    found = np.empty(len(keys), table.dtype)
+    blocks.run(lambda span: table.take(keys[span], out=found[span], mode="clip"), blocks.every(len(keys), _BLOCK), -1)
     return found
 
 

@@ -314,7 +314,9 @@ def as_csr(matrix: SparseLike, n_jobs: int = -1) -> CSR:
         return checked(matrix.indptr, matrix.indices, matrix.data, matrix.shape, n_jobs)
     if matrix.format == "csc":
         return checked(matrix.indptr, matrix.indices, matrix.data, matrix.shape[::-1], n_jobs).transpose(n_jobs)
-    entries = matrix.tocoo()
+    entries = matrix.tocoo(copy=True)
+    if matrix.format == "bsr":  # its blocks are padded with zeros
+        entries.eliminate_zeros()
     return pack(entries.row, entries.col, entries.data, matrix.shape)
 
 

@@ -25,6 +25,12 @@ def _count(keys: np.ndarray, counts: np.ndarray) -> None:
 
 
 @kernel
+def _count_at(keys: np.ndarray, entries: np.ndarray, counts: np.ndarray) -> None:
+    for entry in entries:
+        counts[keys[np.uint64(entry)]] += 1
+
+
+@kernel
 def _place(keys: np.ndarray, entries: np.ndarray, cursors: np.ndarray, order: np.ndarray) -> None:
     for i, entry in enumerate(entries):
         prefetch(keys, entries[min(i + 2 * _AHEAD, len(entries) - 1)])
@@ -85,17 +91,27 @@ def sort_entries(rows: np.ndarray, cols: np.ndarray, shape: tuple[int, int]) -> 
 
     `rows` and `cols` are int32 and must lie within `shape`.
     """
-    return _sort_by(rows, shape[0], _sort_by(cols, shape[1], np.arange(len(cols)))[1])
+    entries = np.arange(len(cols), dtype=np.uint32 if len(cols) < 2**32 else np.int64)
+    return _sort_by(rows, shape[0], _sort_by(cols, shape[1], entries)[1])
 
 
 def _sort_by(side: np.ndarray, size: int, entries: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Sort `entries`, which are all the positions in `side`, by their keys there. Each part has its own cursors."""
     keys = np.ascontiguousarray(side, np.int32).view(np.uint32)
     keys.setflags(write=False)
-    offsets = offsets_of(count_keys(keys, size))
-    cursors, order = offsets.copy(), np.empty_like(entries)
-    for start in range(0, len(entries), _STEP):
-        _place(keys, entries[start : start + _STEP], cursors, order)
-    return offsets, order
+    step = -(-len(entries) // _part_count(len(entries), size, -1)) or 1
+    parts = list(enumerate(entries[start : start + step] for start in range(0, len(entries), step)))
+    counts, order = np.zeros((len(parts), size + _APART), np.int64), np.empty_like(entries)
+    blocks.run(lambda part, own: _count_at(keys, own, counts[part]), parts, -1)
+    offsets, cursors = starting_places(counts)
+    blocks.run(lambda part, own: _place(keys, own, cursors[part], order), parts, -1)
+    return offsets[: size + 1], order
+
+
+def _part_count(entries: int, keys: int, n_jobs: int) -> int:
+    """A part for each thread; but so few that their cursors never outweigh the entries."""
+    wanted = max(blocks.thread_count(n_jobs), entries // _STEP)
+    return max(min(wanted, entries // max(keys, 50_000)), 1)
 
 
 class Groups(NamedTuple):
@@ -124,8 +140,7 @@ def starting_places(counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 def transpose(matrix: Rows, columns: int, all_ones: bool, n_jobs: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The (indptr, indices, data) of the transpose. Each part of the rows has its own cursors."""
     size = len(matrix.data)
-    wanted = max(blocks.thread_count(n_jobs), size // _STEP)
-    count = max(min(wanted, size // max(columns, 50_000)), 1)  # the cursors never outweigh the matrix
+    count = _part_count(size, columns, n_jobs)
     spans = blocks.cut_every(matrix.indptr[1:], size / count + 1) if size else []
     parts = [(part, *span) for part, span in enumerate(spans)]
     counts = np.zeros((len(parts), columns + _APART), np.int64)
