@@ -1,5 +1,6 @@
 import os
 import re
+import signal
 import sys
 from functools import partial
 from pathlib import Path
@@ -9,6 +10,11 @@ import pytest
 import fastcf
 from fastcf.cli.app import run
 from fastcf.kernels.similarity import engine
+
+
+def pytest_configure():
+    # A shell starts background jobs with Ctrl-C ignored, and some tests send it.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(scope="session")

@@ -1,14 +1,18 @@
 """Seeded matrices and list checks that several test files share."""
 
+import os
 import re
 from dataclasses import replace
 
 import numpy as np
+import pytest
 from hypothesis import HealthCheck, settings
 
 import fastcf
 from fastcf import kernels
 from fastcf.models.catalog import fitted
+
+posix_only = pytest.mark.skipif(os.name != "posix", reason="needs a POSIX shell, signals or symbolic links")
 
 VALUES = {
     "binary": lambda rng, n: np.ones(n),
@@ -110,4 +114,4 @@ def triples(ratings):
 
 def blocks(page, language):
     """The fenced code in a page of the manual."""
-    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
+    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text("utf-8"), re.DOTALL | re.MULTILINE)

@@ -56,6 +56,6 @@ def test_commands(page, files, cli, request):
 
 def test_links_lead_somewhere_and_every_metric_has_its_formula():
     for page in PAGES:
-        for target in re.findall(r"\]\((?!http)([^)#]+)", page.read_text()):
+        for target in re.findall(r"\]\((?!http)([^)#]+)", page.read_text("utf-8")):
             assert (page.parent / target).exists(), f"{page.name}: {target}"
-    assert all(f"| `{name}` |" in (ROOT / "docs/metrics.md").read_text() for name in METRICS)
+    assert all(f"| `{name}` |" in (ROOT / "docs/metrics.md").read_text("utf-8") for name in METRICS)

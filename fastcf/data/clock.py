@@ -56,7 +56,8 @@ UNITS = {
     "nanoseconds": Unit(1e17, 4.2e18, lambda times: times / 1e9),
     "YYYYMMDD": Unit(19_000_101, 21_001_231, _from_digits),
     "YYYYMMDDhhmmss": Unit(19_000_101e6, 21_001_232e6, _from_digits_with_time),
-    SERIAL_DAYS: Unit(32_874, 73_051, lambda days: (days - 25_569) * 86_400.0),  # a spreadsheet's dates, from 1990
+    # A spreadsheet's dates, from 1990. It keeps them to the millisecond.
+    SERIAL_DAYS: Unit(32_874, 73_051, lambda days: np.round((days - 25_569) * 86_400.0, 3)),
 }
 
 

@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from support import posix_only
 
 from fastcf.cli import messages
 from fastcf.cli.app import COMMANDS
@@ -125,8 +126,10 @@ def test_a_reader_that_leaves_early_is_no_error():
         assert (process.stderr.read(), process.wait()) == (b"", 0)
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
-def test_an_interrupt_leaves_no_file_even_if_it_is_swallowed(tmp_path, number):
+@posix_only
+@pytest.mark.parametrize("name", ["SIGINT", "SIGTERM", "SIGHUP"])
+def test_an_interrupt_leaves_no_file_even_if_it_is_swallowed(tmp_path, name):
+    number = signal.Signals[name]
     script = """
 import contextlib, signal, time
 import fastcf.cli

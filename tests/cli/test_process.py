@@ -6,7 +6,9 @@ import sys
 from pathlib import Path
 
 import pytest
+from support import posix_only
 
+pytestmark = posix_only
 SAMPLE = Path(__file__).parents[2] / "data/sample.csv"
 SIM = ["-m", "fastcf", "sim", SAMPLE, "-k", "1"]
 

@@ -9,7 +9,7 @@ from importlib import import_module
 
 import pandas as pd
 import pytest
-from support import fit_example
+from support import fit_example, posix_only
 
 import fastcf
 from fastcf.cli.app import run
@@ -149,8 +149,10 @@ def test_an_empty_cluster_is_named_unless_it_adapts(monkeypatch):
         assert_same(fastcf.similarity(RATINGS, client=client), fastcf.similarity(RATINGS))
 
 
-@pytest.mark.parametrize(("number", "stage"), [(signal.SIGKILL, "Comparing"), (signal.SIGTERM, "Writing")])
-def test_a_lost_scheduler_is_one_line(tmp_path, number, stage):
+@posix_only
+@pytest.mark.parametrize(("name", "stage"), [("SIGKILL", "Comparing"), ("SIGTERM", "Writing")])
+def test_a_lost_scheduler_is_one_line(tmp_path, name, stage):
+    number = signal.Signals[name]
     serve = f"""
 import signal, sys, time, distributed
 signal.signal(signal.SIGTERM, lambda *_: sys.exit())

@@ -2,7 +2,7 @@
 
 import pandas as pd
 import pytest
-from support import triples
+from support import posix_only, triples
 
 import fastcf
 from fastcf import InputError
@@ -42,6 +42,7 @@ def test_parts_that_differ_in_form(tmp_path, parts):
     assert triples(fastcf.read(tmp_path)) == BOTH
 
 
+@posix_only
 def test_links_are_followed_once(tmp_path):
     folder_of(tmp_path, {"parts/0.parquet": ONE, "elsewhere/1.parquet": OTHER})
     for name, target in {"a": "../elsewhere", "b": "../elsewhere", "loop": "."}.items():

@@ -6,6 +6,7 @@ import os
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from support import posix_only
 
 from fastcf.errors import InputError
 from fastcf.io.atomic import atomic, check_destination
@@ -47,6 +48,7 @@ def test_a_failure_leaves_the_old_file_and_nothing_else(tmp_path, name, failure)
     assert {path.name: path.read_text() for path in tmp_path.iterdir()} == {name: "old"}
 
 
+@posix_only
 def test_links_and_permissions_survive(tmp_path):
     (tmp_path / "real").touch(0o600)
     (tmp_path / "link").symlink_to("real")

@@ -6,6 +6,7 @@ import sys
 
 import numpy as np
 import pytest
+from support import posix_only
 
 from fastcf.kernels import cache, jit
 
@@ -72,6 +73,7 @@ def test_a_folder_that_cannot_be_made(folder):
     assert compiles() and compiles()
 
 
+@posix_only
 def test_a_write_that_fails_leaves_nothing(tmp_path):
     script = "from fastcf import kernels; print(kernels.pack([0], [0]).shape)"
     command = ["sh", "-c", 'ulimit -f 8; exec "$@"', "sh", sys.executable, "-B", "-c", script]

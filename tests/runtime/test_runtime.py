@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from support import random_matrix
+from support import posix_only, random_matrix
 
 from fastcf import kernels
 from fastcf.runtime import blocks, progress
@@ -36,6 +36,7 @@ def test_a_forked_child_can_compute():
         np.testing.assert_array_equal(pool.apply_async(nearest).get(60), expected)
 
 
+@posix_only
 def test_an_interrupt_drops_the_blocks_not_yet_started():
     started, release = [], threading.Event()
 
