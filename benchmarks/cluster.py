@@ -15,8 +15,8 @@ from distributed import Client
 from harness import megabytes
 
 import fastcf
-from fastcf.bench.timing import duration, timed
-from fastcf.models.catalog import MODELS
+from fastcf.bench.workloads import duration, timed
+from fastcf.models.registry import MODELS
 
 USERS_PER_PART, ITEMS, RATINGS_PER_PART, K = 14_000, 11_000, 2_000_000, 50
 WORKER_LIMIT = 1_000_000_000

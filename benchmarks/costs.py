@@ -9,7 +9,7 @@ import numpy as np
 from common import heading, line
 
 from fastcf import kernels
-from fastcf.kernels import costs
+from fastcf.kernels.similarity import costs
 from fastcf.kernels.similarity.engine import Comparison, Scattered, Tiled
 from fastcf.kernels.similarity.metrics import Measure
 

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastcf.bench.timing import timed
+from fastcf.bench.workloads import timed
 
 THREADS = os.cpu_count() or 1
 # A contender takes a thread count and, untimed, gets ready. It returns the work to time, and a

@@ -17,8 +17,8 @@ from shapes import matrix
 
 import fastcf
 from fastcf.bench import baseline
-from fastcf.bench.timing import duration, timed
-from fastcf.models.catalog import MODELS, fitted
+from fastcf.bench.workloads import duration, timed
+from fastcf.models.registry import MODELS, fitted
 
 
 def _command(*arguments: Any) -> None:

@@ -24,7 +24,7 @@ import reading_peer
 from common import heading, line, real
 
 import fastcf
-from fastcf.bench.timing import timed
+from fastcf.bench.workloads import timed
 
 REPEATS = 5
 # Unlike getrusage, this leaves out the memory of the process that started it.

@@ -16,7 +16,7 @@ from harness import THREADS, Case, Work, fastest_peers, measure
 from recommenders import ONE_USER_CALLS, Setup, als_case, lists_case
 from shapes import SHAPES, matrix
 
-from fastcf.bench.timing import duration
+from fastcf.bench.workloads import duration
 
 
 def whole_process(ours: bool, threads: int) -> Work:

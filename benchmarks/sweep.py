@@ -10,7 +10,7 @@ from harness import Case, Work, fastest_peers, measure
 from shapes import SHAPES, matrix
 
 import fastcf
-from fastcf.bench.timing import duration
+from fastcf.bench.workloads import duration
 
 _WITH_NUMPY = similar.SPARSE_PEERS | {"NumPy": similar.by_numpy}
 # similaripy 0.7 raises an IndexError when the last row is empty.

@@ -13,7 +13,7 @@ from common import heading, line, real
 import fastcf
 from fastcf import ALS, CMF, CST, RMGM, UST, Bias, Ratings, UserKNN
 from fastcf.kernels import CSR, pack
-from fastcf.models.catalog import fitted
+from fastcf.models.registry import fitted
 
 SEEDS = range(3)
 DENSITIES = (0.01, 0.015, 0.02, 0.025, 0.03)

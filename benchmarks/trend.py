@@ -10,7 +10,7 @@ from common import heading, line, real
 
 import fastcf
 from fastcf import ALS, EASE, ItemKNN, Popular, Ratings, Trending, UserKNN
-from fastcf.bench.timing import duration, timed
+from fastcf.bench.workloads import duration, timed
 
 LOGS = ("ML-1M", "Online Retail", "MovieTweetings", "ML-100K")
 SHARES = (0.8, 0.9)

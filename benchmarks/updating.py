@@ -9,7 +9,7 @@ from common import data_file, heading, line
 
 import fastcf
 from fastcf import ALS, EASE, Trending
-from fastcf.bench.timing import duration, timed
+from fastcf.bench.workloads import duration, timed
 
 DAYS = 30
 

@@ -2,27 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from fastcf.data.ids import Ids
 from fastcf.data.lookup import Lookup
-from fastcf.data.scale import Scale
+from fastcf.data.ranking import Ranking
+from fastcf.data.rating_scale import Scale
+from fastcf.data.ratings import Ratings
 from fastcf.errors import InputError, UnknownIdError, check_choice, check_int
-from fastcf.io.atomic import check_folder
+from fastcf.io.reading import as_ratings
 from fastcf.kernels.similarity.engine import Comparison, Neighbors
 from fastcf.kernels.similarity.metrics import Measure, metric_named
 from fastcf.kernels.sparse.biases import aggregator_of
 from fastcf.kernels.sparse.csr import CSR
-from fastcf.ranking import Ranking
-from fastcf.ratings import Ratings, as_ratings
-from fastcf.types import Client, IdsLike, PartsLike, Path, RatingsLike
-
-if TYPE_CHECKING:
-    from fastcf.cluster.results import Pending
+from fastcf.types import Client, IdsLike, PartsLike, RatingsLike
 
 # Without these, most places in a co-rated list go to pairs that agree on two ratings by chance.
 CORATED_SUPPORT, CORATED_SHRINKAGE = 3, 50.0
@@ -90,13 +86,15 @@ def similarity(
     if client is not None:
         if is_filtered:
             raise InputError("`only` and `exclude` work on one machine; leave out `client`")
-        return _on_cluster(ratings, measure_for, k, ids, client).gather()
+        from fastcf.distributed.similarity import neighbors_on_cluster
+
+        return neighbors_on_cluster(ratings, measure_for, k, ids, client).gather()
     data = as_ratings(ratings)
     measure = measure_for(scale=data.scale)
     require_values(measure, data.has_values)
     vocabulary = data.items if measure.rows_are_items else data.users
-    rows, k, names = _asked(vocabulary, ids, k, measure)
-    matrix = _oriented(_compared_values(data.matrix, data.scale, measure), measure.rows_are_items, n_jobs)
+    rows, k, names = asked_rows(vocabulary, ids, k, measure)
+    matrix = _oriented(compared_values(data.matrix, data.scale, measure), measure.rows_are_items, n_jobs)
     if is_filtered:
         allowed = lookup.allowed(vocabulary, np.ones(len(vocabulary)), only, exclude)
         lists = _top_among(measure, matrix, np.flatnonzero(allowed == 1), k, rows, n_jobs)
@@ -105,41 +103,6 @@ def similarity(
     ranking = Ranking(vocabulary, vocabulary, rows, lists.indices, lists.scores, names, lists.details)
     ranking.unknown = lookup.unknown
     return ranking
-
-
-def write_similarity(
-    ratings: RatingsLike | PartsLike,
-    folder: Path,
-    *,
-    client: Client,
-    k: int = 10,
-    ids: IdsLike | None = None,
-    **options: Any,
-) -> int:
-    """As `similarity` on a cluster, but the workers write the result as Parquet parts.
-
-    Parameters
-    ----------
-    ratings : Ratings, DataFrame, SciPy sparse matrix, path, Dask DataFrame or Parts
-        As in `similarity`.
-    folder : str or path
-        Where to write, on a file system that the workers share. It appears only once complete.
-    client : distributed.Client
-        The Dask cluster to run on.
-    k : int, default 10
-        The most neighbours in a list.
-    ids : id, label or a list of them, optional
-        Whose neighbours to find. By default, everyone's.
-    **options
-        `metric`, `between`, `min_support`, `shrinkage` and the settings, as in `similarity`.
-
-    Returns
-    -------
-    int
-        The number of rows written.
-    """
-    check_folder(folder)
-    return _on_cluster(ratings, partial(checked_measure, **options), check_int("k", k), ids, client).write(folder)
 
 
 def checked_measure(
@@ -171,7 +134,7 @@ def checked_measure(
     )
 
 
-def _asked(
+def asked_rows(
     vocabulary: Ids, ids: IdsLike | None, k: int, measure: Measure
 ) -> tuple[np.ndarray | None, int, tuple[str, str]]:
     """The rows wanted, the longest that a list can be, and the names of the result's columns."""
@@ -201,32 +164,9 @@ def _top_among(
     return Neighbors(others(indices), others(lists.scores), details)
 
 
-def _on_cluster(
-    ratings: RatingsLike | PartsLike, measure_for: Callable[..., Measure], k: int, ids: IdsLike | None, client: Client
-) -> Pending:
-    from fastcf.cluster import pairs, parts, results, session, shards
-
-    cluster, by_item = session.Session(client), measure_for(scale=Scale()).rows_are_items
-    if parts.is_in_parts(ratings):
-        sharded = parts.from_parts(parts.as_parts(ratings), by_item, k, cluster)
-    else:
-        sharded = shards.from_ratings(as_ratings(ratings), by_item, k, cluster)
-    measure = measure_for(scale=sharded.scale)
-    require_values(measure, sharded.has_values)
-    if sharded.scale.unrated is not None:
-        sharded.shards[:] = [cluster.submit(_compared_shard, shard, sharded.scale, measure) for shard in sharded.shards]
-    rows, k, names = _asked(sharded.ids, ids, k, measure)
-    blocks = pairs.compare_shards(cluster, measure, pairs.prepare_shards(cluster, measure, sharded.shards), k, rows)
-    return results.Pending(cluster, sharded.ids, sharded.ids, rows, k, names, blocks)
-
-
-def _compared_values(matrix: CSR, scale: Scale, measure: Measure) -> CSR:
+def compared_values(matrix: CSR, scale: Scale, measure: Measure) -> CSR:
     """A like with no rating is left out by a metric that compares ratings. Any other takes it as a typical like."""
     return scale.without_unrated(matrix) if measure.metric.needs_values else scale.with_unrated_filled(matrix)
-
-
-def _compared_shard(shard: tuple[np.ndarray, CSR], scale: Scale, measure: Measure) -> tuple[np.ndarray, CSR]:
-    return shard[0], _compared_values(shard[1], scale, measure)
 
 
 def _oriented(matrix: CSR, by_item: bool, n_jobs: int = -1) -> CSR:

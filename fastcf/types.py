@@ -17,12 +17,11 @@ if TYPE_CHECKING:
     import pyarrow as pa
     from scipy import sparse
 
-    from fastcf.cluster.parts import Parts
-    from fastcf.io.list_tables import ListTable
-    from fastcf.io.pair_tables import PairTable
+    from fastcf.data.ranking import Ranking
+    from fastcf.data.ratings import Ratings
+    from fastcf.distributed.reading import Parts
+    from fastcf.io.side_tables import ListTable, PairTable
     from fastcf.kernels.sparse.csr import CSR
-    from fastcf.ranking import Ranking
-    from fastcf.ratings import Ratings
 
 # The id of a user or an item, as results give it.
 Id: TypeAlias = int | str
@@ -49,3 +48,5 @@ Future: TypeAlias = "distributed.Future"
 # Ratings that workers read in parts, so that no one process holds them.
 PartsSource: TypeAlias = "Path | dd.DataFrame"
 PartsLike: TypeAlias = "Parts | PartsSource"
+
+ColumnChoice: TypeAlias = str | int | None

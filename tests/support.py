@@ -10,7 +10,7 @@ from hypothesis import HealthCheck, settings
 
 import fastcf
 from fastcf import kernels
-from fastcf.models.catalog import fitted
+from fastcf.models.registry import fitted
 
 posix_only = pytest.mark.skipif(os.name != "posix", reason="needs a POSIX shell, signals or symbolic links")
 

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 import fastcf
+from fastcf.data.generator import VALUES, demo, generate
 from fastcf.errors import InputError
-from fastcf.generator import VALUES, demo, generate
 
 
 def test_the_skew_is_close_to_movielens_1m():

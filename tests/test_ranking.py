@@ -6,10 +6,10 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from fastcf import ranking
+from fastcf.data import ranking
 from fastcf.data.ids import Ids
+from fastcf.data.ranking import Ranking
 from fastcf.errors import InputError
-from fastcf.ranking import Ranking
 
 USERS = Ids.of([10, 20, 30])
 ITEMS = Ids.of(["a", "b", "c"]).with_labels(["Ant", None, "Cat"])

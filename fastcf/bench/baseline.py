@@ -9,12 +9,13 @@ from pathlib import Path
 
 import numpy as np
 
-from fastcf.bench.timing import Timing, timed
+from fastcf.bench.workloads import Timing, timed
+from fastcf.data.ranking import Ranking
+from fastcf.data.ratings import Ratings
 from fastcf.errors import InputError
+from fastcf.io.reading import read
 from fastcf.kernels.sparse.csr import CSR
 from fastcf.models.knn import UserKNN
-from fastcf.ranking import Ranking
-from fastcf.ratings import Ratings, read
 from fastcf.runtime import memory
 
 PUBLISHED = Timing("UserCF job, all of MovieLens 1M", None, "C++, as published on other hardware", 258.97)

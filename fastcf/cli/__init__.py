@@ -8,7 +8,7 @@ import threading
 from contextlib import suppress
 from typing import Any, NoReturn
 
-from fastcf.cli import streams
+from fastcf.cli import messages
 from fastcf.cli.app import run
 
 _UNWIND_SECONDS = 0.3
@@ -23,14 +23,14 @@ def main() -> NoReturn:
     gc.set_threshold(200_000)
     for name, value in _NO_IDLE_THREADS.items():
         os.environ.setdefault(name, value)
-    streams.prepare()
+    messages.prepare()
     for number in _ENDING_SIGNALS:
         if signal.getsignal(number) != signal.SIG_IGN:
             signal.signal(number, _interrupt)
     status = run(sys.argv[1:])
     if status == 128 + signal.SIGINT:
         _abandon(_received[0] if _received else signal.SIGINT)
-    streams.drain()
+    messages.drain()
     gc.freeze()  # spares the search on the way out as well
     sys.exit(status)
 
@@ -51,7 +51,7 @@ def _interrupt(number: int, _: Any) -> None:
 def _abandon(number: int) -> NoReturn:
     """Exit now, without waiting for busy threads."""
     with suppress(Exception):
-        if atomic := sys.modules.get("fastcf.io.atomic"):
+        if atomic := sys.modules.get("fastcf.io.safe_writing"):
             atomic.discard_unfinished()
         if sys.stderr.isatty():
             os.write(2, b"\x1b[?25h\n")  # a progress bar hides the cursor

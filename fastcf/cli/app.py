@@ -12,12 +12,11 @@ from fastcf.cli.bench import bench
 from fastcf.cli.compile import compile_kernels
 from fastcf.cli.evaluate import evaluate
 from fastcf.cli.fit import fit
-from fastcf.cli.messages import complain
+from fastcf.cli.messages import complain, until_reader_leaves
 from fastcf.cli.options import Help, command
 from fastcf.cli.predict import predict
 from fastcf.cli.recommend import recommend
 from fastcf.cli.sim import sim
-from fastcf.cli.streams import until_reader_leaves
 from fastcf.cli.tune import tune
 from fastcf.cli.update import update
 from fastcf.errors import InputError

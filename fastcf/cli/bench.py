@@ -5,9 +5,8 @@ from typing import Annotated
 
 from typer import Argument, Exit, Option
 
-from fastcf.cli.loading import load
 from fastcf.cli.messages import complain, note
-from fastcf.cli.options import Reading, Running
+from fastcf.cli.options import Reading, Running, load
 from fastcf.cli.output import show_columns
 
 
@@ -22,8 +21,8 @@ def bench(
 ) -> None:
     """Time the kernels against NumPy and a whole job against C++, checking that the answers agree."""
     from fastcf.bench import baseline, workloads
-    from fastcf.bench.timing import duration
-    from fastcf.generator import generate
+    from fastcf.bench.workloads import duration
+    from fastcf.data.generator import generate
     from fastcf.runtime.blocks import thread_count
 
     threads = thread_count(running.jobs)

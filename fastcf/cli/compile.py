@@ -8,11 +8,11 @@ from fastcf.runtime import progress
 
 def compile_kernels(quiet: Quiet = False) -> None:
     """Build every kernel into the cache on disk, so that no later command or request waits for one."""
-    from fastcf import workload
+    from fastcf import precompile
     from fastcf.kernels import cache
 
     with cache.tallying() as tally:
-        steps = list(workload.steps())
+        steps = list(precompile.steps())
         for done, step in enumerate(steps):
             progress.report("Compiling", done, len(steps))
             with progress.watch(lambda *_: None):  # a step's own bar would displace this one

@@ -7,19 +7,18 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
-from fastcf.cli.loading import load, load_like
+from fastcf.cli.eval_output import report, write_users
 from fastcf.cli.messages import note
-from fastcf.cli.modelling import Modelling, ModelNames, chosen, load_sources, saved_model
-from fastcf.cli.options import DataOrModel, Reading, Running, ScoreRepeats, parse_value
+from fastcf.cli.model_options import Modelling, ModelNames, chosen, load_sources, saved_model
+from fastcf.cli.options import DataOrModel, Reading, Running, ScoreRepeats, load, load_like, parse_value
 from fastcf.cli.output import check_output
-from fastcf.cli.scoreboard import report, write_users
 from fastcf.errors import InputError, check_choice, check_int
 
 if TYPE_CHECKING:
+    from fastcf.data.ratings import Ratings
     from fastcf.evaluation.splits import Split
-    from fastcf.io.list_tables import ListTable
-    from fastcf.models.variants import Variant
-    from fastcf.ratings import Ratings
+    from fastcf.io.side_tables import ListTable
+    from fastcf.model_selection.grid import Variant
 
 
 _SPLITS = (
@@ -55,15 +54,15 @@ def evaluate(
     picture: Annotated[str | None, Option("--plot", metavar="PNG", help="Also draw the results.")] = None,
 ) -> None:
     """Score the default model and its usual rivals, or those named, beside a baseline. A list (-k 5,10,20) sweeps."""
-    from fastcf.evaluation.scores import cutoffs
+    from fastcf.evaluation.evaluate import cutoffs
     from fastcf.evaluation.splits import METHODS
-    from fastcf.io.atomic import check_destination
-    from fastcf.models.catalog import name_of
-    from fastcf.models.variants import Variant, with_and_without_trend
-    from fastcf.selection.comparison import compare, is_by_time
-    from fastcf.selection.defaults import with_default_model
-    from fastcf.selection.plot import check_plot, plot
-    from fastcf.selection.validation import choose_split
+    from fastcf.io.safe_writing import check_destination
+    from fastcf.model_selection.compare import compare, is_by_time
+    from fastcf.model_selection.defaults import with_default_model
+    from fastcf.model_selection.grid import Variant, with_and_without_trend
+    from fastcf.model_selection.plot import check_plot, plot
+    from fastcf.model_selection.validation_split import choose_split
+    from fastcf.models.registry import name_of
 
     lengths = [check_int("-n", parse_value(text)) for text in n.split(",")]
     cuts = lengths if len(lengths) > 1 else lengths[0]
@@ -143,7 +142,7 @@ def _variants(
     names: list[str] | None, modelling: Modelling, running: Running, method: str | None, may_trend: bool
 ) -> list[Variant]:
     """The models that were named, or else the usual ones for this split."""
-    from fastcf.selection.defaults import usual_names
+    from fastcf.model_selection.defaults import usual_names
 
     names = names or usual_names(modelling.feedback_or(None), modelling.sources(), by_order=method == "last")
     implies_trend = modelling.has_trend_settings and (may_trend or method == "time")
@@ -161,7 +160,7 @@ def _splits(
 
 
 def _load_lists(file: str, reading: Reading) -> ListTable:
-    from fastcf.io.list_tables import read_lists
+    from fastcf.io.side_tables import read_lists
 
     try:  # another program wrote it, so the options that describe DATA come second
         table = read_lists(file)

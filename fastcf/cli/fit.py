@@ -5,7 +5,7 @@ from typing import Annotated
 from typer import Option
 
 from fastcf.cli.messages import note
-from fastcf.cli.modelling import Modelling, ModelName, fit_model
+from fastcf.cli.model_options import Modelling, ModelName, fit_model
 from fastcf.cli.options import Data, Reading, Running
 
 
@@ -18,7 +18,7 @@ def fit(
     name: ModelName = None,
 ) -> None:
     """Fit a model and save it for recommend, predict and eval. The default model is ease."""
-    from fastcf.io.atomic import check_destination
+    from fastcf.io.safe_writing import check_destination
 
     check_destination(output, [data, reading.labels, *modelling.sources().values()])
     model = fit_model(data, name, reading, modelling, running)

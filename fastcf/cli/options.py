@@ -3,18 +3,22 @@
 A command takes a whole group by annotating a parameter with its dataclass: `def sim(reading: Reading)`.
 """
 
+from __future__ import annotations
+
 import inspect
 from collections.abc import Callable, Collection
 from contextlib import suppress
 from dataclasses import asdict, dataclass, fields, is_dataclass, replace
 from functools import wraps
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Context, Exit, Option
 
-from fastcf.cli.messages import reporting
-from fastcf.cli.streams import until_reader_leaves
+from fastcf.cli.messages import note, reporting, until_reader_leaves
 from fastcf.errors import InputError
+
+if TYPE_CHECKING:
+    from fastcf.data.ratings import Ratings
 
 Data = Annotated[
     str | None,
@@ -108,11 +112,11 @@ class Reading:
         """The options that also apply to a file of visitors."""
         return self.of_pairs() | {name: getattr(self, name) for name in ("rating_col", "time_col", "date_order")}
 
-    def without(self, names: Collection[str]) -> "Reading":
+    def without(self, names: Collection[str]) -> Reading:
         """These options, with the named ones back at their defaults."""
         return Reading(**{name: value for name, value in vars(self).items() if name not in names})
 
-    def unlabelled(self) -> "Reading":
+    def unlabelled(self) -> Reading:
         """The options for a second file, such as test ratings. Only DATA is cut to its core."""
         return replace(self, labels=None, labels_encoding=None, min_user_ratings=None, min_item_ratings=None)
 
@@ -175,3 +179,41 @@ def parse_settings(pairs: list[str] | None, parse: Callable[[str], Any] = parse_
             raise InputError(f"{name} is given twice")
         settings[name] = parse(value)
     return settings
+
+
+_FOR_THE_DEMO = ("min_rating", "min_user_ratings", "min_item_ratings", "dislike_below", "unrated")
+
+
+def load(data: str | None, reading: Reading) -> Ratings:
+    """The ratings in DATA, or the demo if there is none, with their summary on standard error."""
+    from fastcf.io.archive import is_model
+    from fastcf.io.reading import read
+
+    if data is not None and is_model(data):
+        raise InputError(f"{data}: this needs a ratings file, and that is a saved model")
+    ratings = _demo(reading) if data is None else read(data, **reading.given())
+    note(ratings.summary)
+    return ratings
+
+
+def load_like(data: str, reading: Reading, other: Ratings) -> Ratings:
+    """As `load`, for a file that goes with `other`, and is read in the same way."""
+    from fastcf.io.reading import read_like
+
+    ratings = read_like(data, other.schema, **reading.given())
+    note(ratings.summary)
+    return ratings
+
+
+def _demo(reading: Reading) -> Ratings:
+    from fastcf.data.generator import demo
+    from fastcf.io.options import ReadOptions
+
+    for name, value in asdict(reading).items():
+        if name not in _FOR_THE_DEMO and value != getattr(Reading, name):
+            raise InputError(f"--{name.replace('_', '-')} applies to a file, and no DATA was given")
+    ratings, options = demo(), ReadOptions(**reading.given())
+    log = replace(ratings.events(), min_rating=options.min_rating)
+    from fastcf.io.reading import ratings_of_whole_log
+
+    return ratings_of_whole_log(log, ratings.summary, ratings.schema, options)

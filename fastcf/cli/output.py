@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     import pyarrow as pa
 
     from fastcf.data.ids import Ids
-    from fastcf.ranking import Ranking
+    from fastcf.data.ranking import Ranking
 
 _MOST_ROWS = 200  # on a terminal, even of lists that were asked for by name
 _LINES_PER_HEADING = 4
@@ -22,7 +22,7 @@ _LINES_PER_HEADING = 4
 
 def check_output(output: str | None, *inputs: str | None) -> None:
     """Refuse a bad -o before the work starts."""
-    from fastcf.io.atomic import check_destination
+    from fastcf.io.safe_writing import check_destination
     from fastcf.io.writer import table_format
 
     if output is not None and output != "-":

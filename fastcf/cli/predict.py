@@ -5,10 +5,10 @@ from typing import Annotated
 from typer import Option
 
 from fastcf.cli.messages import note
-from fastcf.cli.modelling import Modelling, ModelName, fit_model, saved_model
+from fastcf.cli.model_options import Modelling, ModelName, fit_model, saved_model
 from fastcf.cli.options import DataOrModel, Output, Reading, Running
 from fastcf.cli.output import check_output, show_rows
-from fastcf.cli.rules import require_files
+from fastcf.cli.rule_options import require_files
 from fastcf.data.summary import counted
 from fastcf.errors import InputError
 
@@ -27,7 +27,7 @@ def predict(
 
     from fastcf.data.arrays import to_arrow
     from fastcf.data.ids import label_columns
-    from fastcf.io.pair_tables import read_pair_table
+    from fastcf.io.side_tables import read_pair_table
 
     check_output(output, data, pairs, reading.labels, *modelling.sources().values())
     columns = reading.of_pairs()

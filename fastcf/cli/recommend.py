@@ -4,12 +4,7 @@ from typing import Annotated, Any
 
 from typer import Option
 
-from fastcf.cli.messages import note
-from fastcf.cli.modelling import Modelling, ModelName, fit_model, saved_model
-from fastcf.cli.options import DataOrModel, Output, Reading, Running
-from fastcf.cli.output import note_namesakes, note_short_lists, on_terminal, show_ranking
-from fastcf.cli.rules import Filters, UserRules, check_unknown, ids_of, note_unknown, require_files, table_of
-from fastcf.cli.scheduler import (
+from fastcf.cli.cluster import (
     Scheduler,
     client_of,
     is_for_workers,
@@ -18,6 +13,11 @@ from fastcf.cli.scheduler import (
     output_folder,
     ratings_for,
 )
+from fastcf.cli.messages import note
+from fastcf.cli.model_options import Modelling, ModelName, fit_model, saved_model
+from fastcf.cli.options import DataOrModel, Output, Reading, Running
+from fastcf.cli.output import note_namesakes, note_short_lists, on_terminal, show_ranking
+from fastcf.cli.rule_options import Filters, UserRules, check_unknown, ids_of, note_unknown, require_files, table_of
 from fastcf.errors import InputError, check_int
 
 _WHY_SHORT = "the model has a score for no other item that may be listed"
@@ -49,7 +49,7 @@ def recommend(
     scheduler: Scheduler = None,
 ) -> None:
     """List the best items for every user, some users, or new visitors. The default model is ease."""
-    from fastcf.io.pair_tables import read_histories
+    from fastcf.io.side_tables import read_histories
 
     check_int("-n", n)
     if sum(map(bool, (users or user_file, liked, visitors))) > 1:
@@ -67,7 +67,7 @@ def recommend(
     check_unknown(rules.unknown)
     options: dict[str, Any] = {"n": n, "exclude_seen": not include_seen, "fill": not no_fill}
     if is_for_workers(scheduler, data):
-        from fastcf.sharded.recommending import lists_from_parts
+        from fastcf.distributed.recommend import lists_from_parts
 
         unfitted = model_for_workers(name, modelling, running)
         options |= rules.arguments(filters, reading, None)

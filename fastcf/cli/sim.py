@@ -5,11 +5,12 @@ from typing import Annotated, Any
 
 from typer import Option
 
+import fastcf
+from fastcf.cli.cluster import Scheduler, client_of, note_parts, output_folder, ratings_for
 from fastcf.cli.messages import note
 from fastcf.cli.options import Data, Output, Reading, Running, Settings, parse_settings
 from fastcf.cli.output import note_namesakes, note_short_lists, show_ranking
-from fastcf.cli.rules import Filters, check_unknown, rule
-from fastcf.cli.scheduler import Scheduler, client_of, note_parts, output_folder, ratings_for
+from fastcf.cli.rule_options import Filters, check_unknown, rule
 from fastcf.data.summary import counted
 from fastcf.errors import InputError, check_int
 
@@ -49,7 +50,7 @@ def sim(
 ) -> None:
     """List the most similar users, or items, for each one."""
     from fastcf import neighbors
-    from fastcf.data.scale import Scale
+    from fastcf.data.rating_scale import Scale
     from fastcf.runtime.blocks import thread_count
 
     # Mistakes in the options are found before a long read, not after it.
@@ -71,7 +72,7 @@ def sim(
     with client_of(scheduler, running.jobs) as client, ratings_for(client, data, reading) as ratings:
         options |= {"k": k, "ids": ids, "client": client, **more}
         if folder:
-            written = neighbors.write_similarity(ratings, folder, **options)
+            written = fastcf.write_similarity(ratings, folder, **options)
         else:
             top = neighbors.similarity(ratings, unknown=unknown, n_jobs=running.jobs, **among, **options)
     measure = measure_for(scale=ratings.scale)

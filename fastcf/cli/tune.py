@@ -11,17 +11,16 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
-from fastcf.cli.loading import load
 from fastcf.cli.messages import clear_progress, command_line, note, printable
-from fastcf.cli.modelling import Modelling, ModelNames, chosen, load_sources
-from fastcf.cli.options import Data, Reading, Running, ScoreRepeats
+from fastcf.cli.model_options import Modelling, ModelNames, chosen, load_sources
+from fastcf.cli.options import Data, Reading, Running, ScoreRepeats, load
 from fastcf.cli.output import show_columns
 from fastcf.errors import InputError, check_int
 
 if TYPE_CHECKING:
+    from fastcf.model_selection.trials import Trial
+    from fastcf.model_selection.tune import Tuning
     from fastcf.models.base import Recommender
-    from fastcf.selection.trials import Trial
-    from fastcf.selection.tuning import Tuning
 
 _LEADERS = 5
 
@@ -40,8 +39,8 @@ def tune(
     ] = None,
 ) -> None:
     """Find the best model and settings, by nDCG or, with --feedback explicit, RMSE. Ctrl-C keeps the best so far."""
-    from fastcf.io.atomic import check_destination
-    from fastcf.selection import tuning
+    from fastcf.io.safe_writing import check_destination
+    from fastcf.model_selection import tune
 
     check_int("-n", n)
     check_int("--trials", trials, least=0)
@@ -53,7 +52,7 @@ def tune(
     models = [each.model for each in chosen(names, modelling, running, trend=bool(trend))] if names else None
     ratings, sources = load(data, reading), load_sources(modelling, reading)
     with _one_gentle_interrupt():
-        found = tuning.tune(
+        found = tune.tune(
             ratings,
             models,
             trials,
@@ -130,14 +129,14 @@ def _report(found: Tuning, n: int) -> None:
 
 
 def _label(model: Recommender) -> tuple[str, str]:
-    from fastcf.models.catalog import name_of
+    from fastcf.models.registry import name_of
 
     return name_of(model), " ".join(f"{name}={value}" for name, value in _changed(model).items())
 
 
 def _changed(model: Recommender) -> dict[str, Any]:
     """The arguments that are not at their defaults, with those of a model under the trend."""
-    from fastcf.models.arguments import parameters_of
+    from fastcf.models.params import parameters_of
 
     usual = parameters_of(type(model))
     changed = {name: value for name, value in model.get_params(deep=False).items() if value != usual[name]}
@@ -148,7 +147,7 @@ def _changed(model: Recommender) -> dict[str, Any]:
 
 
 def _fit_command(model: Recommender, data: str | None, reading: Reading, sources: dict[str, str]) -> str:
-    from fastcf.models.catalog import name_of
+    from fastcf.models.registry import name_of
 
     name, _, trend = name_of(model).partition("+")
     words = ["fastcf", "fit", *([data] if data else [])]

@@ -7,15 +7,15 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option
 
 from fastcf.cli.messages import note
-from fastcf.cli.modelling import saved_model
+from fastcf.cli.model_options import saved_model
 from fastcf.cli.options import Reading, Running
-from fastcf.cli.rules import require_files
+from fastcf.cli.rule_options import require_files
 from fastcf.data.summary import counted
 from fastcf.errors import InputError
 
 if TYPE_CHECKING:
+    from fastcf.data.ratings import Ratings
     from fastcf.models.base import Recommender
-    from fastcf.ratings import Ratings
 
 
 def update(
@@ -31,8 +31,7 @@ def update(
     force: Annotated[bool, Option("--force", help="Add the rows even if the same ones were added before.")] = False,
 ) -> None:
     """Add ratings, users and items to a saved model. It is safe to run again, and to run several at once."""
-    from fastcf.io.atomic import check_destination
-    from fastcf.io.locking import locked
+    from fastcf.io.safe_writing import check_destination, locked
 
     if not (data or forget_user or forget_item):
         raise InputError("give the new ratings after the model, or --forget-user or --forget-item")
@@ -53,7 +52,7 @@ def update(
 
 
 def _add(model: Recommender, data: str, reading: Reading, force: bool) -> None:
-    from fastcf.batches import read_batch
+    from fastcf.io.update_batch import read_batch
 
     batch = read_batch(data, model.fitted.ratings, **reading.given())
     note(batch.summary)

@@ -15,7 +15,7 @@ from numpy.typing import ArrayLike
 
 from fastcf.data import arrays
 from fastcf.data.arrays import TEXT, as_ids, to_arrow, to_numpy
-from fastcf.data.search import LabelSearch
+from fastcf.data.label_search import LabelSearch
 from fastcf.errors import InputError, UnknownIdError
 from fastcf.types import Id, IdsLike
 

@@ -9,7 +9,7 @@ import numpy as np
 from fastcf.data.arrays import spelled, to_arrow
 from fastcf.data.ids import Ids, listed
 from fastcf.errors import InputError, UnknownIdError
-from fastcf.kernels.sparse.csr import frozen
+from fastcf.kernels.jit import frozen
 from fastcf.types import IdsLike
 
 _HASHED_PER_SEARCH = 20  # Arrow hashes this many known ids in the time that Python finds one key

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any, NamedTuple
 
-from fastcf.data.scale import Scale
+from fastcf.data.rating_scale import Scale
 from fastcf.errors import InputError
 
 NO_COLUMN = "none"

@@ -6,15 +6,21 @@ from functools import cached_property
 import numpy as np
 
 from fastcf.data import clock
-from fastcf.data.log import Log
-from fastcf.kernels.sparse.csr import CSR, frozen
-from fastcf.kernels.sparse.ordering import order_in_rows
+from fastcf.data.event_log import Log
+from fastcf.kernels.jit import frozen
+from fastcf.kernels.sparse.csr import CSR
 from fastcf.runtime import blocks
 
 _QUANTILES = 8192  # times that stand for the whole log
 _EVENTS_PER_BLOCK = 1 << 16
 # A whole log within this many seconds, at this many events a second or more, was stamped as it was loaded.
 _IMPORT_SECONDS, _IMPORT_RATE = 3600, 20
+
+
+def oldest_first(events: CSR, times: np.ndarray, arrivals: np.ndarray | None) -> np.ndarray:
+    """Return the positions of the events, sorted by user and then by time. Equal times keep their order in the file."""
+    ties = () if arrivals is None else (arrivals,)
+    return np.lexsort((*ties, times, events.entry_rows()))
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,7 +33,7 @@ class Timeline:
     entries: np.ndarray  # each event's place in the matrix of likes
 
     @classmethod
-    def of(cls, log: Log, likes: CSR, n_jobs: int = -1) -> "Timeline":
+    def of(cls, log: Log, likes: CSR) -> "Timeline":
         """The events of a log with times, less returns and the pairs that are not among `likes`, which has its ids."""
         events = log.events
         if log.quantities is None and events.nnz == likes.nnz and np.array_equal(events.indices, likes.indices):
@@ -37,8 +43,7 @@ class Timeline:
             keep = entries >= 0 if log.quantities is None else (entries >= 0) & (log.quantities > 0)
             log, entries = log.select(keep), entries[keep]
         assert log.times is not None
-        ties = np.arange(len(log)) if log.arrivals is None else log.arrivals
-        order = order_in_rows(log.events.indptr, log.times, ties, n_jobs)
+        order = oldest_first(log.events, log.times, log.arrivals)
         items = frozen(log.events.indices.take(order), np.int32)
         return cls(log.events.indptr, items, log.times.take(order), order if entries is None else entries.take(order))
 

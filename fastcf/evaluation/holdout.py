@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastcf.data.scale import Scale
+from fastcf.data.rating_scale import Scale
+from fastcf.data.ratings import Ratings
 from fastcf.errors import InputError
 from fastcf.evaluation.splits import REPEATED
 from fastcf.kernels.sparse.csr import CSR
-from fastcf.ratings import Ratings
 
 
 class Holdout(NamedTuple):

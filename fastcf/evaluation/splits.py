@@ -10,12 +10,13 @@ from numbers import Integral
 import numpy as np
 
 from fastcf.data import clock
-from fastcf.data.log import Log
+from fastcf.data.event_log import Log
+from fastcf.data.ratings import Ratings
 from fastcf.data.summary import counted
+from fastcf.data.timeline import oldest_first
 from fastcf.errors import InputError, check_choice, check_int, check_number
+from fastcf.io.reading import as_ratings
 from fastcf.kernels.sparse.csr import CSR
-from fastcf.kernels.sparse.ordering import order_in_rows
-from fastcf.ratings import Ratings, as_ratings
 from fastcf.types import RatingsLike
 
 Split = tuple[Ratings, Ratings]
@@ -123,7 +124,7 @@ def _latest_of_each(events: CSR, times: np.ndarray, arrivals: np.ndarray | None,
     """Mark each user's latest events. Equal times keep the order of the rows, as they do for NextItem."""
     wanted = _count(size, events.nnz) if isinstance(size, int) else np.ceil(size * events.row_counts - 1e-9)
     counts = np.minimum(wanted, events.row_counts - 1)
-    order = order_in_rows(events.indptr, times, np.arange(len(times)) if arrivals is None else arrivals)
+    order = oldest_first(events, times, arrivals)
     held_out = np.empty(events.nnz, bool)
     held_out[order] = np.arange(events.nnz) >= events.spread(events.indptr[1:] - counts)
     return held_out

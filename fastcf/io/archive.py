@@ -11,9 +11,9 @@ import numpy as np
 
 from fastcf.data.ids import Ids
 from fastcf.errors import InputError
-from fastcf.io.atomic import atomic
-from fastcf.io.locking import locked_if_shared
-from fastcf.kernels.sparse.csr import CSR, checked
+from fastcf.io.safe_writing import atomic, locked_if_shared
+from fastcf.kernels.sparse.building import checked
+from fastcf.kernels.sparse.csr import CSR
 from fastcf.runtime import memory
 
 _HEADER = "fastcf"

@@ -10,9 +10,9 @@ from fastcf.data.arrays import to_numpy
 from fastcf.data.ids import Ids
 from fastcf.data.summary import Summary, counted, describe_skipped
 from fastcf.errors import InputError
-from fastcf.io.checking.conventions import Conventions
-from fastcf.io.checking.id_column import id_notes
-from fastcf.io.checking.rows import CleanRows
+from fastcf.io.cleaning.conventions import Conventions
+from fastcf.io.cleaning.ids import id_notes
+from fastcf.io.cleaning.rows import CleanRows
 from fastcf.io.options import ReadOptions
 from fastcf.io.parsing.tables import EmptyError
 

@@ -13,13 +13,13 @@ from fastcf.data.arrays import TEXT, Column, to_arrow, to_numpy
 from fastcf.data.ids import Ids
 from fastcf.data.summary import Summary, counted
 from fastcf.errors import InputError
-from fastcf.io.checking.id_column import IdColumn, respelled
+from fastcf.io.cleaning.ids import IdColumn, respelled
+from fastcf.io.column_roles import called, is_about_users, plain, role_of
 from fastcf.io.contents import Contents
-from fastcf.io.opening.sources import blamed_on, find_parts, name_of
 from fastcf.io.options import ReadOptions
 from fastcf.io.parsing.formats import parse
 from fastcf.io.parsing.tables import Table
-from fastcf.io.roles import called, is_about_users, plain, role_of
+from fastcf.io.sources import blamed_on, find_parts, name_of
 
 _LABEL_NAMES = ("title", "name", "label", "description")
 

@@ -2,14 +2,14 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any
 
-from fastcf.data.log import DUPLICATES
-from fastcf.data.scale import ScaleChoice, check_scale_choice
+from fastcf.data.event_log import DUPLICATES
+from fastcf.data.rating_scale import ScaleChoice, check_scale_choice
 from fastcf.data.schema import NO_COLUMN, Schema
 from fastcf.errors import InputError, check_choice, check_int, check_number
+from fastcf.types import ColumnChoice
 
-ColumnChoice: TypeAlias = str | int | None
 ROLES = ("user", "item", "rating", "time", "quantity")
 # For each layout, the roles whose column can be chosen.
 _CHOOSABLE = {"table": ROLES, "matrix": ("user", "item"), "lists": ("user", "item"), "baskets": ()}

@@ -16,8 +16,8 @@ from fastcf.data import arrays
 from fastcf.data.arrays import TEXT, text
 from fastcf.data.summary import counted
 from fastcf.errors import InputError
-from fastcf.io.atomic import atomic
-from fastcf.io.opening.files import PARQUET_SUFFIXES
+from fastcf.io.safe_writing import atomic
+from fastcf.io.sources import PARQUET_SUFFIXES
 from fastcf.runtime import blocks
 
 _SEPARATORS = {"": ",", ".csv": ",", ".txt": ",", ".tsv": "\t"}

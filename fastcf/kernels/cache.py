@@ -1,15 +1,21 @@
-"""Compiled kernels on disk: a file for each signature, loaded only if its checksum holds.
+"""The cache of compiled kernels on disk. Each signature of a kernel has a file, which loads only if its checksum holds.
 
-Numba's own cache runs damaged machine code, fails on a full disk, misses an edit to a helper in
-another file, and imports the whole compiler before it loads anything. It has no public hook, so
-this module uses private names, and pyproject.toml bounds Numba to the releases tested.
+We do not use Numba's own cache. It runs damaged machine code, fails on a full disk, misses an edit to a helper in
+another file, and imports the whole compiler before it loads anything. Numba has no public way to replace it, so this
+module uses private names, and pyproject.toml admits only the Numba releases that we have tested.
+
+A file's name includes a fingerprint of the kernel's module and of every module that it imports. So an edit recompiles
+only the kernels that it can affect, and an edit to a comment or a docstring recompiles none.
 """
 
+import ast
+import json
 import pickle
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import cache
 from hashlib import sha256
 from pathlib import Path
 from typing import Any
@@ -18,30 +24,77 @@ import llvmlite
 import numba
 import numpy as np
 import platformdirs
-from numba.core import serialize
+from numba.core import serialize, types
 from numba.core.caching import NullCache
 from numba.core.compiler import CompileResult
 
 _CHECKSUM_BYTES = sha256().digest_size
 
 
-def source_hash(package: Path) -> str:
-    """A hash that any edit or move of a module under `package` changes."""
-    digest = sha256()
-    for path in sorted(package.rglob("*.py")):
-        digest.update(path.relative_to(package).as_posix().encode())
-        digest.update(path.read_bytes())
-    return digest.hexdigest()[:16]
-
-
-_ROOT = numba.config.CACHE_DIR or platformdirs.user_cache_dir("fastcf")
-_FOLDER = Path(_ROOT, f"kernels-{source_hash(Path(__file__).parent)}")
+_FOLDER = Path(numba.config.CACHE_DIR or platformdirs.user_cache_dir("fastcf"), "kernels")
 _TOOLCHAIN = sys.version, numba.__version__, llvmlite.__version__, np.__version__, numba.config.BOUNDSCHECK
+
+
+def _read_sources(package: Path) -> dict[str, bytes]:
+    """Return the source of each module that a kernel may take code or constants from, by the module's name."""
+    paths = sorted(path for folder in ("kernels", "runtime") for path in (package / folder).rglob("[!_]*.py"))
+    return {".".join(path.relative_to(package.parent).with_suffix("").parts): path.read_bytes() for path in paths}
+
+
+# They are read at import. A file that is edited later is no longer the code that this process runs.
+_SOURCES = _read_sources(Path(__file__).parents[1])
+
+
+def fingerprints(sources: Mapping[str, bytes]) -> dict[str, str]:
+    """Return, for each module, a hash of its code and of all the code that it imports, directly or not."""
+    trees = {module: ast.parse(source) for module, source in sources.items()}
+    imports = {module: _imported_names(tree) & sources.keys() for module, tree in trees.items()}
+    hashes = {module: _hash((module, _code_of(tree))) for module, tree in trees.items()}
+    found = {}
+    for module in sources:
+        reached = {module}
+        while new := set().union(*(imports[each] for each in reached)) - reached:
+            reached |= new
+        found[module] = _hash([hashes[each] for each in sorted(reached)])
+    return found
+
+
+def _imported_names(tree: ast.Module) -> set[str]:
+    """Return every name that an import statement could mean as a module. Ruff forbids relative imports."""
+    names = set()
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Import):
+            names |= {alias.name for alias in node.names}
+        elif isinstance(node, ast.ImportFrom):
+            names |= {str(node.module), *(f"{node.module}.{alias.name}" for alias in node.names)}
+    return names
+
+
+def _code_of(tree: ast.Module) -> str:
+    """Return the module as text without its comments, docstrings and layout. It removes the docstrings from `tree`."""
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Module | ast.ClassDef | ast.FunctionDef) and ast.get_docstring(node) is not None:
+            del node.body[0]
+    return ast.dump(tree)
+
+
+@cache
+def _own_fingerprints() -> dict[str, str]:
+    """Return the fingerprints of fastcf's modules. Parsing them would slow every start, so the result is saved too."""
+    path = _FOLDER / f"sources-{_hash(_SOURCES)}.json"
+    if (payload := _read(path)) is None:
+        payload = json.dumps(fingerprints(_SOURCES)).encode()
+        _write(path, payload)
+    return json.loads(payload)
+
+
+def _hash(value: object) -> str:
+    return sha256(repr(value).encode()).hexdigest()[:24]
 
 
 @dataclass
 class Tally:
-    """What became of the kernels that some work was the first in this process to call."""
+    """How many kernels were loaded from the cache, and how many were compiled and saved to it."""
 
     folder: Path
     loaded: int = 0
@@ -64,13 +117,16 @@ def tallying() -> Iterator[Tally]:
 
 def keep_on_disk(dispatcher: Any, function: Callable[..., Any]) -> None:
     """Cache what `dispatcher` compiles from `function`."""
-    # The source hash says nothing of a closure's values, or of code outside this package.
-    if not function.__closure__ and function.__module__.startswith(f"{__package__}."):
-        dispatcher._cache = _KernelCache(f"{function.__module__}.{function.__qualname__}")
+    # A fingerprint says nothing of a closure's values, or of code outside fastcf.
+    if not function.__closure__ and function.__module__ in _SOURCES:
+        dispatcher._cache = _KernelCache(function.__module__, function.__qualname__)
 
 
 class _KernelCache(NullCache):
-    def __init__(self, name: str):
+    """Stands in for Numba's cache of one kernel."""
+
+    def __init__(self, module: str, name: str):
+        self._module = module
         self._name = name
 
     def load_overload(self, signature: Any, context: Any) -> Any:
@@ -82,22 +138,37 @@ class _KernelCache(NullCache):
         return CompileResult._rebuild(context, *pickle.loads(payload))
 
     def save_overload(self, signature: Any, compiled: Any) -> None:
-        if not compiled.library.has_dynamic_globals:  # addresses that hold only in this process
-            _write(self._path(signature, compiled.target_context), serialize.dumps(compiled._reduce()))
+        if compiled.library.has_dynamic_globals:  # these are addresses that are valid only in this process
+            return
+        error = _write(self._path(signature, compiled.target_context), serialize.dumps(compiled._reduce()))
+        for tally in _tallies:
+            if error:
+                tally.error = error
+            else:
+                tally.saved += 1
 
     def _path(self, signature: Any, context: Any) -> Path:
+        code = _own_fingerprints()[self._module]
+        arguments = [_describe(argument) for argument in signature]
         processor = context.codegen().magic_tuple()
-        key = sha256(repr((self._name, str(signature), processor, _TOOLCHAIN)).encode()).hexdigest()
-        return _FOLDER / f"{self._name.rpartition('.')[2]}-{key[:24]}.nbc"
+        return _FOLDER / f"{self._name}-{_hash((self._name, code, arguments, processor, _TOOLCHAIN))}.nbc"
+
+
+def _describe(argument: types.Type) -> object:
+    """Describe an argument's type in full. Numba's name for a named tuple leaves out its module and its fields."""
+    if not isinstance(argument, types.BaseTuple):
+        return str(argument)
+    kind = getattr(argument, "instance_class", tuple)
+    return str(argument), kind.__module__, getattr(kind, "_fields", ()), [_describe(member) for member in argument]
 
 
 def _checksum(path: Path, payload: bytes) -> bytes:
-    """It covers the name too, so that one kernel's file cannot pass for another's."""
+    """The checksum covers the file's name too, so that one kernel's file cannot pass for another's."""
     return sha256(path.name.encode() + payload).digest()
 
 
 def _read(path: Path) -> bytes | None:
-    """A file's payload, or None if it is missing or damaged."""
+    """Return a file's payload, or None if it is missing or damaged."""
     try:
         content = path.read_bytes()
     except OSError:
@@ -106,8 +177,8 @@ def _read(path: Path) -> bytes | None:
     return payload if checksum == _checksum(path, payload) else None
 
 
-def _write(path: Path, payload: bytes) -> None:
-    """Save if possible. There is no draft to leave behind: a half-written file fails its checksum."""
+def _write(path: Path, payload: bytes) -> OSError | None:
+    """Save a file, or return the error that prevented it. A half-written file is harmless: it fails its checksum."""
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         path.unlink(missing_ok=True)  # the damaged file may be read-only
@@ -115,8 +186,5 @@ def _write(path: Path, payload: bytes) -> None:
     except OSError as error:
         with suppress(OSError):
             path.unlink()
-        for tally in _tallies:
-            tally.error = error
-    else:
-        for tally in _tallies:
-            tally.saved += 1
+        return error
+    return None

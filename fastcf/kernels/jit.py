@@ -1,13 +1,19 @@
 """The one home of Numba's compile flags."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numba
+import numpy as np
 from numba.core import event
 
 from fastcf.kernels.cache import keep_on_disk
+
+if TYPE_CHECKING:
+    pass
 
 Compiled = Callable[..., Any]
 
@@ -56,3 +62,10 @@ def on_compile(notify: Callable[[], None]) -> Iterator[None]:
 
     with event.install_listener("numba:compile", Listener()):
         yield
+
+
+def frozen(array: np.ndarray, dtype: type) -> np.ndarray:
+    """A read-only view. Numba compiles anew for each kind of array, so kernels see only this kind."""
+    view: np.ndarray = np.ascontiguousarray(array, dtype).view()
+    view.setflags(write=False)
+    return view

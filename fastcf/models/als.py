@@ -7,17 +7,16 @@ from typing import Any, cast
 
 import numpy as np
 
+from fastcf.data.ratings import Ratings
 from fastcf.errors import InputError, check_number
 from fastcf.kernels.factors.als import HELD
 from fastcf.kernels.sparse.csr import CSR
-from fastcf.models.arguments import Settings, argument, check_flag, check_iterations, check_penalty
-from fastcf.models.changes import Change
 from fastcf.models.factor_model import FactorModel, basic_problem, encoding_of, scorer_of
 from fastcf.models.factorization import Encoding, Problem
-from fastcf.models.ranges import Ranges
+from fastcf.models.params import Ranges, Settings, argument, check_flag, check_iterations, check_penalty
 from fastcf.models.scorers.base import Scorer
 from fastcf.models.scorers.factors import Factors
-from fastcf.ratings import Ratings
+from fastcf.models.update import Change
 
 _BIAS_PENALTY = 5.0
 _DRAFT_FACTORS = 32

@@ -12,27 +12,26 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 
-from fastcf.batches import read_batch
 from fastcf.data.ids import Ids
 from fastcf.data.lookup import Lookup
+from fastcf.data.ranking import Ranking
+from fastcf.data.ratings import Ratings
 from fastcf.errors import InputError
-from fastcf.evaluation.scores import DECIDING, evaluate
+from fastcf.evaluation.evaluate import DECIDING, evaluate
 from fastcf.io.archive import Archive
+from fastcf.io.reading import as_ratings
+from fastcf.io.update_batch import read_batch
 from fastcf.kernels.sparse.csr import CSR
-from fastcf.models import audience, storage
-from fastcf.models.arguments import HasArguments, Settings
-from fastcf.models.audience import Audience
-from fastcf.models.changes import Change, UpdateHistory, extended
-from fastcf.models.domains import matched, usable_source
-from fastcf.models.fitted import BY_FEEDBACK, Fitted
+from fastcf.models import persistence
 from fastcf.models.forgetting import data_without, held_ids
-from fastcf.models.listing import on_cluster, plain_ranking, ranking_of, reasons_of
-from fastcf.models.nearest import nearest
-from fastcf.models.ranges import Ranges
-from fastcf.models.rules import as_pair_table, ruled
+from fastcf.models.params import HasArguments, Ranges, Settings
 from fastcf.models.scorers.base import Scorer
-from fastcf.ranking import Ranking
-from fastcf.ratings import Ratings, as_ratings
+from fastcf.models.serving import request
+from fastcf.models.serving.fitted import BY_FEEDBACK, Fitted
+from fastcf.models.serving.recommend import nearest, on_cluster, plain_ranking, ranking_of, reasons_of
+from fastcf.models.serving.request import Audience, as_pair_table, ruled
+from fastcf.models.training_data import matched, usable_source
+from fastcf.models.update import Change, UpdateHistory, extended
 from fastcf.runtime import blocks
 
 if TYPE_CHECKING:
@@ -138,7 +137,7 @@ class Recommender(HasArguments):
         self.check()
         with blocks.limited(self.n_jobs):
             target, sources = self._domains(as_ratings(ratings), {"source": source, "item_source": item_source})
-            self._become(self._resolve(), target, sources, None)
+            self._become(self.resolve_settings(), target, sources, None)
         if self.summary:
             _log.info("%s", self.summary)
         return self
@@ -399,7 +398,7 @@ class Recommender(HasArguments):
             As in `recommend`. A table of pairs needs `items` to be a table too.
         """
         fitted, lookup = self.fitted, Lookup(unknown)
-        asked = audience.of_visitors(fitted, items, lookup, self.n_jobs)
+        asked = request.of_visitors(fitted, items, lookup, self.n_jobs)
         offered = as_pair_table("candidates", candidates, fitted.ratings.schema)
         ranking = ranking_of(fitted, ruled(asked, lookup, exclude_seen, only, exclude, offered, fill), n)
         ranking.for_visitors = True
@@ -460,7 +459,7 @@ class Recommender(HasArguments):
     def explain_new(self, items: IdsLike | Mapping[Id, float], item: IdLike) -> pd.DataFrame:
         """As `explain` for `item`, but for the visitor who has `items`, as in `recommend_new`."""
         fitted = self.fitted
-        query = audience.visitor(fitted, items, Lookup(), self.n_jobs)
+        query = request.visitor(fitted, items, Lookup(), self.n_jobs)
         return fitted.explain(query, _one(fitted.ratings.items, item))[0].to_frame()
 
     def with_reasons(self, ranking: Ranking, visitor: VisitorsLike | None = None) -> Ranking:
@@ -479,7 +478,7 @@ class Recommender(HasArguments):
 
     def save(self, path: Path) -> None:
         """Write the model to `path` as one .npz file, which `fastcf.load` opens. It appears whole or not at all."""
-        storage.save(path, self)
+        persistence.save(path, self)
 
     def _users(
         self,
@@ -495,7 +494,7 @@ class Recommender(HasArguments):
         offered = as_pair_table("candidates", candidates, fitted.ratings.schema)
         if users is None and offered is not None:
             users = offered.users
-        asked = audience.of_users(fitted, users, lookup, self.n_jobs)
+        asked = request.of_users(fitted, users, lookup, self.n_jobs)
         return ruled(asked, lookup, exclude_seen, only, exclude, offered, fill)
 
     def __sklearn_is_fitted__(self) -> bool:

@@ -2,14 +2,13 @@
 
 from dataclasses import dataclass
 
+from fastcf.data.ratings import Ratings
 from fastcf.kernels.sparse.biases import ITEM_PENALTY, SWEEPS, USER_PENALTY
-from fastcf.models.arguments import Settings, argument, check_iterations, check_penalty
 from fastcf.models.base import ExplicitRecommender, Recommender
-from fastcf.models.fitted import popularity
-from fastcf.models.ranges import Ranges, Span
+from fastcf.models.params import Ranges, Settings, Span, argument, check_iterations, check_penalty
 from fastcf.models.scorers.base import Scorer
 from fastcf.models.scorers.constant import Biases
-from fastcf.ratings import Ratings
+from fastcf.models.serving.fitted import popularity
 
 
 @dataclass(eq=False, repr=False)

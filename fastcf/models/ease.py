@@ -6,21 +6,19 @@ from functools import partial
 import numpy as np
 
 from fastcf import kernels
+from fastcf.data.ratings import Ratings
 from fastcf.errors import check_int, check_number
 from fastcf.io.archive import Archive
 from fastcf.kernels.ease.dense import dense_weights
-from fastcf.kernels.ease.problem import Regression
+from fastcf.kernels.ease.low_rank import item_vectors
+from fastcf.kernels.ease.regression import Regression
 from fastcf.kernels.ease.sparse import sparse_weights
-from fastcf.kernels.ease.spectrum import item_vectors
 from fastcf.kernels.sparse.csr import CSR
-from fastcf.models.arguments import Settings, argument, check_penalty, check_seed
 from fastcf.models.base import Recommender
-from fastcf.models.changes import Change
-from fastcf.models.ranges import Ranges, Span
+from fastcf.models.params import Ranges, Settings, Span, argument, check_penalty, check_seed
 from fastcf.models.scorers.base import Scorer
-from fastcf.models.scorers.dense import DenseWeights, WithLowRank
-from fastcf.models.scorers.item_item import ItemItem, SparseWeights
-from fastcf.ratings import Ratings
+from fastcf.models.scorers.item_item import DenseWeights, ItemItem, SparseWeights, WithLowRank
+from fastcf.models.update import Change
 from fastcf.runtime.reuse import reused
 
 _NEIGHBOR_SHRINKAGE = 10.0

@@ -9,20 +9,28 @@ from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
+from fastcf.data.ranking import Ranking
+from fastcf.data.ratings import Ratings
 from fastcf.errors import InputError, check_choice, check_int, check_number
 from fastcf.io.archive import Archive
 from fastcf.kernels.factors.als import HELD
 from fastcf.kernels.sparse.csr import CSR
-from fastcf.models.arguments import Settings, argument, check_flag, check_iterations, check_penalty, check_seed
 from fastcf.models.base import Recommender
 from fastcf.models.factorization import LARGEST_FACTOR, PENALTY_POWERS, Encoding, Problem
-from fastcf.models.nearest import nearest
-from fastcf.models.ranges import Ranges, Span
+from fastcf.models.params import (
+    Ranges,
+    Settings,
+    Span,
+    argument,
+    check_flag,
+    check_iterations,
+    check_penalty,
+    check_seed,
+)
 from fastcf.models.scorers.base import Scorer
 from fastcf.models.scorers.constant import Biases
 from fastcf.models.scorers.factors import Factors, PlainFactors
-from fastcf.ranking import Ranking
-from fastcf.ratings import Ratings
+from fastcf.models.serving.recommend import nearest
 
 if TYPE_CHECKING:
     from fastcf.types import IdsLike

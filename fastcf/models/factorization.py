@@ -5,12 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fastcf.data.ratings import Ratings
 from fastcf.errors import InputError
 from fastcf.kernels.factors.als import HalfSweep
 from fastcf.kernels.factors.products import wide_zeros, widened
 from fastcf.kernels.sparse.csr import CSR
-from fastcf.models.changes import Change
-from fastcf.ratings import Ratings
+from fastcf.models.update import Change
 from fastcf.runtime import blocks, memory, progress
 
 PENALTY_POWERS = {"plain": 0.0, "sqrt": 0.5, "count": 1.0}

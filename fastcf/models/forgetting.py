@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
+from fastcf.data.event_log import Log
 from fastcf.data.ids import Ids
-from fastcf.data.log import Log
 from fastcf.data.lookup import Lookup
-from fastcf.models.changes import without
-from fastcf.models.fitted import Fitted
-from fastcf.ratings import Ratings
+from fastcf.data.ratings import Ratings
+from fastcf.models.serving.fitted import Fitted
+from fastcf.models.update import without
 from fastcf.types import IdsLike
 
 

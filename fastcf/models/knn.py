@@ -7,14 +7,14 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from fastcf.data.ratings import Ratings
 from fastcf.errors import check_choice, check_int, check_number
 from fastcf.io.archive import Archive
 from fastcf.kernels.scoring.lists import Lists
 from fastcf.kernels.similarity.engine import Comparison
 from fastcf.kernels.similarity.metrics import METRICS, Measure, PreparedRows
-from fastcf.models.arguments import Settings, argument
 from fastcf.models.base import Recommender
-from fastcf.models.ranges import Ranges, Span
+from fastcf.models.params import Ranges, Settings, Span, argument
 from fastcf.models.scorers.base import Scorer
 from fastcf.models.scorers.constant import Biases
 from fastcf.models.scorers.item_item import SparseWeights
@@ -22,7 +22,6 @@ from fastcf.models.scorers.neighbor_mean import CENTERS, ItemMean, NeighborMean,
 from fastcf.models.scorers.similarities import MetricSimilarities
 from fastcf.models.scorers.user_user import UserUser
 from fastcf.neighbors import CORATED_SHRINKAGE, require_values
-from fastcf.ratings import Ratings
 
 _RANKING = {"k": 100, "metric": "cosine", "binary": True, "discount": "sqrt"}
 _PREDICTING = {

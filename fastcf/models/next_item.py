@@ -7,14 +7,13 @@ from typing import Any
 
 import numpy as np
 
+from fastcf.data.ratings import Ratings
 from fastcf.errors import InputError, check_int, check_number
-from fastcf.kernels.sequences.counts import follow_counts
-from fastcf.models.arguments import Settings, argument, refuse_unused
+from fastcf.kernels.scoring.next_item import follow_counts
 from fastcf.models.base import Recommender
-from fastcf.models.ranges import Ranges, Span
+from fastcf.models.params import Ranges, Settings, Span, argument, refuse_unused
 from fastcf.models.scorers.base import Scorer
-from fastcf.models.scorers.followers import Followers, Recency
-from fastcf.ratings import Ratings
+from fastcf.models.scorers.next_item import Followers, Recency
 
 _USUAL = {"distance_power": 1.0, "recent": 7, "decay": 0.6, "older_share": 0.2}
 

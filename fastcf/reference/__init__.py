@@ -3,8 +3,8 @@
 Ratings are a dense float array with NaN where there is no rating.
 """
 
-from .metrics import baseline, cooccurrence, cosine, dense, neighbors, pearson, similarity, top_k
-from .models import (
+from fastcf.reference.metrics import baseline, cooccurrence, cosine, dense, neighbors, pearson, similarity, top_k
+from fastcf.reference.models import (
     als_loss,
     als_update,
     ease_weights,
@@ -14,8 +14,15 @@ from .models import (
     user_knn_scores,
     ust_similarities,
 )
-from .sequences import follow_counts, next_item_scores
-from .transfer import cmf_scores, cst_factors, cst_loss, principal_coordinates, rmgm_log_likelihood, rmgm_step
+from fastcf.reference.sequences import follow_counts, next_item_scores
+from fastcf.reference.transfer import (
+    cmf_scores,
+    cst_factors,
+    cst_loss,
+    principal_coordinates,
+    rmgm_log_likelihood,
+    rmgm_step,
+)
 
 __all__ = [
     "als_loss",

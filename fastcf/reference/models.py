@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from .metrics import CORATED, baseline, neighbors, similarity
+from fastcf.reference.metrics import CORATED, baseline, neighbors, similarity
 
 
 def _graph(ratings: np.ndarray, k: int, **measure: Any) -> np.ndarray:

@@ -6,8 +6,8 @@ import pytest
 from scipy.sparse import csr_matrix
 
 import fastcf
-from fastcf.data.scale import Scale
-from fastcf.models.catalog import fitted
+from fastcf.data.rating_scale import Scale
+from fastcf.models.registry import fitted
 
 RANKERS = [
     fastcf.ItemKNN(),

@@ -2,7 +2,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support import seeded
 
-from fastcf.data import arrays, search
+from fastcf.data import arrays, label_search
 
 PIECES = [
     "the ",
@@ -28,24 +28,24 @@ LABELS = st.lists(st.sampled_from(PIECES), min_size=1, max_size=5).map("".join)
 @seeded(150)
 @given(st.lists(LABELS, min_size=1, max_size=20))
 def test_the_index_and_the_filter_lose_no_label_of_a_name(labels):
-    index = search.LabelSearch(arrays.texts([*labels, None]))
+    index = label_search.LabelSearch(arrays.texts([*labels, None]))
     for at, label in enumerate(labels):
-        name = search._name_and_notes(search._folded(label))[0]
+        name = label_search._name_and_notes(label_search._folded(label))[0]
         assert at in index._alike(name)
         assert at in index._may_hold(name[1:])
 
 
 def test_a_look_up_folds_only_labels_with_the_same_words(monkeypatch):
-    index = search.LabelSearch(arrays.texts([f"Film {at}, The (1999)" for at in range(500)] + ["12 Film, The"]))
-    folded, fold = [], search._folded
-    monkeypatch.setattr(search, "_folded", lambda label: folded.append(label) or fold(label))
+    index = label_search.LabelSearch(arrays.texts([f"Film {at}, The (1999)" for at in range(500)] + ["12 Film, The"]))
+    folded, fold = [], label_search._folded
+    monkeypatch.setattr(label_search, "_folded", lambda label: folded.append(label) or fold(label))
     assert index.whole("the film 12") == [12]
     assert folded == ["the film 12", "Film 12, The (1999)", "12 Film, The"]
 
 
 def test_a_misspelling_is_compared_with_only_the_nearest_labels(monkeypatch):
-    monkeypatch.setattr(search, "_MOST_COMPARED", 5)
+    monkeypatch.setattr(label_search, "_MOST_COMPARED", 5)
     labels = [f"Other Film {at} (1999)" for at in range(300)] + [None, "Matrix, The (1999)", "ALIEN", "Брат 2"]
-    index = search.LabelSearch(arrays.texts(labels))
+    index = label_search.LabelSearch(arrays.texts(labels))
     assert [index.suggestions(query) for query in ("the matirx", "aleen", "брот 2", "zzz")] == [[301], [302], [303], []]
     assert len(index._nearest("other flim")) == 5

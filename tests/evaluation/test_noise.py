@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import fastcf
-from fastcf.evaluation.noise import lead_is_clear
+from fastcf.evaluation.bootstrap import lead_is_clear
 
 SPLIT = fastcf.split(fastcf.demo())
 

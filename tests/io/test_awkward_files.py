@@ -191,7 +191,7 @@ def test_a_hidden_sheet_is_passed_over(tmp_path):
 @pytest.mark.parametrize("sep", [",", "::", "  "])
 @pytest.mark.parametrize("end", ["\n", "\r\n"])
 def test_a_mapped_file_is_parsed_in_pieces_and_still_names_a_bad_line(read, monkeypatch, sep, end):
-    monkeypatch.setattr("fastcf.io.opening.files._MAPPED_FROM", 0)
+    monkeypatch.setattr("fastcf.io.sources._MAPPED_FROM", 0)
     monkeypatch.setattr("fastcf.io.parsing.delimited._PARSED_AT_ONCE", 100)
     rows = [(at % 7, at, at % 5 / 2) for at in range(300)]
     text = "".join(sep.join(map(str, row)) + end for row in [("user", "item", "rating"), *rows])

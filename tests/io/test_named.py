@@ -8,7 +8,7 @@ import pytest
 
 import fastcf
 from fastcf.errors import InputError
-from fastcf.io.opening import named
+from fastcf.io import datasets
 
 
 @pytest.fixture
@@ -39,8 +39,8 @@ def served(tmp_path, monkeypatch, faults):
     server = HTTPServer(("127.0.0.1", 0), partial(Handler, directory=path.parent))
     threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
     digest = hashlib.sha256(path.read_bytes()).hexdigest()
-    monkeypatch.setitem(named.DATA_SETS, "ml-1m", named.DATA_SETS["ml-1m"]._replace(hash=digest))
-    monkeypatch.setattr(named, "BASE_URL", f"http://127.0.0.1:{server.server_port}/")
+    monkeypatch.setitem(datasets.DATA_SETS, "ml-1m", datasets.DATA_SETS["ml-1m"]._replace(hash=digest))
+    monkeypatch.setattr(datasets, "BASE_URL", f"http://127.0.0.1:{server.server_port}/")
     monkeypatch.setenv("FASTCF_DOWNLOADS", str(tmp_path / "downloads"))
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     monkeypatch.setattr("time.sleep", lambda _: None)

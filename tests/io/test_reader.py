@@ -19,9 +19,10 @@ from scipy import sparse
 from support import seeded, triples
 
 import fastcf
+from fastcf.data.ratings import Ratings
 from fastcf.errors import InputError, TooLargeError
-from fastcf.io.pair_tables import read_pair_table
-from fastcf.ratings import Ratings, as_ratings
+from fastcf.io.reading import as_ratings
+from fastcf.io.side_tables import read_pair_table
 from fastcf.runtime import memory
 
 ROWS = [(1, 10, 4.5), (1, 20, 0.0), (2, 10, 3.0)]

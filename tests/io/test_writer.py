@@ -9,7 +9,7 @@ import pytest
 from support import posix_only
 
 from fastcf.errors import InputError
-from fastcf.io.atomic import atomic, check_destination
+from fastcf.io.safe_writing import atomic, check_destination
 from fastcf.io.writer import write
 
 EXACT = ["plain text", "-3", "-aB_x", "@bob", "007", "a,b", 'say "hi"', "two\nlines", "电影"]

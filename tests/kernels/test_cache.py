@@ -1,8 +1,10 @@
 """A kernel cache that is damaged, or cannot be written, costs a compile and nothing else."""
 
+import ast
 import os
 import subprocess
 import sys
+from collections import namedtuple
 
 import numpy as np
 import pytest
@@ -41,14 +43,14 @@ DAMAGE = {
 @pytest.mark.parametrize("damage", DAMAGE)
 def test_a_damaged_file_is_compiled_again_and_healed(folder, damage):
     assert compiles()
-    (path,) = folder.iterdir()
+    (path,) = folder.glob("*.nbc")
     path.write_bytes(DAMAGE[damage](path.read_bytes()))
     assert compiles() and not compiles()
 
 
 def test_a_file_serves_only_its_own_signature_and_toolchain(folder, monkeypatch):
     assert compiles(1) and compiles(0.25)
-    first, second = folder.iterdir()
+    first, second = folder.glob("*.nbc")
     first.write_bytes(second.read_bytes())
     assert compiles(1) + compiles(0.25) == 1
     monkeypatch.setattr(cache, "_TOOLCHAIN", "another")
@@ -82,14 +84,52 @@ def test_a_write_that_fails_leaves_nothing(tmp_path):
     assert not list(tmp_path.rglob("*.nbc"))
 
 
-def test_an_edit_or_a_move_in_a_subfolder_changes_the_hash(tmp_path):
-    (tmp_path / "inner").mkdir()
-    path, hashes = tmp_path / "inner/a.py", set()
-    for text in ("x = 1", "x = 2"):
-        path.write_text(text)
-        hashes.add(cache.source_hash(tmp_path))
-    path.rename(tmp_path / "a.py")
-    assert len(hashes | {cache.source_hash(tmp_path)}) == 3
+SOURCES = {
+    "p.constants": b"LIMIT = 1",
+    "p.helper": b"from p import constants\ndef f():\n    return 'a'",
+    "p.user": b"from p.helper import f",
+    "p.late_user": b"def g():\n    import p.user",
+    "p.other": b"x = 1",
+}
+
+
+@pytest.mark.parametrize(
+    ("module", "source", "affected"),
+    [
+        ("constants", b"LIMIT = 1.0", {"constants", "helper", "user", "late_user"}),
+        ("helper", b"from p import constants\ndef f():\n    return 'b'", {"helper", "user", "late_user"}),
+        ("helper", b"'Docs.'\nfrom p import constants  # why\n\ndef f():\n    'Docs.'\n    return 'a'", set()),
+        ("other", b"x = 2", {"other"}),
+    ],
+)
+def test_an_edit_changes_the_fingerprints_of_just_the_modules_that_it_can_affect(module, source, affected):
+    before, after = cache.fingerprints(SOURCES), cache.fingerprints(SOURCES | {f"p.{module}": source})
+    assert {name.removeprefix("p.") for name in SOURCES if before[name] != after[name]} == affected
+
+
+def test_a_kernel_is_compiled_again_when_its_fingerprint_changes(folder, monkeypatch):
+    assert compiles() and not compiles()
+    monkeypatch.setattr(cache, "_own_fingerprints", lambda: {cache.__name__: "edited"})
+    assert compiles()
+
+
+def width(box):
+    return box.width
+
+
+def test_a_named_tuple_whose_fields_moved_does_not_get_the_old_code(folder, monkeypatch):
+    monkeypatch.setattr(width, "__module__", cache.__name__)
+    for fields, expected in (("width height", 1), ("height width", 2)):
+        assert jit.kernel(width)(namedtuple("Box", fields)(1, 2)) == expected
+
+
+def test_kernels_take_nothing_through_a_package_s_own_file():
+    """Fingerprints leave those files out, since `kernels/__init__.py` imports every kernel."""
+    for name, source in cache._SOURCES.items():
+        for node in ast.walk(ast.parse(source)):
+            if isinstance(node, ast.ImportFrom) and node.module.startswith(("fastcf.kernels", "fastcf.runtime")):
+                modules = {f"{node.module}.{alias.name}" for alias in node.names}
+                assert node.module in cache._SOURCES or modules <= cache._SOURCES.keys(), name
 
 
 def test_numba_still_honours_the_flag_that_turns_reference_counts_off():

@@ -8,8 +8,8 @@ from support import random_matrix, seeded
 
 from fastcf.kernels.scoring.pairs import dense_dots, sparse_dots
 from fastcf.kernels.scoring.shares import Systems, entry_shares
-from fastcf.models.queries import NOTHING, Queries
-from fastcf.models.reranking import Standings, top_of_candidates
+from fastcf.models.scorers.queries import NOTHING, Queries
+from fastcf.models.serving.candidates import Standings, top_of_candidates
 
 pytestmark = pytest.mark.usefixtures("small_blocks")
 SEEDS = st.integers(0, 9999)

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from fastcf import kernels, reference
 from fastcf.kernels.similarity import engine, screened
-from fastcf.kernels.similarity.postings import BAND
+from fastcf.kernels.similarity.screened import BAND
 from tests.support import assert_best, random_matrix, seeded
 
 MEASURES = [

@@ -8,7 +8,7 @@ from support import assert_best, random_matrix, seeded
 
 import fastcf
 from fastcf import ALS, CMF, UST, kernels, reference
-from fastcf.models.catalog import fitted
+from fastcf.models.registry import fitted
 
 pytestmark = pytest.mark.usefixtures("small_blocks")
 X = fastcf.generate(70, 45, 900).matrix

@@ -13,7 +13,7 @@ from support import MODELS, assert_best, fit_example, rated_frame, timed
 
 import fastcf
 from fastcf import ALS, CMF, UST, InputError, ItemKNN, UserKNN
-from fastcf.models.catalog import fitted
+from fastcf.models.registry import fitted
 
 FRAME = rated_frame()
 

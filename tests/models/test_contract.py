@@ -8,7 +8,7 @@ import pytest
 from support import MODELS, fit_example, rated_frame
 
 import fastcf
-from fastcf.models.catalog import fitted
+from fastcf.models.registry import fitted
 from fastcf.runtime.progress import watch
 
 FRAME = rated_frame()

@@ -9,7 +9,7 @@ from support import assert_best, random_matrix, seeded
 
 import fastcf
 from fastcf import ItemKNN, UserKNN, kernels, reference
-from fastcf.kernels.scoring import neighbor_means
+from fastcf.kernels.scoring import knn_lists
 
 pytestmark = pytest.mark.usefixtures("small_blocks")
 X = fastcf.generate(70, 45, 900).matrix
@@ -48,8 +48,8 @@ def test_predictions_match_the_reference(way, kind, metric, center, damping):
 
 @pytest.fixture(params=["walk", "lanes"])
 def means_by(request, monkeypatch):
-    monkeypatch.setattr(neighbor_means, "_is_walk_cheaper", lambda *_: request.param == "walk")
-    monkeypatch.setattr(neighbor_means, "_SIMILARITIES", 0)  # so that there are several steps
+    monkeypatch.setattr(knn_lists, "_is_walk_cheaper", lambda *_: request.param == "walk")
+    monkeypatch.setattr(knn_lists, "_SIMILARITIES", 0)  # so that there are several steps
 
 
 @pytest.mark.parametrize("kind", [UserKNN, ItemKNN])
@@ -92,7 +92,7 @@ def test_predicted_lists_agree_with_their_pairs(means_by, kind, seed, k, center)
 
 
 def test_more_neighbours_than_the_lanes_can_rank(monkeypatch):
-    monkeypatch.setattr(neighbor_means, "_is_walk_cheaper", lambda *_: False)
+    monkeypatch.setattr(knn_lists, "_is_walk_cheaper", lambda *_: False)
     users = np.arange(70_000)  # all share item 0, and only the last and least near have item 2
     items = np.r_[0 * users, np.where(users < 69_000, 1, 2)]
     matrix = kernels.pack(np.r_[users, users], items, np.r_[users * 0 + 3, users % 5 + 1])

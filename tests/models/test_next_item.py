@@ -9,7 +9,7 @@ from support import assert_best, rated_frame, seeded
 
 import fastcf
 from fastcf import NextItem, reference
-from fastcf.kernels.sequences.counts import follow_counts
+from fastcf.kernels.scoring.next_item import follow_counts
 
 SEEDS = st.integers(0, 10**6)
 RULE = ("window", "distance_power", "strength", "popularity", "history", "recent", "decay", "older_share")
@@ -17,7 +17,7 @@ RULE = ("window", "distance_power", "strength", "popularity", "history", "recent
 
 @pytest.fixture(params=[0, 2], ids=["dense", "sparse"])
 def either_form(request, monkeypatch, small_blocks):
-    monkeypatch.setattr("fastcf.kernels.sequences.lists._DENSE_SHARE", request.param)
+    monkeypatch.setattr("fastcf.kernels.scoring.next_item._DENSE_SHARE", request.param)
 
 
 def random_histories(seed, size):

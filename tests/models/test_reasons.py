@@ -8,7 +8,7 @@ from support import MODELS, fit_example, timed
 
 import fastcf
 from fastcf import reference
-from fastcf.models.catalog import fitted
+from fastcf.models.registry import fitted
 
 X, SOURCE = fastcf.generate(70, 45, 900).matrix, fastcf.generate(70, 30, 700, seed=2).matrix
 RATINGS, USERS = reference.dense(X), [3, 8, 21]
@@ -116,7 +116,7 @@ def sentence_of(reasons, score):
 
 @pytest.mark.parametrize("name", MODELS)
 def test_sentences_made_together_say_what_each_pairs_reasons_do(name, monkeypatch, small_blocks):
-    monkeypatch.setattr("fastcf.models.listing._TERMS", 5000)
+    monkeypatch.setattr("fastcf.models.serving.recommend._TERMS", 5000)
     model = fit_example(name)
     frame = model.with_reasons(model.recommend(n=36)).to_frame()  # some lists are short, and some filled
     for row in frame[::97].itertuples():

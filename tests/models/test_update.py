@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 import fastcf
 from fastcf import ALS, EASE, ItemKNN, Popular, Trending
-from fastcf.models.catalog import fitted
+from fastcf.models.registry import fitted
 from tests.support import MODELS, fit_example, rated_frame, seeded
 
 NEW = pd.DataFrame(

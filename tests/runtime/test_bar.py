@@ -4,13 +4,13 @@ from unittest.mock import Mock
 import pytest
 
 import fastcf
-from fastcf.runtime import bar
+from fastcf.runtime import progress_bar
 from fastcf.runtime.progress import report
 
 
 @pytest.fixture
 def no_wait(monkeypatch):
-    monkeypatch.setattr(bar, "_SHOW_AFTER_SECONDS", 0)
+    monkeypatch.setattr(progress_bar, "_SHOW_AFTER_SECONDS", 0)
 
 
 def as_terminal(monkeypatch):

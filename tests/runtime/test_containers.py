@@ -9,8 +9,8 @@ import psutil
 import pyarrow as pa
 import pytest
 
-from fastcf.cluster import session
-from fastcf.runtime import blocks, cgroups, memory
+from fastcf.distributed import session
+from fastcf.runtime import blocks, memory
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs cgroups")
 GB = 10**9
@@ -39,8 +39,8 @@ def container(tmp_path, monkeypatch):
     monkeypatch.setattr(os, "cpu_count", lambda: 64)
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(range(64)))
     monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(available=256 * GB, total=256 * GB))
-    monkeypatch.setattr(cgroups, "_MOUNT", tmp_path)
-    monkeypatch.setattr(cgroups, "_MEMBERSHIP", tmp_path / "membership")
+    monkeypatch.setattr(memory, "_MOUNT", tmp_path)
+    monkeypatch.setattr(memory, "_MEMBERSHIP", tmp_path / "membership")
     blocks.core_count.cache_clear()
     yield make
     blocks.core_count.cache_clear()

@@ -11,13 +11,13 @@ from fastcf.data import arrays
 from fastcf.data.arrays import to_arrow, to_numpy
 from fastcf.data.schema import NO_COLUMN, Schema
 from fastcf.errors import InputError
-from fastcf.io.layouts import signs
+from fastcf.io.column_roles import plain, role_of
+from fastcf.io.layouts import detection
 from fastcf.io.layouts.columns import chosen_column
+from fastcf.io.layouts.detection import ADVICE, Sample
 from fastcf.io.layouts.raw import RawRows
-from fastcf.io.layouts.signs import ADVICE, Sample
 from fastcf.io.options import ReadOptions
 from fastcf.io.parsing.tables import SAMPLE_ROWS, Lines, Parsed, TypedTable
-from fastcf.io.roles import plain, role_of
 
 _ITEMS_NAME = re.compile(r"(item|product|movie)(s|ids|(id)?\d+|list|seq|sequence)|history|sequence")
 _FIRST_CELLS = 1000  # these mostly show that a line has several fields, which spares a pass over all
@@ -73,11 +73,11 @@ def _of_columns(parsed: Parsed, chosen: Mapping[str, str]) -> Lines:
 def from_baskets(parsed: Parsed, options: ReadOptions) -> RawRows:
     lines = _with_lists_spread(_without_header(parsed.lines(), has_users=False), has_users=False)
     sample = _sample(lines)
-    if signs.is_numbered(sample):
+    if detection.is_numbered(sample):
         raise InputError(f"its lines start with rising numbers, which look like users; {ADVICE['lists']}")
-    if signs.is_bare_matrix(sample[1:] if len(sample) > 2 else sample) or signs.is_yes_or_no_matrix(sample):
+    if detection.is_bare_matrix(sample[1:] if len(sample) > 2 else sample) or detection.is_yes_or_no_matrix(sample):
         raise InputError(f"its fields look like values, and not like items; {ADVICE['matrix']}")
-    if signs.has_ratings(sample):
+    if detection.has_ratings(sample):
         raise InputError(f"its third fields look like ratings; {ADVICE['table']}")
     filled = _are_filled(lines)
     rows = lines.rows[filled]
@@ -97,7 +97,7 @@ def _sample(lines: Lines) -> list[Sequence[str]]:
     count = int(np.searchsorted(lines.rows, lines.rows[0] + SAMPLE_ROWS)) if len(lines.rows) else 0
     for row, cell in zip(lines.rows[:count].tolist(), lines.cells[:count].to_pylist(), strict=True):
         rows.setdefault(row, []).append((cell or "").strip())
-    return [signs.filled(row) for row in rows.values() if any(row)]
+    return [detection.filled(row) for row in rows.values() if any(row)]
 
 
 def _without_header(lines: Lines, has_users: bool) -> Lines:
@@ -107,7 +107,7 @@ def _without_header(lines: Lines, has_users: bool) -> Lines:
         return lines
     first, below = (lines.header, sample) if lines.header else (sample[0], sample[1:])
     names = first[has_users:]
-    if len(names) == 1 and signs.starts_differ(below):  # as in `user,item`, above a list for each
+    if len(names) == 1 and detection.starts_differ(below):  # as in `user,item`, above a list for each
         names_items = role_of(names[0]) == "item" or bool(_ITEMS_NAME.fullmatch(plain(names[0])))
     else:
         names_items = bool(names) and all(_ITEMS_NAME.fullmatch(plain(name)) for name in names)
@@ -136,12 +136,12 @@ def _numbers_columns(first: Sequence[str], below: Sample) -> bool:
 
 def _refuse_other_headers(first: Sequence[str], below: Sample, has_users: bool) -> None:
     starts_with_users = role_of(first[0]) == "user"
-    holds_lists = len(first) == 2 and signs.starts_differ(below)
+    holds_lists = len(first) == 2 and detection.starts_differ(below)
     if starts_with_users and len(first) == 2 and not has_users:
         raise InputError(f"its header names users; {ADVICE['lists' if holds_lists else 'table']}")
-    if signs.is_table_header(first) and not holds_lists:
+    if detection.is_table_header(first) and not holds_lists:
         raise InputError(f"its header names the columns of a table; {ADVICE['table']}")
-    if (starts_with_users or not first[0]) and len(first) > 2 and signs.starts_differ(below):
+    if (starts_with_users or not first[0]) and len(first) > 2 and detection.starts_differ(below):
         raise InputError(f"its first row looks like a list of all items; {ADVICE['matrix']}")
 
 

@@ -12,14 +12,14 @@ from fastcf.data import arrays
 from fastcf.data.arrays import Column, to_arrow, to_numpy
 from fastcf.data.schema import Schema
 from fastcf.errors import InputError
-from fastcf.io.layouts import signs
+from fastcf.io.column_roles import plain, role_of
+from fastcf.io.layouts import detection
 from fastcf.io.layouts.columns import chosen_column
+from fastcf.io.layouts.detection import ADVICE
 from fastcf.io.layouts.raw import RawRows
-from fastcf.io.layouts.signs import ADVICE
 from fastcf.io.options import ReadOptions
 from fastcf.io.parsing.dialect import MISSING, TOTAL, is_number
 from fastcf.io.parsing.tables import Parsed, Table, TypedTable, cells_as_text
-from fastcf.io.roles import plain, role_of
 
 _YES_OR_NO_SPELLINGS = 8
 _ZERO = r"(?i)^([-+]?0*[.,]?0+|0\.|false)$"
@@ -30,13 +30,13 @@ def from_matrix(parsed: Parsed, options: ReadOptions) -> RawRows:
     row_role, column_role, key = _orientation(table, options)
     if key is not None:
         _refuse_other_layouts(table, key)
-    elif signs.is_bare_matrix([table.names, *table.sample]) and not _counts_from_0(table.names):
+    elif detection.is_bare_matrix([table.names, *table.sample]) and not _counts_from_0(table.names):
         table = parsed.table(has_header=False)
     others = [at for at, name in enumerate(table.names) if at != key and name]
     try:
         columns = table.load(others if key is None else [key, *others])
     except InputError as error:
-        raise InputError(f"{error}; or, {signs.lines_advice(table.sample)}") from None
+        raise InputError(f"{error}; or, {detection.lines_advice(table.sample)}") from None
     owners = to_arrow(np.arange(1, len(columns[0]) + 1)) if key is None else columns.pop(0)
     header = [table.names[at].removeprefix("" if table.has_header else "column ") for at in others]
     _refuse_repeats(header, owners, row_role, column_role)
@@ -50,7 +50,7 @@ def from_matrix(parsed: Parsed, options: ReadOptions) -> RawRows:
     is_row[: bool(_index_name(table))] = False
     has_no_blanks = np.count_nonzero(rated & is_row[cell_rows]) == len(columns) * np.count_nonzero(is_row)
     filled = distinct.filter(to_arrow(~is_blank))
-    is_yes_or_no = len(filled) <= _YES_OR_NO_SPELLINGS and signs.are_yes_or_no(cells_as_text(filled.to_pylist()))
+    is_yes_or_no = len(filled) <= _YES_OR_NO_SPELLINGS and detection.are_yes_or_no(cells_as_text(filled.to_pylist()))
     zero_is_blank = options.schema.zero_is_blank if options.schema else None
     if zero_is_blank is None and is_zero.any():
         zero_is_blank = bool(has_no_blanks or is_yes_or_no)
@@ -108,7 +108,7 @@ def _holds_values(table: Table) -> bool:
     are_ids = len(set(first)) == len(first) and all(cell.isdecimal() for cell in first)
     if are_ids and not is_number(table.names[0]):
         return False
-    return signs.is_bare_matrix([table.names, *table.sample]) or signs.is_bare_matrix(table.sample)
+    return detection.is_bare_matrix([table.names, *table.sample]) or detection.is_bare_matrix(table.sample)
 
 
 def _index_name(table: Table) -> str:
@@ -121,7 +121,7 @@ def _index_name(table: Table) -> str:
 
 def _refuse_other_layouts(table: Table, key: int) -> None:
     names = table.names
-    if len(names) <= 50 and signs.is_table_header(names) and sum(map(bool, map(role_of, names))) * 2 > len(names):
+    if len(names) <= 50 and detection.is_table_header(names) and sum(map(bool, map(role_of, names))) * 2 > len(names):
         raise InputError(f"its header names the columns of a table; {ADVICE['table']}")
     if not table.has_header or is_number(names[key]):
         raise InputError(

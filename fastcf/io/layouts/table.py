@@ -12,14 +12,13 @@ from fastcf.data import arrays
 from fastcf.data.arrays import to_numpy
 from fastcf.data.schema import NO_COLUMN, Schema
 from fastcf.errors import InputError, LayoutError
-from fastcf.io.layouts import signs
-from fastcf.io.layouts.columns import USUAL_ORDER, find_columns
-from fastcf.io.layouts.expected import expected_columns
+from fastcf.io.column_roles import best_named, called, listed
+from fastcf.io.layouts import detection
+from fastcf.io.layouts.columns import USUAL_ORDER, expected_columns, find_columns
+from fastcf.io.layouts.detection import ADVICE, Sample
 from fastcf.io.layouts.raw import RawRows
-from fastcf.io.layouts.signs import ADVICE, Sample
 from fastcf.io.options import ReadOptions
 from fastcf.io.parsing.tables import Parsed, Table, is_list
-from fastcf.io.roles import best_named, called, listed
 
 _ID_TYPE = pa.dictionary(pa.int32(), pa.string())  # text, so that 007 is not 7
 _LIKELY_TYPES = {"user": _ID_TYPE, "item": _ID_TYPE, "rating": pa.float64(), "time": pa.int64()}
@@ -90,7 +89,7 @@ def _full_user_column(table: Table, user: int) -> str | None:
 
 def _refuse_histories(table: Table, positions: Mapping[str, int]) -> None:
     name = table.names[positions["item"]]
-    if signs.are_lists_of_codes(table.first_cells(positions["item"])):
+    if detection.are_lists_of_codes(table.first_cells(positions["item"])):
         raise LayoutError(
             f"{name} holds several items in each row; to read those as each user's history, give "
             f'`layout="lists"` `user_col={positions["user"] + 1}` `item_col={positions["item"] + 1}`'
@@ -99,20 +98,20 @@ def _refuse_histories(table: Table, positions: Mapping[str, int]) -> None:
 
 def _with_advice(error: InputError, table: Table) -> InputError:
     """An error, with the layout that would read the file if its rows suggest one."""
-    if signs.is_table_header(table.names):
+    if detection.is_table_header(table.names):
         return error
     try:
         sample = table.sample
     except (InputError, pa.ArrowException):  # a column that holds neither numbers nor text
         return error
-    if signs.is_bare_matrix(sample) or signs.is_yes_or_no_matrix(sample):
+    if detection.is_bare_matrix(sample) or detection.is_yes_or_no_matrix(sample):
         return LayoutError(f"{error}; or, {ADVICE['matrix']}")
     is_wide = len(table.names) > 2 and len({len(row) for row in sample}) == 1
-    if is_wide and signs.starts_differ(sample):
-        return LayoutError(f"{error}; or, {ADVICE['matrix']}; {signs.lines_advice(sample)}")
+    if is_wide and detection.starts_differ(sample):
+        return LayoutError(f"{error}; or, {ADVICE['matrix']}; {detection.lines_advice(sample)}")
     holds_lists = any(cell.startswith("[") for row in sample for cell in row)
-    if holds_lists or signs.is_ragged(sample):
-        return LayoutError(f"{error}; or, {signs.lines_advice(sample)}")
+    if holds_lists or detection.is_ragged(sample):
+        return LayoutError(f"{error}; or, {detection.lines_advice(sample)}")
     return error
 
 
@@ -121,16 +120,16 @@ def _refuse_other_layouts(sample: Sample) -> None:
     if not sample:
         return
     flags = "name its columns with `user_col`, `item_col`, `rating_col` and `time_col`"
-    width = max(len(signs.filled(row)) for row in sample)
-    if signs.is_matrix_header(sample[0], sample[1:]):
+    width = max(len(detection.filled(row)) for row in sample)
+    if detection.is_matrix_header(sample[0], sample[1:]):
         raise LayoutError(f"its first row looks like a list of items; {ADVICE['matrix']}; or {flags}")
-    if signs.is_bare_matrix(sample) or signs.is_yes_or_no_matrix(sample):
+    if detection.is_bare_matrix(sample) or detection.is_yes_or_no_matrix(sample):
         raise LayoutError(f"all its columns look alike, and none like ids; {ADVICE['matrix']}; or {flags}")
-    if len(signs.filled(sample[0])) >= _MANY_COLUMNS and not signs.is_ragged(sample):
+    if len(detection.filled(sample[0])) >= _MANY_COLUMNS and not detection.is_ragged(sample):
         problem = f"it has {width} columns and no header"
-    elif width > len(USUAL_ORDER) and signs.is_ragged(sample):
+    elif width > len(USUAL_ORDER) and detection.is_ragged(sample):
         problem = "its lines differ in length"
-    elif signs.has_items_for_ratings(sample):
+    elif detection.has_items_for_ratings(sample):
         problem = "no user has two rows, and the third column does not look like ratings"
     elif _has_words_for_ratings(sample):
         problem = "its third column holds words, and not ratings"
@@ -138,19 +137,19 @@ def _refuse_other_layouts(sample: Sample) -> None:
         problem = "its second column holds lists"
     else:
         return
-    raise LayoutError(f"{problem}; {signs.lines_advice(sample)}; if it is a table, {flags}")
+    raise LayoutError(f"{problem}; {detection.lines_advice(sample)}; if it is a table, {flags}")
 
 
 def _has_words_for_ratings(sample: Sample) -> bool:
     thirds = [row[2] for row in sample if len(row) > 2 and row[2]]
-    return bool(thirds) and not any(map(signs.is_number, thirds)) and len(set(thirds)) > 1
+    return bool(thirds) and not any(map(detection.is_number, thirds)) and len(set(thirds)) > 1
 
 
 def _has_lists_for_items(sample: Sample) -> bool:
     items = [row[1] for row in sample if len(row) > 1]
-    lists = [item for item in items if re.match(signs.NUMBER_LIST, item)]
+    lists = [item for item in items if re.match(detection.NUMBER_LIST, item)]
     is_grouping = all(re.fullmatch(r"\d{1,3}([ ,]\d{3})+", item) for item in lists)  # 1,234 is one id
-    return 2 * len(lists) > len(items) and not is_grouping and signs.starts_differ(sample)
+    return 2 * len(lists) > len(items) and not is_grouping and detection.starts_differ(sample)
 
 
 def _refuse_times_out_of_place(sample: Sample, positions: Mapping[str, int], chosen: Mapping[str, object]) -> None:

@@ -1,24 +1,27 @@
 """Parsing delimited text with Arrow, and saying on which line something is wrong."""
 
+import csv
+import io
 import re
 from bisect import bisect_right
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from functools import cached_property
-from itertools import islice, pairwise, starmap
+from itertools import chain, islice, pairwise, starmap
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from pyarrow import csv
+from pyarrow import csv as arrow_csv
 
+from fastcf.data import arrays
 from fastcf.data.arrays import Column, texts
 from fastcf.data.summary import counted
 from fastcf.errors import InputError
-from fastcf.io.opening.files import LONG_LINE, MAX_LINE, Content, drop_pages, has
 from fastcf.io.parsing import dialect
-from fastcf.io.parsing.tables import EmptyError
+from fastcf.io.parsing.tables import EmptyError, Lines
+from fastcf.io.sources import LONG_LINE, MAX_LINE, Content, drop_pages, has
 
 _COUNTED_AT_ONCE, _PARSED_AT_ONCE = 1 << 20, 1 << 25  # bytes
 
@@ -205,11 +208,13 @@ def _read_csv(data: Content, start: int, names: list[str], types: dict[str, pa.D
 
     def read(start: int, stop: int) -> pa.Table:
         drop_pages(data)
-        return csv.read_csv(
+        return arrow_csv.read_csv(
             pa.py_buffer(data).slice(start, stop - start),
-            csv.ReadOptions(use_threads=threads, block_size=MAX_LINE, column_names=names),
-            csv.ParseOptions(ignore_empty_lines=False, **parsing),  # so that rows count lines
-            csv.ConvertOptions(include_columns=list(types), column_types=types, null_values=[""], check_utf8=False),
+            arrow_csv.ReadOptions(use_threads=threads, block_size=MAX_LINE, column_names=names),
+            arrow_csv.ParseOptions(ignore_empty_lines=False, **parsing),  # so that rows count lines
+            arrow_csv.ConvertOptions(
+                include_columns=list(types), column_types=types, null_values=[""], check_utf8=False
+            ),
         )
 
     # Arrow splits all that it is given into fields before it converts many, which would double the memory.
@@ -218,3 +223,56 @@ def _read_csv(data: Content, start: int, names: list[str], types: dict[str, pa.D
         ends = (data.find(b"\n", at) + 1 for at in range(start + _PARSED_AT_ONCE, len(data), _PARSED_AT_ONCE))
         cuts = sorted({*cuts, *filter(None, ends)})
     return pa.concat_tables(starmap(read, list(pairwise(cuts)) or [(start, start)]))
+
+
+HEAD = 1 << 16  # bytes that show the separator and the header
+
+
+class Text:
+    """UTF-8 text and its separator."""
+
+    def __init__(self, data: Content, sep: str | None, expected: str | None = None, has_own_separator: bool = True):
+        """`sep` is the caller's choice. Without one, `expected` is taken if it fits the text as well as any other."""
+        if has(data, b"\r"):
+            data = bytes(data).replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+        if hint := re.match(rb'(?i)"?sep=([\t !#-~])"?[,;\t ]*(?=\n)', data):  # Excel's first line
+            sep, data = sep or hint[1].decode(), data[hint.end() :]
+        if not (first := re.search(rb"\S", data)):
+            raise EmptyError("the file is empty")
+        start = data.rfind(b"\n", 0, first.start()) + 1
+        stop = data.find(b"\n", start + HEAD) + 1 or len(data)
+        if stop - start > HEAD + MAX_LINE:
+            raise InputError(LONG_LINE)
+        self._data, self._head = data, slice(start, stop)
+        self._sep = dialect.find_separator(data[self._head], sep, expected)
+        self._sep_was_given = sep is not None or self._sep == expected
+        self.sep = self._sep if has_own_separator else None
+        if dialect.delimiter(self._sep) != self._sep.encode() and has(data, dialect.STAND_IN):
+            raise InputError("the file holds the control character 0x1F; remove it")
+
+    def table(self, known: Collection[str] = (), has_header: bool | None = None) -> Delimited:
+        return Delimited(self._data, self._head, self._sep, known, has_header)
+
+    def lines(self) -> Lines:
+        if self._sep == " " and not self._sep_was_given and re.search(rb"[,;|]", self._data[self._head]):
+            raise InputError("its separator could be a space, or a comma, semicolon or bar; name it with `sep`")
+        data = re.sub(rb"(?m)^# .*", b"", self._data) if has(self._data, b"# ") else self._data
+        text, delimiter = str(dialect.tidied(data, self._sep), "utf-8"), dialect.delimiter(self._sep).decode()
+        cells, rows = _quoted_cells(text, delimiter) if '"' in text else _plain_cells(text, delimiter)
+        return Lines(cells, rows, lambda row: f"line {row + 1}")
+
+
+def _plain_cells(text: str, delimiter: str) -> tuple[pa.Array, np.ndarray]:
+    lines = pc.split_pattern(pc.split_pattern(arrays.texts([text]), "\n").flatten(), delimiter)
+    return lines.flatten(), arrays.to_numpy(pc.list_parent_indices(lines))
+
+
+def _quoted_cells(text: str, delimiter: str) -> tuple[pa.Array, np.ndarray]:
+    """Slower than `_plain_cells`. Arrow's parser knows quotes, but takes only rows of one length."""
+    lines: list[list[str]] = []
+    try:
+        for line in io.StringIO(text):  # one at a time, so that a stray quote cannot swallow the next
+            lines.append(next(csv.reader([line], delimiter=delimiter, strict=True)))
+    except csv.Error as error:
+        raise InputError(f"line {len(lines) + 1} has a quote that does not end its field ({error})") from None
+    return arrays.texts(chain.from_iterable(lines)), np.repeat(np.arange(len(lines)), list(map(len, lines)))

@@ -9,9 +9,9 @@ from typing import NamedTuple
 import numpy as np
 
 from fastcf.errors import InputError
-from fastcf.io.opening.files import Content, has
+from fastcf.io.column_roles import plain, role_of
 from fastcf.io.parsing.tables import SAMPLE_ROWS
-from fastcf.io.roles import plain, role_of
+from fastcf.io.sources import Content, has
 
 MISSING = r"(?i)^(na|nan|nat|#?n/a|<na>|null|none|\\N)$"
 TOTAL = r"(?i)^((grand |sub-?)?totals?|sum|summe|gesamt|average|mean|count)( ?:| \(.*\))?$"

@@ -9,15 +9,14 @@ from typing import NamedTuple
 
 from fastcf.data import arrays
 from fastcf.errors import InputError, check_choice
-from fastcf.io.opening import files
-from fastcf.io.opening.sources import Part, is_frame
+from fastcf.io import sources
+from fastcf.io.column_roles import listed
 from fastcf.io.options import ReadOptions
+from fastcf.io.parsing.binary import parse_matrix_market, parse_parquet, parse_scipy_npz
+from fastcf.io.parsing.delimited import Text
 from fastcf.io.parsing.json_records import parse_json
-from fastcf.io.parsing.matrices import parse_matrix_market, parse_scipy_npz
-from fastcf.io.parsing.parquet import parse_parquet
 from fastcf.io.parsing.tables import EmptyError, Parsed, TypedTable
-from fastcf.io.parsing.text import Text
-from fastcf.io.roles import listed
+from fastcf.io.sources import Part, is_frame
 
 # Files that get mistaken for data, by their first bytes.
 _NOT_DATA = {
@@ -39,11 +38,11 @@ def parse(part: Part, options: ReadOptions) -> Parsed:
     content = part.content
     if is_frame(content):
         return TypedTable.of_frame(content)
-    if isinstance(content, Path) and content.suffix.lower() in files.PARQUET_SUFFIXES:
+    if isinstance(content, Path) and content.suffix.lower() in sources.PARQUET_SUFFIXES:
         return parse_parquet(content)  # which need not read every byte
-    if files.format_suffix(content) in files.ARCHIVE_SUFFIXES:
+    if sources.format_suffix(content) in sources.ARCHIVE_SUFFIXES:
         raise InputError("it is an archive; unpack it and name the ratings file")
-    data = files.read_bytes(content)
+    data = sources.read_bytes(content)
     if not data:
         raise EmptyError("the file is empty")
     for start, what in _NOT_DATA.items():
@@ -54,20 +53,20 @@ def parse(part: Part, options: ReadOptions) -> Parsed:
     return Text(_text(data, options), options.sep, options.schema.sep if options.schema else None)
 
 
-def format_of(file: files.File, data: files.Content) -> Format | None:
+def format_of(file: sources.File, data: sources.Content) -> Format | None:
     """The format that a file's name or first bytes show."""
-    suffix = files.format_suffix(file)
+    suffix = sources.format_suffix(file)
     by_name = (known for known in FORMATS if suffix in known.suffixes)
     by_content = (known for known in FORMATS if known.start and re.match(known.start, data))
     return next(by_name, None) or next(by_content, None)
 
 
-def _text(data: files.Content, options: ReadOptions) -> files.Content:
+def _text(data: sources.Content, options: ReadOptions) -> sources.Content:
     """The bytes as UTF-8. Those that are valid UTF-8 already would only be garbled by a model's other encoding."""
     encoding = options.encoding
-    if not encoding and options.schema and options.schema.encoding and not files.is_utf8(data):
+    if not encoding and options.schema and options.schema.encoding and not sources.is_utf8(data):
         encoding = options.schema.encoding
-    return files.as_utf8(data, encoding)
+    return sources.as_utf8(data, encoding)
 
 
 def _workbook(data: bytes, options: ReadOptions) -> Parsed:
@@ -98,7 +97,7 @@ def _workbook(data: bytes, options: ReadOptions) -> Parsed:
 
 
 FORMATS = (
-    Format(files.PARQUET_SUFFIXES, files.PARQUET_START + rb"[\x00-\x1f]", lambda data, _: parse_parquet(data)),
+    Format(sources.PARQUET_SUFFIXES, sources.PARQUET_START + rb"[\x00-\x1f]", lambda data, _: parse_parquet(data)),
     Format(
         (".jsonl", ".ndjson", ".json"),
         rb'(\xef\xbb\xbf)?\s*(\[\s*)?\{\s*"',

@@ -12,8 +12,8 @@ import pyarrow as pa
 from fastcf.data import arrays
 from fastcf.data.arrays import Column
 from fastcf.errors import InputError
-from fastcf.io.opening.files import MAX_LINE, TOO_LARGE
 from fastcf.io.parsing.tables import SAMPLE_ROWS, EmptyError, TypedTable, cells_as_text
+from fastcf.io.sources import MAX_LINE, TOO_LARGE
 from fastcf.runtime import memory
 
 _SAMPLED_LINES = 1000  # from the start, and as many again from the rest; they show the fields and their types

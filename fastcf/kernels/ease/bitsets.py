@@ -8,7 +8,7 @@ from collections.abc import Callable
 import numpy as np
 
 from fastcf.kernels import costs
-from fastcf.kernels.ease.problem import Regression
+from fastcf.kernels.ease.regression import Regression
 from fastcf.kernels.ease.ridge import Batch, line_start
 from fastcf.kernels.jit import kernel, reduction
 from fastcf.kernels.simd import aligned, count_bits

@@ -5,7 +5,7 @@ from functools import partial
 import numpy as np
 
 from fastcf.errors import InputError
-from fastcf.kernels.ease.problem import Regression
+from fastcf.kernels.ease.regression import Regression
 from fastcf.kernels.factors.inverse import negated_inverse
 from fastcf.kernels.factors.products import PANEL
 from fastcf.kernels.jit import kernel

@@ -12,7 +12,7 @@ import numpy as np
 
 from fastcf.kernels import costs
 from fastcf.kernels.ease import bitsets
-from fastcf.kernels.ease.problem import Regression
+from fastcf.kernels.ease.regression import Regression
 from fastcf.kernels.ease.ridge import Batch, line_start, new_scratch, solve_blocks
 from fastcf.kernels.jit import inlined, kernel
 from fastcf.kernels.simd import prefetch, prefetch_to_write

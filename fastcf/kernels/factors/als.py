@@ -10,7 +10,8 @@ from fastcf.kernels import costs
 from fastcf.kernels.factors import solvers
 from fastcf.kernels.factors.products import PANEL, as_panels, panel_width, product, widened
 from fastcf.kernels.factors.solvers import Linear
-from fastcf.kernels.sparse.csr import CSR, SparseLike, as_csr
+from fastcf.kernels.sparse.building import as_csr
+from fastcf.kernels.sparse.csr import CSR, SparseLike
 from fastcf.runtime import blocks
 
 HELD = np.inf  # as a bias penalty: the column keeps its starting value

@@ -13,7 +13,7 @@ from numba.core import cgutils
 from numba.core.typing import Signature
 from numba.extending import intrinsic
 
-from fastcf.kernels.jit import Compiled, helper, kernel, reduction
+from fastcf.kernels.jit import Compiled, frozen, helper, kernel, reduction
 from fastcf.kernels.simd import (
     F32,
     I64,
@@ -30,7 +30,6 @@ from fastcf.kernels.simd import (
     store,
     vector_bytes,
 )
-from fastcf.kernels.sparse.csr import frozen
 
 PANEL = 16  # columns of the right-hand matrix that lie side by side
 TILE_ROWS = 6  # six rows of a panel fill twelve of AVX2's sixteen registers

@@ -7,7 +7,7 @@ import numpy as np
 
 from fastcf.kernels import costs
 from fastcf.kernels.jit import kernel
-from fastcf.kernels.similarity.finish import PRODUCTS, Formula
+from fastcf.kernels.similarity.formulas import PRODUCTS, Formula
 from fastcf.kernels.similarity.scatter import Operands, Output, Scratch, new_scratch, row_costs, scatter_rows
 from fastcf.kernels.sparse.csr import CSR, Rows, span_of
 from fastcf.kernels.topk import shortlist as short

@@ -5,10 +5,10 @@ from collections.abc import Callable
 import numpy as np
 
 from fastcf.kernels import costs
-from fastcf.kernels.jit import helper, inlined, kernel
+from fastcf.kernels.jit import frozen, helper, inlined, kernel
 from fastcf.kernels.scoring import dense
 from fastcf.kernels.simd import signed
-from fastcf.kernels.sparse.csr import CSR, Rows, frozen
+from fastcf.kernels.sparse.csr import CSR, Rows
 from fastcf.runtime import blocks
 
 

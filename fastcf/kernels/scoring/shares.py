@@ -17,7 +17,7 @@ from numba.core.typing import Signature
 from numba.extending import intrinsic
 
 from fastcf.kernels import costs
-from fastcf.kernels.jit import helper, inlined, kernel
+from fastcf.kernels.jit import frozen, helper, inlined, kernel
 from fastcf.kernels.simd import (
     F64,
     I64,
@@ -33,7 +33,7 @@ from fastcf.kernels.simd import (
     splat,
     store,
 )
-from fastcf.kernels.sparse.csr import CSR, Rows, frozen
+from fastcf.kernels.sparse.csr import CSR, Rows
 from fastcf.runtime import blocks
 
 _ROWS, _COLUMNS = 4, 16  # of a tile

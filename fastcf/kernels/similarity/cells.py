@@ -24,7 +24,7 @@ from fastcf.kernels.simd import (
     splat,
     store,
 )
-from fastcf.kernels.similarity.finish import (
+from fastcf.kernels.similarity.formulas import (
     COUNT,
     DIFFERENCES,
     MOMENTS,

@@ -10,18 +10,20 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastcf.errors import InputError
-from fastcf.kernels import costs
+from fastcf.kernels.jit import frozen
 from fastcf.kernels.simd import aligned
-from fastcf.kernels.similarity import pruned, scatter, screened, tile_plan, tiles
-from fastcf.kernels.similarity.finish import Formula
+from fastcf.kernels.similarity import costs, pruned, scatter, screened
+from fastcf.kernels.similarity.formulas import Formula
 from fastcf.kernels.similarity.job import Consumer, Job
 from fastcf.kernels.similarity.metrics import Measure, PreparedRows
 from fastcf.kernels.similarity.pruned import Pruned
 from fastcf.kernels.similarity.scatter import Scattered
 from fastcf.kernels.similarity.screened import Screened
-from fastcf.kernels.similarity.tiles import Tiled
+from fastcf.kernels.similarity.tiled import plan
+from fastcf.kernels.similarity.tiled.strategy import Tiled, cheapest
 from fastcf.kernels.sparse.biases import aggregator_of
-from fastcf.kernels.sparse.csr import SparseLike, as_csr, frozen, positions
+from fastcf.kernels.sparse.building import as_csr
+from fastcf.kernels.sparse.csr import SparseLike, positions
 from fastcf.kernels.sparse.sorting import Groups
 from fastcf.kernels.topk.shortlist import empty_lists, shortlist_length
 from fastcf.runtime import blocks, memory
@@ -37,11 +39,11 @@ _FEW_PRODUCTS = 50_000  # with no more than these, planning takes longer than th
 def cheaper_strategy(job: Job, listing: bool) -> Strategy:
     """The choice rests on the data, and on whether its transpose is at hand; never on the thread count."""
     # Planning a strategy takes a pass over the rows, so it is skipped where a bound shows that it must lose.
-    scatter_bound, tile_bound = (scatter.least_cost(job), tile_plan.least_cost(job)) if job.all_pairs else (0.0, 0.0)
+    scatter_bound, tile_bound = (scatter.least_cost(job), plan.least_cost(job)) if job.all_pairs else (0.0, 0.0)
     scattered = Scattered(job) if scatter_bound < tile_bound else None
     if scattered and scattered.cost < tile_bound:
         return scattered
-    tiled = tiles.cheapest(job, listing)
+    tiled = cheapest(job, listing)
     if tiled.cost < scatter_bound:
         return tiled
     scattered = scattered or Scattered(job)

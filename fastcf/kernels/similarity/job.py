@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastcf.kernels.simd import aligned, padded
-from fastcf.kernels.similarity.finish import BATCH, MOMENTS, Formula
+from fastcf.kernels.similarity.formulas import BATCH, MOMENTS, Formula
 from fastcf.kernels.similarity.metrics import PreparedRows
 from fastcf.kernels.sparse.sums import overlaps
 from fastcf.kernels.sparse.value_stats import ValueStats

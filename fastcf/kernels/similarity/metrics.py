@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastcf.errors import InputError, check_choice, check_int, check_number
+from fastcf.kernels.jit import frozen
 from fastcf.kernels.similarity import weighting
-from fastcf.kernels.similarity.finish import (
+from fastcf.kernels.similarity.formulas import (
     CORATED_COSINE,
     DIFFERENCES,
     MOMENTS,
@@ -21,9 +22,9 @@ from fastcf.kernels.similarity.finish import (
     SQUARES,
     Formula,
 )
-from fastcf.kernels.similarity.lanes import BYTE_STEPS
+from fastcf.kernels.similarity.tiled.lanes import BYTE_STEPS
 from fastcf.kernels.sparse.biases import Aggregator
-from fastcf.kernels.sparse.csr import CSR, frozen
+from fastcf.kernels.sparse.csr import CSR
 from fastcf.kernels.sparse.sums import row_sums
 from fastcf.kernels.sparse.value_stats import ValueStats
 

@@ -9,12 +9,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastcf.kernels import costs
-from fastcf.kernels.jit import helper, kernel
+from fastcf.kernels.jit import frozen, helper, kernel
 from fastcf.kernels.simd import prefetch
-from fastcf.kernels.similarity.finish import BATCH, OVER_PRODUCT, PRODUCTS, SLACK, XY, Formula, finish
+from fastcf.kernels.similarity import costs
+from fastcf.kernels.similarity.formulas import BATCH, OVER_PRODUCT, PRODUCTS, SLACK, XY, Formula, finish
 from fastcf.kernels.similarity.job import Batch, Job, new_batch
-from fastcf.kernels.sparse.csr import CSR, Rows, frozen
+from fastcf.kernels.sparse.csr import CSR, Rows
 from fastcf.kernels.sparse.sorting import sort_entries
 from fastcf.kernels.topk import shortlist as short
 from fastcf.runtime import blocks

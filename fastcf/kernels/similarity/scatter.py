@@ -9,13 +9,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastcf.kernels import costs
 from fastcf.kernels.jit import helper, inlined, kernel
 from fastcf.kernels.simd import prefetch, signed
+from fastcf.kernels.similarity import costs
 from fastcf.kernels.similarity.cells import add_column, cell_size, collect, new_cells
-from fastcf.kernels.similarity.finish import BATCH, SUM_NAMES, Formula, finish, tags_for
+from fastcf.kernels.similarity.formulas import BATCH, SUM_NAMES, Formula, finish, tags_for
 from fastcf.kernels.similarity.job import NO_DENSE, Batch, Consumer, Job, new_batch
-from fastcf.kernels.sparse.csr import CSR, Rows, identity, span_of
+from fastcf.kernels.sparse.building import identity
+from fastcf.kernels.sparse.csr import CSR, Rows, span_of
 from fastcf.kernels.sparse.sums import overlaps
 from fastcf.kernels.topk import shortlist as short
 from fastcf.runtime import blocks

@@ -6,22 +6,161 @@ the chunk's largest sum bounds its best score from both sides. The k-th best low
 reach, and only the cells that could reach it too are finished.
 """
 
+from collections.abc import Sequence
+from functools import partial, reduce
 from typing import NamedTuple
 
 import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core.typing import Signature
+from numba.extending import intrinsic
 
-from fastcf.kernels import costs
 from fastcf.kernels.jit import inlined, kernel
-from fastcf.kernels.simd import CHUNK, aligned, at_least, list_bits, prefetch, signed
-from fastcf.kernels.similarity.finish import BATCH, OVER_PRODUCT, PRODUCTS, XY, Formula, finish
+from fastcf.kernels.simd import (
+    CHUNK,
+    F32,
+    F64,
+    I64,
+    Builder,
+    Context,
+    Definition,
+    NumbaType,
+    Value,
+    aligned,
+    arguments,
+    at_least,
+    list_bits,
+    load,
+    prefetch,
+    shuffle,
+    signed,
+    store,
+    vector_bytes,
+)
+from fastcf.kernels.similarity import costs
+from fastcf.kernels.similarity.formulas import BATCH, OVER_PRODUCT, PRODUCTS, XY, Formula, finish
 from fastcf.kernels.similarity.job import Batch, Job, new_batch
-from fastcf.kernels.similarity.lanes import FLOAT_RUN
-from fastcf.kernels.similarity.maxima import STRIPE, chunk_maxima
-from fastcf.kernels.similarity.postings import BAND, Postings, band_count, postings_of
+from fastcf.kernels.similarity.metrics import PreparedRows
+from fastcf.kernels.similarity.tiled.lanes import FLOAT_RUN
 from fastcf.kernels.sparse.csr import Rows
 from fastcf.kernels.sparse.value_stats import ValueStats
 from fastcf.kernels.topk import shortlist as short
 from fastcf.runtime import blocks
+
+STRIPE = 16  # chunks whose maxima are found at once
+
+
+def _larger(builder: Builder, a: Value, b: Value) -> Value:
+    return builder.select(builder.icmp_unsigned(">", a, b), a, b)
+
+
+def _fold_maxima(builder: Builder, vectors: list[Value]) -> Value:
+    """16 bytes with the largest lane of each vector. Shuffles stay within 16 bytes until the end, which is cheapest."""
+    group, lanes, run = len(vectors), vectors[0].type.count, 1
+    while len(vectors) > 1:
+        lows = [
+            side + start + at + lane
+            for start in range(0, lanes, group)
+            for at in range(0, group // 2, run)
+            for side in (0, lanes)
+            for lane in range(run)
+        ]
+        highs = [lane + group // 2 for lane in lows]
+        pairs = zip(vectors[::2], vectors[1::2], strict=True)
+        vectors = [_larger(builder, shuffle(builder, *pair, lows), shuffle(builder, *pair, highs)) for pair in pairs]
+        run *= 2
+    parts = (shuffle(builder, vectors[0], vectors[0], range(at, at + group)) for at in range(0, lanes, group))
+    return reduce(partial(_larger, builder), parts)
+
+
+@intrinsic
+def chunk_maxima(_: object, values: NumbaType, first: NumbaType, maxima: NumbaType) -> Definition:
+    """Store the largest value of each of STRIPE chunks from chunk `first`, as float32. No value may be negative."""
+    bits, floats = values.dtype.bitwidth, isinstance(values.dtype, types.Float)
+
+    def build(context: Context, builder: Builder, signature: Signature, args: Sequence[Value]) -> None:
+        values, first, maxima = arguments(context, builder, signature, args)
+        lanes, group = 8 * vector_bytes(context) // bits, 128 // bits
+        vector = ir.VectorType(ir.IntType(bits), lanes)  # floats that are not negative order like their bits
+        singles = ir.VectorType(F32, group)
+
+        def chunk(number: int) -> Value:
+            start = builder.mul(builder.add(first, I64(number)), I64(CHUNK))
+            pointers = (values.pointer(builder.add(start, I64(at)), lanes) for at in range(0, CHUNK, lanes))
+            return reduce(partial(_larger, builder), (load(builder, pointer, vector) for pointer in pointers))
+
+        for base in range(0, STRIPE, group):
+            largest = _fold_maxima(builder, [chunk(base + number) for number in range(group)])
+            if not floats:
+                largest = builder.uitofp(largest, singles)
+            elif bits == 64:
+                largest = builder.fptrunc(builder.bitcast(largest, ir.VectorType(F64, group)), singles)
+            store(builder, largest, maxima.pointer(builder.add(first, I64(base)), group))
+
+    return types.void(values, types.int64, maxima), build
+
+
+BAND = 1 << 16  # candidates, so that a place among them is 16 bits and their sums stay in the cache
+
+
+class Postings(NamedTuple):
+    """Candidates are ranked by rising term, and cut by rank into bands and chunks."""
+
+    offsets: np.ndarray  # for each band, where each column's postings start
+    places: np.ndarray  # each posting's candidate, within its band
+    values: np.ndarray  # float32; empty if all are 1
+    candidates: np.ndarray  # by rank
+    terms: np.ndarray  # by rank
+    least_terms: np.ndarray  # by chunk, in float32
+    greatest_terms: np.ndarray
+
+
+@kernel
+def _count(matrix: Rows, candidates: np.ndarray, counts: np.ndarray) -> None:
+    for row in candidates:
+        for column in matrix.indices[matrix.indptr[row] : matrix.indptr[row + 1]]:
+            counts[column] += 1
+
+
+@kernel
+def _post(matrix: Rows, candidates: np.ndarray, cursors: np.ndarray, places: np.ndarray, values: np.ndarray) -> None:
+    for place, row in enumerate(candidates):
+        for entry in range(matrix.indptr[row], matrix.indptr[row + 1]):
+            at = cursors[matrix.indices[entry]]
+            cursors[matrix.indices[entry]] += 1
+            places[at] = place
+            if len(values):
+                values[at] = matrix.data[entry]
+
+
+def band_count(candidates: int) -> int:
+    return -(-candidates // BAND)
+
+
+def postings_of(rows: PreparedRows, n_jobs: int) -> Postings:
+    matrix = rows.matrix
+    size, columns = matrix.shape
+    candidates = np.argsort(rows.as_candidate).astype(np.uint32)
+    bands = list(enumerate(np.split(candidates, range(BAND, size, BAND))))
+    offsets = np.zeros((len(bands), columns + 1), np.uint64)
+    places = np.empty(matrix.nnz, np.uint16)
+    values = np.empty(0 if matrix.value_stats.all_ones else matrix.nnz, np.float32)
+
+    def count(band: int, members: np.ndarray) -> None:
+        _count(matrix.arrays, members, offsets[band, 1:])
+
+    def post(band: int, members: np.ndarray) -> None:
+        _post(matrix.arrays, members, offsets[band].copy(), places, values)
+
+    blocks.run(count, bands[:-1], n_jobs)
+    offsets[-1, 1:] = matrix.column_counts.view(np.uint64) - offsets[:-1, 1:].sum(axis=0)  # the last band has the rest
+    np.cumsum(offsets, out=offsets.ravel())
+    blocks.run(post, bands, n_jobs)
+    terms, firsts = rows.as_candidate[candidates], np.arange(0, size, CHUNK)
+    rounded = terms.astype(np.float32)
+    return Postings(offsets, places, values, candidates, terms, rounded[firsts], np.maximum.reduceat(rounded, firsts))
+
 
 _CHUNKS = BAND // CHUNK
 _AHEAD = 4  # entries between asking for a column's cache lines and using them

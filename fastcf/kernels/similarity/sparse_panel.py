@@ -7,7 +7,7 @@ import numpy as np
 from fastcf.kernels.jit import helper, kernel
 from fastcf.kernels.simd import prefetch, signed
 from fastcf.kernels.similarity.cells import add_column, collect, new_cells
-from fastcf.kernels.similarity.finish import BATCH
+from fastcf.kernels.similarity.formulas import BATCH
 from fastcf.kernels.sparse.csr import Rows
 
 _AHEAD = 3  # entries between asking for a column's cache lines and using them

@@ -2,8 +2,7 @@
 
 import numpy as np
 
-from fastcf.kernels.jit import kernel
-from fastcf.kernels.sparse.csr import frozen
+from fastcf.kernels.jit import frozen, kernel
 
 _ROUNDING = 1e-12  # weights such as 0.1 + 0.2 - 0.3 must come to nothing
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from fastcf.kernels.jit import inlined, kernel
+from fastcf.kernels.jit import frozen, inlined, kernel
 from fastcf.kernels.simd import prefetch, signed
 from fastcf.runtime import blocks
 
@@ -153,3 +153,37 @@ def transpose(matrix: Rows, columns: int, all_ones: bool, n_jobs: int) -> tuple[
     rows, data = np.empty(size, np.int32), np.empty(0 if all_ones else size)
     blocks.run(lambda part, *span: _place_rows(matrix, *span, cursors[part], rows, data), parts, n_jobs)
     return indptr[: columns + 1], rows, matrix.data if all_ones else data
+
+
+_BLOCK = 1 << 17
+
+
+@kernel
+def _mark(keys: np.ndarray, is_used: np.ndarray) -> None:
+    for key in keys:
+        if not is_used[key]:  # threads share the table, and writing again would take its cache lines from them
+            is_used[key] = True
+
+
+def unsigned(keys: np.ndarray) -> np.ndarray:
+    """Keys from 0 to the largest int32, as kernels take them."""
+    return frozen(keys, np.int32).view(np.uint32)
+
+
+def used_keys(keys: np.ndarray, size: int) -> np.ndarray:
+    """Which of the numbers below `size` are among the keys."""
+    is_used = np.zeros(size, bool)
+    blocks.run(lambda span: _mark(unsigned(keys[span]), is_used), blocks.every(len(keys), _BLOCK), -1)
+    return is_used
+
+
+def looked_up(table: np.ndarray, keys: np.ndarray) -> np.ndarray:
+    """`table[keys]` on every thread, and without NumPy's 64-bit copy of all the keys. They must lie within it."""
+    found = np.empty(len(keys), table.dtype)
+    blocks.run(lambda span: table.take(keys[span], out=found[span], mode="clip"), blocks.every(len(keys), _BLOCK), -1)
+    return found
+
+
+def renumbered(keys: np.ndarray, is_used: np.ndarray) -> np.ndarray:
+    """Each key's place among those that are used."""
+    return looked_up(np.cumsum(is_used, dtype=np.int32) - 1, keys)

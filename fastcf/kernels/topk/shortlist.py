@@ -8,20 +8,66 @@ appended. When it fills, the worse part is dropped and the threshold tightens. T
 passes without the unpredictable branches of a heap.
 """
 
+from collections.abc import Sequence
+
 import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.core.typing import Signature
+from numba.extending import intrinsic
 
 from fastcf.kernels.jit import helper, inlined
 from fastcf.kernels.simd import (
     CHUNK,
+    I64,
+    Builder,
+    Context,
+    Definition,
+    NumbaType,
+    Value,
+    arguments,
     at_least,
     bits_of,
     count_bits,
     exchange,
     float_of,
+    load,
     lowest_bit,
     release,
+    splat,
+    store,
+    vector_bytes,
 )
-from fastcf.kernels.topk.chunk_sort import sort_chunk
+
+
+@intrinsic
+def sort_chunk(_: object, keys: NumbaType, start: NumbaType, count: NumbaType) -> Definition:
+    """Sort up to CHUNK distinct int64 keys in place. A whole chunk from `start` must be readable."""
+
+    def build(context: Context, builder: Builder, signature: Signature, args: Sequence[Value]) -> None:
+        keys, start, count = arguments(context, builder, signature, args)
+        whole = ir.VectorType(I64, CHUNK)
+        vector = ir.VectorType(I64, vector_bytes(context) // 2)  # four registers of keys, and four of their places
+        copy = cgutils.alloca_once_value(builder, load(builder, keys.pointer(start, CHUNK), whole))
+        places = cgutils.alloca_once(builder, whole)
+
+        def lane(of: Value, index: Value) -> Value:
+            return builder.gep(builder.bitcast(of, I64.as_pointer()), [index])
+
+        with cgutils.for_range_slice(builder, I64(0), count, I64(vector.count)) as (first, _):
+            part, before = load(builder, lane(copy, first), vector), cgutils.alloca_once_value(builder, vector(None))
+            with cgutils.for_range(builder, count) as loop:  # a key's place is the count of those before it
+                other = splat(builder, builder.load(lane(copy, loop.index)), vector.count)
+                is_later = builder.icmp_signed(">", part, other)
+                builder.store(builder.add(builder.load(before), builder.zext(is_later, vector)), before)
+            store(builder, builder.load(before), lane(places, first))
+        with cgutils.for_range(builder, count) as loop:
+            place = builder.add(start, builder.load(lane(places, loop.index)))
+            builder.store(builder.load(lane(copy, loop.index)), keys.pointer(place))
+
+    return types.void(keys, types.int64, types.int64), build
+
 
 # The header: the keys held, the worst key that is still taken, k, a spin lock, and the threshold when empty.
 SIZE, THRESHOLD, KEEP, LOCK, FIRST_THRESHOLD = range(5)

@@ -8,13 +8,13 @@ import numpy as np
 
 from fastcf.errors import InputError
 from fastcf.kernels import top_k
+from fastcf.kernels.jit import frozen
 from fastcf.kernels.scoring.dense import AddScores
 from fastcf.kernels.scoring.lists import Lists, Request
-from fastcf.kernels.sparse.csr import CSR, frozen
+from fastcf.kernels.sparse.csr import CSR
 from fastcf.kernels.topk.shortlist import empty_lists
-from fastcf.models.queries import KEPT, Queries
-from fastcf.models.reasons import Reasons
-from fastcf.models.sentences import MainReasons
+from fastcf.models.scorers.queries import KEPT, Queries
+from fastcf.models.scorers.reasons import MainReasons, Reasons
 
 _CELLS = 1 << 22  # scores held at once
 

@@ -8,9 +8,9 @@ import numpy as np
 from fastcf.kernels.scoring.lists import Lists, SharedTop
 from fastcf.kernels.sparse.biases import Baseline, aggregator_of, fit_baseline
 from fastcf.kernels.sparse.csr import CSR
-from fastcf.models.queries import Queries, per_user
-from fastcf.models.reasons import Reasons
 from fastcf.models.scorers.base import PairScorer, at_or, for_each
+from fastcf.models.scorers.queries import Queries, per_user
+from fastcf.models.scorers.reasons import Reasons
 
 
 @dataclass(frozen=True, eq=False)

@@ -17,11 +17,10 @@ from fastcf.kernels.scoring.shares import Systems, entry_shares
 from fastcf.kernels.sparse.csr import CSR
 from fastcf.kernels.sparse.sums import row_means
 from fastcf.models.factorization import Problem
-from fastcf.models.queries import Queries, per_user
-from fastcf.models.reasons import Causes, Reasons
 from fastcf.models.scorers.base import PairScorer, at_or, for_each, listed_pairs
 from fastcf.models.scorers.constant import Biases
-from fastcf.models.sentences import MainReasons
+from fastcf.models.scorers.queries import Queries, per_user
+from fastcf.models.scorers.reasons import Causes, MainReasons, Reasons
 
 _STEPS = 4
 

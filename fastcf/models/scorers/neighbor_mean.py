@@ -7,21 +7,21 @@ from typing import NamedTuple
 import numpy as np
 
 from fastcf.data.ids import Ids
+from fastcf.data.ratings import Ratings
 from fastcf.kernels import costs, top_k
+from fastcf.kernels.jit import frozen
+from fastcf.kernels.scoring.knn_lists import RatingLists, Scales, TakeMeans, neighbor_means
+from fastcf.kernels.scoring.knn_pairs import Stream, neighbour_sums
 from fastcf.kernels.scoring.lists import Lists, Request
-from fastcf.kernels.scoring.neighbor_means import TakeMeans, neighbor_means
-from fastcf.kernels.scoring.prediction import Stream, neighbour_sums
-from fastcf.kernels.scoring.rating_lists import RatingLists, Scales
 from fastcf.kernels.similarity.job import Consumer
-from fastcf.kernels.sparse.csr import CSR, frozen
+from fastcf.kernels.sparse.csr import CSR
 from fastcf.kernels.sparse.sums import row_means, row_sums
 from fastcf.kernels.topk.shortlist import empty_lists
-from fastcf.models.queries import NOTHING, Queries, per_user
-from fastcf.models.reasons import Causes, Reasons
 from fastcf.models.scorers.base import PairScorer, at_or, for_each
 from fastcf.models.scorers.constant import Biases
+from fastcf.models.scorers.queries import NOTHING, Queries, per_user
+from fastcf.models.scorers.reasons import Causes, Reasons
 from fastcf.models.scorers.similarities import MetricSimilarities, Similarities, in_use
-from fastcf.ratings import Ratings
 from fastcf.runtime import blocks
 
 CENTERS = ("none", "mean", "zscore", "baseline")

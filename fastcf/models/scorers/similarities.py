@@ -7,15 +7,16 @@ from typing import Protocol
 
 import numpy as np
 
-from fastcf.kernels.scoring.prediction import Stream
+from fastcf.data.ratings import Ratings
+from fastcf.kernels.jit import frozen
+from fastcf.kernels.scoring.knn_pairs import Stream
 from fastcf.kernels.similarity.engine import Comparison
 from fastcf.kernels.similarity.job import Consumer
 from fastcf.kernels.similarity.metrics import Measure, PreparedRows
 from fastcf.kernels.sparse.biases import aggregator_of
-from fastcf.kernels.sparse.csr import CSR, frozen
-from fastcf.models.queries import Queries
+from fastcf.kernels.sparse.csr import CSR
 from fastcf.models.scorers.base import Derived
-from fastcf.ratings import Ratings
+from fastcf.models.scorers.queries import Queries
 
 _FEW = 1 / 16  # of the known users; an overlap below this is compared on its own
 

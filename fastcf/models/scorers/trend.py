@@ -8,16 +8,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastcf.kernels import costs
+from fastcf.kernels.jit import frozen
 from fastcf.kernels.scoring import dense
-from fastcf.kernels.scoring.blend import Blend, BlendedTop, blend_block, blended_pairs
 from fastcf.kernels.scoring.lists import Lists, Request
 from fastcf.kernels.scoring.pairs import Pairs
-from fastcf.kernels.sparse.csr import CSR, frozen
-from fastcf.models.queries import NOTHING, Queries
-from fastcf.models.reasons import Reasons
+from fastcf.kernels.scoring.trend import Blend, BlendedTop, blend_block, blended_pairs
+from fastcf.kernels.sparse.csr import CSR
 from fastcf.models.scorers.base import PairScorer, Scorer, for_each, listed_pairs
 from fastcf.models.scorers.constant import Constant
-from fastcf.models.sentences import MainReasons
+from fastcf.models.scorers.queries import NOTHING, Queries
+from fastcf.models.scorers.reasons import MainReasons, Reasons
 
 # The weight of the heat where it only puts in order what the model has no score for. That is all it does for a
 # visitor, who named a few favourites and wants those answered.

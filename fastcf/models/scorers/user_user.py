@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 
 from fastcf.data.ids import Ids
+from fastcf.kernels.scoring.knn_pairs import shared_means
 from fastcf.kernels.scoring.lists import Lists, SparseTop
 from fastcf.kernels.scoring.pairs import sparse_dots
-from fastcf.kernels.scoring.shared_means import shared_means
 from fastcf.kernels.sparse.csr import CSR
-from fastcf.models.queries import Queries, per_user
-from fastcf.models.reasons import Causes, Reasons
 from fastcf.models.scorers.base import PairScorer
 from fastcf.models.scorers.item_item import as_graph
+from fastcf.models.scorers.queries import Queries, per_user
+from fastcf.models.scorers.reasons import Causes, Reasons
 from fastcf.models.scorers.similarities import MetricSimilarities
 
 

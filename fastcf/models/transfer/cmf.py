@@ -7,16 +7,17 @@ from typing import Any, cast
 
 import numpy as np
 
+from fastcf.data.ratings import Ratings
 from fastcf.errors import check_number
 from fastcf.kernels.factors.als import HELD
 from fastcf.kernels.factors.products import pair_products
-from fastcf.kernels.sparse.csr import CSR, pack
-from fastcf.models.arguments import Settings, argument, check_penalty, refuse_unused
+from fastcf.kernels.sparse.building import pack
+from fastcf.kernels.sparse.csr import CSR
 from fastcf.models.factor_model import FactorModel, basic_problem, encoding_of
 from fastcf.models.factorization import Problem
+from fastcf.models.params import Settings, argument, check_penalty, refuse_unused
 from fastcf.models.scorers.base import Scorer
 from fastcf.models.scorers.factors import Factors
-from fastcf.ratings import Ratings
 
 _ITEM_PENALTY, _SHARED_PENALTY = 3.0, 5.0
 _OFFSET_PENALTIES = (5.0, 20.0, 200.0)

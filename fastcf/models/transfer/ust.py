@@ -7,32 +7,24 @@ from typing import Any
 
 import numpy as np
 
+from fastcf.data.ratings import Ratings
 from fastcf.errors import check_choice, check_int, check_number
 from fastcf.io.archive import Archive
 from fastcf.kernels.factors.products import product, transposed_panels
-from fastcf.kernels.scoring.prediction import Stream
+from fastcf.kernels.scoring.knn_pairs import Stream
 from fastcf.kernels.similarity.engine import Comparison
 from fastcf.kernels.similarity.job import Consumer
 from fastcf.kernels.similarity.metrics import Measure
 from fastcf.kernels.sparse.csr import CSR
-from fastcf.models.arguments import (
-    Settings,
-    argument,
-    check_flag,
-    check_penalty,
-    check_seed,
-    parameters_of,
-    refuse_unused,
-)
 from fastcf.models.base import Recommender
 from fastcf.models.factor_model import check_factors
 from fastcf.models.factorization import Problem
-from fastcf.models.queries import Queries
+from fastcf.models.params import Settings, argument, check_flag, check_penalty, check_seed, parameters_of, refuse_unused
 from fastcf.models.scorers.base import Derived, Scorer
 from fastcf.models.scorers.constant import Biases
 from fastcf.models.scorers.neighbor_mean import CENTERS, UserMean
+from fastcf.models.scorers.queries import Queries
 from fastcf.models.scorers.similarities import MetricSimilarities
-from fastcf.ratings import Ratings
 
 _SWEEPS = 15
 _FEW_USERS = 2

@@ -9,8 +9,8 @@ from support import observed, random_matrix, rated_frame, seeded
 import fastcf
 from fastcf import CST, InputError, reference
 from fastcf.kernels.factors.products import widened
-from fastcf.kernels.transfer.errors import squared_error
-from fastcf.models.transfer.coordinates import Side, orthonormal, solve
+from fastcf.kernels.transfer_steps import squared_error
+from fastcf.models.transfer.cst import Side, orthonormal, solve
 
 TARGET, SAME_USERS, SAME_ITEMS = rated_frame(), rated_frame(50, 30, seed=1), rated_frame(70, 35, seed=2)
 

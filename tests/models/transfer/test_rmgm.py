@@ -9,9 +9,8 @@ from support import observed, random_matrix, rated_frame, seeded
 import fastcf
 from fastcf import RMGM, InputError, kernels, reference
 from fastcf.kernels.factors.products import widened
-from fastcf.kernels.transfer.mixture import expectation
-from fastcf.models.transfer.mixture import starting_memberships
-from fastcf.models.transfer.scale import scale_of, source_domain
+from fastcf.kernels.transfer_steps import expectation
+from fastcf.models.transfer.rmgm import scale_of, source_domain, starting_memberships
 
 TARGET, SOURCE = rated_frame(), rated_frame(50, 30, seed=1)
 

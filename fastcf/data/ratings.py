@@ -1,0 +1,344 @@
+"""Ratings: a users x items matrix together with the caller's ids."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pyarrow as pa
+
+from fastcf.data.arrays import to_arrow
+from fastcf.data.event_log import Log, taken
+from fastcf.data.ids import Ids, label_columns
+from fastcf.data.rating_scale import Scale, ScaleChoice
+from fastcf.data.schema import Schema
+from fastcf.data.summary import Summary
+from fastcf.data.timeline import Timeline
+from fastcf.errors import InputError
+from fastcf.kernels.sparse.building import as_csr, union
+from fastcf.kernels.sparse.csr import CSR
+from fastcf.types import ColumnChoice, Frame, SparseLike
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from scipy import sparse
+
+_NO_TIMES = "this needs times and the data has none; name their column with `time_col`"
+
+
+@dataclass(eq=False, repr=False, init=False)
+class Ratings:
+    """One value for each (user, item) pair. Make one with `fastcf.read`, `from_frame` or `from_sparse`.
+
+    The constructor trusts its arguments, and each is also an attribute. `len` counts the pairs.
+
+    Parameters
+    ----------
+    users, items : Ids
+        The sorted ids of the matrix's rows and of its columns.
+    matrix : kernels.CSR
+        The values, users x items.
+    times : ndarray, optional
+        The time of each of the matrix's entries.
+    has_values : bool, default True
+        False when the data had no ratings, and every value is 1.
+    summary : Summary, optional
+        What reading found. Its counts are taken afresh from the matrix.
+    schema : Schema, optional
+        How the data was read, and its rating scale. By default the scale is worked out from the values.
+    log : Log, optional
+        The events that were merged into the matrix. None if each entry is one event.
+    has_clock : bool, default True
+        Whether the times of different users can be compared, which those of lists cannot.
+    arrivals : ndarray, optional
+        Each entry's row in the source, which puts equal times in order.
+    duplicates : str, default "last"
+    min_rating : float, optional
+        The rules of `fastcf.read` that made the pairs. Rows that are added later follow them too.
+    returned : kernels.CSR, optional
+        The pairs that were bought and returned. They are not in the matrix, and are never recommended.
+    """
+
+    users: Ids
+    items: Ids
+    matrix: CSR
+    times: np.ndarray | None
+    has_values: bool
+    summary: Summary
+    schema: Schema
+    log: Log | None
+    has_clock: bool
+    arrivals: np.ndarray | None
+    duplicates: str
+    min_rating: float | None
+    returned: CSR | None
+    with_repeats: Ratings | None = field(default=None, init=False)  # of a test set: with the pairs that training has
+    given: Ratings | None = field(default=None, init=False)  # of a test set of unseen users: what a model is told
+
+    def __init__(
+        self,
+        users: Ids,
+        items: Ids,
+        matrix: CSR,
+        times: np.ndarray | None = None,
+        has_values: bool = True,
+        summary: Summary | None = None,
+        schema: Schema | None = None,
+        log: Log | None = None,
+        has_clock: bool = True,
+        arrivals: np.ndarray | None = None,
+        duplicates: str = "last",
+        min_rating: float | None = None,
+        returned: CSR | None = None,
+    ):
+        self.users = users
+        self.items = items
+        self.matrix = matrix
+        self.times = times
+        self.has_values = has_values
+        self.schema = schema or Schema(scale=Scale.of(matrix.data))
+        self.returned = returned
+        self.log = log
+        self.arrivals = arrivals
+        self.duplicates = duplicates
+        self.min_rating = min_rating
+        self.has_clock = has_clock and times is not None
+        self.summary = replace(
+            summary or Summary(0, 0, 0),
+            users=len(users),
+            items=len(items),
+            ratings=matrix.nnz,
+            dislikes=int(np.count_nonzero(self.scale.are_dislikes(matrix.data))),
+            dislike_below=self.scale.dislike_below,
+            unrated=int(np.count_nonzero(self.scale.are_unrated(matrix.data))),
+            unrated_value=self.scale.unrated,
+        )
+
+    @classmethod
+    def from_log(cls, log: Log, summary: Summary, schema: Schema) -> Ratings:
+        """A log's merged pairs. The log is kept only if it holds more than they do.
+
+        Parameters
+        ----------
+        log : Log
+            The events.
+        summary : Summary
+            What reading found. What merging finds is added.
+        schema : Schema
+            How the events were read.
+        """
+        matrix, times, arrivals, repeats, skipped, returned = log.merged(schema.scale.unrated)
+        summary = replace(summary, merged=repeats, skipped=summary.skipped | skipped)
+        has_values = log.has_values or log.duplicates == "sum"  # the number of rows is then the value
+        holds_more = repeats or skipped or log.quantities is not None or log.undated is not None
+        return cls(
+            log.users,
+            log.items,
+            matrix,
+            times=times,
+            has_values=has_values,
+            summary=summary,
+            schema=schema,
+            log=log if holds_more else None,
+            has_clock=log.has_clock,
+            arrivals=arrivals,
+            duplicates=log.duplicates,
+            min_rating=log.min_rating,
+            returned=returned,
+        )
+
+    def over(self, users: Ids, items: Ids) -> Ratings:
+        """The same ratings over other vocabularies, less those whose ids they lack.
+
+        Parameters
+        ----------
+        users, items : Ids
+            The rows and the columns of the result.
+        """
+        pairs = Log(self.users, self.items, self.matrix, self.times, arrivals=self.arrivals).over(users, items)
+        moved = replace(self, users=users, items=items, matrix=pairs.events, times=pairs.times, arrivals=pairs.arrivals)
+        if self.returned is not None:
+            moved.returned = Log(self.users, self.items, self.returned).over(users, items).events
+        if self.log is not None:  # it keeps every event, and has at least these ids
+            moved.log = self.log.over(Ids.union(users, self.log.users), Ids.union(items, self.log.items))
+        return moved
+
+    def with_scale(self, scale: Scale) -> Ratings:
+        """The same ratings, whose values mean what `scale` says."""
+        return replace(self, schema=replace(self.schema, scale=scale))
+
+    @classmethod
+    def from_frame(
+        cls,
+        frame: Frame,
+        user: ColumnChoice = None,
+        item: ColumnChoice = None,
+        rating: ColumnChoice = None,
+        time: ColumnChoice = None,
+        **options: Any,
+    ) -> Ratings:
+        """Ratings from a table, under the rules of `fastcf.read`.
+
+        Parameters
+        ----------
+        frame : pandas, Polars or Arrow table
+            A row for each rating.
+        user, item, rating, time : str or int, optional
+            A column's name, or its number from 1. The last two also take "none". By default they are found.
+        **options
+            Any other argument of `fastcf.read`, such as `duplicates` or `labels`.
+        """
+        from fastcf.io.reading import read  # `io` builds on this module, so it is imported late
+
+        columns: dict[str, Any] = {"user_col": user, "item_col": item, "rating_col": rating, "time_col": time}
+        return read(frame, **(columns | options))
+
+    @classmethod
+    def from_sparse(cls, matrix: SparseLike, dislike_below: ScaleChoice = None, unrated: ScaleChoice = None) -> Ratings:
+        """A copy of a sparse matrix. The ids are its positions, empty ones included.
+
+        Parameters
+        ----------
+        matrix : SciPy sparse matrix or kernels.CSR
+            Users x items. A stored 0 is a rating.
+        dislike_below : float or "none", optional
+            For ranking, a lower rating is a dislike. By default that is 1 or 2 stars of 5.
+        unrated : float or "none", optional
+            As in `fastcf.read`.
+        """
+        seen = as_csr(matrix)
+        own = CSR.trusted(seen.indptr.copy(), seen.indices.copy(), seen.data.copy(), seen.shape)
+        users, items = Ids(np.arange(own.shape[0]), noun="user"), Ids(np.arange(own.shape[1]), noun="item")
+        return cls(
+            users, items, own, schema=Schema(scale=Scale.of(own.data, dislike_below, unrated, is_bare_matrix=True))
+        )
+
+    @property
+    def scale(self) -> Scale:
+        """What the values mean, such as which are dislikes."""
+        return self.schema.scale
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        """The numbers of users and of items."""
+        return self.matrix.shape
+
+    @cached_property
+    def likes(self) -> CSR:
+        """`matrix` without the dislikes. A like with no rating has a typical like's value."""
+        matrix = self.matrix
+        if self.summary.dislikes:
+            matrix = matrix.select(~self.scale.are_dislikes(matrix.data))
+        return self.scale.with_unrated_filled(matrix)
+
+    @cached_property
+    def rated(self) -> Ratings:
+        """These ratings, less the likes that have no rating."""
+        return self.select(~self.scale.are_unrated(self.matrix.data)) if self.summary.unrated else self
+
+    @cached_property
+    def seen(self) -> CSR:
+        """What each user has or has returned, and so is not offered."""
+        return self.matrix if self.returned is None else union(self.matrix, self.returned)
+
+    @cached_property
+    def liked(self) -> CSR:
+        """`likes`, with every value 1."""
+        return self.likes.binary()
+
+    @cached_property
+    def timeline(self) -> Timeline:
+        """Each user's likes, oldest first and with their repeats."""
+        if self.times is None:
+            raise InputError(_NO_TIMES)
+        log = self.events().over(self.users, self.items)
+        if self.log is None and self.summary.dislikes:  # quicker than having the timeline look each event up
+            is_like = ~self.scale.are_dislikes(self.matrix.data)
+            log = replace(log, events=self.likes, times=self.times[is_like], arrivals=taken(self.arrivals, is_like))
+        return Timeline.of(log, self.likes)
+
+    @property
+    def has_common_times(self) -> bool:
+        """Whether some ratings are later than others, on a clock that all users share."""
+        return self.has_clock and self.times is not None and bool(self.times.min() < self.times.max())
+
+    def require_clock(self) -> None:
+        """Raise unless the ratings have times that can be compared between users."""
+        if self.times is None:
+            raise InputError(_NO_TIMES)
+        if not self.has_clock:
+            raise InputError("a trend needs common times, and lists give only each user's order")
+
+    def __len__(self) -> int:
+        return self.matrix.nnz
+
+    def __repr__(self) -> str:
+        return f"<Ratings: {len(self):,} by {len(self.users):,} users of {len(self.items):,} items>"
+
+    def select(self, keep: np.ndarray) -> Ratings:
+        """Some of the ratings, with the same users, items and shape.
+
+        Parameters
+        ----------
+        keep : ndarray of bool
+            One for each rating, in the order of `to_frame`.
+        """
+        keep = np.asarray(keep)
+        if keep.dtype != bool or keep.shape != (len(self),):
+            raise InputError(f"select takes one boolean for each of the {len(self):,} ratings")
+        times, arrivals = taken(self.times, keep), taken(self.arrivals, keep)
+        selected = replace(self, matrix=self.matrix.select(keep), times=times, arrivals=arrivals)
+        selected.given = self.given
+        if self.log is not None:
+            selected.log = self.log.select(selected.holds(self.log.users, self.log.items, self.log.events))
+        return selected
+
+    def holds(self, users: Ids, items: Ids, pairs: CSR) -> np.ndarray:
+        """For each entry of a matrix over other ids, whether that user and item are a pair here.
+
+        Parameters
+        ----------
+        users, items : Ids
+            The ids of the rows and of the columns of `pairs`.
+        pairs : kernels.CSR
+            The entries to look for. Their values do not matter.
+        """
+        return self.matrix.find(pairs.spread(self.users.find(users)), self.items.find(items)[pairs.indices]) >= 0
+
+    def events(self) -> Log:
+        """The events behind the pairs. Its ids may be more than these, if `min_rating` dropped some."""
+        if self.log is not None:
+            return self.log
+        return Log(
+            self.users,
+            self.items,
+            self.matrix,
+            self.times,
+            None,
+            self.has_values,
+            self.duplicates,
+            self.min_rating,
+            has_clock=self.has_clock,
+            arrivals=self.arrivals,
+        )
+
+    def to_arrow(self) -> pa.Table:
+        """The columns user and item, then rating, time and labels where there are any."""
+        rows, cols = to_arrow(self.matrix.entry_rows()), to_arrow(self.matrix.indices)
+        columns = {"user": self.users.values.take(rows), "item": self.items.values.take(cols)}
+        if self.has_values:
+            columns["rating"] = to_arrow(self.matrix.data)
+        if self.times is not None:
+            columns["time"] = to_arrow(self.times)
+        columns |= label_columns(self.users, "user", rows) | label_columns(self.items, "item", cols)
+        return pa.Table.from_arrays(list(columns.values()), list(columns))
+
+    def to_frame(self) -> pd.DataFrame:
+        """The columns of `to_arrow`, as a pandas DataFrame."""
+        return self.to_arrow().to_pandas()
+
+    def to_sparse(self) -> sparse.csr_matrix:
+        """A copy of the matrix, as a `scipy.sparse.csr_matrix`."""
+        return self.matrix.to_scipy()

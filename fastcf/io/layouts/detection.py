@@ -1,0 +1,126 @@
+"""Signs, in a file's first rows, of the layout that it has. They serve only to refuse another."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from statistics import median
+from typing import TypeAlias
+
+from fastcf.io.column_roles import role_of
+from fastcf.io.parsing.dialect import is_number
+
+Sample: TypeAlias = Sequence[Sequence[str]]
+
+ADVICE = {
+    "table": 'if each line is one rating, give `layout="table"`',
+    "matrix": 'if rows are users and columns are items, give `layout="matrix"`',
+    "lists": 'if each line is a user and then their items, give `layout="lists"`',
+    "baskets": 'if each line is a basket of items, give `layout="baskets"`',
+}
+NUMBER_LIST = r"^[\[(]?\d+([ ,;|]+\d+)+[\])]?$"  # such as "10 20 30" or "[10, 20]", in one field
+_YES_OR_NO = ("0", "1", "0.0", "1.0", "true", "false")
+_FRACTION = re.compile(r"[-+]?\d*\.(?!\d{3}$)\d*[1-9]\d*([eE][-+]?\d+)?|[-+]?0\.\d+")  # 1.234 may be a grouped id
+_WIDEST_PLAIN_TABLE = 4
+_LARGEST_SCALE = 10
+_RAGGED = 0.2  # the share of rows with another length, past which it is no slip
+_TELLING_ROWS = 10
+
+
+def filled(row: Sequence[str]) -> Sequence[str]:
+    """A row without the blanks that pad its end."""
+    return row[: max((at + 1 for at, cell in enumerate(row) if cell), default=0)]
+
+
+def is_table_header(row: Sequence[str]) -> bool:
+    roles = set(map(role_of, row[:50]))
+    return "user" in roles and bool(roles & {"item", "rating", "time"}) and not any(map(is_number, row))
+
+
+def is_matrix_header(row: Sequence[str], below: Sample) -> bool:
+    """Whether a row is a corner and then numbered items."""
+    if len(row) < 3 or not all(map(is_number, row[1:])) or is_number(row[0]):
+        return False
+    over_numbers = bool(below) and all(is_number(other[0]) for other in below)
+    return (not row[0] or role_of(row[0]) in ("user", "item") or over_numbers) and starts_differ(below)
+
+
+def starts_differ(sample: Sample) -> bool:
+    """Whether no two rows start alike, as when each is a user's."""
+    return len({row[0] for row in sample}) == len(sample)
+
+
+def is_ragged(sample: Sample) -> bool:
+    widths = Counter(len(filled(row)) for row in sample)
+    return max(widths.values(), default=0) < (1 - _RAGGED) * len(sample)
+
+
+def is_numbered(sample: Sample) -> bool:
+    """Whether each row starts with a higher number than the last, as users do and baskets do not."""
+    if len(sample) < _TELLING_ROWS or not all(row[0].isdecimal() for row in sample):
+        return False
+    starts = [int(row[0]) for row in sample]
+    return starts == sorted(set(starts))
+
+
+def has_items_for_ratings(sample: Sample) -> bool:
+    """Whether each row has its own user, and its third field looks more like an item than a rating."""
+    rows = [[int(cell) for cell in filled(row)[1:]] for row in sample if all(map(str.isdecimal, filled(row)[1:]))]
+    seconds, later = [row[0] for row in rows if row], [cell for row in rows for cell in row[1:]]
+    thirds = [row[1] for row in rows if len(row) > 1]
+    if len(rows) < max(len(sample), 2) or not thirds or not starts_differ(sample):
+        return False
+    is_no_scale = max(thirds) > _LARGEST_SCALE and 4 * median(thirds) >= median(seconds)
+    return is_no_scale and (is_ragged(sample) or not set(seconds).isdisjoint(later))
+
+
+def has_ratings(sample: Sample) -> bool:
+    """Whether the rows have one length, and a third field on a short scale that the second is not on."""
+    if len(sample) < _TELLING_ROWS or {len(row) for row in sample} not in ({3}, {4}):
+        return False
+    on_scale = [
+        all(is_number(row[at]) and re.fullmatch(r"-?(\d|10)([.,]\d+)?", row[at]) for row in sample) for at in (1, 2)
+    ]
+    return on_scale == [False, True]
+
+
+def are_yes_or_no(cells: Iterable[str]) -> bool:
+    return all(cell.lower() in _YES_OR_NO for cell in cells)
+
+
+def is_bare_matrix(sample: Sample) -> bool:
+    """Whether the rows have one length, and every cell is a value and none an id."""
+    cells = [cell for row in sample for cell in row if cell]
+    if len(sample) < 2 or len({len(row) for row in sample}) > 1 or not cells:
+        return False
+    if are_yes_or_no(cells):
+        return len(sample[0]) > 2 or not any(map(is_number, cells))
+    if not all(map(is_number, cells)):
+        return False
+    starts_with_fractions = all(any(_FRACTION.fullmatch(row[at]) for row in sample) for at in (0, 1))
+    is_on_one_scale = all(re.fullmatch(r"-?(\d|10)([.,]\d+)?", cell) for cell in cells)
+    repeats_in_a_row = any(len(set(row)) < len(row) for row in sample)  # as no basket does
+    is_wide = len(sample[0]) > _WIDEST_PLAIN_TABLE
+    return starts_with_fractions or (is_wide and is_on_one_scale and repeats_in_a_row)
+
+
+def is_yes_or_no_matrix(sample: Sample) -> bool:
+    """Whether the cells are all 0 or 1, or true or false, apart from a header and a column of ids."""
+    below = sample[1:] if len(sample) > 2 else sample
+    cells = [row[1:] for row in below]
+    return are_yes_or_no(cell for row in cells for cell in row if cell) and is_bare_matrix(cells)
+
+
+def are_lists_of_codes(cells: Sequence[str]) -> bool:
+    """Whether cells such as "N1 N2 N3" are lists: each of their words is a code, with a digit in it."""
+    lists = [cell.split() for cell in cells if cell and not re.fullmatch(r"\d{1,3}( \d{3})+", cell)]
+    if 2 * sum(len(words) > 1 for words in lists) <= len(lists) or max(map(len, lists)) < 3:
+        return False
+    shapes = {re.sub(r"\d+", "0", word) for words in lists for word in words}
+    return len(shapes) == 1 and "0" in shapes.pop()
+
+
+def lines_advice(sample: Sample) -> str:
+    """The layouts that could read these rows as lines of items."""
+    if not starts_differ(sample):
+        return ADVICE["baskets"]
+    return ADVICE["lists"] if is_numbered(sample) else f"{ADVICE['lists']}; {ADVICE['baskets']}"

@@ -1,0 +1,198 @@
+"""The flow from a source to a log of events."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import reduce
+from operator import add
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from fastcf.data import arrays, clock
+from fastcf.data.arrays import to_numpy
+from fastcf.data.event_log import Log
+from fastcf.data.ids import Ids
+from fastcf.data.schema import Schema
+from fastcf.data.summary import Summary, counted
+from fastcf.errors import InputError
+from fastcf.io import datasets, labels
+from fastcf.io.cleaning.conventions import Clues, Conventions
+from fastcf.io.cleaning.ids import CodedIds
+from fastcf.io.cleaning.rows import CheckedPart, CleanRows
+from fastcf.io.contents import Contents
+from fastcf.io.layouts import LAYOUTS
+from fastcf.io.layouts.raw import RawRows
+from fastcf.io.options import ReadOptions
+from fastcf.io.parsing.formats import parse
+from fastcf.io.parsing.tables import EmptyError, FolderPart
+from fastcf.io.sources import TOO_LARGE, Part, blamed_on, find_parts, name_of, partition_columns
+from fastcf.kernels.sparse.csr import CSR
+from fastcf.kernels.sparse.sorting import looked_up, sort_entries
+from fastcf.runtime import memory
+
+
+def read_log(source: Any, options: ReadOptions) -> tuple[Log, Summary, Schema]:
+    """A source's events, a summary of all but their merging, and how they were read."""
+    name = name_of(source)
+    with blamed_on(name):
+        if datasets.is_named(source):
+            source, titles, titles_encoding = datasets.fetch(source)
+            if options.labels is None:
+                options = replace(options, labels=titles, labels_encoding=titles_encoding)
+        parts, names, conventions, contents = _clean_parts(source, options)
+        columns = concatenated([as_arrays(part, contents) for part in parts])
+        label_pieces = [part.values["label"] for part in parts if "label" in names]
+        positions = {side: columns[side] for side in ("user", "item") if label_pieces}
+        del parts  # so that sorting frees each column as it goes
+        arrays.release_memory(len(columns["user"]))
+        log = sorted_log(columns, contents.users, contents.items, options)
+        require_times(log, conventions, options)
+        summary = contents.summary(name, names, conventions, options)
+        if "label" in names:
+            contents, summary = labels.from_column(contents, summary, positions, label_pieces)
+    if options.labels is not None and "label" not in names:
+        contents, summary = labels.from_source(contents, summary, options)
+    del label_pieces
+    arrays.release_memory(len(log))
+    return replace(log, users=contents.users, items=contents.items), _with_odd_times(summary, log), conventions.schema
+
+
+def read_log_like(source: Any, schema: Schema, **options: Any) -> tuple[Log, Summary, Schema]:
+    """As `read_log`, for a source that goes with data of this schema. A plain table goes with any layout."""
+    if "layout" in options or schema.layout == "table":
+        return read_log(source, ReadOptions(schema=schema, **options))
+    try:
+        return read_log(source, ReadOptions(schema=schema, layout=schema.layout, **options))
+    except InputError:
+        with suppress(InputError):
+            log, summary, own = read_log(source, ReadOptions(schema=schema, **options))
+            if own.width is None:  # only a header can show that it is a table
+                return log, summary, own
+        raise
+
+
+def _with_odd_times(summary: Summary, log: Log) -> Summary:
+    if log.times is None or (now := clock.now_of(log.times)) == log.times.max():
+        return summary
+    odd = log.times[log.times > now]
+    note = (
+        f"The latest time is taken as {clock.spelled_moment(now)}, though {counted(len(odd), 'odd row')} "
+        f"{'is' if len(odd) == 1 else 'are'} dated far later, such as {clock.spelled_moment(odd[0])}."
+    )
+    return replace(summary, notes=(*summary.notes, note))
+
+
+def read_rows(source: Any, options: ReadOptions) -> tuple[Mapping[str, np.ndarray], Contents]:
+    """A table's columns by role, in its order and with repeats kept. Ids are positions among the contents'."""
+    with blamed_on(name_of(source)):
+        parts, _, _, contents = _clean_parts(source, options)
+        return concatenated([as_arrays(part, contents) for part in parts]), contents
+
+
+def check_part(part: Part, options: ReadOptions) -> CheckedPart | None:
+    """Steps 2 to 4 for one part, on this machine or on a worker. An empty one of several gives None."""
+    with blamed_on(part.name):
+        if part.name and options.layout in ("matrix", "baskets"):
+            raise InputError(f'`layout="{options.layout}"` reads one file, and not parts')
+        try:
+            raw = _raw_rows(part, options)
+        except EmptyError:
+            if part.name:
+                return None
+            raise
+    return CheckedPart(raw, part.name)
+
+
+def _raw_rows(part: Part, options: ReadOptions) -> RawRows:
+    parsed = parse(part, options)
+    if part.name:
+        parsed = FolderPart(parsed, partition_columns(Path(part.name)))
+    raw = LAYOUTS[options.layout](parsed, options)
+    return raw._replace(form=replace(raw.form, layout=options.layout, sep=parsed.sep, chosen=tuple(options.chosen)))
+
+
+def sum_of(clues: Iterable[Clues]) -> Clues:
+    """The clues of all the parts that hold anything."""
+    rest = iter(clues)
+    if (first := next(rest, None)) is None:
+        raise InputError("there are no rows with ratings.")
+    return reduce(add, rest, first)
+
+
+def _clean_parts(source: Any, options: ReadOptions) -> tuple[list[CleanRows], dict[str, str], Conventions, Contents]:
+    """A source's rows, the name of each role's column, the conventions that they were read by, and their contents."""
+    parts, notes = find_parts(source)
+    checked = [each for part in parts if (each := check_part(part, options))]
+    clues = sum_of(part.clues for part in checked)
+    conventions = clues.settle(options)
+    cleaned = [part.cleaned(conventions) for part in checked]
+    contents = Contents.union([Contents.of(part) for part in cleaned])
+    contents.require_rows()
+    return cleaned, clues.names, conventions, contents._replace(notes=(*notes, *contents.notes))
+
+
+_MEMORY_PER_ROW = 56
+
+
+def positions_in(ids: Ids, coded: CodedIds) -> np.ndarray:
+    """Each row's position in a vocabulary that should hold every id."""
+    if coded.distinct.equals(ids.values):
+        return coded.codes
+    positions = ids.find(coded.distinct).astype(np.int32)
+    if (positions < 0).any():
+        raise InputError(f"its {ids.noun}s changed while it was being read; run again")
+    return looked_up(positions, coded.codes)
+
+
+def as_arrays(rows: CleanRows, contents: Contents) -> dict[str, np.ndarray]:
+    """A part's columns by role, with ids as positions among those of all the parts, and no blanks."""
+    columns = {"user": positions_in(contents.users, rows.user), "item": positions_in(contents.items, rows.item)}
+    if "rating" in rows.values:
+        columns["rating"] = to_numpy(rows.values["rating"])
+    if contents.earliest is not None:
+        columns["time"] = to_numpy(rows.values["time"], null=contents.earliest)
+    if contents.blank_times and "time" in rows.values:
+        columns["undated"] = to_numpy(rows.values["time"].is_null())
+    if "quantity" in rows.values:
+        columns["quantity"] = np.nan_to_num(to_numpy(rows.values["quantity"], null=1.0), nan=1.0)
+    return columns
+
+
+def concatenated(parts: Sequence[Mapping[str, np.ndarray]]) -> dict[str, np.ndarray]:
+    """Parts must come in order, which is what the rules "last" and "first" go by."""
+    if len(parts) == 1:
+        return dict(parts[0])
+    return {role: np.concatenate([part[role] for part in parts]) for role in parts[0]}
+
+
+def sorted_log(columns: dict[str, np.ndarray], users: Ids, items: Ids, options: ReadOptions) -> Log:
+    """This uses `columns` up."""
+    count, shape = len(columns["user"]), (len(users), len(items))
+    memory.require(_MEMORY_PER_ROW * count, f"sorting {count:,} ratings", TOO_LARGE)
+    indptr, order = sort_entries(columns.pop("user"), columns["item"], shape)
+    for role in columns:  # one at a time, so that each is freed as its sorted copy is made
+        columns[role] = looked_up(columns[role], order)
+    return Log(
+        users,
+        items,
+        CSR.trusted(indptr, columns["item"], columns["rating"] if "rating" in columns else np.ones(count), shape),
+        times=columns.get("time"),
+        quantities=columns.get("quantity"),  # a return may yet come
+        has_values="rating" in columns,
+        duplicates=options.duplicates,
+        min_rating=options.min_rating,
+        arrivals=order if "time" in columns else None,
+        undated=columns.get("undated"),
+        has_clock=options.layout != "lists",
+    )
+
+
+def require_times(log: Log, conventions: Conventions, options: ReadOptions) -> None:
+    """Times that cannot be read are an error if they were asked for, or must settle which repeat counts."""
+    if not conventions.time_problem:
+        return
+    is_needed = options.time_col is not None or options.date_order is not None or options.is_strict
+    if is_needed or (log.has_values and log.duplicates in ("first", "last") and log.repeats):
+        raise InputError(f'{conventions.time_problem}; or give `time_col="none"` to go by the order of the rows')

@@ -1,0 +1,146 @@
+"""Reading a file that is just a list of ids."""
+
+import logging
+import os
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastcf.data.ids import Ids
+from fastcf.data.schema import NO_COLUMN, Schema
+from fastcf.data.summary import describe_skipped
+from fastcf.errors import InputError, LayoutError
+from fastcf.io.column_roles import best_named, plain, role_of
+from fastcf.io.options import ReadOptions
+from fastcf.io.parsing.formats import parse
+from fastcf.io.parsing.tables import EmptyError
+from fastcf.io.pipeline import read_rows
+from fastcf.io.sources import blamed_on, find_parts, is_frame, name_of
+
+
+def read_ids(source: Any, encoding: str | None = None) -> list[str]:
+    """The ids or labels in a file, one to a line, less any header such as `item`. It may be empty."""
+    options = ReadOptions(layout="baskets", sep="tab", encoding=encoding)  # a title may hold commas and spaces
+    keys: list[str] = []
+    with blamed_on(name_of(source)):
+        for part in find_parts(source)[0]:
+            try:
+                lines = parse(part, options).lines()
+            except EmptyError:
+                continue
+            if (np.diff(lines.rows) == 0).any():
+                raise InputError("expected one id to a line")
+            cells = [text for cell in lines.cells.to_pylist() if cell and (text := cell.strip())]
+            keys += cells[1:] if cells and not lines.header and _is_header(cells[0]) else cells
+    return keys
+
+
+def _is_header(text: str) -> bool:
+    return plain(text) == "id" or role_of(text) in ("user", "item")
+
+
+_log = logging.getLogger(__name__)
+
+
+class PairTable(NamedTuple):
+    """Rows, as positions in `users` and `items`, oldest first. `summary` says what was skipped, if anything was."""
+
+    users: Ids
+    items: Ids
+    user_of: np.ndarray
+    item_of: np.ndarray
+    ratings: np.ndarray | None = None
+    summary: str = ""
+
+
+def is_table(given: Any) -> bool:
+    """Whether an argument is a table, and not ids. Text is an id, and an Arrow column is a frame with no columns."""
+    if isinstance(given, str | int | list):
+        return False
+    return isinstance(given, PairTable | os.PathLike) or (is_frame(given) and hasattr(given, "columns"))
+
+
+def read_histories(source: Any, schema: Schema | None = None, **options: Any) -> PairTable:
+    """A table of user, item, and perhaps rating and time, which may be empty.
+
+    `schema` is that of the model's data, and `options` are those of `fastcf.read`.
+    """
+    if isinstance(source, PairTable):
+        return source
+    try:
+        columns, contents = read_rows(source, ReadOptions(quantity_col=NO_COLUMN, schema=schema, **options))
+    except EmptyError:
+        nothing = np.empty(0, np.int32)
+        return PairTable(Ids(nothing, noun="user"), Ids(nothing, noun="item"), nothing, nothing)
+    summary = f"{name_of(source)}: {describe_skipped(contents.skipped)}" if contents.skipped else ""
+    if summary:
+        _log.warning("%s", summary)
+    order = np.argsort(columns["time"], kind="stable") if "time" in columns else slice(None)
+    ratings = columns["rating"][order] if "rating" in columns else None
+    return PairTable(contents.users, contents.items, columns["user"][order], columns["item"][order], ratings, summary)
+
+
+def read_pair_table(source: Any, schema: Schema | None = None, **options: Any) -> PairTable:
+    """As `read_histories`, but only the ids are read."""
+    return read_histories(source, schema, rating_col=NO_COLUMN, time_col=NO_COLUMN, **options)
+
+
+_RANKS = ("rank", "ranking", "position")
+_SCORES = ("score", "scores", "prediction", "predicted", "pred")
+_SHAPE = "lists need a row for each user and item, under a header such as user,item,score; melt or explode them first"
+
+
+class ListTable(NamedTuple):
+    """Listed pairs, as positions in `users` and `items`. Each user's come best first."""
+
+    users: Ids
+    items: Ids
+    user_of: np.ndarray
+    item_of: np.ndarray
+    summary: str = ""
+
+
+def read_lists(source: Any, **options: Any) -> ListTable:
+    """A table of user and item, in the order of its ranks, or else its scores. Ties keep the order of the rows.
+
+    `options` are those of `fastcf.read` that find the ids.
+    """
+    name = name_of(source)
+    with blamed_on(name):
+        column, sign = _order_column(source, ReadOptions(**options))
+    reading = ReadOptions(rating_col=column or NO_COLUMN, time_col=NO_COLUMN, quantity_col=NO_COLUMN, **options)
+    try:
+        columns, contents = read_rows(source, reading)
+    except LayoutError:  # its advice is for ratings, which may have any layout
+        raise InputError(f"{name or 'the lists'}: {_SHAPE}") from None
+    order = np.argsort(sign * columns["rating"], kind="stable") if column else slice(None)
+    by = f"{column}, {'lowest' if sign > 0 else 'highest'} first" if column else "the rows"
+    summary = f"{name}: lists for {len(contents.users):,} of the users, in the order of {by}."
+    if contents.skipped:
+        summary += f" {describe_skipped(contents.skipped)}"
+    _log.log(logging.WARNING if contents.skipped else logging.INFO, "%s", summary)
+    return ListTable(contents.users, contents.items, columns["user"][order], columns["item"][order], summary)
+
+
+def _order_column(source: Any, options: ReadOptions) -> tuple[str | None, int]:
+    """The column that orders the lists, if any, and the sign that makes its best value the lowest."""
+    if isinstance(source, str) and source == "-":  # its header is read first, and a pipe cannot go back
+        raise InputError("`lists` must be a file")
+    for part in find_parts(source)[0]:
+        try:
+            table = parse(part, options).table(known=[*_RANKS, *_SCORES, *map(str, options.chosen.values())])
+        except EmptyError:
+            continue
+        if not table.has_header:
+            if len(table.names) > 4:
+                raise InputError(_SHAPE)
+            if len(table.names) > 2:
+                raise InputError("its third column could be a rank or a score; give it a header that says which")
+            break
+        for wanted, sign in ((_RANKS, 1), (_SCORES, -1)):
+            if found := [name for name in table.names if plain(name) in wanted]:
+                return found[0], sign
+        if ratings := best_named(table.names, "rating"):  # as Spark calls its scores
+            return table.names[ratings[0]], -1
+        break
+    return None, 1

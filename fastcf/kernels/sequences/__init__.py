@@ -1,1 +1,0 @@
-"""What follows what in users' histories, and the lists that rest on it."""

@@ -1,0 +1,339 @@
+"""The public similarity kernels. `X` is a `kernels.CSR` or any SciPy sparse matrix; its rows are compared."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, NamedTuple, TypedDict, Unpack
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from fastcf.errors import InputError, check_int
+from fastcf.kernels.similarity.engine import Comparison
+from fastcf.kernels.similarity.metrics import Measure
+from fastcf.kernels.sparse.csr import SparseLike
+from fastcf.kernels.sparse.sorting import offsets_of
+from fastcf.runtime import blocks, memory
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_matrix
+
+
+class Settings(TypedDict, total=False):
+    """The settings of a metric; see `neighbors`."""
+
+    min_support: int
+    shrinkage: float
+    min_score: float
+    binary: bool
+    discount: str
+    rows_are_items: bool
+    alpha: float
+    beta: float
+    k1: float
+    b: float
+
+
+def neighbors(
+    X: SparseLike,
+    metric: str = "cosine",
+    k: int = 10,
+    *,
+    rows: ArrayLike | None = None,
+    candidates: SparseLike | None = None,
+    n_jobs: int = -1,
+    **settings: Unpack[Settings],
+) -> tuple[np.ndarray, np.ndarray]:
+    """The k most similar rows to each row.
+
+    Ties go to the lower index, and a row is never its own neighbour.
+
+    Parameters
+    ----------
+    X : CSR or SciPy sparse matrix
+        The rows to compare. A stored 0 is an entry.
+    metric : str, default "cosine"
+        A name in `METRICS`.
+    k : int, default 10
+        The length of each list.
+    rows : array of int, optional
+        The rows of X to score; by default, all.
+    candidates : CSR or SciPy sparse matrix, optional
+        Compare with these rows, which also give the column statistics; by default, with those of X.
+    n_jobs : int, default -1
+        Threads; -1 is every core.
+    min_support : int, default 1
+        The fewest columns that a pair must share.
+    shrinkage : float, default 0
+        Lowers the scores that rest on few shared columns.
+    min_score : float, default 0
+        Only greater scores are listed.
+    binary : bool, default False
+        Count every entry as 1.
+    discount : {"none", "log", "sqrt"}, default "none"
+        Give common columns less weight.
+    rows_are_items : bool, default False
+        Tells pearson_baseline which biases are the items'.
+    alpha, beta, k1, b : float, optional
+        The metric's own settings; `METRICS[metric].settings` has their defaults.
+
+    Returns
+    -------
+    indices : int32 array of shape (rows, k)
+        Best first, padded with -1.
+    scores : float32 array of shape (rows, k)
+        Padded with 0.
+    """
+    k = check_int("k", k)
+    lists = Comparison.of(Measure(metric, **settings), X, candidates, n_jobs).top(k, rows, n_jobs)
+    return lists.indices, lists.scores
+
+
+def full(
+    X: SparseLike,
+    metric: str = "cosine",
+    *,
+    rows: ArrayLike | None = None,
+    candidates: SparseLike | None = None,
+    n_jobs: int = -1,
+    **settings: Unpack[Settings],
+) -> np.ndarray:
+    """The similarity of every pair of rows.
+
+    Parameters
+    ----------
+    X : CSR or SciPy sparse matrix
+        The rows to compare. A stored 0 is an entry.
+    metric : str, default "cosine"
+        A name in `METRICS`.
+    rows : array of int, optional
+        The rows of X to score; by default, all.
+    candidates : CSR or SciPy sparse matrix, optional
+        Compare with these rows, which also give the column statistics; by default, with those of X.
+    n_jobs : int, default -1
+        Threads; -1 is every core.
+    **settings
+        `min_support` (1), `shrinkage` (0) and the other settings of `neighbors`. If `min_score` is given, any score
+        that is not above it becomes 0.
+
+    Returns
+    -------
+    float32 array of shape (rows, candidates)
+        The scores, with 0 where one is undefined.
+    """
+    measure = Measure(metric, **settings)
+    scores = Comparison.of(measure, X, candidates, n_jobs).dense(rows, n_jobs)
+    if "min_score" in settings:
+        for row in scores:  # a row at a time, so that the comparison takes no memory
+            row[row <= np.float32(measure.min_score)] = 0
+    return scores
+
+
+def cooccurrence(
+    X: SparseLike,
+    *,
+    rows: ArrayLike | None = None,
+    candidates: SparseLike | None = None,
+    n_jobs: int = -1,
+    **settings: Unpack[Settings],
+) -> np.ndarray:
+    """For every pair of rows, the number of columns that both have.
+
+    Parameters
+    ----------
+    X : CSR or SciPy sparse matrix
+        The rows to compare. A stored 0 is an entry.
+    rows : array of int, optional
+        The rows of X to score; by default, all.
+    candidates : CSR or SciPy sparse matrix, optional
+        Compare with these rows, which also give the column statistics; by default, with those of X.
+    n_jobs : int, default -1
+        Threads; -1 is every core.
+    **settings
+        `min_support` (1), `shrinkage` (0) and the other settings of `neighbors`. If `min_score` is given, any score
+        that is not above it becomes 0.
+
+    Returns
+    -------
+    float32 array of shape (rows, candidates)
+        The scores, with 0 where one is undefined.
+    """
+    return full(X, "cooccurrence", rows=rows, candidates=candidates, n_jobs=n_jobs, **settings)
+
+
+def cosine(
+    X: SparseLike,
+    *,
+    rows: ArrayLike | None = None,
+    candidates: SparseLike | None = None,
+    n_jobs: int = -1,
+    **settings: Unpack[Settings],
+) -> np.ndarray:
+    """For every pair of rows, their dot product over the product of their norms.
+
+    Parameters
+    ----------
+    X : CSR or SciPy sparse matrix
+        The rows to compare. A stored 0 is an entry.
+    rows : array of int, optional
+        The rows of X to score; by default, all.
+    candidates : CSR or SciPy sparse matrix, optional
+        Compare with these rows, which also give the column statistics; by default, with those of X.
+    n_jobs : int, default -1
+        Threads; -1 is every core.
+    **settings
+        `min_support` (1), `shrinkage` (0) and the other settings of `neighbors`. If `min_score` is given, any score
+        that is not above it becomes 0.
+
+    Returns
+    -------
+    float32 array of shape (rows, candidates)
+        The scores, with 0 where one is undefined.
+    """
+    return full(X, "cosine", rows=rows, candidates=candidates, n_jobs=n_jobs, **settings)
+
+
+def pearson(
+    X: SparseLike,
+    *,
+    rows: ArrayLike | None = None,
+    candidates: SparseLike | None = None,
+    n_jobs: int = -1,
+    **settings: Unpack[Settings],
+) -> np.ndarray:
+    """For every pair of rows, their correlation over the columns that both have.
+
+    Parameters
+    ----------
+    X : CSR or SciPy sparse matrix
+        The rows to compare. A stored 0 is an entry.
+    rows : array of int, optional
+        The rows of X to score; by default, all.
+    candidates : CSR or SciPy sparse matrix, optional
+        Compare with these rows, which also give the column statistics; by default, with those of X.
+    n_jobs : int, default -1
+        Threads; -1 is every core.
+    **settings
+        `min_support` (1), `shrinkage` (0) and the other settings of `neighbors`. If `min_score` is given, any score
+        that is not above it becomes 0.
+
+    Returns
+    -------
+    float32 array of shape (rows, candidates)
+        The scores, with 0 where one is undefined.
+    """
+    return full(X, "pearson", rows=rows, candidates=candidates, n_jobs=n_jobs, **settings)
+
+
+_FIRST_LENGTH, _GROWTH = 16, 16  # a row whose list comes back full is asked again, for one so many times longer
+_BATCH_PLACES = 1 << 21  # of lists in the making
+_SAMPLED_ROWS = 32
+_FEWER = "raise min_score, or give k"
+
+
+def graph(
+    X: SparseLike,
+    metric: str = "cosine",
+    k: int | None = None,
+    *,
+    candidates: SparseLike | None = None,
+    n_jobs: int = -1,
+    **settings: Unpack[Settings],
+) -> csr_matrix:
+    """Each row's similarities above `min_score`, as a sparse matrix whose memory follows the matches.
+
+    Parameters
+    ----------
+    X : CSR or SciPy sparse matrix
+        The rows to compare. A stored 0 is an entry.
+    metric : str, default "cosine"
+        A name in `METRICS`.
+    k : int, optional
+        Keep only each row's k best; by default, all.
+    candidates : CSR or SciPy sparse matrix, optional
+        Compare with these rows; by default, with the other rows of X, so that the diagonal is empty.
+    n_jobs : int, default -1
+        Threads; -1 is every core.
+    **settings
+        `min_score` (0) and the other settings of `neighbors`.
+
+    Returns
+    -------
+    scipy.sparse.csr_matrix of float32, of shape (rows, candidates)
+        With sorted indices.
+    """
+    from scipy.sparse import csr_matrix
+
+    if hasattr(metric, "shape"):
+        raise InputError("the second argument is the metric; give a second matrix as `candidates`")
+    measure = Measure(metric, **settings)
+    if measure.metric.bounded and measure.min_score >= 1:
+        raise InputError(f"only scores above `min_score` are kept, and {metric} is at most 1; for equal rows try 0.999")
+    comparison = Comparison.of(measure, X, candidates, n_jobs)
+    shape = comparison.queries.matrix.shape[0], comparison.candidates.matrix.shape[0]
+    most = max(shape[1] if k is None else min(check_int("k", k), shape[1]), 1)
+    lists = _Matches(comparison, most, n_jobs)
+    first = comparison.top(min(_FIRST_LENGTH, most) if k is None else most, None, n_jobs)
+    is_cut = lists.may_have_more(first.indices)
+    length = lists.expected_length(np.flatnonzero(is_cut))
+
+    # The arrays grow in place, so the peak stays near the size of the result.
+    counts, indices, scores = np.zeros(shape[0], np.int64), np.empty(0, np.int32), np.empty(0, np.float32)
+    places = np.cumsum(np.where(is_cut, length, first.indices.shape[1]))
+    for start, stop in blocks.cut_every(places, _BATCH_PLACES) if shape[0] else ():
+        rows, cut = np.arange(start, stop), is_cut[start:stop]
+        whole = rows[~cut], first.indices[rows[~cut]], first.scores[rows[~cut]]
+        batch = _as_matrix([whole, *lists.complete(rows[cut], length)], start, (stop - start, shape[1]))
+        counts[start:stop] = np.diff(batch.indptr)
+        memory.require(16 * batch.nnz, "keeping every match", _FEWER)
+        for array, more in ((indices, batch.indices), (scores, batch.data)):
+            array.resize(len(array) + len(more), refcheck=False)
+            array[len(array) - len(more) :] = more
+    return csr_matrix((scores, indices, offsets_of(counts)), shape)
+
+
+class _Matches(NamedTuple):
+    """Finds all the matches of some rows, up to `most` each, by asking for ever longer lists."""
+
+    comparison: Comparison
+    most: int
+    n_jobs: int
+
+    def may_have_more(self, indices: np.ndarray) -> np.ndarray:
+        return (indices[:, -1] >= 0) & (indices.shape[1] < self.most)
+
+    def complete(self, rows: np.ndarray, length: int) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
+        """Yield (rows, indices, scores) until each of `rows` has had its whole list."""
+        step = max(_BATCH_PLACES // length, 1)
+        for start in range(0, len(rows), step):
+            some = rows[start : start + step]
+            indices, scores, _ = self.comparison.top(length, some, self.n_jobs)
+            is_cut = self.may_have_more(indices)
+            yield some[~is_cut], indices[~is_cut], scores[~is_cut]
+            yield from self.complete(some[is_cut], min(_GROWTH * length, self.most))
+
+    def expected_length(self, rows: np.ndarray) -> int:
+        """A length of list that will do for most of `rows`. If their matches cannot fit in memory, it is an error."""
+        length = min(_GROWTH * _FIRST_LENGTH, self.most)
+        if len(rows) * self.most <= _BATCH_PLACES:
+            return length
+        sample = rows[:: len(rows) // _SAMPLED_ROWS + 1]
+        found = np.concatenate([(indices >= 0).sum(axis=1) for _, indices, _ in self.complete(sample, length)])
+        memory.require(8 * found.mean() * len(rows), "keeping every match", _FEWER)
+        return min(max(length, 2 * int(np.median(found))), self.most)
+
+
+def _as_matrix(
+    lists: list[tuple[np.ndarray, np.ndarray, np.ndarray]], first: int, shape: tuple[int, int]
+) -> csr_matrix:
+    """Padded lists as sparse rows, which are counted from the row `first`."""
+    from scipy.sparse import csr_matrix
+
+    entries = []
+    for rows, indices, scores in lists:
+        listed = indices >= 0
+        entries.append(
+            (scores[listed], np.repeat((rows - first).astype(np.int32), listed.sum(axis=1)), indices[listed])
+        )
+    scores, rows, columns = map(np.concatenate, zip(*entries, strict=True))
+    return csr_matrix((scores, (rows, columns)), shape)

@@ -1,1 +1,0 @@
-"""What the transfer models compute from every rating."""

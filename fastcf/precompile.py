@@ -1,0 +1,157 @@
+"""A little of every kind of work, so that each kernel is called with each type that real work gives it."""
+
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+
+from fastcf import kernels
+from fastcf.data.generator import generate
+from fastcf.data.ratings import Ratings
+from fastcf.errors import InputError
+from fastcf.evaluation.evaluate import evaluate
+from fastcf.evaluation.splits import split
+from fastcf.io.reading import read
+from fastcf.kernels.ease.sparse import WHOLE_GRAM_ITEMS
+from fastcf.kernels.factors.products import PANEL
+from fastcf.kernels.similarity.engine import Comparison
+from fastcf.kernels.similarity.metrics import METRICS, Measure
+from fastcf.kernels.similarity.pruned import Pruned
+from fastcf.kernels.similarity.screened import BAND, Screened
+from fastcf.kernels.topk.selection import merge_order
+from fastcf.kernels.topk.shortlist import empty_lists
+from fastcf.models.als import ALS
+from fastcf.models.base import Recommender
+from fastcf.models.ease import EASE
+from fastcf.models.knn import ItemKNN
+from fastcf.models.next_item import NextItem
+from fastcf.models.registry import MODELS, fitted, load
+from fastcf.models.trending.model import Trending
+from fastcf.neighbors import similarity
+
+Step = Callable[[], None]
+
+_HOUR = 3600
+# An array of one panel has another layout than one of several, and so another signature.
+_NARROW = PANEL // 2
+_WIDE = 2 * PANEL
+
+
+def steps() -> Iterator[Step]:
+    """The workload, in pieces that may run in any order."""
+    # The data chooses the strategy: tiles where rows overlap a lot, and scattering where they seldom do.
+    crowded = _timed(generate(120, 60, 2400))
+    scarce = _timed(generate(1500, 5 * WHOLE_GRAM_ITEMS, 3 * WHOLE_GRAM_ITEMS))
+    yield partial(_read_and_split, crowded)
+    yield partial(_read_text, crowded)
+    for ratings in (crowded, scarce):
+        yield partial(_compare, ratings)
+        yield partial(_use_arrays, ratings.matrix)
+    yield partial(_prune, scarce.matrix)
+    yield partial(_screen, crowded.matrix)
+    yield partial(_use, Trending(EASE()), crowded)
+    for model in _models():
+        yield partial(_use, model, crowded)
+    # These have other kernels for a large catalogue.
+    for model in (EASE(k=_NARROW), NextItem(window=2), ItemKNN(feedback="explicit")):
+        yield partial(_use, model, scarce)
+
+
+def _timed(ratings: Ratings) -> Ratings:
+    frame = ratings.to_frame()
+    hours = np.random.default_rng(0).permutation(len(frame))
+    return read(frame.assign(time=1_700_000_000 + _HOUR * hours))
+
+
+def _models() -> Iterator[Recommender]:
+    """Each model under each feedback, each setting that has kernels of its own, and the trend around them."""
+    usual = [kind(feedback=feedback) for kind in MODELS.values() for feedback in kind.defaults]
+    special = [EASE(k=_WIDE), ALS(cg_steps=None), ItemKNN(scoring="scatter")]
+    for width in (_NARROW, _WIDE):
+        special += [EASE(k=width, factors=width), ALS(factors=width)]
+    for model in (*usual, *special):
+        yield model
+        if model.feedback == "implicit" and not isinstance(model, Trending | NextItem):
+            yield Trending(model, strength=1)
+
+
+def _read_and_split(ratings: Ratings) -> None:
+    frame = ratings.to_frame()
+    read(frame.assign(quantity=frame.rating - 2))  # some are returns
+    with TemporaryDirectory() as folder:
+        for times in (frame.time, frame.time + 0.5):  # whole and fractional times sort apart
+            frame.assign(time=times).to_csv(path := Path(folder, "ratings.csv"), index=False)
+            for method in ("random", "last", "time", "users"):
+                split(read(path), method=method)
+            NextItem().fit(read(path))
+
+
+def _read_text(ratings: Ratings) -> None:
+    """Labels have a kernel of their own."""
+    frame = ratings.to_frame()
+    with TemporaryDirectory() as folder:
+        path = Path(folder, "ratings.csv")
+        frame.assign(title="two\nlines").to_csv(path, index=False)
+        read(path, labels="title").items.can_locate("a title")
+
+
+def _compare(ratings: Ratings) -> None:
+    user = ratings.to_frame().user[0]
+    for metric in METRICS:
+        similarity(ratings, metric)
+        similarity(ratings, metric, ids=user)
+
+
+def _use_arrays(matrix: kernels.CSR) -> None:
+    """The kernel API, and the merge of lists that only a cluster calls."""
+    kernels.top_k(kernels.full(matrix), 3)
+    lists = kernels.neighbors(matrix)
+    merge_order(*lists, *lists)
+
+
+def _prune(matrix: kernels.CSR) -> None:
+    """Only large data would choose this strategy, so its planning is called directly. That runs its kernels."""
+    comparison = Comparison.of(Measure(min_score=0.8), matrix)
+    Pruned(comparison.job(None, comparison.formula))
+
+
+def _screen(matrix: kernels.CSR) -> None:
+    """Likewise, with values that need each width of cell, and enough rows for two bands."""
+    matrix = kernels.pack(matrix.entry_rows(), matrix.indices, shape=(BAND + 1, matrix.shape[1]))
+    for value in (1, 2, 10_000):
+        comparison = Comparison.of(Measure(), matrix.with_data(np.full(matrix.nnz, value)))
+        Screened(comparison.job([0], comparison.formula)).top(*empty_lists(1, 1), n_jobs=1, label="")
+
+
+def _use(model: Recommender, ratings: Ratings) -> None:
+    """Fit a model and ask it everything; then again once loaded and once updated, which may retype its arrays."""
+    train, test = split(ratings)
+    fitted(model, train, source=train)
+    _ask(model, train, test)
+    with TemporaryDirectory() as folder:
+        model.save(path := Path(folder, "model.npz"))
+        loaded = load(path)
+        _ask(loaded, train, test)
+        loaded.update(test.to_frame()[:2])  # many rows would make it a refit
+        _ask(loaded, train, test)
+
+
+def _ask(model: Recommender, train: Ratings, test: Ratings) -> None:
+    pairs = train.to_frame()[:2]
+    users = pairs.user.tolist()
+    items = pairs.item.tolist()
+    evaluate(model, test)
+    model.recommend()
+    model.recommend(candidates=pairs, exclude_seen=False)
+    model.with_reasons(model.recommend(users[0], n=2))
+    model.with_reasons(model.recommend_new(items, n=2), items)
+    model.score_pairs(users, items)
+    if model.feedback == "explicit":
+        model.predict(users, items)
+    with suppress(InputError):  # not every model has them
+        model.similar_items(items)
+    if hasattr(model, "similar_users"):
+        model.similar_users(users)

@@ -1,1 +1,0 @@
-"""Choosing among models: comparing them on the same splits, and drawing the result."""
