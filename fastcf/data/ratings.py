@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -59,6 +60,9 @@ class Ratings:
         The rules of `fastcf.read` that made the pairs. Rows that are added later follow them too.
     returned : kernels.CSR, optional
         The pairs that were bought and returned. They are not in the matrix, and are never recommended.
+    sources : mapping of str to Ratings, optional
+        Ratings from other domains, for a model that transfers. `fit` puts them here, so that one object holds all
+        that a model learns from.
     """
 
     users: Ids
@@ -74,6 +78,7 @@ class Ratings:
     duplicates: str
     min_rating: float | None
     returned: CSR | None
+    sources: Mapping[str, Ratings]
     with_repeats: Ratings | None = field(default=None, init=False)  # of a test set: with the pairs that training has
     given: Ratings | None = field(default=None, init=False)  # of a test set of unseen users: what a model is told
 
@@ -92,6 +97,7 @@ class Ratings:
         duplicates: str = "last",
         min_rating: float | None = None,
         returned: CSR | None = None,
+        sources: Mapping[str, Ratings] | None = None,
     ):
         self.users = users
         self.items = items
@@ -100,6 +106,7 @@ class Ratings:
         self.has_values = has_values
         self.schema = schema or Schema(scale=Scale.of(matrix.data))
         self.returned = returned
+        self.sources = sources or {}
         self.log = log
         self.arrivals = arrivals
         self.duplicates = duplicates
@@ -164,6 +171,10 @@ class Ratings:
         if self.log is not None:  # it keeps every event, and has at least these ids
             moved.log = self.log.over(Ids.union(users, self.log.users), Ids.union(items, self.log.items))
         return moved
+
+    def with_side_data_of(self, other: Ratings) -> Ratings:
+        """Return these ratings, together with what `other` holds besides its own ratings, such as its sources."""
+        return replace(self, sources=other.sources)
 
     def with_scale(self, scale: Scale) -> Ratings:
         """The same ratings, whose values mean what `scale` says."""

@@ -186,4 +186,4 @@ def _solved(sweep: HalfSweep, overshoot: float, old: np.ndarray, fixed: Fixed) -
 
 def _scorer(histories: Ratings, problem: Problem, users: np.ndarray, items: Fixed) -> Scorer:
     own = problem._replace(targets=problem.encoding.targets(histories))
-    return scorer_of(own, *own.finished(users, items.factors), histories, {})
+    return scorer_of(own, *own.finished(users, items.factors), histories)

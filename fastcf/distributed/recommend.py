@@ -96,7 +96,7 @@ class _Whole(NamedTuple):
     def fitted(self, ratings: Ratings, scorer_of: Callable[[Ratings], Scorer]) -> Fitted:
         kind = BY_FEEDBACK[self.settings.feedback]
         histories = kind.as_evidence(ratings)
-        return kind(self.settings, ratings, {}, histories, scorer_of(histories)).among(self.like_counts, self.scale)
+        return kind(self.settings, ratings, histories, scorer_of(histories)).among(self.like_counts, self.scale)
 
 
 class _Order(NamedTuple):

@@ -90,13 +90,13 @@ class ALS(FactorModel):
     def draft(self, settings: Settings) -> Settings:
         return settings.replaced(factors=min(settings.factors, _DRAFT_FACTORS))
 
-    def revise(self, old: Scorer, change: Change, ratings: Ratings, settings: Settings, **sources: Ratings) -> Scorer:
+    def revise(self, old: Scorer, change: Change, ratings: Ratings, settings: Settings) -> Scorer:
         problem, before = self._problem(ratings, settings), cast(Factors, old)
         factors = before.user_factors, before.item_factors
         users, items = problem.solve_again(factors, change, settings.cg_steps, settings.random_state, settings.n_jobs)
-        return scorer_of(problem, users, items, ratings, sources)
+        return scorer_of(problem, users, items, ratings)
 
-    def _problem(self, ratings: Ratings, settings: Settings, **sources: Ratings) -> Problem:
+    def _problem(self, ratings: Ratings, settings: Settings) -> Problem:
         encoding = self._encoding(ratings, settings)
         return self._problem_of(encoding.targets(ratings), encoding, settings)
 

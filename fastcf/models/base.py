@@ -6,7 +6,7 @@ import logging
 import threading
 from collections.abc import Callable, Mapping
 from copy import copy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
@@ -73,7 +73,7 @@ class Recommender(HasArguments):
         """The other domains that `fit` takes, with these arguments."""
         return self.source_names
 
-    def calibrate(self, ratings: Ratings, settings: Settings, **sources: Ratings) -> Settings:
+    def calibrate(self, ratings: Ratings, settings: Settings) -> Settings:
         """Return `settings`, with any that must be tried out on `ratings` and `sources` filled in.
 
         `fit` calls this before `build`. An update does not, so it keeps what was chosen.
@@ -91,19 +91,19 @@ class Recommender(HasArguments):
         """
         raise NotImplementedError
 
-    def restore(self, stored: Archive, ratings: Ratings, settings: Settings, **sources: Ratings) -> Scorer:
+    def restore(self, stored: Archive, ratings: Ratings, settings: Settings) -> Scorer:
         """The scorer of a saved model. By default it is built again, from `ratings`, `settings` and `sources`.
 
         `stored` has what the scorer's `learned` gave.
         """
-        return self.build(ratings, settings, **sources)
+        return self.build(ratings, settings)
 
-    def revise(self, old: Scorer, change: Change, ratings: Ratings, settings: Settings, **sources: Ratings) -> Scorer:
+    def revise(self, old: Scorer, change: Change, ratings: Ratings, settings: Settings) -> Scorer:
         """The scorer after an update. By default it is built again, from `ratings`, `settings` and `sources`.
 
         A slow model can start from the `old` scorer, without changing it, and learn only what `change` names.
         """
-        return self.build(ratings, settings, **sources)
+        return self.build(ratings, settings)
 
     def ranges(self, ratings: Ratings, settings: Settings) -> Ranges:
         """What `tune` may try for each argument: a `Span` of numbers, or a list of alternatives to the default.
@@ -136,13 +136,13 @@ class Recommender(HasArguments):
             raise InputError("a recommender learns from the ratings alone, so y must be None")
         self.check()
         with blocks.limited(self.n_jobs):
-            target, sources = self._domains(as_ratings(ratings), {"source": source, "item_source": item_source})
-            self._become(self.resolve_settings(), target, sources, None)
+            data = self._with_sources(as_ratings(ratings), {"source": source, "item_source": item_source})
+            self._become(self.resolve_settings(), data, None)
         if self.summary:
             _log.info("%s", self.summary)
         return self
 
-    def _domains(self, target: Ratings, given: Mapping[str, RatingsLike | None]) -> tuple[Ratings, dict[str, Ratings]]:
+    def _with_sources(self, target: Ratings, given: Mapping[str, RatingsLike | None]) -> Ratings:
         """The target and the sources. A source that has the same users shares their ids with the target."""
         sources = {}
         for name, source in given.items():
@@ -155,13 +155,12 @@ class Recommender(HasArguments):
                 sources[name] = usable_source(name, source)
             else:
                 target, sources[name] = matched(target, as_ratings(source))
-        return target, sources
+        return replace(target, sources=sources) if sources or target.sources else target
 
     def _become(
         self,
         settings: Settings,
         ratings: Ratings,
-        sources: Mapping[str, Ratings],
         make: Callable[..., Scorer] | None,
         history: UpdateHistory = _NO_UPDATES,
     ) -> Self:
@@ -174,17 +173,16 @@ class Recommender(HasArguments):
         kind = BY_FEEDBACK[settings.feedback]
         kind.require_usable(ratings)
         histories = kind.as_evidence(ratings)
-        evidence = {name: kind.as_evidence(source) for name, source in sources.items()}
         if make is None:
-            settings, scorer = self._learn(histories, settings, **evidence)
+            settings, scorer = self._learn(histories, settings)
         else:
-            scorer = make(histories, settings, **evidence)
-        self._fitted = kind(self._completed(settings, scorer), ratings, sources, histories, scorer, history)
+            scorer = make(histories, settings)
+        self._fitted = kind(self._completed(settings, scorer), ratings, histories, scorer, history)
         return self
 
-    def _learn(self, ratings: Ratings, settings: Settings, **sources: Ratings) -> tuple[Settings, Scorer]:
-        settings = self.calibrate(ratings, settings, **sources)
-        return settings, self.build(ratings, settings, **sources)
+    def _learn(self, ratings: Ratings, settings: Settings) -> tuple[Settings, Scorer]:
+        settings = self.calibrate(ratings, settings)
+        return settings, self.build(ratings, settings)
 
     def _completed(self, settings: Settings, scorer: Scorer) -> Settings:
         """The settings, with those that building the scorer chose."""
@@ -227,14 +225,15 @@ class Recommender(HasArguments):
             ratings, change = extended(fitted.ratings, batch.log, batch.schema)
             sources = {
                 name: source if name in self.sources_apart else source.over(ratings.users, source.items)
-                for name, source in fitted.sources.items()
+                for name, source in fitted.ratings.sources.items()
             }
+            ratings = replace(ratings, sources=sources)
             batches, events_since_fit = fitted.history
             history = UpdateHistory((*batches, batch.digest), events_since_fit + len(batch.log))
             if history.has_drifted(ratings):
-                return self._refit(fitted, ratings, sources, history)
+                return self._refit(fitted, ratings, history)
             settings = fitted.settings.replaced(n_jobs=self.n_jobs)
-            return self._become(settings, ratings, sources, partial(self.revise, fitted.scorer, change), history)
+            return self._become(settings, ratings, partial(self.revise, fitted.scorer, change), history)
 
     def forget(self, users: IdsLike | None = None, items: IdsLike | None = None, *, unknown: str = "error") -> Self:
         """Delete users or items, with all their ratings, and return the model.
@@ -253,11 +252,11 @@ class Recommender(HasArguments):
             gone = held_ids(fitted, "user", users, skips), held_ids(fitted, "item", items, skips)
             if not any(map(len, gone)):
                 return self
-            return self._refit(fitted, *data_without(fitted, *gone), fitted.history)
+            return self._refit(fitted, data_without(fitted, *gone), fitted.history)
 
-    def _refit(self, old: Fitted, ratings: Ratings, sources: Mapping[str, Ratings], history: UpdateHistory) -> Self:
+    def _refit(self, old: Fitted, ratings: Ratings, history: UpdateHistory) -> Self:
         settings = self._refit_settings(old.settings, old.scorer).replaced(n_jobs=self.n_jobs)
-        return self._become(settings, ratings, sources, self.build, history._replace(events_since_fit=0))
+        return self._become(settings, ratings, self.build, history._replace(events_since_fit=0))
 
     @property
     def fitted(self) -> Fitted:

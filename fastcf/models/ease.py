@@ -103,7 +103,7 @@ class EASE(Recommender):
         scale = (np.maximum(likes.column_counts, 1)[:, None] ** _LOW_RANK_POWER).astype(np.float32)
         return WithLowRank(ratings.items, scorer, vectors / scale, _LOW_RANK_WEIGHT * vectors * scale)
 
-    def revise(self, old: Scorer, change: Change, ratings: Ratings, settings: Settings, **sources: Ratings) -> Scorer:
+    def revise(self, old: Scorer, change: Change, ratings: Ratings, settings: Settings) -> Scorer:
         base = old.base if isinstance(old, WithLowRank) else old
         if not isinstance(base, SparseWeights):  # one inverse gives all the dense weights, or none
             return self.build(ratings, settings)
@@ -122,7 +122,7 @@ class EASE(Recommender):
             ratings.items, scorer, *(_in_new_rows(side, change, size) for side in (old.sources, old.targets))
         )
 
-    def restore(self, stored: Archive, ratings: Ratings, settings: Settings, **sources: Ratings) -> Scorer:
+    def restore(self, stored: Archive, ratings: Ratings, settings: Settings) -> Scorer:
         size = len(ratings.items)
         floats = partial(stored.array, dtype=np.float32, low=-_LARGEST_WEIGHT, high=_LARGEST_WEIGHT)
         if _is_dense(ratings, settings):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any, cast
@@ -68,22 +67,22 @@ class FactorModel(Recommender):
             return {"factors": Span(4, 128), "regularization": regularization}
         return {"factors": Span(16, 256), "regularization": regularization, "alpha": Span(0.3, 40.0)}
 
-    def _problem(self, ratings: Ratings, settings: Settings, **sources: Ratings) -> Problem:
+    def _problem(self, ratings: Ratings, settings: Settings) -> Problem:
         """The factorisation to solve. Its first columns are the items of `ratings`."""
         raise NotImplementedError
 
-    def build(self, ratings: Ratings, settings: Settings, **sources: Ratings) -> Scorer:
-        problem = self._problem(ratings, settings, **sources)
+    def build(self, ratings: Ratings, settings: Settings) -> Scorer:
+        problem = self._problem(ratings, settings)
         users, items = problem.solve(settings.iterations, settings.cg_steps, settings.random_state, settings.n_jobs)
-        return scorer_of(problem, users, items, ratings, sources)
+        return scorer_of(problem, users, items, ratings)
 
-    def restore(self, stored: Archive, ratings: Ratings, settings: Settings, **sources: Ratings) -> Scorer:
-        problem = self._problem(ratings, settings, **sources)
+    def restore(self, stored: Archive, ratings: Ratings, settings: Settings) -> Scorer:
+        problem = self._problem(ratings, settings)
         users, items = (
             stored.array(name, np.float32, (count, problem.size), -LARGEST_FACTOR, LARGEST_FACTOR)
             for name, count in zip(("user_factors", "item_factors"), problem.targets.shape, strict=True)
         )
-        return scorer_of(problem, users, items, ratings, sources)
+        return scorer_of(problem, users, items, ratings)
 
     @property
     def user_factors(self) -> np.ndarray:
@@ -126,9 +125,8 @@ def scorer_of(
     users: np.ndarray,
     items: np.ndarray,
     ratings: Ratings,
-    sources: Mapping[str, Ratings],
 ) -> Scorer:
-    columns = {"item": ratings.items} | {f"{name} item": source.items for name, source in sources.items()}
+    columns = {"item": ratings.items} | {f"{name} item": source.items for name, source in ratings.sources.items()}
     parts = problem, users, items, columns, {"regularization": problem.regularization}
     if problem.alpha is None and not problem.user_biases:
         return PlainFactors(*parts, ratings=ratings.matrix, biases=Biases(ratings.matrix))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from dataclasses import replace
 
 from fastcf.data.event_log import Log
 from fastcf.data.ids import Ids
@@ -18,7 +18,7 @@ def held_ids(fitted: Fitted, noun: str, keys: IdsLike | None, skips_unknown: boo
     parts: list[Ratings | Log] = [
         fitted.ratings,
         fitted.ratings.events(),
-        *(each for name, each in fitted.sources.items() if _shares(name, noun)),
+        *(each for name, each in fitted.ratings.sources.items() if _shares(name, noun)),
     ]
     known = Ids.union(*(part.users if noun == "user" else part.items for part in parts))
     found = Lookup("fallback" if skips_unknown else "error").positions(known, [] if keys is None else keys)
@@ -27,14 +27,14 @@ def held_ids(fitted: Fitted, noun: str, keys: IdsLike | None, skips_unknown: boo
     )
 
 
-def data_without(fitted: Fitted, users: Ids, items: Ids) -> tuple[Ratings, Mapping[str, Ratings]]:
+def data_without(fitted: Fitted, users: Ids, items: Ids) -> Ratings:
     """The model's ratings and sources, less these users and items."""
     no_items = Ids(items.values[:0], noun="item")
     sources = {
         name: without(source, users, items if _shares(name, "item") else no_items)
-        for name, source in fitted.sources.items()
+        for name, source in fitted.ratings.sources.items()
     }
-    return without(fitted.ratings, users, items), sources
+    return replace(without(fitted.ratings, users, items), sources=sources)
 
 
 def _shares(source_name: str, noun: str) -> bool:

@@ -109,7 +109,7 @@ class KNN(Recommender):
         comparison = similarities.among_known()  # which refuses values that the metric cannot take
         return self._scorer(similarities, settings, partial(_nearest, comparison, settings))
 
-    def restore(self, stored: Archive, ratings: Ratings, settings: Settings, **sources: Ratings) -> Scorer:
+    def restore(self, stored: Archive, ratings: Ratings, settings: Settings) -> Scorer:
         def stored_lists(size: int, k: int) -> Lists:
             neighbors = stored.array("neighbors", np.int32, (size, k), -1, size - 1)
             return neighbors, stored.array("similarities", np.float32, (size, k), 0, np.inf)

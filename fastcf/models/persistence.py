@@ -44,7 +44,7 @@ def save(path: Path, model: Recommender) -> None:
         "format": FORMAT,
         **_described(model),
         "schemas": {
-            name: each.schema.to_json() for name, each in {"ratings": fitted.ratings, **fitted.sources}.items()
+            name: each.schema.to_json() for name, each in {"ratings": fitted.ratings, **fitted.ratings.sources}.items()
         },
         "batches": fitted.history.batches,
         "events_since_fit": fitted.history.events_since_fit,
@@ -55,7 +55,7 @@ def save(path: Path, model: Recommender) -> None:
     }
     parts = {"users": fitted.ratings.users, **_parts_of(fitted.ratings, "ratings", "")}
     parts |= _event_parts(fitted.ratings, model.uses_times)
-    for name, source in fitted.sources.items():
+    for name, source in fitted.ratings.sources.items():
         parts |= _parts_of(source, name, f"{name}_")
         if name in model.sources_apart:
             parts[f"{name}_users"] = source.users
@@ -103,7 +103,7 @@ def restored(stored: Archive, kinds: Mapping[str, type[Recommender]]) -> Recomme
     if not isinstance(batches := header.get("batches"), list):
         raise InputError("its list of updates is missing")
     history = UpdateHistory(tuple(map(str, batches)), check_int("events_since_fit", header.get("events_since_fit"), 0))
-    return model._become(settings, ratings, sources, partial(model.restore, stored), history)
+    return model._become(settings, replace(ratings, sources=sources), partial(model.restore, stored), history)
 
 
 def _kind(name: Any, kinds: Mapping[str, type[Recommender]]) -> type[Recommender]:

@@ -68,7 +68,7 @@ def test_an_item_source_picks_cst_and_reaches_every_command(cli, folder):
     rmse = fastcf.evaluate(model, fastcf.read("source.csv"))["rmse"]
     assert f"{rmse:.4f}" in cli("eval", *both, "--test", "source.csv")[1]
     assert "--item-source train.csv" in cli("tune", *both, "--model", "cst", "--trials", 1, "-o", "m.npz")[1]
-    assert list(fastcf.load("m.npz").fitted.sources) == ["item_source"]
+    assert list(fastcf.load("m.npz").fitted.ratings.sources) == ["item_source"]
     assert cli("fit", *both, "-o", "train.csv")[0] != 0
 
 

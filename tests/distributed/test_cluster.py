@@ -163,7 +163,7 @@ with distributed.LocalCluster(n_workers=1, processes=False, protocol="tcp", **{L
     command = """
 import os, sys, time
 from fastcf.cli import main
-from fastcf.cluster import session
+from fastcf.distributed import session
 
 stage, pid, number = (sys.argv.pop() for _ in range(3))
 wait = session.Session.wait

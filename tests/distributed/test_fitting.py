@@ -144,7 +144,7 @@ def test_factors_that_no_worker_could_hold_are_refused(client, shop, monkeypatch
 def test_the_command_line(client, cli, messy, tmp_path, monkeypatch):
     command, cluster = ["recommend", messy, "-n", 3], ["--scheduler", client.scheduler.address]
     local = cli(*command, "--model", "item-knn")
-    monkeypatch.setattr("fastcf.data.ratings.read", None)  # only the workers may read
+    monkeypatch.setattr("fastcf.io.reading.read", None)  # only the workers may read
     status, out, err = cli(*command, "--model", "item-knn", *cluster)
     assert (status, err) == (0, local[2])
     pd.testing.assert_frame_equal(*(pd.read_csv(StringIO(text)) for text in (out, local[1])), rtol=1e-5)

@@ -220,7 +220,7 @@ def test_details_survive_a_support_too_large_for_the_tag(way):
 @pytest.mark.parametrize("metric", ["asymmetric_cosine", "pearson", "msd"])
 def test_bands_of_columns_and_lists_both_ways(way, monkeypatch, values, metric):
     monkeypatch.setattr("fastcf.kernels.similarity.tiled.plan.BAND_LINES", 70)
-    for module in ("tile_plan", "tiles"):  # the scratch too, so that a block too long for it is out of bounds
+    for module in ("tiled.plan", "tiled.strategy"):  # the scratch too, so that a block too long for it is out of bounds
         monkeypatch.setattr(f"fastcf.kernels.similarity.{module}.BANDED_SUMS", 100)
     X, settings = random_matrix(600, 250, values=values), dict.fromkeys(kernels.METRICS[metric].settings, 0.2)
     truth = reference.similarity(X, metric, **settings)
@@ -250,7 +250,7 @@ def test_a_few_long_rows_take_narrow_bands(values, metric):
 )
 def test_a_panel_is_sparse_where_wide_lanes_would_be_empty(metric, density, is_sparse):
     comparison = engine.Comparison.of(engine.Measure(metric), random_matrix(1000, 2000, density, "stars"))
-    assert engine.tiles.cheapest(comparison.job(None, comparison.formula), listing=True).sparse == is_sparse
+    assert engine.cheapest(comparison.job(None, comparison.formula), listing=True).sparse == is_sparse
 
 
 @pytest.mark.parametrize("value", [1, 5, 11, 12, 31])

@@ -98,7 +98,7 @@ INTERRUPTED = """
 import signal, time
 from fastcf import cli
 from fastcf.cli import tune
-from fastcf.selection import tuning
+from fastcf.model_selection import tune as tuning
 
 winner = tuning._winner
 tuning._winner = lambda *given: time.sleep(2 * cli._UNWIND_SECONDS) or winner(*given)  # as on large data

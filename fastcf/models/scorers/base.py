@@ -107,6 +107,10 @@ class Scorer(Derived):
         """How much evidence there is on each row of `queries.ratings`. One with none gets a fallback."""
         return queries.ratings.likes.row_counts
 
+    def can_list(self, like_counts: np.ndarray) -> np.ndarray:
+        """Return a boolean for each item: whether it may be listed. By default its `like_counts` must be above 0."""
+        return like_counts > 0
+
     def fallback(self) -> "Scorer | None":
         """What ranks for a history with no likes, and fills short lists. None is plain popularity."""
         return None

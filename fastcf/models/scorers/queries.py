@@ -85,6 +85,11 @@ class Queries(NamedTuple):
         return Request(self.rows, n, self.barred, self.allowed, self.n_jobs)
 
 
+def as_allowed(can_list: np.ndarray) -> np.ndarray:
+    """Turn booleans into the form of `Queries.allowed`. Kernels multiply scores by it, and NaN is never listed."""
+    return frozen(np.where(can_list, 1, np.nan), np.float64)
+
+
 def per_user(method: Callable[[Any, Queries], T]) -> Callable[[Any, Queries], T]:
     """Mark a method that derives something for every row of `queries.ratings`. It runs once for each such table."""
     name = f"{KEPT}{method.__name__}"

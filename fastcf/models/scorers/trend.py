@@ -16,7 +16,7 @@ from fastcf.kernels.scoring.trend import Blend, BlendedTop, blend_block, blended
 from fastcf.kernels.sparse.csr import CSR
 from fastcf.models.scorers.base import PairScorer, Scorer, for_each, listed_pairs
 from fastcf.models.scorers.constant import Constant
-from fastcf.models.scorers.queries import NOTHING, Queries
+from fastcf.models.scorers.queries import NOTHING, Queries, as_allowed
 from fastcf.models.scorers.reasons import MainReasons, Reasons
 
 # The weight of the heat where it only puts in order what the model has no score for. That is all it does for a
@@ -55,7 +55,7 @@ class WithTrend(PairScorer):
 
     @cached_property
     def _listable(self) -> np.ndarray:
-        return frozen(np.where(self.heat.likes > 0, 1, np.nan), np.float64)
+        return as_allowed(self.inner.can_list(self.heat.likes))
 
     @cached_property
     def trend(self) -> Constant:
@@ -147,6 +147,9 @@ class WithTrend(PairScorer):
 
     def history_lengths(self, queries: Queries) -> np.ndarray:
         return self.inner.history_lengths(self._dated(queries)[0])
+
+    def can_list(self, like_counts: np.ndarray) -> np.ndarray:
+        return self.inner.can_list(like_counts)
 
     def fallback(self) -> Scorer:
         return self.trend

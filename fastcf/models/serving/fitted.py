@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -19,7 +18,7 @@ from fastcf.kernels.sparse.building import pack
 from fastcf.models.params import Settings
 from fastcf.models.scorers.base import Derived, Scorer
 from fastcf.models.scorers.constant import Biases, Constant
-from fastcf.models.scorers.queries import Queries, per_user
+from fastcf.models.scorers.queries import Queries, as_allowed, per_user
 from fastcf.models.scorers.reasons import Reasons
 from fastcf.models.serving.candidates import Standings, top_of_candidates
 from fastcf.models.update import UpdateHistory
@@ -33,12 +32,11 @@ _LARGEST_RATING = 1e30  # scores are float32
 class Fitted(Derived):
     """It never changes, so a model is refitted by swapping one reference.
 
-    `ratings` and `sources` are as they were given, and `histories` is `ratings` as the scorer sees them.
+    `ratings` is as it was given, and `histories` is `ratings` as the scorer sees them.
     """
 
     settings: Settings
     ratings: Ratings
-    sources: Mapping[str, Ratings]
     histories: Ratings
     scorer: Scorer
     history: UpdateHistory = UpdateHistory()
@@ -71,8 +69,8 @@ class Fitted(Derived):
 
     @cached_property
     def listable(self) -> np.ndarray:
-        """Nothing is known of an item that nobody likes, so it is never listed."""
-        return frozen(np.where(self.like_counts > 0, 1, np.nan), np.float64)
+        """For each item, 1 if the model can list it and NaN if not."""
+        return as_allowed(self.scorer.can_list(self.like_counts))
 
     @cached_property
     def popular(self) -> Scorer:
@@ -259,7 +257,8 @@ class Predictor(Fitted):
 
     @staticmethod
     def as_evidence(ratings: Ratings) -> Ratings:
-        return ratings.rated.with_scale(Scale())
+        sources = {name: Predictor.as_evidence(source) for name, source in ratings.sources.items()}
+        return replace(ratings.rated, schema=replace(ratings.schema, scale=Scale()), sources=sources)
 
     @cached_property
     def _biases(self) -> Biases:

@@ -89,16 +89,16 @@ class CMF(FactorModel):
         if not settings.biases:
             refuse_unused("offset_regularization", settings.offset_regularization, "without biases")
 
-    def build(self, ratings: Ratings, settings: Settings, **sources: Ratings) -> Scorer:
+    def build(self, ratings: Ratings, settings: Settings) -> Scorer:
         if not _has_offsets(settings) or settings.offset_regularization is not None:
-            return super().build(ratings, settings, **sources)
-        problem = self._problem(ratings, settings, **sources)
+            return super().build(ratings, settings)
+        problem = self._problem(ratings, settings)
         chosen = {"offset_regularization": _best_offset_penalty(problem, len(ratings.items), settings)}
-        scorer = cast(Factors, super().build(ratings, settings.replaced(**chosen), **sources))
+        scorer = cast(Factors, super().build(ratings, settings.replaced(**chosen)))
         return replace(scorer, settings_chosen={**scorer.settings_chosen, **chosen})
 
-    def _problem(self, ratings: Ratings, settings: Settings, **sources: Ratings) -> Problem:
-        encoding, source = encoding_of(ratings, settings), sources["source"]
+    def _problem(self, ratings: Ratings, settings: Settings) -> Problem:
+        encoding, source = encoding_of(ratings, settings), ratings.sources["source"]
         joint = _side_by_side(encoding.targets(ratings), encoding_of(source, settings).targets(source))
         in_source = np.arange(joint.shape[1]) >= len(ratings.items)
         weights = np.where(in_source, settings.source_weight, 1 - settings.source_weight)

@@ -215,13 +215,13 @@ class CST(ExplicitRecommender):
             "item_source_weight": weight,
         }
 
-    def calibrate(self, ratings: Ratings, settings: Settings, **sources: Ratings) -> Settings:
+    def calibrate(self, ratings: Ratings, settings: Settings) -> Settings:
         if settings.regularization is not None:
             return settings
         if _HELD_OUT * len(ratings) < _FEWEST_HELD_OUT:
             return settings.replaced(regularization=_PENALTIES[0])
         train, test = split(ratings, _HELD_OUT, settings.random_state)
-        factorize = _Factorizer(train, settings, sources)
+        factorize = _Factorizer(train.with_side_data_of(ratings), settings)
         chosen, least = _PENALTIES[0], factorize.squared_errors(_PENALTIES[0], test.matrix)
         for penalty in _PENALTIES[1:]:
             errors = factorize.squared_errors(penalty, test.matrix)
@@ -231,8 +231,8 @@ class CST(ExplicitRecommender):
             chosen, least = penalty, errors
         return settings.replaced(regularization=chosen)
 
-    def build(self, ratings: Ratings, settings: Settings, **sources: Ratings) -> Scorer:
-        factorize = _Factorizer(ratings, settings, sources)
+    def build(self, ratings: Ratings, settings: Settings) -> Scorer:
+        factorize = _Factorizer(ratings, settings)
         problem, baseline, found = factorize.problem, factorize.baseline, factorize(settings.regularization)
         item_factors = np.einsum("ik,jk->ij", found.items, found.core)
         # Users end with (bias, 1) and items with (1, bias), so their product adds both biases.
@@ -241,7 +241,7 @@ class CST(ExplicitRecommender):
         factors = user_factors.astype(np.float32, order="C"), item_factors.astype(np.float32, order="C")
         return _Scorer(problem._replace(rank=len(found.core)), *factors, {"item": ratings.items}, losses=found.losses)
 
-    def restore(self, stored: Archive, ratings: Ratings, settings: Settings, **sources: Ratings) -> Scorer:
+    def restore(self, stored: Archive, ratings: Ratings, settings: Settings) -> Scorer:
         rank = int(stored.array("rank", np.int64, (), 1, settings.factors))
         users, items = (
             stored.array(f"{side}_factors", np.float32, (count, rank + 2), -LARGEST_FACTOR, LARGEST_FACTOR)
@@ -254,13 +254,17 @@ class CST(ExplicitRecommender):
 class _Factorizer:
     """The biases and the anchors of some ratings, which serve to factorise them under any penalty."""
 
-    def __init__(self, ratings: Ratings, settings: Settings, sources: Mapping[str, Ratings]):
+    def __init__(self, ratings: Ratings, settings: Settings):
         self.settings, self.problem = settings, _problem(ratings, settings.factors)
         targets = self.problem.targets
         self.baseline = fit_baseline(aggregator_of(targets), False, SWEEPS, _USER_PENALTY, _ITEM_PENALTY)
         residuals = targets.with_data(targets.data - self.baseline.estimates(targets))
-        of_users = sources.get("source", ratings).matrix.transpose(settings.n_jobs)
-        of_items = over_items(sources["item_source"], ratings.items) if "item_source" in sources else ratings.matrix
+        of_users = ratings.sources.get("source", ratings).matrix.transpose(settings.n_jobs)
+        of_items = (
+            over_items(ratings.sources["item_source"], ratings.items)
+            if "item_source" in ratings.sources
+            else ratings.matrix
+        )
         cells = (sum(of_users.shape) + sum(of_items.shape)) * (settings.factors + 16)
         memory.require(40 * cells, f"a model with {settings.factors:,} factors", "lower factors")
         self.rated = np.count_nonzero(residuals.row_counts) + np.count_nonzero(residuals.column_counts)

@@ -197,17 +197,17 @@ class RMGM(ExplicitRecommender):
             "smoothing": Span(0.3, 8.0),
         }
 
-    def build(self, ratings: Ratings, settings: Settings, **sources: Ratings) -> Scorer:
-        if not all(source.has_values for source in sources.values()):
+    def build(self, ratings: Ratings, settings: Settings) -> Scorer:
+        if not all(source.has_values for source in ratings.sources.values()):
             raise InputError("RMGM learns from the values of ratings, and the `source` has none")
         scale = scale_of(ratings.matrix, settings.levels)
         target = nearest_levels(ratings.matrix, scale)
         shares = (np.bincount(target.data.astype(int), minlength=len(scale)) + 1) / (target.nnz + len(scale))
         domains = [Domain(target, np.eye(len(scale)))]
-        domains += [source_domain(source.matrix, shares, settings.levels) for source in sources.values()]
+        domains += [source_domain(source.matrix, shares, settings.levels) for source in ratings.sources.values()]
         return _Scorer(fit_mixture(domains, shares, settings), scale, settings.smoothing)
 
-    def restore(self, stored: Archive, ratings: Ratings, settings: Settings, **sources: Ratings) -> Scorer:
+    def restore(self, stored: Archive, ratings: Ratings, settings: Settings) -> Scorer:
         scale = scale_of(ratings.matrix, settings.levels)
         user_clusters, item_clusters = settings.user_clusters, settings.item_clusters
         mixture = Mixture(

@@ -86,8 +86,8 @@ class UST(Recommender):
                 if getattr(self, name) != parameters_of(UST)[name]:
                     refuse_unused(name, getattr(self, name), "when alpha is given and impute is off")
 
-    def build(self, ratings: Ratings, settings: Settings, **sources: Ratings) -> Scorer:
-        target, source = ratings.matrix, sources["source"].matrix
+    def build(self, ratings: Ratings, settings: Settings) -> Scorer:
+        target, source = ratings.matrix, ratings.sources["source"].matrix
         users, items = _factorised(source, settings)
         alpha = settings.alpha
         if alpha is None:
@@ -96,9 +96,9 @@ class UST(Recommender):
         blend = _Blend(ratings, source, alpha, _tastes(users, items[source.column_counts > 0]), settings.impute)
         return _Scorer.of(ratings, blend, settings)
 
-    def restore(self, stored: Archive, ratings: Ratings, settings: Settings, **sources: Ratings) -> Scorer:
+    def restore(self, stored: Archive, ratings: Ratings, settings: Settings) -> Scorer:
         tastes = stored.array("tastes", np.float32, (len(ratings.users), None), -2, 2)
-        blend = _Blend(ratings, sources["source"].matrix, settings.alpha or 0.0, tastes, settings.impute)
+        blend = _Blend(ratings, ratings.sources["source"].matrix, settings.alpha or 0.0, tastes, settings.impute)
         return _Scorer.of(ratings, blend, settings)
 
 

@@ -95,32 +95,32 @@ class Trending(Recommender):
         own = self.model.ranges(ratings, settings.model.resolve_settings())
         return ranges | {f"model__{name}": values for name, values in own.items()}
 
-    def _learn(self, ratings: Ratings, settings: Settings, **sources: Ratings) -> tuple[Settings, Scorer]:
+    def _learn(self, ratings: Ratings, settings: Settings) -> tuple[Settings, Scorer]:
         ratings.require_clock()
         if settings.model is None:
             return settings, self.build(ratings, settings)
         model = settings.model
-        inner_settings, inner = model._learn(ratings, _inner_settings(settings), **sources)
+        inner_settings, inner = model._learn(ratings, _inner_settings(settings))
         settings = settings.replaced(model=model.with_settings(inner_settings)).noting(*inner_settings.notes)
         at_strength = _around(inner, ratings, settings)
         if settings.strength is None:
-            draft = partial(model.build, settings=model.draft(inner_settings), **sources)
+            draft = partial(model.build, settings=model.draft(inner_settings))
             strength, why = choose_strength(ratings, draft, at_strength, settings.half_life, settings.n_jobs)
             settings = settings.replaced(strength=strength).noting(why)
         return settings, at_strength(settings.strength)
 
-    def build(self, ratings: Ratings, settings: Settings, **sources: Ratings) -> Scorer:
-        return _scorer(ratings, settings, lambda inner: settings.model.build(ratings, inner, **sources))
+    def build(self, ratings: Ratings, settings: Settings) -> Scorer:
+        return _scorer(ratings, settings, lambda inner: settings.model.build(ratings, inner))
 
-    def revise(self, old: Scorer, change: Change, ratings: Ratings, settings: Settings, **sources: Ratings) -> Scorer:
+    def revise(self, old: Scorer, change: Change, ratings: Ratings, settings: Settings) -> Scorer:
         plain = old.inner if isinstance(old, WithTrend) else old
-        return _scorer(ratings, settings, lambda inner: settings.model.revise(plain, change, ratings, inner, **sources))
+        return _scorer(ratings, settings, lambda inner: settings.model.revise(plain, change, ratings, inner))
 
-    def restore(self, stored: Archive, ratings: Ratings, settings: Settings, **sources: Ratings) -> Scorer:
+    def restore(self, stored: Archive, ratings: Ratings, settings: Settings) -> Scorer:
         ratings.require_clock()
         if settings.model is not None and settings.strength is None:
             raise InputError("its trend has no strength")
-        return _scorer(ratings, settings, lambda inner: settings.model.restore(stored, ratings, inner, **sources))
+        return _scorer(ratings, settings, lambda inner: settings.model.restore(stored, ratings, inner))
 
     def _refit_settings(self, settings: Settings, scorer: Scorer) -> Settings:
         if self.model is None or settings.model is None:

@@ -20,7 +20,7 @@ from fastcf.kernels.sparse.building import pattern
 from fastcf.kernels.sparse.csr import CSR
 from fastcf.kernels.sparse.sorting import runs
 from fastcf.models.scorers.base import Scorer
-from fastcf.models.scorers.queries import NOTHING, Queries
+from fastcf.models.scorers.queries import NOTHING, Queries, as_allowed
 from fastcf.models.scorers.trend import Heat, WithTrend
 from fastcf.models.trending.popularity import item_heat, recency_weights
 
@@ -94,7 +94,7 @@ def _commonest_share(scorer: Scorer, ratings: Ratings, n_jobs: int) -> float:
 
 
 def _lists(scorer: Scorer, ratings: Ratings, users: np.ndarray, n_jobs: int) -> np.ndarray:
-    listable = frozen(np.where(ratings.likes.column_counts > 0, 1, np.nan), np.float64)
+    listable = as_allowed(scorer.can_list(ratings.likes.column_counts))
     queries = Queries(ratings, frozen(users, np.uint32), True, listable, ratings.seen, n_jobs)
     return scorer.top(queries, min(_LIST_LENGTH, len(listable)))[0]
 
@@ -151,4 +151,5 @@ def _sample_before(ratings: Ratings, moment: float, needed: np.ndarray, rng: np.
     wanted = max(_SAMPLED_EVENTS, _SAMPLED_PER_ITEM * len(ratings.items)) - lengths[needed].sum()
     users = np.sort(np.append(needed, others[: np.searchsorted(np.cumsum(lengths[others]), wanted)]))
     events = runs(log.events.indptr[users], lengths[users])[1]
-    return Ratings.from_log(log.at(events[log.times[events] <= moment]), ratings.summary, ratings.schema)
+    earlier = log.at(events[log.times[events] <= moment])
+    return Ratings.from_log(earlier, ratings.summary, ratings.schema).with_side_data_of(ratings)
