@@ -1,4 +1,4 @@
-"""A little of every kind of work, so that each kernel is called with each type that real work gives it."""
+"""The work that `fastcf compile` runs: a small job of every kind, so that every kernel is compiled for every type."""
 
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -41,33 +41,33 @@ _WIDE = 2 * PANEL
 
 
 def steps() -> Iterator[Step]:
-    """The workload, in pieces that may run in any order."""
+    """Yield the jobs, as functions without arguments. They may run in any order."""
     # The data chooses the strategy: tiles where rows overlap a lot, and scattering where they seldom do.
-    crowded = _timed(generate(120, 60, 2400))
-    scarce = _timed(generate(1500, 5 * WHOLE_GRAM_ITEMS, 3 * WHOLE_GRAM_ITEMS))
-    yield partial(_read_and_split, crowded)
-    yield partial(_read_text, crowded)
-    for ratings in (crowded, scarce):
+    dense = _timed(generate(120, 60, 2400))
+    wide = _timed(generate(1500, 5 * WHOLE_GRAM_ITEMS, 3 * WHOLE_GRAM_ITEMS))
+    yield partial(_read_and_split, dense)
+    for ratings in (dense, wide):
         yield partial(_compare, ratings)
         yield partial(_use_arrays, ratings.matrix)
-    yield partial(_prune, scarce.matrix)
-    yield partial(_screen, crowded.matrix)
-    yield partial(_use, Trending(EASE()), crowded)
+    yield partial(_prune, wide.matrix)
+    yield partial(_screen, dense.matrix)
+    yield partial(_use, Trending(EASE()), dense)
     for model in _models():
-        yield partial(_use, model, crowded)
+        yield partial(_use, model, dense)
     # These have other kernels for a large catalogue.
     for model in (EASE(k=_NARROW), NextItem(window=2), ItemKNN(feedback="explicit")):
-        yield partial(_use, model, scarce)
+        yield partial(_use, model, wide)
 
 
 def _timed(ratings: Ratings) -> Ratings:
+    """Return the same ratings with a random time for each."""
     frame = ratings.to_frame()
     hours = np.random.default_rng(0).permutation(len(frame))
     return read(frame.assign(time=1_700_000_000 + _HOUR * hours))
 
 
 def _models() -> Iterator[Recommender]:
-    """Each model under each feedback, each setting that has kernels of its own, and the trend around them."""
+    """Yield each model under each feedback, with each setting that has its own kernels, and again under a trend."""
     usual = [kind(feedback=feedback) for kind in MODELS.values() for feedback in kind.defaults]
     special = [EASE(k=_WIDE), ALS(cg_steps=None), ItemKNN(scoring="scatter")]
     for width in (_NARROW, _WIDE):
@@ -89,15 +89,6 @@ def _read_and_split(ratings: Ratings) -> None:
             NextItem().fit(read(path))
 
 
-def _read_text(ratings: Ratings) -> None:
-    """Labels have a kernel of their own."""
-    frame = ratings.to_frame()
-    with TemporaryDirectory() as folder:
-        path = Path(folder, "ratings.csv")
-        frame.assign(title="two\nlines").to_csv(path, index=False)
-        read(path, labels="title").items.can_locate("a title")
-
-
 def _compare(ratings: Ratings) -> None:
     user = ratings.to_frame().user[0]
     for metric in METRICS:
@@ -106,20 +97,20 @@ def _compare(ratings: Ratings) -> None:
 
 
 def _use_arrays(matrix: kernels.CSR) -> None:
-    """The kernel API, and the merge of lists that only a cluster calls."""
+    """Call the public kernels, and the merge of lists that only a cluster uses."""
     kernels.top_k(kernels.full(matrix), 3)
     lists = kernels.neighbors(matrix)
     merge_order(*lists, *lists)
 
 
 def _prune(matrix: kernels.CSR) -> None:
-    """Only large data would choose this strategy, so its planning is called directly. That runs its kernels."""
+    """Run the pruned strategy directly, since only large data would choose it."""
     comparison = Comparison.of(Measure(min_score=0.8), matrix)
     Pruned(comparison.job(None, comparison.formula))
 
 
 def _screen(matrix: kernels.CSR) -> None:
-    """Likewise, with values that need each width of cell, and enough rows for two bands."""
+    """Run the screened strategy directly, with values that need each width of cell and enough rows for two bands."""
     matrix = kernels.pack(matrix.entry_rows(), matrix.indices, shape=(BAND + 1, matrix.shape[1]))
     for value in (1, 2, 10_000):
         comparison = Comparison.of(Measure(), matrix.with_data(np.full(matrix.nnz, value)))
@@ -127,7 +118,7 @@ def _screen(matrix: kernels.CSR) -> None:
 
 
 def _use(model: Recommender, ratings: Ratings) -> None:
-    """Fit a model and ask it everything; then again once loaded and once updated, which may retype its arrays."""
+    """Fit a model and call all its methods. Repeat that after loading and after an update, which may change types."""
     train, test = split(ratings)
     fitted(model, train, source=train)
     _ask(model, train, test)

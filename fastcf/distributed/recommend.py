@@ -1,4 +1,4 @@
-"""From parts to lists: fitting on the workers, and listing each user where their history lies."""
+"""Recommending on a Dask cluster, from a model that is already fitted or from one that the workers fit."""
 
 from __future__ import annotations
 
@@ -16,11 +16,12 @@ from fastcf.distributed.als import fit_als
 from fastcf.distributed.histories import Histories, Learned
 from fastcf.distributed.item_knn import fit_item_knn
 from fastcf.distributed.reading import as_parts, is_in_parts
-from fastcf.distributed.results import Block, Pending, in_batches
+from fastcf.distributed.results import Block, Pending, in_batches, lists_in_blocks
 from fastcf.distributed.session import Session
 from fastcf.errors import InputError, check_int
 from fastcf.io.safe_writing import check_folder
 from fastcf.kernels.jit import frozen
+from fastcf.kernels.scoring.lists import Lists
 from fastcf.kernels.similarity.engine import Neighbors
 from fastcf.kernels.sparse.building import pack
 from fastcf.models.als import ALS
@@ -30,11 +31,11 @@ from fastcf.models.params import Settings
 from fastcf.models.registry import name_of
 from fastcf.models.scorers.base import Scorer
 from fastcf.models.serving.fitted import BY_FEEDBACK, Fitted
-from fastcf.models.serving.recommend import ranking_of
-from fastcf.models.serving.request import Audience, Group, Rules, as_pair_table, of_users
+from fastcf.models.serving.recommend import COLUMNS, list_length, lists_for, ranking_for
+from fastcf.models.serving.request import QueryGroup, Recipients, ResolvedRules, Rules, users_as_recipients
 
 if TYPE_CHECKING:
-    from fastcf.types import Client, IdsLike, PairsLike, PartsLike, Path, RatingsLike
+    from fastcf.types import Client, IdsLike, PartsLike, Path, RatingsLike
 
 Fitter = Callable[[Any, Settings, Histories], Learned]
 
@@ -72,8 +73,19 @@ def write_recommendations(
     return copy(model).fit(ratings).write_recommendations(folder, client=client, **options)
 
 
+def lists_on_cluster(client: Client, fitted: Fitted, recipients: Recipients, n: int) -> Pending:
+    """Start making the lists of a model that is already fitted. Each worker gets the model, and some of the users."""
+    assert recipients.ids is not None
+    n = list_length(fitted, n)
+
+    def lists_of(rows: np.ndarray) -> Lists:
+        return lists_for(fitted, recipients, rows, n, n_jobs=1)
+
+    return lists_in_blocks(client, lists_of, recipients.ids, fitted.ratings.items, recipients.rows, n)
+
+
 def fitter_of(model: Recommender) -> Fitter:
-    """What fits `model` on the workers. It is an error if nothing does."""
+    """Return the function that fits `model` on the workers. Raise if it can be fitted only on one machine."""
     settings, name = model.resolve_settings(), name_of(model)
     if type(model) not in _FITTERS:
         why = f"{name} needs all the ratings in one process, and workers fit only als and item-knn, with no trend"
@@ -86,8 +98,8 @@ def fitter_of(model: Recommender) -> Fitter:
     raise InputError(f"{why}; fit it on one machine, and then a cluster can make its lists")
 
 
-class _Whole(NamedTuple):
-    """What the lists of some users need to know of all."""
+class _Totals(NamedTuple):
+    """Facts about the whole data that each shard needs to make its users' lists."""
 
     settings: Settings
     like_counts: np.ndarray
@@ -99,12 +111,12 @@ class _Whole(NamedTuple):
         return kind(self.settings, ratings, histories, scorer_of(histories)).among(self.like_counts, self.scale)
 
 
-class _Order(NamedTuple):
-    """Whose lists are wanted, and under which rules."""
+class _ListJob(NamedTuple):
+    """The lists to make: who gets them, under which rules, and how long they are."""
 
-    whole: _Whole
-    audience: Audience
-    rules: Rules
+    totals: _Totals
+    recipients: Recipients
+    rules: ResolvedRules
     n: int
 
 
@@ -115,63 +127,64 @@ def lists_from_parts(
     users: IdsLike | None = None,
     *,
     n: int = 10,
-    exclude_seen: bool = True,
-    only: IdsLike | None = None,
-    exclude: IdsLike | PairsLike | None = None,
-    candidates: PairsLike | None = None,
     unknown: str = "error",
-    fill: bool = True,
+    **options: Any,
 ) -> tuple[Pending, Unknown]:
-    """The lists of `recommend`, on the workers, and the counts of the unknown ids."""
+    """Fit `model` on the workers and start making lists there. Return them, and the counts of unknown ids.
+
+    The other arguments are those of `Recommender.recommend`.
+    """
     fit, settings, lookup = fitter_of(model), model.resolve_settings(), Lookup(unknown)
-    n, offered = check_int("n", n), as_pair_table("candidates", candidates, None)
+    n = check_int("n", n)
+    rules, users = Rules(**options).with_default_users(users, None)
     histories = Histories(as_parts(parts), Session(client))
-    whole, items = _whole(settings, histories), histories.header.items
+    totals, items = _totals(settings, histories), histories.header.items
     # The ids alone settle who is asked for, so a mistake there is found before the fit.
-    blank = whole.fitted(histories.header.blank(), lambda _: Scorer())
-    audience = of_users(blank, offered.users if users is None and offered is not None else users, lookup, 1)
-    rules = Rules.of(audience, lookup, exclude_seen, only, exclude, offered, fill)
-    order = _Order(whole, audience, rules, min(n, len(items)))
-    blocks = _blocks(histories, fit(model, settings, histories), order)
-    assert audience.ids is not None
-    pending = Pending(histories.session, audience.ids, items, audience.rows, order.n, ("user", "item"), blocks)
+    blank = totals.fitted(histories.header.blank(), lambda _: Scorer())
+    recipients = users_as_recipients(blank, users, lookup, 1)
+    job = _ListJob(totals, recipients, rules.resolve(recipients, lookup), min(n, len(items)))
+    blocks = _submit_lists(histories, fit(model, settings, histories), job)
+    assert recipients.ids is not None
+    pending = Pending(histories.session, recipients.ids, items, recipients.rows, job.n, COLUMNS, blocks)
     return pending, lookup.unknown
 
 
-def _whole(settings: Settings, histories: Histories) -> _Whole:
+def _totals(settings: Settings, histories: Histories) -> _Totals:
     header = histories.header
     # Ratings can be learned from just if their lowest and their highest can.
     extremes = header.ratings(pack([0, 1], [0, 0], histories.scale, (2, len(header.items))))
     BY_FEEDBACK[settings.feedback].require_usable(extremes)
-    return _Whole(settings, reduce(add, histories.collect(_like_counts, settings.feedback)), histories.scale)
+    return _Totals(settings, reduce(add, histories.collect(_like_counts, settings.feedback)), histories.scale)
 
 
 def _like_counts(ratings: Ratings, feedback: str) -> np.ndarray:
     return BY_FEEDBACK[feedback].as_evidence(ratings).likes.column_counts
 
 
-def _blocks(histories: Histories, learned: Learned, order: _Order) -> list[Any]:
-    """Futures of the lists. Strangers go with the first shard."""
-    held, asked = histories.session.hold(order), np.unique(order.audience.rows)
-    shard_of = np.searchsorted(histories.header.edges[1:], order.audience.groups[0].rows(asked), side="right")
+def _submit_lists(histories: Histories, learned: Learned, job: _ListJob) -> list[Any]:
+    """Submit a task for each batch of users, to the worker with their shard. Unknown users go to the first shard."""
+    held, asked = histories.session.hold(job), np.unique(job.recipients.rows)
+    shard_of = np.searchsorted(histories.header.edges[1:], job.recipients.groups[0].rows(asked), side="right")
     return [
-        histories.submit(shard, _listed, held, histories.spans[shard], some, learned.scorer, *learned.arguments[shard])
+        histories.submit(
+            shard, _lists_of_shard, held, histories.spans[shard], some, learned.scorer, *learned.arguments[shard]
+        )
         for shard in np.unique(shard_of).tolist() or [0]
-        for some in in_batches(asked[shard_of == shard], order.n)
+        for some in in_batches(asked[shard_of == shard], job.n)
     ]
 
 
-def _listed(
-    ratings: Ratings, order: _Order, span: tuple[int, int], asked: np.ndarray, scorer: Callable, *learned: Any
+def _lists_of_shard(
+    ratings: Ratings, job: _ListJob, span: tuple[int, int], asked: np.ndarray, scorer: Callable, *learned: Any
 ) -> Block:
-    """The lists of the `asked` positions among the audience's ids. The shard's users are a group of their own."""
-    fitted = order.whole.fitted(ratings, lambda histories: scorer(histories, *learned))
-    ids, _, (known, *strangers) = order.audience
+    """Make, on a worker, the lists of the recipients at the positions `asked`. `span` is the shard's range of users."""
+    fitted = job.totals.fitted(ratings, lambda histories: scorer(histories, *learned))
+    ids, _, (known, *unknown_users) = job.recipients
     assert ids is not None
     users = known.rows(np.arange(len(ids)))
     row_of = np.where((users >= span[0]) & (users < span[1]), users - span[0], -1)
     rows = row_of[asked]
-    groups = Group(fitted.known(rows[rows >= 0], 1), row_of), *strangers
-    rules = order.rules._replace(allowed=frozen(order.rules.allowed, np.float64))  # it arrives writable
-    ranking = ranking_of(fitted, Audience(ids, asked, tuple(map(rules.applied, groups))), order.n)
+    groups = QueryGroup(fitted.known(rows[rows >= 0], 1), row_of), *unknown_users
+    rules = job.rules._replace(allowed=frozen(job.rules.allowed, np.float64))  # it arrives writable
+    ranking = ranking_for(fitted, rules.apply(Recipients(ids, asked, groups)), job.n)
     return asked, Neighbors(ranking.indices, ranking.scores, {})

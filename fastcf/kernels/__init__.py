@@ -1,4 +1,4 @@
-"""Arrays in, arrays out: the compiled core of fastcf."""
+"""The compiled core of fastcf. Its functions take and return arrays, and know nothing of ids or files."""
 
 from fastcf.kernels.factors.als import als_update
 from fastcf.kernels.similarity.api import cooccurrence, cosine, full, graph, neighbors, pearson

@@ -1,4 +1,4 @@
-"""The one home of Numba's compile flags."""
+"""The decorators that compile kernels with Numba. Every compile flag is set here."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ _FLAGS: dict[str, Any] = {
 
 
 def kernel(function: Compiled) -> Compiled:
-    """Compile an entry point on its first call, and keep it on disk."""
+    """Compile a function that Python calls. That happens on its first call, and the result is cached on disk."""
     compiled = numba.njit(**_FLAGS)(function)
     keep_on_disk(compiled, function)
     return compiled
@@ -38,18 +38,18 @@ def helper(function: Compiled) -> Compiled:
 
 
 def inlined(function: Compiled) -> Compiled:
-    """A helper that is too small or too hot to be worth a call."""
+    """Compile a helper that is copied into its callers, because a call would cost too much."""
     return numba.njit(**_FLAGS, no_cpython_wrapper=True, forceinline=True)(function)
 
 
 def reduction(function: Compiled) -> Compiled:
-    """A helper whose float sums may be reordered, so that they vectorise. NaN tests stay true."""
+    """Compile a helper whose floating-point sums may be reordered, so that they vectorise. NaN tests still work."""
     return numba.njit(**_FLAGS, no_cpython_wrapper=True, fastmath={"reassoc", "contract"})(function)
 
 
 @contextmanager
 def on_compile(notify: Callable[[], None]) -> Iterator[None]:
-    """Call `notify` when compiling first starts within the block; never, if the cache has it all."""
+    """Call `notify` when Numba first starts to compile within the block. If all is cached, it is not called."""
     pending = [notify]
 
     class Listener(event.Listener):
@@ -65,7 +65,10 @@ def on_compile(notify: Callable[[], None]) -> Iterator[None]:
 
 
 def frozen(array: np.ndarray, dtype: type) -> np.ndarray:
-    """A read-only view. Numba compiles anew for each kind of array, so kernels see only this kind."""
+    """Return a contiguous, read-only view of `array` with this `dtype`, copying only if needed.
+
+    Numba compiles a kernel again for each layout and for writable arrays, so kernels are given only this kind.
+    """
     view: np.ndarray = np.ascontiguousarray(array, dtype).view()
     view.setflags(write=False)
     return view

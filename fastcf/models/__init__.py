@@ -1,6 +1,6 @@
-"""The recommenders.
+"""The recommenders, with one file or folder for each algorithm.
 
-A model holds arguments, and its `build` returns a scorer (`scorers`). `base.Recommender` adds ids, filters and
-saving, and `fitted` the fallbacks. A new model is one file here, a row of `catalog.MODELS`, and its name in
-`fastcf/__init__.py`.
+A model holds its arguments, and its `build` method learns a scorer (see `scorers`). `base.Recommender` gives every
+model the same public methods, and `serving` turns a scorer's scores into lists for ids. To add a model, write one file
+here, add a row to `registry.MODELS`, and add its name to `fastcf/__init__.pyi`.
 """

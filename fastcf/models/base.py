@@ -1,4 +1,4 @@
-"""What every model shares: fitting, and the questions that it answers."""
+"""`Recommender`, the base class of every model. It has the public methods, such as `fit`, `recommend` and `update`."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import logging
 import threading
 from collections.abc import Callable, Mapping
 from copy import copy
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
@@ -23,15 +23,14 @@ from fastcf.io.reading import as_ratings
 from fastcf.io.update_batch import read_batch
 from fastcf.kernels.sparse.csr import CSR
 from fastcf.models import persistence
-from fastcf.models.forgetting import data_without, held_ids
 from fastcf.models.params import HasArguments, Ranges, Settings
 from fastcf.models.scorers.base import Scorer
-from fastcf.models.serving import request
+from fastcf.models.serving.explain import reasons_for
 from fastcf.models.serving.fitted import BY_FEEDBACK, Fitted
-from fastcf.models.serving.recommend import nearest, on_cluster, plain_ranking, ranking_of, reasons_of
-from fastcf.models.serving.request import Audience, as_pair_table, ruled
-from fastcf.models.training_data import matched, usable_source
-from fastcf.models.update import Change, UpdateHistory, extended
+from fastcf.models.serving.recommend import nearest, ranking_for
+from fastcf.models.serving.request import Recipients, Rules, users_as_recipients, visitor_query, visitors_as_recipients
+from fastcf.models.training_data import with_sources
+from fastcf.models.update import Change, UpdateHistory, extended, held_ids, without
 from fastcf.runtime import blocks
 
 if TYPE_CHECKING:
@@ -70,45 +69,49 @@ class Recommender(HasArguments):
 
     @property
     def sources_needed(self) -> tuple[str, ...]:
-        """The other domains that `fit` takes, with these arguments."""
+        """The names of the other domains that `fit` takes, such as "source"."""
         return self.source_names
 
     def calibrate(self, ratings: Ratings, settings: Settings) -> Settings:
-        """Return `settings`, with any that must be tried out on `ratings` and `sources` filled in.
+        """Return `settings`, after choosing any of them that must be tried out on `ratings`.
 
         `fit` calls this before `build`. An update does not, so it keeps what was chosen.
         """
         return settings
 
     def draft(self, settings: Settings) -> Settings:
-        """Return `settings`, or others that give a similar model sooner. A trend chooses its strength with them."""
+        """Return `settings`, or cheaper ones that give a similar model, such as with fewer factors.
+
+        A trend fits such quick models while it chooses its strength.
+        """
         return settings
 
     def build(self, ratings: Ratings, settings: Settings) -> Scorer:
-        """Learn from `ratings` under the resolved `settings`, without changing the model. `fit` calls this.
+        """Learn from `ratings` under the resolved `settings`, and return a scorer. It must not change the model.
 
-        A model that transfers also gets its `sources`, by name.
+        `fit` calls this. A model that transfers finds the other domains in `ratings.sources`.
         """
         raise NotImplementedError
 
     def restore(self, stored: Archive, ratings: Ratings, settings: Settings) -> Scorer:
-        """The scorer of a saved model. By default it is built again, from `ratings`, `settings` and `sources`.
+        """Return the scorer of a saved model. By default it is built again from `ratings` and `settings`.
 
-        `stored` has what the scorer's `learned` gave.
+        Override this to load faster. `stored` holds the arrays that the scorer's `learned` method gave.
         """
         return self.build(ratings, settings)
 
     def revise(self, old: Scorer, change: Change, ratings: Ratings, settings: Settings) -> Scorer:
-        """The scorer after an update. By default it is built again, from `ratings`, `settings` and `sources`.
+        """Return the scorer after an update. By default it is built again from `ratings` and `settings`.
 
-        A slow model can start from the `old` scorer, without changing it, and learn only what `change` names.
+        Override this to update faster: start from the `old` scorer, without changing it, and learn again only the users
+        and items that `change` names.
         """
         return self.build(ratings, settings)
 
     def ranges(self, ratings: Ratings, settings: Settings) -> Ranges:
-        """What `tune` may try for each argument: a `Span` of numbers, or a list of alternatives to the default.
+        """Return what `tune` may try for each argument: a `Span` of numbers, or a list of alternatives to the default.
 
-        `settings` are those that the model came to, untuned, on `ratings`.
+        `settings` are those of the untuned model, once fitted to `ratings`.
         """
         return {}
 
@@ -136,37 +139,32 @@ class Recommender(HasArguments):
             raise InputError("a recommender learns from the ratings alone, so y must be None")
         self.check()
         with blocks.limited(self.n_jobs):
-            data = self._with_sources(as_ratings(ratings), {"source": source, "item_source": item_source})
-            self._become(self.resolve_settings(), data, None)
+            sources = self._check_sources(source=source, item_source=item_source)
+            data = with_sources(as_ratings(ratings), sources, self.sources_apart)
+            self._set_fitted(self.resolve_settings(), data, None)
         if self.summary:
             _log.info("%s", self.summary)
         return self
 
-    def _with_sources(self, target: Ratings, given: Mapping[str, RatingsLike | None]) -> Ratings:
-        """The target and the sources. A source that has the same users shares their ids with the target."""
-        sources = {}
+    def _check_sources(self, **given: RatingsLike | None) -> dict[str, RatingsLike]:
+        """Return the sources that were given. Raise if one is missing that the model needs, or one is of no use."""
         for name, source in given.items():
-            if source is None:
-                if name in self.sources_needed and not self.sources_optional:
-                    raise InputError(f"this model learns from a second domain; give it as `{name}`")
-            elif name not in self.sources_needed:
+            if source is None and name in self.sources_needed and not self.sources_optional:
+                raise InputError(f"this model learns from a second domain; give it as `{name}`")
+            if source is not None and name not in self.sources_needed:
                 raise InputError(f"this model cannot learn from a `{name}`")
-            elif name in self.sources_apart:
-                sources[name] = usable_source(name, source)
-            else:
-                target, sources[name] = matched(target, as_ratings(source))
-        return replace(target, sources=sources) if sources or target.sources else target
+        return {name: source for name, source in given.items() if source is not None}
 
-    def _become(
+    def _set_fitted(
         self,
         settings: Settings,
         ratings: Ratings,
         make: Callable[..., Scorer] | None,
         history: UpdateHistory = _NO_UPDATES,
     ) -> Self:
-        """Take as the fitted state the scorer that `make` gives, which has the arguments of `build`.
+        """Get a scorer from `make(ratings, settings)`, and store it as the model's fitted state.
 
-        With no `make`, the model is learned afresh, along with the settings that it takes from the data.
+        If `make` is None, the model is learned from scratch, and chooses again the settings that come from the data.
         """
         if not len(ratings):
             raise InputError("there are no ratings to fit")
@@ -177,19 +175,19 @@ class Recommender(HasArguments):
             settings, scorer = self._learn(histories, settings)
         else:
             scorer = make(histories, settings)
-        self._fitted = kind(self._completed(settings, scorer), ratings, histories, scorer, history)
+        self._fitted = kind(self._with_chosen_settings(settings, scorer), ratings, histories, scorer, history)
         return self
 
     def _learn(self, ratings: Ratings, settings: Settings) -> tuple[Settings, Scorer]:
         settings = self.calibrate(ratings, settings)
         return settings, self.build(ratings, settings)
 
-    def _completed(self, settings: Settings, scorer: Scorer) -> Settings:
-        """The settings, with those that building the scorer chose."""
+    def _with_chosen_settings(self, settings: Settings, scorer: Scorer) -> Settings:
+        """Return `settings`, with the values added that were chosen from the data while `scorer` was built."""
         return settings.replaced(**scorer.chosen())
 
     def _refit_settings(self, settings: Settings, scorer: Scorer) -> Settings:
-        """The settings for building the model again: those that followed from the size of the data are left open."""
+        """Return the settings for a refit. Those derived from the size of the data are unset, to be derived again."""
         return settings.replaced(**{name: None for name in scorer.chosen() if getattr(self, name, 0) is None})
 
     def update(self, rows: RatingsLike | Path, *, force: bool = False, **options: Any) -> Self:
@@ -219,21 +217,17 @@ class Recommender(HasArguments):
                 return self
             _log.log(logging.WARNING if batch.lost_rows else logging.INFO, "%s", batch.summary)
             has_times = batch.log.times is not None or batch.log.undated is not None
-            if self.uses_times and (not has_times or fitted.ratings.has_clock > batch.log.has_clock):
+            loses_clock = fitted.ratings.has_clock and not batch.log.has_clock
+            if self.uses_times and (not has_times or loses_clock):
                 raise InputError("this model needs the new rows' times; name their column with `time_col`")
 
-            ratings, change = extended(fitted.ratings, batch.log, batch.schema)
-            sources = {
-                name: source if name in self.sources_apart else source.over(ratings.users, source.items)
-                for name, source in fitted.ratings.sources.items()
-            }
-            ratings = replace(ratings, sources=sources)
+            ratings, change = extended(fitted.ratings, batch.log, batch.schema, self.sources_apart)
             batches, events_since_fit = fitted.history
             history = UpdateHistory((*batches, batch.digest), events_since_fit + len(batch.log))
             if history.has_drifted(ratings):
                 return self._refit(fitted, ratings, history)
             settings = fitted.settings.replaced(n_jobs=self.n_jobs)
-            return self._become(settings, ratings, partial(self.revise, fitted.scorer, change), history)
+            return self._set_fitted(settings, ratings, partial(self.revise, fitted.scorer, change), history)
 
     def forget(self, users: IdsLike | None = None, items: IdsLike | None = None, *, unknown: str = "error") -> Self:
         """Delete users or items, with all their ratings, and return the model.
@@ -248,19 +242,21 @@ class Recommender(HasArguments):
             With "fallback", an id that the model does not hold is skipped.
         """
         with _UPDATING, blocks.limited(self.n_jobs):
-            fitted, skips = self.fitted, Lookup(unknown).forgives
-            gone = held_ids(fitted, "user", users, skips), held_ids(fitted, "item", items, skips)
-            if not any(map(len, gone)):
+            fitted = self.fitted
+            skips_unknown = Lookup(unknown).forgives
+            user_ids = held_ids(fitted.ratings, "user", users, skips_unknown)
+            item_ids = held_ids(fitted.ratings, "item", items, skips_unknown)
+            if not len(user_ids) and not len(item_ids):
                 return self
-            return self._refit(fitted, data_without(fitted, *gone), fitted.history)
+            return self._refit(fitted, without(fitted.ratings, user_ids, item_ids), fitted.history)
 
     def _refit(self, old: Fitted, ratings: Ratings, history: UpdateHistory) -> Self:
         settings = self._refit_settings(old.settings, old.scorer).replaced(n_jobs=self.n_jobs)
-        return self._become(settings, ratings, self.build, history._replace(events_since_fit=0))
+        return self._set_fitted(settings, ratings, self.build, history._replace(events_since_fit=0))
 
     @property
     def fitted(self) -> Fitted:
-        """All that fitting gave, as one object that never changes."""
+        """Everything that `fit` produced, as one immutable object."""
         try:
             return self._fitted
         except AttributeError:
@@ -302,7 +298,7 @@ class Recommender(HasArguments):
         fill: bool = True,
         client: Client | None = None,
     ) -> Ranking:
-        """The best items for some users.
+        """Return the best items for some users.
 
         Parameters
         ----------
@@ -326,13 +322,15 @@ class Recommender(HasArguments):
         client : distributed.Client, optional
             Run on this Dask cluster.
         """
-        fitted = self.fitted
-        has_no_rules = exclude_seen and fill and only is None and exclude is None and candidates is None
-        if has_no_rules and client is None and unknown == "error" and users is not None:
-            return plain_ranking(fitted, users, n, self.n_jobs)
-        lookup = Lookup(unknown)
-        asked = self._users(fitted, users, lookup, exclude_seen, only, exclude, candidates, fill)
-        ranking = ranking_of(fitted, asked, n) if client is None else on_cluster(client, fitted, asked, n).gather()
+        fitted, lookup = self.fitted, Lookup(unknown)
+        rules = Rules(exclude_seen=exclude_seen, only=only, exclude=exclude, candidates=candidates, fill=fill)
+        recipients = self._users_under(rules, fitted, users, lookup)
+        if client is None:
+            ranking = ranking_for(fitted, recipients, n)
+        else:
+            from fastcf.distributed.recommend import lists_on_cluster
+
+            ranking = lists_on_cluster(client, fitted, recipients, n).gather()
         ranking.unknown = lookup.unknown
         return ranking
 
@@ -350,7 +348,7 @@ class Recommender(HasArguments):
         unknown: str = "error",
         fill: bool = True,
     ) -> int:
-        """As `recommend` on a cluster, but the workers write the lists. Returns the rows written.
+        """Make lists on a Dask cluster, and have its workers write them. Return the number of rows written.
 
         Parameters
         ----------
@@ -365,9 +363,12 @@ class Recommender(HasArguments):
         exclude_seen, fill : bool, default True
             As in `recommend`.
         """
+        from fastcf.distributed.recommend import lists_on_cluster
+
         fitted = self.fitted
-        asked = self._users(fitted, users, Lookup(unknown), exclude_seen, only, exclude, candidates, fill)
-        return on_cluster(client, fitted, asked, n).write(folder)
+        rules = Rules(exclude_seen=exclude_seen, only=only, exclude=exclude, candidates=candidates, fill=fill)
+        recipients = self._users_under(rules, fitted, users, Lookup(unknown))
+        return lists_on_cluster(client, fitted, recipients, n).write(folder)
 
     def recommend_new(
         self,
@@ -381,7 +382,7 @@ class Recommender(HasArguments):
         unknown: str = "error",
         fill: bool = True,
     ) -> Ranking:
-        """The best items for a visitor, or for each of many, with no refit.
+        """Return the best items for a visitor whom the model has not seen, or for each of many. It needs no refit.
 
         Parameters
         ----------
@@ -397,9 +398,9 @@ class Recommender(HasArguments):
             As in `recommend`. A table of pairs needs `items` to be a table too.
         """
         fitted, lookup = self.fitted, Lookup(unknown)
-        asked = request.of_visitors(fitted, items, lookup, self.n_jobs)
-        offered = as_pair_table("candidates", candidates, fitted.ratings.schema)
-        ranking = ranking_of(fitted, ruled(asked, lookup, exclude_seen, only, exclude, offered, fill), n)
+        rules = Rules(exclude_seen=exclude_seen, only=only, exclude=exclude, candidates=candidates, fill=fill)
+        recipients = visitors_as_recipients(fitted, items, lookup, self.n_jobs)
+        ranking = ranking_for(fitted, rules.resolve(recipients, lookup).apply(recipients), n)
         ranking.for_visitors = True
         ranking.unknown = lookup.unknown
         return ranking
@@ -413,7 +414,7 @@ class Recommender(HasArguments):
         exclude: IdsLike | None = None,
         unknown: str = "error",
     ) -> Ranking:
-        """The items that the model holds to be nearest to each of some items.
+        """Return the items that the model finds most similar to each of some items.
 
         Parameters
         ----------
@@ -428,41 +429,44 @@ class Recommender(HasArguments):
         """
         fitted = self.fitted
         top = fitted.scorer.similar_items
-        return nearest(fitted.ratings.items, top, items, k, self.n_jobs, only, exclude, unknown)
+        return nearest(fitted.ratings.items, top, items, k, self.n_jobs, only=only, exclude=exclude, unknown=unknown)
 
     def score_pairs(self, users: IdsLike, items: IdsLike) -> np.ndarray:
-        """The score of each pair (users[i], items[i]), as lists show it. One id pairs with all of the other side."""
+        """Return the score of each pair (users[i], items[i]), as a list would show it.
+
+        If one side is a single id, it is paired with every id of the other side.
+        """
         fitted = self.fitted
-        rows, columns = _aligned(fitted.ratings.users.locate(users), fitted.ratings.items.locate(items))
+        rows, columns = _as_pairs(fitted.ratings.users.locate(users), fitted.ratings.items.locate(items))
         return fitted.score_pairs(fitted.known(rows, self.n_jobs), columns).astype(np.float32)
 
     def predict(self, users: IdsLike, items: IdsLike) -> np.ndarray:
-        """The rating of each pair (users[i], items[i]). An unknown id falls back on means and biases."""
+        """Return the predicted rating of each pair (users[i], items[i]). Unknown ids fall back on the biases."""
         fitted = self.fitted
-        rows, columns = _aligned(fitted.ratings.users.match(users), fitted.ratings.items.match(items))
+        rows, columns = _as_pairs(fitted.ratings.users.match(users), fitted.ratings.items.match(items))
         return fitted.predict(rows, columns, self.n_jobs)
 
     def score(self, test: RatingsLike) -> float:
-        """How good the model is on `test`, where higher is better: nDCG@10, or minus the RMSE."""
+        """Return how good the model is on `test`, where higher is better: nDCG@10, or minus the RMSE."""
         if hasattr(test, "tocoo") and getattr(test, "shape", None) != self.ratings.shape:
             raise InputError("a matrix's ids are its positions, so it must have the fitted shape; or use a DataFrame")
         name, sign = DECIDING[self.settings.feedback]
         return sign * evaluate(self, test)[name]
 
     def explain(self, user: IdLike, item: IdLike) -> pd.DataFrame:
-        """Why `user` gets that score for `item`: reasons, largest first, whose contributions add up to it."""
+        """Return the reasons for the score that `user` gets for `item`, largest first. They add up to the score."""
         fitted = self.fitted
-        query = fitted.known(_one(fitted.ratings.users, user), self.n_jobs)
-        return fitted.explain(query, _one(fitted.ratings.items, item))[0].to_frame()
+        query = fitted.known(_locate_one(fitted.ratings.users, user), self.n_jobs)
+        return fitted.explain(query, _locate_one(fitted.ratings.items, item))[0].to_frame()
 
     def explain_new(self, items: IdsLike | Mapping[Id, float], item: IdLike) -> pd.DataFrame:
-        """As `explain` for `item`, but for the visitor who has `items`, as in `recommend_new`."""
+        """Return the reasons for the score of `item`, for a visitor who has `items`. See `recommend_new`."""
         fitted = self.fitted
-        query = request.visitor(fitted, items, Lookup(), self.n_jobs)
-        return fitted.explain(query, _one(fitted.ratings.items, item))[0].to_frame()
+        query = visitor_query(fitted, items, Lookup(), self.n_jobs)
+        return fitted.explain(query, _locate_one(fitted.ratings.items, item))[0].to_frame()
 
     def with_reasons(self, ranking: Ranking, visitor: VisitorsLike | None = None) -> Ranking:
-        """The same lists, with a `reason` column in words.
+        """Return the same lists with a `reason` column, which says in words why each item is there.
 
         Parameters
         ----------
@@ -472,29 +476,18 @@ class Recommender(HasArguments):
             For the lists of visitors, the items that `recommend_new` was given.
         """
         explained = copy(ranking)
-        explained.extras = {"reason": reasons_of(self.fitted, ranking, visitor, self.n_jobs)}
+        explained.extras = {"reason": reasons_for(self.fitted, ranking, visitor, self.n_jobs)}
         return explained
 
     def save(self, path: Path) -> None:
         """Write the model to `path` as one .npz file, which `fastcf.load` opens. It appears whole or not at all."""
         persistence.save(path, self)
 
-    def _users(
-        self,
-        fitted: Fitted,
-        users: IdsLike | None,
-        lookup: Lookup,
-        exclude_seen: bool,
-        only: IdsLike | None,
-        exclude: IdsLike | PairsLike | None,
-        candidates: PairsLike | None,
-        fill: bool,
-    ) -> Audience:
-        offered = as_pair_table("candidates", candidates, fitted.ratings.schema)
-        if users is None and offered is not None:
-            users = offered.users
-        asked = request.of_users(fitted, users, lookup, self.n_jobs)
-        return ruled(asked, lookup, exclude_seen, only, exclude, offered, fill)
+    def _users_under(self, rules: Rules, fitted: Fitted, users: IdsLike | None, lookup: Lookup) -> Recipients:
+        """Return `users` as recipients whose queries follow `rules`."""
+        rules, users = rules.with_default_users(users, fitted.ratings.schema)
+        recipients = users_as_recipients(fitted, users, lookup, self.n_jobs)
+        return rules.resolve(recipients, lookup).apply(recipients)
 
     def __sklearn_is_fitted__(self) -> bool:
         return "_fitted" in vars(self)
@@ -520,14 +513,15 @@ class ExplicitRecommender(Recommender):
     feedback: str = "explicit"
 
 
-def _one(ids: Ids, key: IdLike) -> np.ndarray:
+def _locate_one(ids: Ids, key: IdLike) -> np.ndarray:
     found = ids.locate(key)
     if len(found) != 1:
         raise InputError(f"expected one {ids.noun}, not {len(found):,}")
     return found
 
 
-def _aligned(rows: np.ndarray, columns: np.ndarray) -> tuple[np.ndarray, ...]:
+def _as_pairs(rows: np.ndarray, columns: np.ndarray) -> tuple[np.ndarray, ...]:
+    """Return positions of users and of items with the same length. A single one is repeated."""
     if len(rows) != len(columns) and 1 not in (len(rows), len(columns)):
         raise InputError(f"expected aligned pairs, not {len(rows):,} users and {len(columns):,} items")
     return tuple(np.broadcast_arrays(rows, columns))

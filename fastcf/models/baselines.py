@@ -1,4 +1,4 @@
-"""The models to beat: the most popular items, and a mean with biases."""
+"""The baselines that other models must beat: the most popular items, and the mean rating with biases."""
 
 from dataclasses import dataclass
 
@@ -8,7 +8,7 @@ from fastcf.models.base import ExplicitRecommender, Recommender
 from fastcf.models.params import Ranges, Settings, Span, argument, check_iterations, check_penalty
 from fastcf.models.scorers.base import Scorer
 from fastcf.models.scorers.constant import Biases
-from fastcf.models.serving.fitted import popularity
+from fastcf.models.serving.fallback import popularity
 
 
 @dataclass(eq=False, repr=False)
@@ -29,6 +29,8 @@ class Popular(Recommender):
 @dataclass(eq=False, repr=False, kw_only=True)
 class Bias(ExplicitRecommender):
     """Predicts the mean rating, plus a bias for the user and one for the item.
+
+    This is the baseline estimate of Koren (2010), "Factor in the neighbors".
 
     Parameters
     ----------

@@ -1,4 +1,4 @@
-"""EASE: item-to-item weights that are learned, and not taken from a metric."""
+"""EASE, a linear model whose item-to-item weights are learned by ridge regression."""
 
 from dataclasses import KW_ONLY, dataclass
 from functools import partial
@@ -21,12 +21,13 @@ from fastcf.models.scorers.item_item import DenseWeights, ItemItem, SparseWeight
 from fastcf.models.update import Change
 from fastcf.runtime.reuse import reused
 
-_NEIGHBOR_SHRINKAGE = 10.0
-_LOW_RANK_WEIGHT, _LOW_RANK_POWER = 0.6, 0.4
-_DENSE = 5000  # items; `tune` tries the exact model on a catalogue up to this
+_NEIGHBOR_SHRINKAGE = 10.0  # of the cosine that picks each item's neighbours
+_LOW_RANK_WEIGHT = 0.6  # of the low-rank term, beside the sparse weights
+_LOW_RANK_POWER = 0.4  # that term favours popular items, by their number of likes to this power
+_MOST_DENSE_ITEMS = 5000  # `tune` tries the exact, dense model on a catalogue of up to this size
 _STALE_GROWTH = 1.2  # an item is learned again each time that its ratings have grown by this factor
-_DRAFT_NEIGHBORS = 25
-_LARGEST_WEIGHT = 1e15
+_DRAFT_NEIGHBORS = 25  # enough for the quick model that a trend is tried on
+_LARGEST_WEIGHT = 1e15  # a saved file with a larger weight is damaged
 
 
 def _check_factors(name: str, value: object) -> None:
@@ -36,7 +37,10 @@ def _check_factors(name: str, value: object) -> None:
 
 @dataclass(eq=False, repr=False)
 class EASE(Recommender):
-    """Learns, by ridge regression, how much liking each item says about liking each other.
+    """Learns, by ridge regression, how much liking each item says about liking each other item.
+
+    The method is from Steck (2019), "Embarrassingly shallow autoencoders for sparse data". Here each item is predicted
+    from its `k` nearest items alone, so that large catalogues fit in memory.
 
     Parameters
     ----------
@@ -72,7 +76,7 @@ class EASE(Recommender):
         size = min(ratings.shape)
         return {
             "k": [k for k in (100, 400) if k < size]
-            + ([len(ratings.items)] if 200 < len(ratings.items) <= _DENSE else []),
+            + ([len(ratings.items)] if 200 < len(ratings.items) <= _MOST_DENSE_ITEMS else []),
             "regularization": Span(10.0, 1000.0),
             "dropout": Span(0, 0.9),
             "user_discount": Span(0, 0.7),
@@ -85,16 +89,16 @@ class EASE(Recommender):
 
     def build(self, ratings: Ratings, settings: Settings) -> Scorer:
         likes, n_jobs = ratings.liked, settings.n_jobs
-        problem, lift = _regression(likes, settings)
+        problem, bias = _regression(likes, settings)
         if _is_dense(ratings, settings):
             weights = dense_weights(problem, n_jobs)
             if settings.popularity:
-                weights *= lift
-                weights /= lift[:, None]
+                weights *= bias
+                weights /= bias[:, None]
             scorer: ItemItem = DenseWeights(ratings.items, weights)
         else:
             neighbors = reused(likes, ("nearest", settings.k), lambda: _nearest(problem, None, settings))
-            weights = _weights_into(np.arange(len(lift)), neighbors, problem, lift, settings)
+            weights = _weights_into(np.arange(len(bias)), neighbors, problem, bias, settings)
             scorer = SparseWeights(ratings.items, neighbors, weights, incoming=True)
         if not settings.factors:
             return scorer
@@ -112,9 +116,9 @@ class EASE(Recommender):
         neighbors = _in_new_rows(moved[base.neighbors], change, size, fill=-1)
         weights = _in_new_rows(base.weights, change, size)
         if len(stale):
-            problem, lift = _regression(ratings.liked, settings)
+            problem, bias = _regression(ratings.liked, settings)
             neighbors[stale] = _nearest(problem, stale, settings)
-            weights[stale] = _weights_into(stale, neighbors[stale], problem, lift, settings)
+            weights[stale] = _weights_into(stale, neighbors[stale], problem, bias, settings)
         scorer = SparseWeights(ratings.items, neighbors, weights, incoming=True)
         if not isinstance(old, WithLowRank):
             return scorer
@@ -141,27 +145,30 @@ def _is_dense(ratings: Ratings, settings: Settings) -> bool:
 
 
 def _regression(likes: CSR, settings: Settings) -> tuple[Regression, np.ndarray]:
-    """The problem to solve, and each item's lift for its popularity."""
+    """Return the regression to solve, and each item's popularity bias: its likes to the power `popularity`."""
     problem = Regression.of(likes, settings.regularization, settings.dropout, settings.user_discount, settings.n_jobs)
     return problem, (np.maximum(likes.column_counts, 1) ** settings.popularity).astype(np.float32)
 
 
 def _nearest(problem: Regression, items: np.ndarray | None, settings: Settings) -> np.ndarray:
+    """Return the k nearest items, by cosine, of each of `items` or of every item."""
     return kernels.neighbors(
         problem.fans, k=settings.k, rows=items, shrinkage=_NEIGHBOR_SHRINKAGE, n_jobs=settings.n_jobs
     )[0]
 
 
 def _weights_into(
-    items: np.ndarray, neighbors: np.ndarray, problem: Regression, lift: np.ndarray, settings: Settings
+    items: np.ndarray, neighbors: np.ndarray, problem: Regression, bias: np.ndarray, settings: Settings
 ) -> np.ndarray:
+    """Return the weights that lead to each of `items` from its `neighbors`."""
     weights = sparse_weights(problem, items, neighbors, settings.n_jobs)
     if settings.popularity:
-        weights *= lift[items, None] / lift[neighbors]
+        weights *= bias[items, None] / bias[neighbors]
     return weights
 
 
 def _in_new_rows(by_item: np.ndarray, change: Change, size: int, fill: int = 0) -> np.ndarray:
+    """Move the rows of an array to the positions that their items have after an update. New items get `fill`."""
     moved = np.full((size, by_item.shape[1]), fill, by_item.dtype)
     moved[change.items] = by_item
     return moved

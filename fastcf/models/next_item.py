@@ -1,4 +1,4 @@
-"""NextItem: what comes next, from counts of what has followed what."""
+"""NextItem, a sequential model that predicts a user's next item from counts of which items have followed which."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -15,6 +15,11 @@ from fastcf.models.params import Ranges, Settings, Span, argument, refuse_unused
 from fastcf.models.scorers.base import Scorer
 from fastcf.models.scorers.next_item import Followers, Recency
 
+# The default `strength` and `popularity` follow from the mean number of events for each item.
+_STRENGTH_PER_EVENT = 0.1
+_MOST_STRENGTH = 1e6
+_DENSE_POPULARITY = -0.7  # `popularity` tends to this on very dense data
+_HALF_DENSE_EVENTS = 200  # and is half of it at this many events for each item
 _USUAL = {"distance_power": 1.0, "recent": 7, "decay": 0.6, "older_share": 0.2}
 
 
@@ -51,7 +56,7 @@ class NextItem(Recommender):
     # The bounds keep the least term of a score above 0 in float32, since 0 means that an item was not reached.
     window: int = argument(partial(check_int, most=1000), 20)
     distance_power: float | None = argument(partial(check_number, most=2))
-    strength: float | None = argument(partial(check_number, least=1e-3, most=1e6))
+    strength: float | None = argument(partial(check_number, least=1e-3, most=_MOST_STRENGTH))
     popularity: float | None = argument(partial(check_number, least=-2, most=2))
     history: int = argument(partial(check_int, most=100_000), 200)
     recent: int | None = argument(partial(check_int, most=25))
@@ -62,7 +67,7 @@ class NextItem(Recommender):
         return int(self.recent or min(_USUAL["recent"], self.history))
 
     def _unused(self) -> dict[str, str]:
-        """The arguments that the others leave without effect, each with the cause."""
+        """Return the arguments that have no effect given the other arguments, each with the cause in words."""
         causes = {
             "distance_power": (self.window == 1, "with `window=1`"),
             "decay": (self._recent() == 1, "with one `recent` event"),
@@ -101,15 +106,18 @@ class NextItem(Recommender):
         np.log1p(weights, out=weights)
 
         offsets = chosen["popularity"] * np.log1p(events)
-        offsets -= min(offsets.min(), 0)  # the order stays, and whatever is reached scores above the fill
+        offsets -= min(offsets.min(), 0)  # this keeps the order, and puts every scored item above the popular fill
         reason = "rarity" if chosen["popularity"] < 0 else "popularity"
         recency = Recency(settings.history, settings.recent, settings.decay or 1.0, settings.older_share or 0.0)
         return Followers(ratings.items, counts.with_data(weights), offsets, reason, recency, chosen)
 
 
 def _from_density(events_per_item: float, settings: Settings) -> dict[str, float]:
-    """`strength` and `popularity`, as given or else from the data."""
-    usual = {"strength": min(events_per_item / 10, 1e6), "popularity": -0.7 * events_per_item / (events_per_item + 200)}
+    """Return `strength` and `popularity`. Where the caller gave none, they are derived from the data's density."""
+    usual = {
+        "strength": min(_STRENGTH_PER_EVENT * events_per_item, _MOST_STRENGTH),
+        "popularity": _DENSE_POPULARITY * events_per_item / (events_per_item + _HALF_DENSE_EVENTS),
+    }
     return {
         name: float(value if (given := getattr(settings, name)) is None else given) for name, value in usual.items()
     }

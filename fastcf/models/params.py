@@ -1,4 +1,4 @@
-"""A model's arguments, as scikit-learn expects them, and their resolving into settings."""
+"""A model's parameters: declaring and checking them as scikit-learn expects, and the ranges that `tune` searches."""
 
 import inspect
 from collections.abc import Callable, Mapping
@@ -25,12 +25,15 @@ def check_seed(name: str, value: Any) -> None:
 
 
 def argument(check: Check, default: Any = None) -> Any:
-    """Declare a dataclass field that `fit` checks."""
+    """Declare a parameter of a model, as a dataclass field. `fit` runs `check` on its value."""
     return field(default=default, metadata={"check": check})
 
 
 class Settings:
-    """A fitted model's arguments as read-only attributes, with the defaults filled in. None marks an unused one."""
+    """The parameters that a model was fitted with, as read-only attributes. Defaults are filled in.
+
+    A parameter that does not apply, such as `alpha` with explicit feedback, is None.
+    """
 
     def __init__(self, model: str, values: Mapping[str, Any], notes: tuple[str, ...] = ()):
         vars(self).update(values, _model=model, _notes=notes)
@@ -47,6 +50,7 @@ class Settings:
         return Settings(self._model, self.get_params() | values, self._notes)
 
     def noting(self, *notes: str) -> "Settings":
+        """Return a copy with these sentences added to `notes`."""
         return Settings(self._model, self.get_params(), (*self._notes, *notes))
 
     def __getattr__(self, name: str) -> Any:
@@ -62,7 +66,10 @@ class Settings:
 
 
 class HasArguments:
-    """The arguments are those of `__init__`, kept as given in attributes of the same names."""
+    """Gives a model scikit-learn's `get_params` and `set_params`.
+
+    The parameters are the arguments of `__init__`, which are stored unchanged in attributes of the same names.
+    """
 
     # For each feedback that the model supports, the arguments that may be left at None, and what they then become.
     # An argument that is listed only under another feedback does not apply.
@@ -71,7 +78,7 @@ class HasArguments:
     n_jobs: int = -1
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
-        """The arguments, by name. With `deep`, also those of a model within, such as `model__k`."""
+        """Return the arguments by name. With `deep`, those of a wrapped model are included, such as `model__k`."""
         params = {name: getattr(self, name) for name in parameters_of(type(self))}
         for name, inner in list(params.items()):
             if deep and isinstance(inner, HasArguments):
@@ -79,7 +86,7 @@ class HasArguments:
         return params
 
     def set_params(self, **params: Any) -> Self:
-        """Change arguments. They take effect at the next `fit`, but for `n_jobs`, which does at once."""
+        """Change arguments. They take effect at the next `fit`, except `n_jobs`, which takes effect at once."""
         for name in params:
             check_choice(f"{type(self).__name__} argument", name, [*parameters_of(type(self)), *self.get_params()])
         for name, value in sorted(params.items(), key=lambda param: "__" in param[0]):
@@ -88,7 +95,7 @@ class HasArguments:
         return self
 
     def with_settings(self, settings: Settings) -> Self:
-        """An unfitted model of this kind, with `settings` as its arguments."""
+        """Return a new, unfitted model of the same class, whose arguments are `settings`."""
         return type(self)(**{name: getattr(settings, name) for name in parameters_of(type(self))})
 
     def check(self) -> None:
@@ -104,7 +111,7 @@ class HasArguments:
 
     @classmethod
     def unused_with(cls, feedback: str) -> set[str]:
-        """The arguments that apply only under another feedback."""
+        """Return the names of the arguments that have no effect under this `feedback`."""
         return cls._optional() - set(cls.defaults.get(feedback, cls._optional()))
 
     @classmethod
@@ -112,7 +119,7 @@ class HasArguments:
         return {name for table in cls.defaults.values() for name in table}
 
     def resolve_settings(self) -> Settings:
-        """The arguments, checked, with the defaults filled in."""
+        """Check the arguments, and return them as `Settings` with the defaults filled in."""
         kind = type(self)
         check_choice(f"{kind.__name__} feedback", self.feedback, self.defaults)
         blocks.thread_count(self.n_jobs)
@@ -136,17 +143,17 @@ class HasArguments:
         return self.defaults[self.feedback]
 
     def _check_together(self, settings: Settings) -> None:
-        """Override this to refuse arguments that are fit alone and not together."""
+        """Override this to refuse arguments that are each valid but contradict one another."""
 
 
 def refuse_unused(name: str, value: Any, when: str) -> None:
-    """An argument that would be ignored is an error."""
+    """Raise if an argument was given although it would be ignored. `when` says why, as in "with `window=1`"."""
     if value is not None:
         raise InputError(f"{name} has no effect {when}; leave it out")
 
 
 def parameters_of(kind: type) -> dict[str, Any]:
-    """A class's arguments and their defaults. One that passes on `**options` has its parent's too."""
+    """Return a class's arguments with their defaults. If it takes `**options`, its parent's are included."""
     found: dict[str, Any] = {}
     for owner in (owner for owner in kind.__mro__[:-1] if "__init__" in vars(owner)):
         _, *declared = inspect.signature(vars(owner)["__init__"]).parameters.values()
@@ -170,14 +177,17 @@ def _as_call(name: str, arguments: Mapping[str, Any]) -> str:
 
 
 class Span(NamedTuple):
-    """Numbers from `low` to `high`, whole if both ends are. A span above 0 is searched on a log scale."""
+    """A range of numbers for `tune` to search, from `low` to `high`.
+
+    If both ends are integers, only integers are tried. A range above 0 is searched on a log scale.
+    """
 
     low: float
     high: float
 
     @classmethod
     def around(cls, value: float, times: float) -> "Span":
-        """From `value` over `times`, to `value` by `times`."""
+        """Return the range from `value / times` to `value * times`."""
         return cls(value / times, float(value * times))
 
 

@@ -1,4 +1,4 @@
-"""What a saved model holds, and how an earlier format becomes today's."""
+"""Saving and loading a model, and migrating files that earlier versions of fastcf saved."""
 
 from __future__ import annotations
 
@@ -34,11 +34,15 @@ _TREND_OF_FORMAT_2 = {"strength": 1.0, "boost": 1.5}
 
 
 def saved_name(kind: type) -> str:
-    """Our own models go by their bare names. Another's module is left out, since it may have been __main__."""
+    """Return the name under which a model's class is saved.
+
+    A user's own class is saved without its module, since that may have been `__main__`.
+    """
     return kind.__name__ if kind.__module__.startswith("fastcf.") else f"custom.{kind.__qualname__}"
 
 
 def save(path: Path, model: Recommender) -> None:
+    """Write a fitted model to `path`: its settings, the data that it learned from, and what it learned."""
     fitted = model.fitted
     header = {
         "format": FORMAT,
@@ -66,7 +70,7 @@ def save(path: Path, model: Recommender) -> None:
 
 
 def _described(model: HasArguments) -> dict[str, Any]:
-    """A model's name and arguments, as JSON can hold them."""
+    """Return a model's class name and arguments, in types that JSON can hold."""
 
     def plain(value: Any) -> Any:
         if isinstance(value, timedelta | np.timedelta64):
@@ -78,7 +82,7 @@ def _described(model: HasArguments) -> dict[str, Any]:
 
 
 def restored(stored: Archive, kinds: Mapping[str, type[Recommender]]) -> Recommender:
-    """The model in an opened file, which must be one of `kinds`."""
+    """Rebuild the model that an opened file holds. `kinds` maps saved names to the classes that may be loaded."""
     header = stored.header
     if header.get("format") not in (*_MIGRATIONS, FORMAT):
         raise InputError(
@@ -103,7 +107,7 @@ def restored(stored: Archive, kinds: Mapping[str, type[Recommender]]) -> Recomme
     if not isinstance(batches := header.get("batches"), list):
         raise InputError("its list of updates is missing")
     history = UpdateHistory(tuple(map(str, batches)), check_int("events_since_fit", header.get("events_since_fit"), 0))
-    return model._become(settings, replace(ratings, sources=sources), partial(model.restore, stored), history)
+    return model._set_fitted(settings, replace(ratings, sources=sources), partial(model.restore, stored), history)
 
 
 def _kind(name: Any, kinds: Mapping[str, type[Recommender]]) -> type[Recommender]:
@@ -113,6 +117,8 @@ def _kind(name: Any, kinds: Mapping[str, type[Recommender]]) -> type[Recommender
 
 
 def _made(kind: type[Recommender], arguments: Any, kinds: Mapping[str, type[Recommender]]) -> Recommender:
+    """Create an unfitted model from saved arguments. An argument may itself describe a model, as in `Trending`."""
+
     def value_of(stored: Any) -> Any:
         is_model = isinstance(stored, dict) and stored.keys() == {"model", "params"}
         return _made(_kind(stored["model"], kinds), stored["params"], kinds) if is_model else stored
@@ -141,7 +147,10 @@ def _ratings_in(stored: Archive, users: Ids, name: str, prefix: str) -> Ratings:
 
 
 def _event_parts(ratings: Ratings, uses_times: bool) -> dict[str, Any]:
-    """What an update needs to merge new events with the old. The order of equal times is kept if the model uses it."""
+    """Return the arrays that store the log of events, which an update needs to merge new rows with the old.
+
+    The order of events with equal times is stored only for a model that uses times.
+    """
     log = ratings.events()
     parts: dict[str, Any] = {
         f"events.{name}": getattr(log, name) for name in (*EVENT_COLUMNS, "has_clock", "has_values")
@@ -156,7 +165,7 @@ def _event_parts(ratings: Ratings, uses_times: bool) -> dict[str, Any]:
 
 
 def _with_events(stored: Archive, ratings: Ratings) -> Ratings:
-    """The same ratings, with their stored events and the rules that merge those."""
+    """Return `ratings` with their stored log of events attached, and the rules for merging repeated events."""
     log = _log_in(stored, ratings.users, ratings.items, ratings.matrix)
     is_separate = "events.items" in stored
     times, arrivals = (_column(stored, f"pairs.{name}", len(ratings)) for name in ("times", "arrivals"))
@@ -175,6 +184,7 @@ def _with_events(stored: Archive, ratings: Ratings) -> Ratings:
 
 
 def _log_in(stored: Archive, users: Ids, items: Ids, pairs: CSR) -> Log:
+    """Read and check the stored log of events. If none is stored, each entry of `pairs` is one event."""
     events = pairs
     if "events.items" in stored:
         if "events.user_ids.noun" in stored:
@@ -201,7 +211,10 @@ def _column(stored: Archive, name: str, length: int) -> np.ndarray | None:
 
 
 def _from_format_1(stored: Archive, kind: type[Recommender]) -> None:
-    """Format 1 knew no dislikes, numbered UST's source items, and kept arguments that had no effect."""
+    """Migrate an opened file from format 1 to format 2, in memory.
+
+    Format 1 has no dislikes and no ids for UST's source items, and it holds arguments that have no effect.
+    """
     for prefix in ("", "source_"):
         stored.put({f"{prefix}dislike_below": -np.inf, f"{prefix}has_values": True})
     stored.put({"events.has_values": True, "events.has_clock": False})
@@ -221,7 +234,10 @@ def _from_format_1(stored: Archive, kind: type[Recommender]) -> None:
 
 
 def _from_format_2(stored: Archive, kind: type[Recommender]) -> None:
-    """Format 2 had no schema, kept times in any unit, merged its events on loading, and had one kind of trend."""
+    """Migrate an opened file from format 2 to format 3, in memory.
+
+    Format 2 has no reading schema, no times for merged pairs and no trend strength, and its times may be in any unit.
+    """
     schemas = stored.header["schemas"] = {}
     for name, prefix in (("ratings", ""), ("source", "source_"), ("item_source", "item_source_")):
         if f"{name}.indptr" in stored:

@@ -1,4 +1,4 @@
-"""The models by name, and opening a saved one."""
+"""The table of models by their command-line names, and `load` and `updating`, which open a saved model."""
 
 from __future__ import annotations
 
@@ -43,6 +43,7 @@ BASELINES = {"implicit": Popular, "explicit": Bias}
 
 
 def name_of(model: Recommender) -> str:
+    """Return a model's name as the command line shows it, such as "als" or "ease+trend"."""
     if isinstance(model, Trending) and model.model:
         return f"{name_of(model.model)}+trend"
     return next((name for name, kind in MODELS.items() if type(model) is kind), type(model).__name__)
@@ -51,7 +52,7 @@ def name_of(model: Recommender) -> str:
 def fitted(
     model: Recommender, ratings: RatingsLike, source: RatingsLike | None = None, item_source: RatingsLike | None = None
 ) -> Recommender:
-    """Fit any model, giving it those of the sources that it takes."""
+    """Fit any model. A source is passed on only if the model takes one."""
     needed = model.sources_needed
     return model.fit(ratings, source if "source" in needed else None, item_source if "item_source" in needed else None)
 
@@ -95,6 +96,7 @@ def updating(path: Path) -> Iterator[Recommender]:
 
 
 def _subclasses(kind: type[Recommender]) -> Iterator[type[Recommender]]:
+    """Yield the classes that a saved file may name: fastcf's own models, and those that the user has defined."""
     for child in kind.__subclasses__():
         if child in MODELS.values() or not child.__module__.startswith("fastcf."):
             yield child

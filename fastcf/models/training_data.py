@@ -1,8 +1,9 @@
-"""Matching the users or the items of a target domain with those of a source domain."""
+"""Putting together what a model learns from: the ratings, and any ratings from other domains ("sources")."""
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from collections.abc import Collection, Mapping
+from dataclasses import replace
 
 import numpy as np
 
@@ -11,13 +12,28 @@ from fastcf.data.ratings import Ratings
 from fastcf.errors import InputError
 from fastcf.io.reading import as_ratings
 from fastcf.kernels.sparse.csr import CSR
-
-if TYPE_CHECKING:
-    from fastcf.types import RatingsLike
+from fastcf.types import RatingsLike
 
 
-def matched(target: Ratings, source: Ratings) -> tuple[Ratings, Ratings]:
-    """Both domains over the users of either, matched by id. Each keeps its own items, even where ids collide."""
+def with_sources(target: Ratings, given: Mapping[str, RatingsLike], with_own_users: Collection[str]) -> Ratings:
+    """Return `target` with the `given` sources attached.
+
+    A source is lined up with the target, so that both have a row for every user of either. Those that are named in
+    `with_own_users` are about other people, and stay as they are.
+    """
+    sources = {}
+    for name, data in given.items():
+        source = as_ratings(data)
+        if name not in with_own_users:
+            target, source = _over_same_users(target, source)
+        elif not len(source):
+            raise InputError(f"the `{name}` has no ratings")
+        sources[name] = source
+    return replace(target, sources=sources) if sources or target.sources else target
+
+
+def _over_same_users(target: Ratings, source: Ratings) -> tuple[Ratings, Ratings]:
+    """Return both domains with the same rows, matched by user id. Each keeps its own items, even where ids collide."""
     users = Ids.union(target.users, source.users)
     both = target.over(users, target.items), source.over(users, source.items)
     if not np.minimum(both[0].matrix.row_counts, both[1].matrix.row_counts).any():
@@ -27,16 +43,8 @@ def matched(target: Ratings, source: Ratings) -> tuple[Ratings, Ratings]:
     return both
 
 
-def usable_source(name: str, source: RatingsLike) -> Ratings:
-    """A source as Ratings, if it has any."""
-    ratings = as_ratings(source)
-    if not len(ratings):
-        raise InputError(f"the `{name}` has no ratings")
-    return ratings
-
-
 def over_items(source: Ratings, items: Ids) -> CSR:
-    """What a source holds on the target's `items`, matched by id."""
+    """Return a source's matrix with the target's `items` as its columns, matched by id."""
     matrix = source.over(source.users, items).matrix
     if not matrix.nnz:
         raise InputError(

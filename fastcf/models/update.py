@@ -1,4 +1,6 @@
-"""What an update does to the ratings that a model was fitted to."""
+"""Changing the data of a fitted model: adding new rows for `update`, and deleting users or items for `forget`."""
+
+from __future__ import annotations
 
 from dataclasses import replace
 from typing import NamedTuple
@@ -8,9 +10,11 @@ import numpy as np
 from fastcf.data import event_log
 from fastcf.data.event_log import Log
 from fastcf.data.ids import Ids
+from fastcf.data.lookup import Lookup
 from fastcf.data.ratings import Ratings
 from fastcf.data.schema import Schema
 from fastcf.kernels.sparse.csr import CSR
+from fastcf.types import IdsLike
 
 # A model is fitted again once updates have added this share to the ratings that it last learned from in full.
 _DRIFT_SHARE = 0.1
@@ -19,15 +23,16 @@ _DRIFT_SHARE = 0.1
 class UpdateHistory(NamedTuple):
     """What a model remembers of its updates."""
 
-    batches: tuple[str, ...] = ()  # the digest of each, so that none is applied twice
+    batches: tuple[str, ...] = ()  # a hash of each update's rows, so that none is applied twice
     events_since_fit: int = 0
 
     def has_drifted(self, ratings: Ratings) -> bool:
+        """Say whether updates have added so many events that the model should be fitted again in full."""
         return self.events_since_fit > _DRIFT_SHARE * (len(ratings.events()) - self.events_since_fit)
 
 
 class Change(NamedTuple):
-    """How ratings differ from those before an update.
+    """What an update changed. A model uses it to learn again only the users and items that were affected.
 
     Attributes
     ----------
@@ -47,9 +52,10 @@ class Change(NamedTuple):
         return np.flatnonzero(self.pairs.row_counts)
 
     def stale_items(self, growth: float) -> np.ndarray:
-        """The items whose count of ratings has passed the next power of `growth`.
+        """Return the items to learn again: those whose number of ratings has passed the next power of `growth`.
 
-        One more rating says much about a rare item and little about a popular one, whose turn comes as they add up.
+        With a growth of 2, that is at about 2, 4, 8 ratings and so on. One more rating matters much to a rare item, and
+        little to a popular one.
         """
         counts = np.zeros(self.pairs.shape[1])
         counts[self.items] = self.before.matrix.column_counts
@@ -57,19 +63,26 @@ class Change(NamedTuple):
         return np.flatnonzero(now > was)
 
 
-def extended(old: Ratings, new: Log, schema: Schema) -> tuple[Ratings, Change]:
-    """The ratings that reading all the rows at once would give, under the rules and the scale of the old."""
+def extended(old: Ratings, new: Log, schema: Schema, sources_apart: tuple[str, ...]) -> tuple[Ratings, Change]:
+    """Add new events to a model's ratings, and return the result with a description of the change.
+
+    The result is what reading all the rows at once would give, under the rules and the rating scale of `old`.
+    """
     log, added = event_log.appended(old.events(), new)
     ratings = Ratings.from_log(log, replace(old.summary, skipped={}), old.schema.completed_by(schema))
     if old.min_rating is not None:  # an id whose ratings are all too low stays out, unless the model has it already
         users = log.users.select((ratings.matrix.row_counts > 0) | (old.users.find(log.users) >= 0))
         items = log.items.select((ratings.matrix.column_counts > 0) | (old.items.find(log.items) >= 0))
         ratings, added = ratings.over(users, items), Log(log.users, log.items, added).over(users, items).events
+    ratings.sources = {
+        name: source if name in sources_apart else source.over(ratings.users, source.items)
+        for name, source in old.sources.items()
+    }
     return ratings, Change(old, ratings.users.find(old.users), ratings.items.find(old.items), added)
 
 
 def without(ratings: Ratings, users: Ids, items: Ids) -> Ratings:
-    """The ratings with no trace of these users and items."""
+    """Return the ratings with these users and items deleted, from the log of events and from the sources too."""
 
     def others(ids: Ids, gone: Ids) -> Ids:
         return ids.select(gone.find(ids) < 0)
@@ -77,4 +90,24 @@ def without(ratings: Ratings, users: Ids, items: Ids) -> Ratings:
     rest = ratings.over(others(ratings.users, users), others(ratings.items, items))
     if (log := ratings.log) is not None:
         rest.log = log.over(others(log.users, users), others(log.items, items))
+    no_items = Ids(items.values[:0], noun="item")
+    rest.sources = {
+        name: without(source, users, items if _shares_ids(name, "item") else no_items)
+        for name, source in ratings.sources.items()
+    }
     return rest
+
+
+def held_ids(ratings: Ratings, noun: str, keys: IdsLike | None, skips_unknown: bool) -> Ids:
+    """Look up the users or items (as `noun` says) to forget. An id counts even if only the log or a source has it."""
+    sources = [source for name, source in ratings.sources.items() if _shares_ids(name, noun)]
+    parts: list[Ratings | Log] = [ratings, ratings.events(), *sources]
+    known = Ids.union(*(part.users if noun == "user" else part.items for part in parts))
+    found = Lookup("fallback" if skips_unknown else "error").positions(known, [] if keys is None else keys)
+    found = found[found >= 0]
+    return Ids.of(known.take(found).tolist(), noun) if len(found) else Ids(known.values[:0], noun=noun)
+
+
+def _shares_ids(source_name: str, noun: str) -> bool:
+    """Say whether an id means the same in this source as in the target. Items do so only in `item_source`."""
+    return noun == "user" or source_name == "item_source"

@@ -1,1 +1,1 @@
-"""What fitting yields: immutable arrays that score items for queries. `base.Scorer` has the contract."""
+"""Scorers hold what a model has learned, and turn it into scores for items. `base.Scorer` is their interface."""

@@ -1,4 +1,4 @@
-"""The contract of a scorer. Only `score` is required; the rest have slow defaults that rest on it."""
+"""The interface of a scorer. A subclass needs only `score`; the other methods have slow defaults that call it."""
 
 from collections.abc import Iterator, Mapping
 from functools import cached_property
@@ -20,7 +20,7 @@ _CELLS = 1 << 22  # scores held at once
 
 
 class Derived:
-    """Pickles without what it derives on first use, which may be scratch memory."""
+    """A base class for objects with cached values. Pickling leaves those out, since they can be computed again."""
 
     def __getstate__(self) -> dict[str, Any]:
         def is_derived(name: str) -> bool:
@@ -30,24 +30,24 @@ class Derived:
 
 
 class Scorer(Derived):
-    """What a model learned. It never changes once made, so any number of threads may use it.
+    """What a model has learned. It is immutable, so any number of threads may use it.
 
-    Items are positions in the fitted ratings' `items`.
+    Its methods take items as positions in the `items` of the fitted ratings.
     """
 
     lists_all: ClassVar[bool] = True  # if not, `top` lists only scores above 0, and popular items fill the rest
 
     @property
     def has_negative_scores(self) -> bool:
-        """Whether an item that `top` passes over may score below 0."""
+        """Whether an item can score below 0. Such an item is the last choice for filling a short list."""
         return False
 
     def score(self, queries: Queries, items: np.ndarray) -> np.ndarray:
-        """The scores of `items`, as an array with a row for each of `queries`. NaN is never listed."""
+        """Return the scores of `items`, as an array with a row for each of `queries`. A NaN is never listed."""
         raise NotImplementedError
 
     def score_pairs(self, queries: Queries, items: np.ndarray) -> np.ndarray:
-        """The score of `items[i]` for the i-th of `queries`. Item -1 is unknown, and may score NaN."""
+        """Return the score of `items[i]` for the i-th of `queries`. Item -1 is an unknown item, and may score NaN."""
         scores, known = np.full(len(items), np.nan), np.flatnonzero(items >= 0)
         known = known[np.argsort(queries.rows[known], kind="stable")]
         rows, row_of = np.unique(queries.rows[known], return_inverse=True)
@@ -58,11 +58,14 @@ class Scorer(Derived):
         return scores
 
     def score_strangers(self, queries: Queries, items: np.ndarray) -> np.ndarray:
-        """As `score_pairs` of `queries` and `items`, for unknown users with no history. NaN leaves it to the biases."""
+        """Return the score of `items[i]` for the i-th of `queries`, which are of unknown users.
+
+        Where it returns NaN, as it does by default, the mean plus the biases is used.
+        """
         return np.full(len(items), np.nan)
 
     def top(self, queries: Queries, n: int) -> Lists:
-        """The (items, scores) of the n best for each of `queries`, among those that it may get."""
+        """Return the n best items that each of `queries` may get: their positions, padded with -1, and their scores."""
         items = np.flatnonzero(queries.allowed == 1)
         indices, scores = empty_lists(len(queries.rows), n)
         for part, block in self._blocks(queries, items):
@@ -75,11 +78,17 @@ class Scorer(Derived):
         return indices, scores
 
     def as_sparse_product(self, queries: Queries) -> tuple[CSR, CSR] | None:
-        """Two matrices whose product has the scores of `queries`, in their `rows`, if the scores are of that kind."""
+        """Return two sparse matrices whose product holds the scores of `queries`, or None if there are none.
+
+        The first has a row for each user in `queries.ratings`. A trend uses them to skip the items that have no score.
+        """
         return None
 
     def as_blocks(self, queries: Queries) -> AddScores:
-        """A function that adds to a block the scores of all items, for some of the `rows` of `queries`."""
+        """Return a function `add_scores(rows, block)`, which adds the scores of all items to a dense array.
+
+        `rows` are some of the users in `queries`, and `block` has a row for each of them.
+        """
         items = np.arange(len(queries.allowed))
 
         def add_scores(rows: np.ndarray, block: np.ndarray) -> None:
@@ -88,11 +97,14 @@ class Scorer(Derived):
         return add_scores
 
     def explain(self, queries: Queries, items: np.ndarray) -> list[Reasons]:
-        """The reasons for the score of each of `items`, where `queries` holds one."""
+        """Return the reasons for the score of each of `items`. `queries` holds one query."""
         return [Reasons(float(score), rest="score") for score in self.score(queries, items)[0]]
 
     def main_reasons(self, queries: Queries, lists: np.ndarray) -> MainReasons:
-        """What sentences need of `explain`, for each of `queries` and the items in its row of `lists`, less any -1."""
+        """Return the largest contributions to each recommended item.
+
+        `lists` has a row of items for each of `queries`. Padding (-1) is skipped.
+        """
         return MainReasons.of(
             reasons
             for place, items in enumerate(lists)
@@ -100,11 +112,14 @@ class Scorer(Derived):
         )
 
     def similar_items(self, request: Request) -> Lists:
-        """The nearest other items to each of the items in the rows of `request`."""
+        """Return the most similar other items for each item in the `rows` of `request`."""
         raise InputError("this model has no notion of similar items; use fastcf.similarity, or another model")
 
     def history_lengths(self, queries: Queries) -> np.ndarray:
-        """How much evidence there is on each row of `queries.ratings`. One with none gets a fallback."""
+        """Return the number of likes that the scorer can use for each user in `queries.ratings`.
+
+        A user who has none gets the popular items.
+        """
         return queries.ratings.likes.row_counts
 
     def can_list(self, like_counts: np.ndarray) -> np.ndarray:
@@ -112,19 +127,19 @@ class Scorer(Derived):
         return like_counts > 0
 
     def fallback(self) -> "Scorer | None":
-        """What ranks for a history with no likes, and fills short lists. None is plain popularity."""
+        """Return the scorer for users with no likes and for filling short lists, or None to use plain popularity."""
         return None
 
     def learned(self) -> Mapping[str, Any]:
-        """The arrays to save, by name, for the model's `restore`."""
+        """Return the arrays to save, by name. The model's `restore` gets them back."""
         return {}
 
     def chosen(self) -> Mapping[str, Any]:
-        """The settings that were chosen from the data."""
+        """Return the settings that were chosen from the data, by name."""
         return {}
 
     def _blocks(self, queries: Queries, items: np.ndarray) -> Iterator[tuple[slice, np.ndarray]]:
-        """Dense scores, a few queries at a time."""
+        """Yield (slice of the queries, their scores of `items`), for few enough queries at a time to fit in memory."""
         step = _CELLS // (len(queries.allowed) + 1) + 1
         for start in range(0, len(queries.rows), step):
             part = slice(start, start + step)
@@ -138,7 +153,7 @@ class Scorer(Derived):
 
 
 class PairScorer(Scorer):
-    """A scorer whose own rule is `score_pairs`."""
+    """A scorer that defines `score_pairs`, and gets `score` from it."""
 
     def score(self, queries: Queries, items: np.ndarray) -> np.ndarray:
         count = len(queries.rows)
@@ -153,16 +168,16 @@ class PairScorer(Scorer):
 
 
 def for_each(query: Queries, items: np.ndarray) -> Queries:
-    """One query, repeated to pair with each of `items`."""
+    """Repeat a single query, once for each of `items`."""
     return query.take(np.zeros(len(items), int))
 
 
 def listed_pairs(queries: Queries, lists: np.ndarray) -> tuple[Queries, np.ndarray]:
-    """Each item of the padded `lists`, and its query."""
+    """Flatten `lists` into (query, item) pairs, as `score_pairs` takes them. Padding (-1) is skipped."""
     listed = lists >= 0
     return queries.take(listed.nonzero()[0]), lists[listed]
 
 
 def at_or(values: np.ndarray, positions: np.ndarray, unknown: float) -> np.ndarray:
-    """`values[positions]`, with `unknown` for position -1."""
+    """Return `values[positions]`, with the value `unknown` wherever a position is -1."""
     return np.where(positions >= 0, values[positions], unknown)

@@ -1,4 +1,4 @@
-"""Scores that put the items in one order for everyone."""
+"""Scorers that rank the items in the same order for every user: popularity, and biases."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -15,7 +15,7 @@ from fastcf.models.scorers.reasons import Reasons
 
 @dataclass(frozen=True, eq=False)
 class Constant(PairScorer):
-    """Each item has one score, for the `reason` given."""
+    """Gives each item a fixed score, whoever asks. `reason` is the word that explains it, such as "popularity"."""
 
     scores: np.ndarray
     reason: str
@@ -39,14 +39,17 @@ class Constant(PairScorer):
 
 @dataclass(frozen=True, eq=False)
 class Biases(PairScorer):
-    """The mean rating, plus the user's bias and the item's. `options` are the sweeps and the two penalties."""
+    """Predicts the mean rating, plus the user's bias and the item's bias.
+
+    `options` holds the number of sweeps, the users' penalty and the items' penalty. If it is empty, defaults are used.
+    """
 
     ratings: CSR
     options: tuple[float, ...] = ()
 
     @cached_property
     def _baseline(self) -> Baseline:
-        """Fitted on first use, since most models need it only for a fallback."""
+        """The mean and the biases. They are fitted on first use, since most models need them only as a fallback."""
         return fit_baseline(aggregator_of(self.ratings), False, *self.options)  # type: ignore[arg-type]
 
     @property

@@ -1,4 +1,4 @@
-"""What a scorer is asked."""
+"""`Queries`, the argument of a scorer's methods: whose histories to score, and which items they may get."""
 
 from collections.abc import Callable
 from functools import wraps
@@ -22,7 +22,7 @@ KEPT = "_kept"  # the start of the attributes in which `per_user` keeps its resu
 
 
 class Queries(NamedTuple):
-    """The histories to score items for.
+    """A batch of users or visitors to score items for, with the rules for their lists.
 
     Attributes
     ----------
@@ -58,30 +58,30 @@ class Queries(NamedTuple):
 
     @property
     def weights(self) -> CSR:
-        """How much each like counts, in the rows of `ratings`."""
+        """The weight of each like, as a matrix of the shape of `ratings`. It is 1 unless a trend has lowered it."""
         return self.ratings.liked if self.recency is None else self.recency
 
     @property
     def users(self) -> np.ndarray:
-        """Each query's position among the model's users. For visitors, who have none, it is an error."""
+        """Each query's position among the model's users. Visitors have none, so for them this raises an error."""
         if not self.known:
             raise InputError("this model scores only the users that it was fitted to, and no visitor")
         return self.rows
 
     def likes(self) -> "csr_matrix":
-        """A SciPy matrix with a row for each query, and its `weights`: 1 for a like, unless a trend has aged it."""
+        """Return a SciPy matrix of queries x items, which holds the `weights` of each query's likes."""
         return self.weights.take(self.rows).to_scipy()
 
     def take(self, which: Any) -> "Queries":
-        """Some of the queries, chosen by `which`: a slice, positions or booleans."""
+        """Return some of the queries. `which` is a slice, positions or booleans."""
         return self._replace(rows=frozen(self.rows[which], np.uint32))
 
     def with_seen(self) -> "Queries":
-        """The same queries, which may now get what they have. What they returned stays barred."""
+        """Return the same queries, now allowed to get items that they have. Refunded items stay barred."""
         return self._replace(barred=self.ratings.returned or NOTHING)
 
     def request(self, n: int) -> Request:
-        """These queries as the kernels take them, for lists of n."""
+        """Return these queries in the form that the kernels take, asking for lists of n items."""
         return Request(self.rows, n, self.barred, self.allowed, self.n_jobs)
 
 
@@ -91,7 +91,11 @@ def as_allowed(can_list: np.ndarray) -> np.ndarray:
 
 
 def per_user(method: Callable[[Any, Queries], T]) -> Callable[[Any, Queries], T]:
-    """Mark a method that derives something for every row of `queries.ratings`. It runs once for each such table."""
+    """Decorate a scorer's method that computes something for every user in `queries.ratings`, so that it is cached.
+
+    The result for the model's own users is kept for good. The result for visitors is kept as long as their ratings
+    exist.
+    """
     name = f"{KEPT}{method.__name__}"
 
     @wraps(method)

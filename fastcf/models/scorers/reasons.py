@@ -1,4 +1,4 @@
-"""A score taken apart into its reasons."""
+"""A score split into the contributions of users or items, and the sentences that describe the largest of them."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 
 class Causes(NamedTuple):
-    """Users or items of one `kind`, and what each adds to a score."""
+    """Users or items that contribute to one score. `parts[i]` is what the one at `positions[i]` in `ids` adds."""
 
     kind: str  # "item", "user" or "source item"
     ids: Ids
@@ -25,7 +25,7 @@ class Causes(NamedTuple):
 
 
 class Reasons(NamedTuple):
-    """What the causes leave of the score, such as means and biases, is its `rest`."""
+    """One score, split into contributions. What they leave unexplained is shown under the name `rest`."""
 
     score: float
     causes: Sequence[Causes] = ()
@@ -34,7 +34,7 @@ class Reasons(NamedTuple):
     others: Mapping[str, float] = {}  # parts of the score that rest on no id, such as "trending"
 
     def ranked(self, most: int | None = None) -> list[tuple[Causes, int, float]]:
-        """The (causes, position, part) of each reason that adds anything, largest first."""
+        """Return the `most` largest contributions that are not 0, each as (its `Causes`, position, amount)."""
         found = [
             (causes, int(causes.positions[at]), float(causes.parts[at]))
             for causes in self.causes
@@ -44,7 +44,7 @@ class Reasons(NamedTuple):
         return sorted(found, key=lambda reason: -reason[2])[:most]
 
     def to_frame(self) -> pd.DataFrame:
-        """The columns kind, id, label and contribution. The rest, if any, is a last row with no id."""
+        """Return a DataFrame of kind, id, label and contribution. Any remainder is a last row with no id."""
         import pandas as pd
 
         rows = [
@@ -61,17 +61,17 @@ class Reasons(NamedTuple):
         )
 
 
-_NAMED = 3  # reasons that a sentence names
-_SLIGHT = 0.05  # a smaller share of the score, from no id, is left to the rest
-_MARKS = {"source item": "source item "}  # its id may be a target item's too
+_NAMED_REASONS = 3  # the most users or items that one sentence names
+_LEAST_SHOWN_SHARE = 0.05  # a part such as "trending" is named only if it is at least this share of the score
+_NAME_PREFIXES = {"source item": "source item "}  # its id may be a target item's too
 
 
 def _name(kind: str, ids: Ids, position: int) -> str:
-    return _MARKS.get(kind, "") + ids.name(position)
+    return _NAME_PREFIXES.get(kind, "") + ids.name(position)
 
 
 class MainReasons(NamedTuple):
-    """As much of many `Reasons` as their sentences need. Each array has a row for each score."""
+    """The few largest contributions to many scores, for writing sentences. Each array has a row for each score."""
 
     scores: np.ndarray
     names: np.ndarray  # of the few users or items that add the most
@@ -84,18 +84,18 @@ class MainReasons(NamedTuple):
     @classmethod
     def _unnamed(cls, scores: np.ndarray, rest: str) -> MainReasons:
         count = len(scores)
-        names, parts = np.full((count, _NAMED), "", object), np.zeros((count, _NAMED))
+        names, parts = np.full((count, _NAMED_REASONS), "", object), np.zeros((count, _NAMED_REASONS))
         return cls(scores, names, parts, np.zeros(count, bool), np.full(count, rest, object), {}, np.zeros(count, bool))
 
     @classmethod
     def of(cls, each: Iterable[Reasons]) -> MainReasons:
-        """From the whole reasons for each score."""
+        """Pick the largest contributions out of the full `Reasons` of each score."""
         found = list(each)
         main = cls._unnamed(np.array([reasons.score for reasons in found], float), "")
         others: dict[str, np.ndarray] = {}
         for row, reasons in enumerate(found):
             main.rests[row], main.is_fill[row] = reasons.rest, reasons.is_fill
-            for rank, (causes, position, part) in enumerate(reasons.ranked(_NAMED)):
+            for rank, (causes, position, part) in enumerate(reasons.ranked(_NAMED_REASONS)):
                 main.names[row, rank], main.parts[row, rank] = _name(causes.kind, causes.ids, position), max(part, 0)
                 if rank == 0:
                     main.are_users[row] = causes.kind == "user"
@@ -109,11 +109,12 @@ class MainReasons(NamedTuple):
     def of_parts(
         cls, scores: np.ndarray, lists: np.ndarray, histories: CSR, parts: np.ndarray, ids: Mapping[str, Ids], rest: str
     ) -> MainReasons:
-        """For the `scores` of what the padded `lists` hold. `parts` has what each entry of `histories` adds to each.
+        """Pick the largest contributions out of an array that holds them all.
 
-        `ids` names the columns of `histories`, one kind of item after another.
+        `parts[e, j]` is what entry e of `histories` adds to the j-th item in that user's row of `lists`. `ids` names
+        the columns of `histories`, which may be several kinds of item, one after another.
         """
-        columns, largest = (each[lists >= 0] for each in largest_parts(histories, parts, _NAMED))
+        columns, largest = (each[lists >= 0] for each in largest_parts(histories, parts, _NAMED_REASONS))
         named, name_of = np.unique(columns, return_inverse=True)
         names, first = np.full(len(named), "", object), 0
         for kind, own_ids in ids.items():
@@ -123,10 +124,13 @@ class MainReasons(NamedTuple):
         return cls._unnamed(scores, rest)._replace(names=names[name_of.reshape(columns.shape)], parts=largest)
 
     def in_words(self, verbs: np.ndarray) -> np.ndarray:
-        """A sentence for each score, with each reason's part of it. `verbs` say what was done with the items."""
+        """Return a sentence for each score, such as "because you liked Alien [+0.3]".
+
+        `verbs` has "liked" or "rated" for each score.
+        """
         scores, has_named = self.scores, self.parts[:, 0] > 0
         named = np.where(self.are_users, "from similar users ", "because you " + verbs + " ")
-        for rank in range(_NAMED):
+        for rank in range(_NAMED_REASONS):
             shown = self.parts[:, rank] > 0
             named[shown] += _clauses(self.names[shown, rank], self.parts[shown, rank], "; " if rank else "")
         words, from_no_id = self._with_others(np.where(has_named, named, ""))
@@ -137,11 +141,14 @@ class MainReasons(NamedTuple):
         return np.where(says_nothing, self.rests, words)
 
     def _with_others(self, named: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The clauses `named` and those of the `others` that are not slight, largest first; and those others' sum."""
+        """Add clauses such as "trending [+0.2]" to the sentences `named`, with the largest clause first.
+
+        Return the sentences, and the sum of the contributions that were added to each.
+        """
         if not self.others:
             return named, np.zeros(len(named))
         parts = np.array([*self.others.values()], float)
-        is_shown = parts > _SLIGHT * self.scores
+        is_shown = parts > _LEAST_SHOWN_SHARE * self.scores
         clauses = np.full(parts.shape, "", object)
         for name, own, part, shown in zip(self.others, clauses, parts, is_shown, strict=True):
             own[shown] = _clauses(np.full(shown.sum(), name, object), part[shown])

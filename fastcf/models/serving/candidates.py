@@ -1,4 +1,4 @@
-"""Lists made from each query's own candidates, at the cost of scoring only those."""
+"""Re-ranking: making each user's list from candidates that the caller supplied, and scoring only those."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -14,23 +14,23 @@ _NEVER = np.float32(np.nan)
 
 
 class Standings(NamedTuple):
-    """What places each of some pairs in its list."""
+    """The scores of some (user, candidate) pairs, with what else decides their order in a list."""
 
     scores: np.ndarray  # NaN where a list would not hold the item
-    is_fill: np.ndarray  # such items come after all others, and score at most 0
-    ties: np.ndarray  # of two such items with equal scores, the higher here comes first
+    is_fill: np.ndarray  # true for a popular item that only fills the list; it comes last, and scores at most 0
+    ties: np.ndarray  # breaks ties between such items: the higher value comes first
 
 
 def top_of_candidates(
-    queries: Queries, candidates: CSR, n: int, standings: Callable[[Queries, np.ndarray], Standings]
+    queries: Queries, candidates: CSR, n: int, score_pairs: Callable[[Queries, np.ndarray], Standings]
 ) -> Lists:
-    """The n best of each query's `candidates`, among those that it may get."""
+    """Return each query's n best `candidates` that the rules allow. `score_pairs` scores the pairs."""
     starts, items = listable(candidates, queries.request(n))
     chosen, lengths = np.full((len(queries.rows), n), -1), np.zeros(len(queries.rows), np.int64)
     if not len(items):
         return chosen.astype(np.int32), np.zeros(chosen.shape, np.float32)
     places = np.repeat(np.arange(len(chosen)), np.diff(starts))
-    scores, is_fill, ties = standings(queries.take(places), items)
+    scores, is_fill, ties = score_pairs(queries.take(places), items)
     scores = scores.astype(np.float32)  # as the full lists compare them
     append_best(starts, np.where(is_fill, _NEVER, scores), chosen, lengths)
     if is_fill.any():
@@ -38,7 +38,7 @@ def top_of_candidates(
         # Those below 0 are the last resort. Few lists come to them, so these can be sorted by both keys.
         last = np.flatnonzero(is_fill & (scores < 0) & (lengths < n)[places])
         last = last[np.lexsort((-ties[last], -scores[last], places[last]))]
-        merits = np.full(len(items), _NEVER)
-        merits[last] = np.searchsorted(places[last], places[last]) - np.arange(len(last))
-        append_best(starts, merits, chosen, lengths)
+        priorities = np.full(len(items), _NEVER)
+        priorities[last] = np.searchsorted(places[last], places[last]) - np.arange(len(last))
+        append_best(starts, priorities, chosen, lengths)
     return np.where(chosen < 0, np.int32(-1), items[chosen]), np.where(chosen < 0, np.float32(0), scores[chosen])

@@ -1,4 +1,8 @@
-"""A fitted model, in positions and not ids: its scorer, and the fallbacks that its feedback calls for."""
+"""A fitted model: its settings, data and scorer. It works with positions, and knows nothing of the caller's ids.
+
+`Ranker` serves implicit feedback, and falls back on popular items. `Predictor` serves explicit feedback, and falls back
+on means and biases.
+"""
 
 from __future__ import annotations
 
@@ -11,16 +15,16 @@ from fastcf.data.ids import Ids
 from fastcf.data.rating_scale import Scale
 from fastcf.data.ratings import Ratings
 from fastcf.errors import InputError
-from fastcf.kernels import top_k
 from fastcf.kernels.jit import frozen
 from fastcf.kernels.scoring.lists import Lists
 from fastcf.kernels.sparse.building import pack
 from fastcf.models.params import Settings
 from fastcf.models.scorers.base import Derived, Scorer
-from fastcf.models.scorers.constant import Biases, Constant
+from fastcf.models.scorers.constant import Biases
 from fastcf.models.scorers.queries import Queries, as_allowed, per_user
 from fastcf.models.scorers.reasons import Reasons
 from fastcf.models.serving.candidates import Standings, top_of_candidates
+from fastcf.models.serving.fallback import fill_with_popular, popularity
 from fastcf.models.update import UpdateHistory
 from fastcf.runtime import memory
 
@@ -30,9 +34,9 @@ _LARGEST_RATING = 1e30  # scores are float32
 
 @dataclass(frozen=True, eq=False)
 class Fitted(Derived):
-    """It never changes, so a model is refitted by swapping one reference.
+    """Everything that fitting produced. It is immutable, so an update replaces it in one step while threads read it.
 
-    `ratings` is as it was given, and `histories` is `ratings` as the scorer sees them.
+    `ratings` is the data as it was given. `histories` is the same data as the scorer sees it (see `as_evidence`).
     """
 
     settings: Settings
@@ -48,7 +52,7 @@ class Fitted(Derived):
 
     @staticmethod
     def as_evidence(ratings: Ratings) -> Ratings:
-        """Ratings whose `likes` are what scores may rest on."""
+        """Return the ratings as the scorer should see them. Scorers learn from the `likes` of the result."""
         return ratings
 
     @cached_property
@@ -62,7 +66,7 @@ class Fitted(Derived):
         return self.histories.likes.column_counts
 
     def among(self, like_counts: np.ndarray, scale: tuple[float, float]) -> Fitted:
-        """The same, where its users are only some of those who gave these counts and this scale."""
+        """Return a copy for one shard of the users, which takes the like counts and rating scale of the whole data."""
         part = replace(self)
         vars(part).update(like_counts=like_counts, scale=scale)
         return part
@@ -74,21 +78,25 @@ class Fitted(Derived):
 
     @cached_property
     def popular(self) -> Scorer:
+        """The scorer for users with no likes, which also fills short lists."""
         return self.scorer.fallback() or popularity(self.like_counts)
 
     def known(self, rows: np.ndarray, n_jobs: int) -> Queries:
-        """Queries for the users at these positions."""
+        """Return queries for the model's own users at these positions."""
         return Queries(self.histories, frozen(rows, np.uint32), True, self.listable, self.ratings.seen, n_jobs)
 
     def visitors(self, ratings: Ratings, n_jobs: int) -> Queries:
-        """Queries for every row of `ratings`, which are over this model's items and follow its scale."""
+        """Return a query for each user in `ratings`. Those must have the model's items and rating scale."""
         rows = frozen(np.arange(len(ratings.users)), np.uint32)
         return Queries(self.as_evidence(ratings), rows, False, self.listable, ratings.seen, n_jobs)
 
-    def visitors_with(
+    def visitors_from_events(
         self, users: Ids, rows: np.ndarray, items: np.ndarray, values: np.ndarray, n_jobs: int
     ) -> Queries:
-        """Queries for `users`, from their events, oldest first. Of a repeated pair, the last value counts."""
+        """Return a query for each of `users`, from (row, item, value) events in order of time.
+
+        If a user has an item more than once, the last value counts.
+        """
         shape = len(users), len(self.ratings.items)
         cells, last = np.unique((rows.astype(np.int64) * shape[1] + items)[::-1], return_index=True)
         matrix = pack(*np.divmod(cells, shape[1]), values[::-1][last], shape)
@@ -96,36 +104,38 @@ class Fitted(Derived):
         return self.visitors(history, n_jobs)
 
     def visitor(self, items: np.ndarray, values: np.ndarray, n_jobs: int) -> Queries:
-        """The query of one visitor, as in `visitors_with`."""
-        return self.visitors_with(_ONE_VISITOR, np.zeros(len(items), int), items, values, n_jobs)
+        """Return the query of one visitor who gave these `values` to these `items`, oldest first."""
+        return self.visitors_from_events(_ONE_VISITOR, np.zeros(len(items), int), items, values, n_jobs)
 
     def stranger(self, count: int, n_jobs: int) -> Queries:
-        """The query of someone with no history, `count` times."""
+        """Return `count` copies of the query of an unknown user, who has no history."""
         return self.visitor(np.empty(0, int), np.empty(0), n_jobs).take(np.zeros(count, int))
 
     def top(self, queries: Queries, n: int) -> Lists:
+        """Return the n best items of each query, as arrays of positions and scores."""
         memory.require(8 * n * len(queries.rows), "listing so many items", "lower n, or ask for fewer users at a time")
         if queries.candidates is not None:
-            return top_of_candidates(queries, queries.candidates, n, self._standings)
+            return top_of_candidates(queries, queries.candidates, n, self._score_candidates)
         return self.scorer.top(queries, n)
 
-    def _standings(self, queries: Queries, items: np.ndarray) -> Standings:
+    def _score_candidates(self, queries: Queries, items: np.ndarray) -> Standings:
         return Standings(self.scorer.score_pairs(queries, items), np.zeros(len(items), bool), np.zeros(len(items)))
 
     def score_pairs(self, queries: Queries, items: np.ndarray) -> np.ndarray:
         raise NotImplementedError
 
     def predict(self, rows: np.ndarray, items: np.ndarray, n_jobs: int) -> np.ndarray:
-        """The rating of each pair of positions, where -1 is an unknown id."""
+        """Return the predicted rating of each pair of positions. Position -1 stands for an unknown id."""
         raise InputError('this model only ranks; to predict, fit it with `feedback="explicit"`')
 
     def explain(self, query: Queries, items: np.ndarray) -> list[Reasons]:
         return self.scorer.explain(query, items)
 
     def sentences(self, queries: Queries, lists: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The main reasons, in words, for each item of the padded `lists`, which has a row for each of `queries`.
+        """Return a sentence of reasons for each item in `lists`, and the scores that those reasons add up to.
 
-        The scores that they add up to come second, without the padding.
+        `lists` has a row for each query, padded with -1. The sentences have its shape; the scores are flat, with no
+        padding.
         """
         likes = queries.ratings.likes.take(queries.rows)
         verbs = np.full(len(lists), "liked", object)
@@ -139,7 +149,10 @@ class Fitted(Derived):
 
 
 class Ranker(Fitted):
-    """Implicit feedback. A dislike is seen and nothing more, and a history with no likes gets the popular items."""
+    """A model fitted to implicit feedback.
+
+    A dislike only marks an item as seen, and a user with no likes gets the popular items.
+    """
 
     @staticmethod
     def require_usable(ratings: Ratings) -> None:
@@ -148,35 +161,30 @@ class Ranker(Fitted):
             raise InputError(f"every rating is a dislike, below {threshold:g}; change `dislike_below`")
 
     @per_user
-    def _blank_rows(self, queries: Queries) -> np.ndarray | None:
-        blank = self.scorer.history_lengths(queries) == 0
-        return blank if blank.any() else None
+    def _rows_without_likes(self, queries: Queries) -> np.ndarray:
+        return self.scorer.history_lengths(queries) == 0
 
-    def _blank(self, queries: Queries) -> np.ndarray | None:
-        """Which of the queries, if any, have no history to rank from."""
-        rows = self._blank_rows(queries)
-        if rows is None:
-            return None
-        blank = rows.take(queries.rows)  # `take` and `count_nonzero` spare one user's list a few microseconds
-        return blank if np.count_nonzero(blank) else None
+    def _lacks_history(self, queries: Queries) -> np.ndarray:
+        """Return a boolean for each query: whether it has no likes to rank from, and so gets the popular items."""
+        return self._rows_without_likes(queries)[queries.rows]
 
     def top(self, queries: Queries, n: int) -> Lists:
-        if queries.candidates is not None:  # their standings have the fallback and the fill in them
+        if queries.candidates is not None:  # `_score_candidates` applies the fallback itself
             return super().top(queries, n)
-        blank = self._blank(queries)
-        if blank is not None and blank.all():
+        no_history = self._lacks_history(queries)
+        if no_history.all():
             return self.popular.top(queries, n)
         indices, scores = super().top(queries, n)
-        if blank is not None:
-            indices[blank], scores[blank] = self.popular.top(queries.take(blank), n)
-        if queries.fill and -1 in indices[:, -1].tolist():
-            short = np.flatnonzero(indices[:, -1] < 0)
-            indices[short], scores[short] = self._filled(queries.take(short), indices[short], scores[short])
+        if no_history.any():
+            indices[no_history], scores[no_history] = self.popular.top(queries.take(no_history), n)
+        short = np.flatnonzero(indices[:, -1] < 0)
+        if queries.fill and len(short):
+            lists = indices[short], scores[short]
+            indices[short], scores[short] = fill_with_popular(lists, queries.take(short), self.scorer, self.popular)
         return indices, scores
 
-    def _standings(self, queries: Queries, items: np.ndarray) -> Standings:
-        blank = self._blank(queries)
-        ranked = np.ones(len(items), bool) if blank is None else ~blank
+    def _score_candidates(self, queries: Queries, items: np.ndarray) -> Standings:
+        ranked = ~self._lacks_history(queries)
         popularity = self.popular.score_pairs(queries, items).astype(np.float32)
         scores = popularity.copy()
         if ranked.any():
@@ -188,42 +196,14 @@ class Ranker(Fitted):
             scores[is_fill] = np.fmin(scores[is_fill], 0) if self.scorer.has_negative_scores else 0
         return Standings(scores, is_fill, np.where(is_fill, popularity, 0))
 
-    def _filled(self, queries: Queries, indices: np.ndarray, scores: np.ndarray) -> Lists:
-        """Short lists, with popular items after their own. One that the model scores below 0 is the last resort."""
-        n, size = indices.shape[1], len(queries.allowed)
-        spare = n
-        while True:
-            extra = self.popular.top(queries, min(n + spare, size))[0]
-            extra_scores = self._fill_scores(queries, indices, extra)
-            free = np.count_nonzero(indices >= 0, axis=1) + np.count_nonzero(extra_scores == 0, axis=1)
-            if n + spare >= size or ((free >= n) | (extra[:, -1] < 0)).all():
-                break
-            spare *= 4
-        own_first = np.where(indices >= 0, np.float32(np.inf), np.float32(np.nan))
-        places, _ = top_k(np.hstack([own_first, extra_scores]), n, n_jobs=queries.n_jobs)
-        items, values = (
-            np.take_along_axis(np.hstack(both), places, 1) for both in ((indices, extra), (scores, extra_scores))
-        )
-        return np.where(places < 0, -1, items), np.where(places < 0, 0, values)
-
-    def _fill_scores(self, queries: Queries, listed: np.ndarray, extra: np.ndarray) -> np.ndarray:
-        """The scores of the `extra` items, at most 0; NaN for padding, and for those that are `listed` already."""
-        lines = np.arange(len(listed), dtype=np.int64)[:, None] << 32
-        is_new = (extra >= 0) & ~np.isin(lines + extra, lines + listed)
-        scores = np.where(is_new, np.float32(0), np.float32(np.nan))
-        if self.scorer.has_negative_scores:
-            found = self.scorer.score_pairs(queries.take(is_new.nonzero()[0]), extra[is_new])
-            scores[is_new] = np.fmin(found, 0)
-        return scores
-
     def score_pairs(self, queries: Queries, items: np.ndarray) -> np.ndarray:
         scores = self.scorer.score_pairs(queries, items)
-        if (blank := self._blank(queries)) is not None:
-            scores = np.where(blank, self.popular.score_pairs(queries, items), scores)
+        if (no_history := self._lacks_history(queries)).any():
+            scores = np.where(no_history, self.popular.score_pairs(queries, items), scores)
         return scores
 
     def explain(self, query: Queries, items: np.ndarray) -> list[Reasons]:
-        if self._blank(query) is not None:
+        if self._lacks_history(query).any():
             return self.popular.explain(query, items)
         return [
             reasons if self.scorer.lists_all or reasons.score > 0 else reasons._replace(rest="popularity", is_fill=True)
@@ -231,14 +211,14 @@ class Ranker(Fitted):
         ]
 
     def _sentences(self, queries: Queries, lists: np.ndarray, verbs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        blank, words, scores = self._blank(queries), np.empty(len(verbs), object), np.empty(len(verbs))
-        blank = np.zeros(len(lists), bool) if blank is None else blank
-        is_popular = blank[(lists >= 0).nonzero()[0]]
-        if blank.any():
-            main = self.popular.main_reasons(queries.take(blank), lists[blank])
+        words, scores = np.empty(len(verbs), object), np.empty(len(verbs))
+        no_history = self._lacks_history(queries)
+        is_popular = no_history[(lists >= 0).nonzero()[0]]
+        if no_history.any():
+            main = self.popular.main_reasons(queries.take(no_history), lists[no_history])
             words[is_popular], scores[is_popular] = main.in_words(verbs[is_popular]), main.scores
-        if not blank.all():
-            main = self.scorer.main_reasons(queries.take(~blank), lists[~blank])
+        if not no_history.all():
+            main = self.scorer.main_reasons(queries.take(~no_history), lists[~no_history])
             is_fill = ~(main.scores > 0) & (not self.scorer.lists_all)
             words[~is_popular] = np.where(is_fill, "popularity", main.in_words(verbs[~is_popular]))
             scores[~is_popular] = main.scores
@@ -246,7 +226,7 @@ class Ranker(Fitted):
 
 
 class Predictor(Fitted):
-    """Explicit feedback. Every rating is evidence, and scores are ratings on the data's scale."""
+    """A model fitted to explicit feedback. It learns from every rating, and its scores are predicted ratings."""
 
     @staticmethod
     def require_usable(ratings: Ratings) -> None:
@@ -266,13 +246,14 @@ class Predictor(Fitted):
 
     def top(self, queries: Queries, n: int) -> Lists:
         indices, scores = super().top(queries, n)
-        np.clip(scores, *self.scale, out=scores, where=indices >= 0)  # only now, so the order tells the best apart
+        np.clip(scores, *self.scale, out=scores, where=indices >= 0)  # after ranking, or many items would tie
         return indices, scores
 
     def score_pairs(self, queries: Queries, items: np.ndarray) -> np.ndarray:
         return self._on_scale(self.scorer.score_pairs(queries, items), queries, items)
 
     def _on_scale(self, scores: np.ndarray, queries: Queries, items: np.ndarray) -> np.ndarray:
+        """Clip scores to the rating scale. Where a score is NaN, use the mean plus the biases."""
         if (missing := np.isnan(scores)).any():
             scores = np.where(missing, self._biases.score_pairs(queries, items), scores)
         return np.clip(scores, *self.scale)
@@ -282,8 +263,9 @@ class Predictor(Fitted):
             return self.score_pairs(self.known(rows, n_jobs), items)
         scores = np.empty(len(rows))
         scores[known] = self.score_pairs(self.known(rows[known], n_jobs), items[known])
-        strangers, theirs = self.stranger(len(rows) - int(known.sum()), n_jobs), items[~known]
-        scores[~known] = self._on_scale(self.scorer.score_strangers(strangers, theirs), strangers, theirs)
+        their_items = items[~known]
+        unknown = self.stranger(len(their_items), n_jobs)
+        scores[~known] = self._on_scale(self.scorer.score_strangers(unknown, their_items), unknown, their_items)
         return scores
 
     def explain(self, query: Queries, items: np.ndarray) -> list[Reasons]:
@@ -297,8 +279,3 @@ class Predictor(Fitted):
 
 
 BY_FEEDBACK: dict[str, type[Fitted]] = {"implicit": Ranker, "explicit": Predictor}
-
-
-def popularity(like_counts: np.ndarray) -> Constant:
-    """Each item scores the number of users who like it."""
-    return Constant(like_counts, "popularity")

@@ -1,8 +1,9 @@
-"""Whom lists are for: a caller's users or visitors, as queries."""
+"""Turning the arguments of `recommend` into queries: who gets a list, and what each list may hold."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,81 +19,83 @@ from fastcf.kernels.sparse.building import pattern
 from fastcf.kernels.sparse.csr import CSR
 from fastcf.models.scorers.queries import Queries
 from fastcf.models.serving.fitted import Fitted
-from fastcf.types import IdsLike
+from fastcf.types import IdsLike, PairsLike
+
+Pairs = tuple[np.ndarray, np.ndarray]  # the positions of users and of items, with one of each for every pair
 
 
-class Group(NamedTuple):
-    """People who are scored together."""
+class QueryGroup(NamedTuple):
+    """People who are scored together: the known users, the unknown users, or a table of visitors."""
 
     queries: Queries
-    row_of: np.ndarray | None = None  # for each of the audience's ids, its row in the queries' ratings, or -1
+    row_of: np.ndarray | None = None  # each recipient's row in `queries.ratings`, or -1; None if it is their position
 
     def rows(self, positions: np.ndarray) -> np.ndarray:
-        """The row of each of these positions among the audience's ids, or -1 for one of another group."""
+        """Return the row in this group of each recipient at `positions`, or -1 for one of another group."""
         return positions if self.row_of is None else self.row_of[positions]
 
 
-class Audience(NamedTuple):
-    """The `rows` of `ids`, each in one of the `groups`. A lone visitor has no id."""
+class Recipients(NamedTuple):
+    """The people who get lists."""
 
-    ids: Ids | None
-    rows: np.ndarray
-    groups: tuple[Group, ...]
+    ids: Ids | None  # None for a single visitor, who has no id
+    rows: np.ndarray  # for each list, the position of its recipient in `ids`
+    groups: tuple[QueryGroup, ...]
 
 
-def of_users(fitted: Fitted, users: IdsLike | None, lookup: Lookup, n_jobs: int) -> Audience:
-    """Known users, and as a second group any strangers among them."""
-    ids, rows, own = lookup.asked(fitted.ratings.users, users)
-    if own is None:
-        return Audience(ids, rows, (Group(fitted.known(rows, n_jobs)),))
-    known = fitted.known(own[own >= 0], n_jobs)
-    # Each stranger has an empty row to themselves, since rules may differ between them.
+def users_as_recipients(fitted: Fitted, users: IdsLike | None, lookup: Lookup, n_jobs: int) -> Recipients:
+    """Look up `users`, or take every user. Unknown ones, if `lookup` allows them, form a second group."""
+    ids, rows, model_rows = lookup.asked(fitted.ratings.users, users)
+    if model_rows is None:
+        return Recipients(ids, rows, (QueryGroup(fitted.known(rows, n_jobs)),))
+    is_unknown = model_rows < 0
+    known = QueryGroup(fitted.known(model_rows[~is_unknown], n_jobs), model_rows)
+    # Each unknown user has an empty history of their own, since the rules may differ between them.
     nothing = np.empty(0, int)
-    strangers = fitted.visitors_with(ids, nothing, nothing, nothing, n_jobs).take(own < 0)
-    row_of_stranger = np.where(own < 0, np.arange(len(ids)), -1)
-    return Audience(ids, rows, (Group(known, own), Group(strangers, row_of_stranger)))
+    queries = fitted.visitors_from_events(ids, nothing, nothing, nothing, n_jobs).take(is_unknown)
+    unknown = QueryGroup(queries, np.where(is_unknown, np.arange(len(ids)), -1))
+    return Recipients(ids, rows, (known, unknown))
 
 
-def of_visitors(fitted: Fitted, given: Any, lookup: Lookup, n_jobs: int) -> Audience:
-    """The visitors in a table, or the one who has these items."""
+def visitors_as_recipients(fitted: Fitted, given: Any, lookup: Lookup, n_jobs: int) -> Recipients:
+    """Make recipients of the argument of `recommend_new`: a table of many visitors, or the items of one."""
     if not is_table(given):
-        query = visitor(fitted, given, lookup, n_jobs)
-        return Audience(None, query.rows, (Group(query),))
+        query = visitor_query(fitted, given, lookup, n_jobs)
+        return Recipients(None, query.rows, (QueryGroup(query),))
     table = read_histories(given, fitted.ratings.schema)
     items = lookup.positions(fitted.ratings.items, table.items)[table.item_of]
-    values, known = _values(fitted, table.ratings, len(items)), items >= 0
-    queries = fitted.visitors_with(table.users, table.user_of[known], items[known], values[known], n_jobs)
-    return Audience(table.users, queries.rows, (Group(queries),))
+    values = _ratings_or_highest(fitted, table.ratings, len(items))
+    known = items >= 0
+    queries = fitted.visitors_from_events(table.users, table.user_of[known], items[known], values[known], n_jobs)
+    return Recipients(table.users, queries.rows, (QueryGroup(queries),))
 
 
-def visitor(fitted: Fitted, items: Any, lookup: Lookup, n_jobs: int) -> Queries:
-    """The query of one visitor, from their items or from `{item: rating}`."""
-    # Only its name can say that a Series holds items: an index of ids may look like row numbers.
-    if hasattr(items, "iloc") and items.ndim == 1 and role_of(str(items.name)) != "item":
+def visitor_query(fitted: Fitted, items: Any, lookup: Lookup, n_jobs: int) -> Queries:
+    """Return the query of one visitor, from a list of the items that they liked or from `{item: rating}`."""
+    # Only its name can say that a Series holds items, since an index of ids may look like row numbers.
+    is_series = hasattr(items, "iloc") and items.ndim == 1
+    if is_series and role_of(str(items.name)) != "item":
         raise InputError("a Series could hold items or their ratings; pass .tolist() or .to_dict()")
     is_rated = isinstance(items, Mapping)
     found = lookup.positions(fitted.ratings.items, list(items) if is_rated else items)
     if not len(found) and not lookup.forgives:
         raise InputError("a new visitor needs at least one item")
-    values = _values(fitted, np.array(list(items.values())) if is_rated else None, len(found))
+    values = _ratings_or_highest(fitted, np.array(list(items.values())) if is_rated else None, len(found))
     if lookup.forgives:
         found, values = found[found >= 0], values[found >= 0]
     return fitted.visitor(found, values, n_jobs)
 
 
-def _values(fitted: Fitted, ratings: np.ndarray | None, count: int) -> np.ndarray:
-    """An item given without a rating has the highest."""
+def _ratings_or_highest(fitted: Fitted, ratings: np.ndarray | None, count: int) -> np.ndarray:
+    """Return a visitor's ratings. If they gave none, each of their `count` items gets the highest rating."""
     return np.full(count, fitted.scale[1]) if ratings is None else ratings
 
 
-Pairs = tuple[np.ndarray, np.ndarray]  # aligned positions of users and of items
-
-
 class Exclusions(NamedTuple):
-    """Both meanings of `exclude`, which the command line can give at once."""
+    """The two things that `exclude` can mean. The command line can give both at once."""
 
-    items: IdsLike | None = None
-    pairs: PairTable | None = None
+    items: IdsLike | None = None  # that nobody gets
+    pairs: PairTable | None = None  # of a user and an item that this user must not get
 
     @classmethod
     def of(cls, exclude: Any, schema: Schema) -> Exclusions:
@@ -104,7 +107,7 @@ class Exclusions(NamedTuple):
 
 
 def as_pair_table(name: str, given: Any, schema: Schema | None) -> PairTable | None:
-    """The argument `name` as a table, if it was given."""
+    """Read the argument called `name` as a table of user and item. Return None if it was not given."""
     if given is None:
         return None
     if isinstance(given, Ranking):
@@ -114,81 +117,88 @@ def as_pair_table(name: str, given: Any, schema: Schema | None) -> PairTable | N
     return read_pair_table(given, schema)
 
 
-class Rules(NamedTuple):
-    """The arguments of `recommend`, as positions among the items and an audience's ids."""
+@dataclass(frozen=True, kw_only=True)
+class Rules:
+    """The arguments of `recommend` that say what a list may hold, as the caller gave them."""
 
-    allowed: np.ndarray
+    exclude_seen: bool = True
+    only: IdsLike | None = None
+    exclude: IdsLike | PairsLike | None = None
+    candidates: PairsLike | None = None
+    fill: bool = True
+
+    def with_default_users(self, users: IdsLike | None, schema: Schema | None) -> tuple[Rules, IdsLike | None]:
+        """Return these rules with `candidates` read, and the users: by default, those who have candidates."""
+        candidates = as_pair_table("candidates", self.candidates, schema)
+        if users is None and candidates is not None:
+            users = candidates.users
+        return replace(self, candidates=candidates), users
+
+    def resolve(self, recipients: Recipients, lookup: Lookup) -> ResolvedRules:
+        """Look up the ids in these rules, among the recipients and the model's items."""
+        queries = recipients.groups[0].queries
+        items, schema = queries.ratings.items, queries.ratings.schema
+        candidates = as_pair_table("candidates", self.candidates, schema)
+        exclusions = Exclusions.of(self.exclude, schema)
+        return ResolvedRules(
+            allowed=lookup.allowed(items, queries.allowed, self.only, exclusions.items),
+            barred=_locate_pairs("exclude", exclusions.pairs, recipients, items, lookup),
+            candidates=_locate_pairs("candidates", candidates, recipients, items, lookup),
+            exclude_seen=self.exclude_seen,
+            fill=self.fill,
+        )
+
+
+class ResolvedRules(NamedTuple):
+    """`Rules`, with positions in place of ids."""
+
+    allowed: np.ndarray  # as in `Queries`
     barred: Pairs | None
-    offered: Pairs | None
+    candidates: Pairs | None
     exclude_seen: bool
     fill: bool
 
-    @classmethod
-    def of(
-        cls,
-        audience: Audience,
-        lookup: Lookup,
-        exclude_seen: bool,
-        only: IdsLike | None,
-        exclude: Any,
-        candidates: PairTable | None,
-        fill: bool,
-    ) -> Rules:
-        first = audience.groups[0].queries
-        items, exclusions = first.ratings.items, Exclusions.of(exclude, first.ratings.schema)
-        allowed = lookup.allowed(items, first.allowed, only, exclusions.items)
-        barred = _located("exclude", exclusions.pairs, audience, items, lookup)
-        offered = _located("candidates", candidates, audience, items, lookup)
-        return cls(allowed, barred, offered, exclude_seen, fill)
+    def apply(self, recipients: Recipients) -> Recipients:
+        """Return the same recipients, with queries that follow these rules."""
+        return recipients._replace(groups=tuple(map(self._apply_to_group, recipients.groups)))
 
-    def applied(self, group: Group) -> Group:
+    def _apply_to_group(self, group: QueryGroup) -> QueryGroup:
         queries = group.queries._replace(allowed=self.allowed, fill=self.fill)
         if not self.exclude_seen:
             queries = queries.with_seen()
         if self.barred is not None:
-            queries = queries._replace(barred=_with_barred(queries, _of_group(group, self.barred)))
-        if self.offered is not None:
-            queries = queries._replace(candidates=pattern(*_of_group(group, self.offered), queries.ratings.shape))
-        return Group(queries, group.row_of)
+            queries = queries._replace(barred=_with_barred(queries, _pairs_of_group(group, self.barred)))
+        if self.candidates is not None:
+            candidates = pattern(*_pairs_of_group(group, self.candidates), queries.ratings.shape)
+            queries = queries._replace(candidates=candidates)
+        return QueryGroup(queries, group.row_of)
 
 
-def ruled(
-    audience: Audience,
-    lookup: Lookup,
-    exclude_seen: bool,
-    only: IdsLike | None,
-    exclude: Any,
-    candidates: PairTable | None,
-    fill: bool,
-) -> Audience:
-    """The same audience, whose queries keep to these arguments of `recommend`."""
-    if exclude_seen and fill and only is None and exclude is None and candidates is None:
-        return audience
-    rules = Rules.of(audience, lookup, exclude_seen, only, exclude, candidates, fill)
-    return Audience(audience.ids, audience.rows, tuple(map(rules.applied, audience.groups)))
-
-
-def _located(name: str, table: PairTable | None, audience: Audience, items: Ids, lookup: Lookup) -> Pairs | None:
-    """A table's pairs, less those with an unknown id. A user who is only here gets no list, and so is not counted."""
+def _locate_pairs(
+    name: str, table: PairTable | None, recipients: Recipients, items: Ids, lookup: Lookup
+) -> Pairs | None:
+    """Return the positions of a table's pairs, without the pairs that have an unknown id."""
     if table is None:
         return None
-    if audience.ids is None:
+    if recipients.ids is None:
         raise InputError(f"one visitor has no id to look for in `{name}`; give `items` as a table too")
-    rows = lookup.positions(audience.ids, table.users, counts=False)[table.user_of]
+    # A user who is only in this table gets no list, and so is not counted among the unknown users.
+    rows = lookup.positions(recipients.ids, table.users, counts=False)[table.user_of]
     columns = lookup.positions(items, table.items)[table.item_of]
     known = (rows >= 0) & (columns >= 0)
     return rows[known], columns[known]
 
 
-def _of_group(group: Group, pairs: Pairs) -> Pairs:
+def _pairs_of_group(group: QueryGroup, pairs: Pairs) -> Pairs:
     rows = group.rows(pairs[0])
     return rows[rows >= 0], pairs[1][rows >= 0]
 
 
 def _with_barred(queries: Queries, pairs: Pairs) -> CSR:
-    """What the queries may not get, with `pairs` added. Only the rows that are asked about are copied."""
+    """Return `queries.barred` with `pairs` added. To save time, it holds only the rows that are asked about."""
     rows, items = pairs
     if queries.barred.nnz:
         seen = queries.barred.take(queries.rows)
-        rows, items = np.append(rows, seen.spread(queries.rows)), np.append(items, seen.indices)
+        rows = np.append(rows, seen.spread(queries.rows))
+        items = np.append(items, seen.indices)
     return pattern(rows, items, queries.ratings.shape)

@@ -1,4 +1,4 @@
-"""What is popular now: alone, or as a way to bring any ranking model up to date."""
+"""`Trending`: recommending what is popular now, either alone or by adjusting another ranking model's scores."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import timedelta
 from functools import cache, partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from fastcf.data import clock
 from fastcf.data.ratings import Ratings
@@ -21,9 +21,6 @@ from fastcf.models.scorers.trend import Heat, WithTrend
 from fastcf.models.trending.popularity import item_heat, recency_weights, repeat_bonuses
 from fastcf.models.trending.strength import choose_strength
 from fastcf.models.update import Change
-
-if TYPE_CHECKING:
-    pass
 
 _HALF_LIVES = (1, 3, 10, 30, 100, 365)  # days, for `tune` to try
 _MOST_STRENGTH = 5
@@ -88,7 +85,7 @@ class Trending(Recommender):
             raise InputError("boost needs a model, and a strength above 0, such as 1")
 
     def ranges(self, ratings: Ratings, settings: Settings) -> Ranges:
-        days = (clock.now_of(ratings.timeline.times) - ratings.timeline.times.min()) / 86_400
+        days = (clock.now_of(ratings.timeline.times) - ratings.timeline.times.min()) / timedelta(days=1).total_seconds()
         ranges = {"half_life": [f"{life}d" for life in _HALF_LIVES if days / 100 < life < days / 3]}
         if not self.model:
             return ranges
@@ -102,7 +99,7 @@ class Trending(Recommender):
         model = settings.model
         inner_settings, inner = model._learn(ratings, _inner_settings(settings))
         settings = settings.replaced(model=model.with_settings(inner_settings)).noting(*inner_settings.notes)
-        at_strength = _around(inner, ratings, settings)
+        at_strength = _trend_around(inner, ratings, settings)
         if settings.strength is None:
             draft = partial(model.build, settings=model.draft(inner_settings))
             strength, why = choose_strength(ratings, draft, at_strength, settings.half_life, settings.n_jobs)
@@ -128,7 +125,7 @@ class Trending(Recommender):
         inner = self.model._refit_settings(_inner_settings(settings), scorer)
         return settings.replaced(model=settings.model.with_settings(inner))
 
-    def _completed(self, settings: Settings, scorer: Scorer) -> Settings:
+    def _with_chosen_settings(self, settings: Settings, scorer: Scorer) -> Settings:
         if settings.model is None:
             return settings
         inner = _inner_settings(settings).replaced(**scorer.chosen())
@@ -140,14 +137,14 @@ def _inner_settings(settings: Settings) -> Settings:
 
 
 def _scorer(ratings: Ratings, settings: Settings, make_inner: Callable[[Settings], Scorer]) -> Scorer:
-    """The trend alone; or around the scorer that `make_inner` gives for the inner model's settings."""
+    """Return the scorer of a `Trending`. If it wraps a model, `make_inner` makes that model's scorer."""
     if settings.model is None:
         return Constant(item_heat(ratings, settings.half_life).likes, "trending")
-    return _around(make_inner(_inner_settings(settings)), ratings, settings)(settings.strength)
+    return _trend_around(make_inner(_inner_settings(settings)), ratings, settings)(settings.strength)
 
 
-def _around(inner: Scorer, ratings: Ratings, settings: Settings) -> Callable[[float], Scorer]:
-    """A function that gives `inner` under the trend, at any strength."""
+def _trend_around(inner: Scorer, ratings: Ratings, settings: Settings) -> Callable[[float], Scorer]:
+    """Return a function that takes a strength, and gives the scorer `inner` adjusted by a trend of that strength."""
 
     @cache
     def trend() -> tuple[Heat, CSR, CSR]:

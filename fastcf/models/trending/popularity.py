@@ -1,4 +1,4 @@
-"""What the times of a log say: which items are popular now, and which of a user's likes are recent."""
+"""Weights that decay with time: how popular each item is now, and how recent each of a user's likes is."""
 
 from __future__ import annotations
 
@@ -24,7 +24,10 @@ _MOST_HALVINGS = 60  # so that an old item keeps a weight, and its place among o
 
 
 def item_heat(ratings: Ratings, half_life: str | timedelta | None, skipped: float = 0.0) -> Heat:
-    """How popular each item is at the end of the log; or, earlier, before the latest `skipped` share of it."""
+    """Return each item's popularity at the end of the log, where an event counts less the older it is.
+
+    With `skipped=0.1`, the latest tenth of the events is ignored, which gives the popularity at that earlier time.
+    """
     timeline, size = ratings.timeline, len(ratings.items)
     counted = timeline.share_newer >= skipped if skipped else slice(None)
     items = timeline.items[counted]
@@ -40,7 +43,7 @@ def item_heat(ratings: Ratings, half_life: str | timedelta | None, skipped: floa
 
 
 def recency_weights(timeline: Timeline, likes: CSR) -> CSR:
-    """The likes, each with a weight that falls with the number of newer events that its user has."""
+    """Return `likes` with new values: 1 for a user's newest like, and less the more events they have had since."""
     by_age = np.arange(1, np.diff(timeline.indptr).max() + 1) ** -_RECENCY_POWER
     weights = np.zeros(likes.nnz)
     weights[timeline.entries] = by_age[timeline.ages]  # of repeats, the last is kept
@@ -48,7 +51,10 @@ def recency_weights(timeline: Timeline, likes: CSR) -> CSR:
 
 
 def repeat_bonuses(timeline: Timeline, likes: CSR) -> CSR:
-    """What each like earns for being bought often and lately: nothing, in data where no one repeats."""
+    """Return a score bonus for each like, which is larger if the user bought the item often and lately.
+
+    If nobody in the log has an item twice, there are no bonuses.
+    """
     repeat_share = 1 - likes.nnz / len(timeline.items)
     if repeat_share <= 0:
         return NOTHING

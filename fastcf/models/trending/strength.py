@@ -1,7 +1,7 @@
-"""Choosing how strong a trend is, by trying it on the log's own latest events.
+"""Choosing the strength of a trend, by testing it on the log's own latest events.
 
-A strong trend puts the same few items in every list, and on some logs it is plain wrong. So the data has to earn it:
-a draft of the model is fitted to the earlier events, and asked at each strength to predict the next ones.
+A strong trend puts the same few items in every list, and on some logs it does harm. So a quick version of the model is
+fitted to the earlier events, and asked at each strength to predict the events that came next.
 """
 
 from __future__ import annotations
@@ -51,9 +51,9 @@ def choose_strength(
     half_life: str | timedelta | None,
     n_jobs: int,
 ) -> tuple[float, str]:
-    """The weakest strength that is nearly the best, and a sentence that says why.
+    """Return the weakest strength that scores nearly as well as the best, and a sentence that explains the choice.
 
-    `build` fits a draft of the model to some ratings, and `final` gives the finished model at some strength.
+    `build` fits a quick version of the model to some ratings. `final` returns the finished model at a given strength.
     """
     if ratings.timeline.is_bulk_import:
         return 0.0, _no_trend("the times lie so close together that they look like those of an import")
@@ -87,7 +87,7 @@ def _no_trend(why: str) -> str:
 
 
 def _commonest_share(scorer: Scorer, ratings: Ratings, n_jobs: int) -> float:
-    """Of a sample of users' lists, the share that hold the item that most of them hold."""
+    """Return the share of lists that hold the most often listed item, over a sample of the users."""
     users = np.random.default_rng(0).permutation(np.flatnonzero(ratings.likes.row_counts))[:_ENOUGH_USERS]
     lists = _lists(scorer, ratings, users, n_jobs)
     return float(np.bincount(lists[lists >= 0]).max(initial=0) / len(users))
@@ -100,7 +100,7 @@ def _lists(scorer: Scorer, ratings: Ratings, users: np.ndarray, n_jobs: int) -> 
 
 
 class _Trial(NamedTuple):
-    """A draft of the model, fitted to the events before one window, and the likes in that window."""
+    """One test of the strengths: a model fitted to the events before a window of time, and the likes in that window."""
 
     train: Ratings
     draft: Scorer
@@ -110,7 +110,7 @@ class _Trial(NamedTuple):
 
     @classmethod
     def of(cls, ratings: Ratings, window: int, build: BuildDraft, half_life: str | timedelta | None) -> _Trial | None:
-        """The trial of one window, counted back from the latest. It is None if the window has nothing to test."""
+        """Prepare the test of one window, where 0 is the latest. Return None if it has too few users or items."""
         timeline, skipped = ratings.timeline, (window + 1) * _WINDOW
         is_earlier = timeline.share_newer >= skipped
         in_window = np.flatnonzero(~is_earlier & (timeline.share_newer >= window * _WINDOW))
@@ -132,7 +132,7 @@ class _Trial(NamedTuple):
         return cls(train, build(train), item_heat(ratings, half_life, skipped), tested, later.take(tested))
 
     def scores(self, n_jobs: int) -> np.ndarray:
-        """Each tested user's nDCG, with a row for each of `STRENGTHS`."""
+        """Return each tested user's nDCG, with a row for each of `STRENGTHS`."""
         recency = recency_weights(self.train.timeline, self.train.likes)
         items, scores = np.arange(len(self.train.items)), []
         for strength in STRENGTHS:
@@ -143,7 +143,7 @@ class _Trial(NamedTuple):
 
 
 def _sample_before(ratings: Ratings, moment: float, needed: np.ndarray, rng: np.random.Generator) -> Ratings:
-    """The events up to `moment` of the `needed` users, and of enough others to learn from."""
+    """Return the events up to `moment` of the `needed` users, and of enough other users to learn from."""
     log = ratings.events().over(ratings.users, ratings.items)
     assert log.times is not None
     lengths = log.events.row_counts
