@@ -7,11 +7,14 @@ from numbers import Integral, Real
 from types import ModuleType
 from typing import Any
 
+_LARGEST_NUMBER = 1e300  # a bound is used in place of `math.isfinite`, which raises on an int too large for a float
+
 
 class InputError(ValueError):
-    """Data or an argument that cannot be used. The message names the cause and the mend.
+    """Data or an argument that cannot be used. The message names the cause and the fix.
 
-    It is a `ValueError`. For an unknown id it is also a `KeyError`, and for work too large also a `MemoryError`.
+    It is a `ValueError`. The error for an unknown id is also a `KeyError`, and the error for work that does not fit in
+    memory is also a `MemoryError`.
     """
 
 
@@ -30,8 +33,9 @@ class TooLargeError(InputError, MemoryError):
 
 
 def check_int(name: str, value: Any, least: int = 1, most: float = math.inf) -> int:
-    """Return `value` as an int, if it is a whole number within the bounds."""
-    if (type(value) is not int and (isinstance(value, bool) or not isinstance(value, Integral))) or value < least:
+    """Return `value` as an int. Raise an InputError unless it is a whole number from `least` to `most`."""
+    is_whole = isinstance(value, Integral) and not isinstance(value, bool)
+    if not is_whole or value < least:
         raise InputError(f"{name} must be a whole number of at least {least}, not {value!r}")
     if int(value) > most:
         raise InputError(f"{name} is {value:,}, past the limit of {most:,}")
@@ -39,15 +43,16 @@ def check_int(name: str, value: Any, least: int = 1, most: float = math.inf) -> 
 
 
 def check_number(name: str, value: Any, least: float = 0.0, most: float = math.inf) -> float:
-    """Return `value` as a float, if it is finite and within the bounds."""
-    if isinstance(value, Real) and value < 1e300 and not value < -1e300 and least <= float(value) <= most:
+    """Return `value` as a float. Raise an InputError unless it is a finite number from `least` to `most`."""
+    is_finite = isinstance(value, Real) and value < _LARGEST_NUMBER and not value < -_LARGEST_NUMBER
+    if is_finite and least <= float(value) <= most:
         return float(value)
     bounds = f" from {least:g} to {most:g}" if most < math.inf else f" of at least {least:g}"
     raise InputError(f"{name} must be a finite number{bounds if least > -math.inf else ''}, not {value!r}")
 
 
 def check_choice(name: str, value: Any, options: Collection[Any]) -> Any:
-    """Return `value`, if it is one of `options`."""
+    """Return `value`. Raise an InputError that lists the `options` unless it is one of them."""
     if getattr(value, "ndim", 0) or value not in list(options):  # an array would be compared cell by cell
         given = f"of type {type(value).__name__}" if getattr(value, "ndim", 0) else repr(value)
         raise InputError(f"unknown {name} {given}; choose from {', '.join(map(str, options))}")
@@ -55,7 +60,7 @@ def check_choice(name: str, value: Any, options: Collection[Any]) -> Any:
 
 
 def import_extra(module: str, extra: str) -> ModuleType:
-    """Import an optional dependency, or say how to install it."""
+    """Import an optional dependency. If it is missing, raise an InputError that says how to install `extra`."""
     try:
         return import_module(module)
     except ImportError as error:

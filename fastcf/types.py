@@ -1,7 +1,9 @@
-"""Names for the kinds of argument that the public functions take.
+"""Type aliases for the arguments of the public functions.
 
-An alias that needs another library is text, which only a type checker reads, so this module imports
-nothing heavy. Use these names under `from __future__ import annotations`: text has no `| None`.
+An alias that needs another library is a string, which only a type checker reads, so this module imports nothing heavy.
+Use the aliases under `from __future__ import annotations`, because `"text"
+
+None` fails at run time.
 """
 
 import os
@@ -25,7 +27,7 @@ if TYPE_CHECKING:
 
 # The id of a user or an item, as results give it.
 Id: TypeAlias = int | str
-# One id as a caller gives it. Where the data has labels, a label serves too.
+# One id as a caller gives it. If the data has labels, it may also be a label.
 IdLike: TypeAlias = "Id | np.integer"
 # One id or many: a list, a set, `Ids`, or a NumPy, pandas, Polars or Arrow column.
 IdsLike: TypeAlias = "IdLike | Iterable[IdLike]"
@@ -49,4 +51,5 @@ Future: TypeAlias = "distributed.Future"
 PartsSource: TypeAlias = "Path | dd.DataFrame"
 PartsLike: TypeAlias = "Parts | PartsSource"
 
+# A column's name, or its number counted from 1. None lets fastcf find the column.
 ColumnChoice: TypeAlias = str | int | None

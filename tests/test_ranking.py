@@ -20,7 +20,7 @@ TOP = Ranking(USERS, ITEMS, None, INDICES, SCORES, ("user", "item"), {"support":
 
 @pytest.mark.parametrize("places", [2, 1000])
 def test_outputs_hold_no_padding_and_end_with_labels(monkeypatch, places):
-    monkeypatch.setattr(ranking, "_BATCH_PLACES", places)
+    monkeypatch.setattr(ranking, "_PAIRS_PER_BATCH", places)
     assert list(TOP.to_arrow().to_pydict().items()) == [
         ("user", [10, 10, 30]),
         ("item", ["c", "a", "b"]),

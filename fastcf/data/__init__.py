@@ -1,1 +1,1 @@
-"""What ratings are made of: ids and their labels, the log of events, dislikes, and the summary of a load."""
+"""The data types that the rest of fastcf works with: `Ratings`, `Ranking` and `Ids`, and their parts."""

@@ -1,7 +1,7 @@
-"""Moving arrays between NumPy, Python and Arrow.
+"""Converts arrays between NumPy, Python and Arrow.
 
-Arrow's own `array`, `scalar` and `to_numpy` import pandas, which takes longer than reading a
-million ratings. These work on the buffers instead.
+Arrow's own `array`, `scalar` and `to_numpy` import pandas, which takes longer than reading a million ratings. The
+functions here avoid that import by working on Arrow's buffers.
 """
 
 from collections.abc import Iterable
@@ -18,16 +18,13 @@ from fastcf.errors import InputError
 
 TEXT = pa.large_string()  # 64-bit offsets, so a column may pass 2 GB
 Column: TypeAlias = pa.Array | pa.ChunkedArray
-_TRIED_FIRST = 16
-_MANY_ROWS = 2_000_000
-
-
-def _bits(flags: np.ndarray) -> pa.Buffer:
-    return pa.py_buffer(np.packbits(flags, bitorder="little"))
+_TRIAL_VALUES = 16  # how many values `cast` tries before it casts a whole column
+_MANY_ROWS = 2_000_000  # after less work than this, Arrow holds too little memory to be worth releasing
+_MOST_DECIMAL_DIGITS = 76  # the limit of Arrow's decimal256
 
 
 def to_arrow(array: np.ndarray, valid: np.ndarray | None = None) -> pa.Array:
-    """A flat array as Arrow. Numbers share their memory, and are null where `valid` is false."""
+    """Convert a 1-D NumPy array to Arrow. Numbers are not copied, and become null where `valid` is false."""
     if array.dtype.kind not in "biuf":
         return texts(array.tolist())
     data = _bits(array) if array.dtype.kind == "b" else pa.py_buffer(np.ascontiguousarray(array))
@@ -36,7 +33,7 @@ def to_arrow(array: np.ndarray, valid: np.ndarray | None = None) -> pa.Array:
 
 
 def to_numpy(column: Column, null: float = 0) -> np.ndarray:
-    """Numbers or booleans as a NumPy array that must not be written to, with `null` for nulls."""
+    """Convert numbers or booleans to NumPy, with the value `null` for each null. Do not write to the result."""
     if pa.types.is_boolean(column.type):
         return to_numpy(column.cast(pa.uint8()), null).view(bool)
     array = joined(column)
@@ -49,7 +46,7 @@ def to_numpy(column: Column, null: float = 0) -> np.ndarray:
 
 
 def joined(column: Column) -> pa.Array:
-    """A column in one piece."""
+    """Return the column as one array, joining its chunks if it has several."""
     if isinstance(column, pa.Array):
         return column
     if column.num_chunks == 0:
@@ -58,19 +55,22 @@ def joined(column: Column) -> pa.Array:
 
 
 def release_memory(rows: int) -> None:
-    """Arrow keeps freed memory for itself. After work on many rows, have it give that back."""
+    """Make Arrow return its freed memory to the system, if the work that just ended had many `rows`."""
     if rows > _MANY_ROWS:
         pa.default_memory_pool().release_unused()
 
 
 def cast(column: Column, kind: pa.DataType, safe: bool = True) -> Column:
-    """Arrow words an error for each value that does not fit before it raises one, so the first few are tried alone."""
-    column[:_TRIED_FIRST].cast(kind, safe=safe)
+    """Cast a column to another type, and fail quickly if its first values do not fit.
+
+    Arrow builds an error message for every bad value before it raises, so a failed cast of a long column is slow.
+    """
+    column[:_TRIAL_VALUES].cast(kind, safe=safe)
     return column.cast(kind, safe=safe)
 
 
 def texts(values: Iterable[str | None]) -> pa.Array:
-    """Python strings as Arrow text."""
+    """Convert Python strings to an Arrow text array. None becomes null."""
     values = list(values)
     encoded = [(value or "").encode(errors="replace") for value in values]
     offsets = np.cumsum([0, *map(len, encoded)], dtype=np.int64)
@@ -79,12 +79,12 @@ def texts(values: Iterable[str | None]) -> pa.Array:
 
 
 def text(value: str | None) -> pa.Scalar:
-    """One Python string as an argument for Arrow's functions."""
+    """Convert one Python string to an Arrow scalar, for use as an argument of Arrow's functions."""
     return texts([value])[0]
 
 
 def text_buffers(array: pa.Array) -> tuple[np.ndarray, np.ndarray]:
-    """The (offsets, UTF-8 bytes) of `TEXT` values, with offsets counted from 0."""
+    """Return the (offsets, UTF-8 bytes) of a `TEXT` array. Value i is `bytes[offsets[i] : offsets[i + 1]]`."""
     if not len(array):
         return np.zeros(1, np.int64), np.empty(0, np.uint8)
     _, offsets, data = array.buffers()
@@ -93,7 +93,7 @@ def text_buffers(array: pa.Array) -> tuple[np.ndarray, np.ndarray]:
 
 
 def from_text_buffers(offsets: np.ndarray, data: np.ndarray) -> pa.Array:
-    """The inverse of `text_buffers`. Nothing is checked."""
+    """Build a `TEXT` array from the offsets and bytes that `text_buffers` returned, without checking them."""
     return pa.Array.from_buffers(TEXT, len(offsets) - 1, [None, pa.py_buffer(offsets), pa.py_buffer(data)])
 
 
@@ -102,18 +102,21 @@ def is_text(column: Column) -> bool:
 
 
 def matches(column: Column, pattern: str) -> np.ndarray:
-    """Where a regular expression is found in text; never in a null."""
+    """Return a boolean array that is true where the text contains the regular expression. A null gives false."""
     return to_numpy(pc.match_substring_regex(column, pattern))
 
 
 def trimmed(column: Column) -> Column:
-    """Text without the spaces round it, and null where nothing is left."""
+    """Strip the whitespace around each value. A value that is then empty becomes null."""
     column = pc.utf8_trim_whitespace(column.cast(TEXT))
     return pc.if_else(pc.equal(column, text("")), text(None), column)
 
 
 def encoded(column: Column) -> tuple[pa.Array, pa.Array]:
-    """A column's (codes, distinct values), so that a rule runs once per value and not once per row."""
+    """Dictionary-encode a column, and return (each row's int32 code, the distinct values).
+
+    This lets the caller apply a rule once for each distinct value, and not once for each row.
+    """
     if pa.types.is_nested(column.type):
         raise InputError("a column holds lists or objects, where each row needs one value")
     if column.type == pa.string_view():
@@ -128,13 +131,13 @@ def encoded(column: Column) -> tuple[pa.Array, pa.Array]:
 
 
 def gathered(column: Column, positions: np.ndarray) -> pa.Array:
-    """A column's values at many positions, without a copy of each."""
+    """Return `column[positions]` as a dictionary array, so that a value that repeats is stored only once."""
     codes, distinct = encoded(column)
     return pa.DictionaryArray.from_arrays(codes.take(to_arrow(positions)), distinct, safe=False)
 
 
 def from_python(values: Any) -> Column:
-    """A caller's list, or NumPy, pandas, Polars or Arrow column, as Arrow. Mixed kinds become text."""
+    """Convert a list, or a NumPy, pandas or Polars column, to Arrow. A list of mixed types becomes text."""
     if isinstance(values, Column):
         return values
     if isinstance(values, np.ndarray) and values.ndim == 1 and values.dtype.kind in "iu":
@@ -154,23 +157,27 @@ def from_python(values: Any) -> Column:
 
 
 def spelled(value: Any) -> str:
-    """A value as text, with 23.0 as 23: pandas turns whole numbers into floats beside a blank."""
+    """Return a value as text, with whole numbers written as integers: 23.0 becomes "23".
+
+    This matters for ids, because pandas turns integers into floats when their column has a blank.
+    """
     if isinstance(value, Decimal):
         return str(int(value) if value.is_finite() and value == int(value) else value)
     return str(int(value) if isinstance(value, float | np.floating) and value.is_integer() else value)
 
 
 def as_ids(values: pa.Array, noun: str = "id") -> pa.Array:
-    """Apply the id rule: int64 when every value is a plain integer, else text. Nulls stay null."""
+    """Convert values to ids: int64 if every value is a plain integer, and text otherwise. Nulls stay null."""
     kind = values.type
     if pa.types.is_floating(kind):  # pandas keeps integers as floats when some are blank
         numbers = to_numpy(values, np.nan)
         known = ~np.isnan(numbers)
-        exact = (numbers == np.rint(numbers)) & (abs(numbers) < 2.0 ** (np.finfo(numbers.dtype).nmant + 1))
+        exact_below = 2.0 ** (np.finfo(numbers.dtype).nmant + 1)  # from here on, a float cannot hold every integer
+        exact = (numbers == np.rint(numbers)) & (abs(numbers) < exact_below)
         if (wrong := numbers[known & ~exact]).size:
             raise InputError(f"the {noun} {wrong[0]} is a float that is no exact integer; store ids as text")
         return to_arrow(np.where(known, numbers, 0).astype(np.int64), known)
-    if pa.types.is_decimal(kind):  # as databases export NUMBER
+    if pa.types.is_decimal(kind):  # databases export a NUMBER column as decimals
         values = _whole_decimals(values, noun)
     elif kind == pa.binary(16):
         values = texts(None if raw is None else str(UUID(bytes=raw)) for raw in values.to_pylist())
@@ -187,8 +194,14 @@ def as_ids(values: pa.Array, noun: str = "id") -> pa.Array:
     return values
 
 
+def _bits(flags: np.ndarray) -> pa.Buffer:
+    """Pack booleans into an Arrow bitmap."""
+    return pa.py_buffer(np.packbits(flags, bitorder="little"))
+
+
 def _whole_decimals(values: pa.Array, noun: str) -> pa.Array:
+    """Return the decimals with no digits after the point. Raise an InputError if any has a fraction."""
     try:
-        return values.cast(pa.decimal256(76, 0))
+        return values.cast(pa.decimal256(_MOST_DECIMAL_DIGITS, 0))
     except pa.ArrowInvalid:
         raise InputError(f"some {noun} ids are decimals with a fraction; store ids as text") from None

@@ -1,4 +1,4 @@
-"""Times as seconds since 1970, whatever unit the data counts them in; and durations."""
+"""Converts timestamps in any unit to seconds since 1970, and parses dates and durations such as "14d"."""
 
 import re
 from collections.abc import Callable
@@ -9,8 +9,9 @@ import numpy as np
 
 from fastcf.errors import InputError
 
-_SECONDS = {"s": 1, "min": 60, "h": 3600, "d": 86_400, "w": 604_800, "mo": 2_629_800, "y": 31_557_600}
-_WORDS = {
+# A year is 365.25 days, and a month is a twelfth of that.
+_SECONDS_PER = {"s": 1, "min": 60, "h": 3600, "d": 86_400, "w": 604_800, "mo": 2_629_800, "y": 31_557_600}
+_ABBREVIATIONS = {
     "sec": "s",
     "second": "s",
     "minute": "min",
@@ -21,13 +22,16 @@ _WORDS = {
     "month": "mo",
     "year": "y",
 }
-_YEAR_10000 = 2.535e11  # in seconds
-_SAMPLED = 10_000  # times that show the unit, or the usual range
-_ODD_SHARE, _FEWEST_WITH_ODD = 0.01, 10  # at most this share of a log's times can be mistakes, if it has this many
+_DURATION = re.compile(r"(\d+\.?\d*(?:e[-+]\d+)?) ?([a-z]+?)s??")  # a number, then a unit that may be plural
+_YEAR_10000 = 2.535e11  # in seconds since 1970
+_SERIAL_DAY_OF_1970 = 25_569  # how a spreadsheet numbers 1 January 1970
+_SAMPLE_SIZE = 10_000  # times that are examined to find the unit or the usual range
+_OUTLIER_SHARE = 0.01  # at most this share of the times can be mistakes
+_FEWEST_FOR_OUTLIERS = 10  # among fewer times than this, none is taken for a mistake
 
 
 class Unit(NamedTuple):
-    """A way to write a time as a number, and the range of numbers that are likely times when written so."""
+    """One way to write a time as a number. Numbers from `low` to `high` are plausible times in this unit."""
 
     low: float
     high: float
@@ -35,14 +39,14 @@ class Unit(NamedTuple):
 
 
 def _from_digits(dates: np.ndarray) -> np.ndarray:
-    """Dates such as 20240131."""
+    """Convert dates written as numbers, such as 20240131, to seconds since 1970."""
     year, month, day = (part.astype(np.int64) for part in (dates // 10_000, dates // 100 % 100, dates % 100))
     months = (12 * (year - 1970) + month - 1).astype("datetime64[M]")
     return (months.astype("datetime64[D]").astype(np.int64) + day - 1) * 86_400.0
 
 
 def _from_digits_with_time(times: np.ndarray) -> np.ndarray:
-    """Times such as 20240131235959."""
+    """Convert times written as numbers, such as 20240131235959, to seconds since 1970."""
     return _from_digits(times // 1_000_000) + times // 10_000 % 100 * 3600 + times // 100 % 100 * 60 + times % 100
 
 
@@ -57,36 +61,45 @@ UNITS = {
     "YYYYMMDD": Unit(19_000_101, 21_001_231, _from_digits),
     "YYYYMMDDhhmmss": Unit(19_000_101e6, 21_001_232e6, _from_digits_with_time),
     # A spreadsheet's dates, from 1990. It keeps them to the millisecond.
-    SERIAL_DAYS: Unit(32_874, 73_051, lambda days: np.round((days - 25_569) * 86_400.0, 3)),
+    SERIAL_DAYS: Unit(32_874, 73_051, lambda days: np.round((days - _SERIAL_DAY_OF_1970) * 86_400.0, 3)),
 }
 
 
-def _are_in(name: str, times: np.ndarray) -> np.ndarray:
+def _fits_unit(name: str, times: np.ndarray) -> np.ndarray:
+    """Return a boolean array that is true where a number is a plausible time in the unit called `name`."""
     unit = UNITS[name]
     fits = (times >= unit.low) & (times <= unit.high)
     if name.startswith("YYYYMMDD"):
         dates = times // 1_000_000 if name != "YYYYMMDD" else times
-        fits &= (dates // 100 % 100 >= 1) & (dates // 100 % 100 <= 12) & (dates % 100 >= 1) & (dates % 100 <= 31)
+        month, day = dates // 100 % 100, dates % 100
+        fits &= (month >= 1) & (month <= 12) & (day >= 1) & (day <= 31)
     return fits
 
 
 def _sample(times: np.ndarray) -> np.ndarray:
-    return times[:: len(times) // _SAMPLED + 1]
+    return times[:: len(times) // _SAMPLE_SIZE + 1]
 
 
 def unit_of(times: np.ndarray) -> str | None:
-    """The unit that most of these numbers are in. It is None if they are all 0, which many sites write for unknown."""
+    """Return the name of the unit that most of these numbers are in, or `STEPS` if they do not look like times.
+
+    Zeros are ignored, because many sites write 0 for an unknown time. If there are only zeros, the result is None.
+    """
     sample = _sample(times)
     if not len(sample := sample[sample != 0]):
         return None
-    counts = {name: np.count_nonzero(_are_in(name, sample)) for name in UNITS}
+    counts = {name: np.count_nonzero(_fits_unit(name, sample)) for name in UNITS}
     best = max(counts, key=counts.__getitem__)
-    needed = len(sample) if best == SERIAL_DAYS else len(sample) / 2  # a plain count may pass through that range
+    # A plain counter may pass through the range of serial days, so that unit needs every value to fit.
+    needed = len(sample) if best == SERIAL_DAYS else len(sample) / 2
     return best if sum(counts.values()) >= needed else STEPS
 
 
 def in_seconds(times: np.ndarray, unit: str | None) -> np.ndarray:
-    """Times of mostly one `unit` as seconds since 1970. One in another unit is converted too, and moves no other."""
+    """Convert times in `unit` to seconds since 1970. With `STEPS` or None, return them unchanged.
+
+    A value that is clearly in another unit, such as milliseconds among seconds, is converted from that unit.
+    """
     if unit not in UNITS or not len(times):
         return times
     usual = UNITS[unit]
@@ -95,49 +108,49 @@ def in_seconds(times: np.ndarray, unit: str | None) -> np.ndarray:
         return seconds
     odd = np.flatnonzero((times < usual.low) | (times > usual.high))
     for name, other in UNITS.items():
-        if len(rows := odd[_are_in(name, times[odd])]):
+        if len(rows := odd[_fits_unit(name, times[odd])]):
             seconds = seconds.astype(float)
             seconds[rows] = other.to_seconds(times[rows])
     return seconds
 
 
 def now_of(times: np.ndarray) -> float:
-    """The latest of a log's times, but for a few that lie far beyond all the others, such as a typing slip for 2099."""
+    """Return the latest time, ignoring a few outliers far beyond all the others, such as a mistyped year 2099."""
     latest = float(times.max())
-    if len(times) < _FEWEST_WITH_ODD:
+    if len(times) < _FEWEST_FOR_OUTLIERS:
         return latest
     sample = np.sort(_sample(times))
-    tail = max(int(_ODD_SHARE * len(sample)), 1)
+    tail = max(int(_OUTLIER_SHARE * len(sample)), 1)
     early, late = float(sample[tail]), float(sample[-1 - tail])
-    widest_gap = max(late - early, _SECONDS["y"])
+    widest_gap = max(late - early, _SECONDS_PER["y"])
     if latest - late <= widest_gap or not is_calendar_time(late):
         return latest
+    # Follow the latest times upwards, and stop at the first gap that is too wide.
     last = np.unique(times[times >= late])
     return float(last[np.argmax(np.diff(last, append=np.inf) > widest_gap)])
 
 
 def duration(value: object) -> float | None:
-    """The seconds in a timedelta or in text such as "14d" or "2 weeks"; None for anything else."""
+    """Return the seconds in a timedelta, or in text such as "14d" or "2 weeks". Return None for anything else."""
     if isinstance(value, timedelta | np.timedelta64):
         return float(np.timedelta64(value, "us") / np.timedelta64(1, "s"))
-    found = (
-        re.fullmatch(r"(\d+\.?\d*(?:e[-+]\d+)?) ?([a-z]+?)s??", value.strip().lower())
-        if isinstance(value, str)
-        else None
-    )
-    unit = found and _SECONDS.get(_WORDS.get(found[2], found[2]))
+    found = _DURATION.fullmatch(value.strip().lower()) if isinstance(value, str) else None
+    unit = found and _SECONDS_PER.get(_ABBREVIATIONS.get(found[2], found[2]))
     return float(found[1]) * unit if found and unit else None
 
 
 def check_duration(name: str, value: object) -> float:
-    """Return a positive duration's seconds."""
+    """Return the seconds in a positive duration. For any other value, raise an InputError about argument `name`."""
     if not (seconds := duration(value)) or not 0 < seconds < np.inf:
-        raise InputError(f"{name} must be a duration such as 14d, in {', '.join(_SECONDS)}; not {value!r}")
+        raise InputError(f"{name} must be a duration such as 14d, in {', '.join(_SECONDS_PER)}; not {value!r}")
     return seconds
 
 
 def moment(value: object) -> float | None:
-    """The seconds since 1970 of a date, a datetime or ISO 8601 text; None for anything else. No zone means UTC."""
+    """Convert a date, a datetime or ISO 8601 text to seconds since 1970. Return None for anything else.
+
+    A value with no time zone is taken as UTC.
+    """
     if isinstance(value, date | np.datetime64):
         value = str(value)
     try:
@@ -150,12 +163,12 @@ def moment(value: object) -> float | None:
 
 
 def is_calendar_time(seconds: float) -> bool:
-    """Whether a time is large enough to be a date. A small one may count steps, or days since a launch."""
+    """Return whether a number is a plausible date. A small number may count steps, or days since a launch."""
     return bool(UNITS[SECONDS].low < seconds < _YEAR_10000)
 
 
 def spelled_moment(seconds: float) -> str:
-    """A date, or the number itself if it is too small to be one."""
+    """Format a time for a message: "2024-01-31 12:00:00 UTC", or "time 42" if the number is not a date."""
     if not is_calendar_time(seconds):
         return f"time {seconds:,.15g}"
     return f"{np.datetime64(int(seconds), 's')} UTC".replace("T", " ", 1)

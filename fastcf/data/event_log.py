@@ -1,4 +1,4 @@
-"""A log of events, in which a pair may come many times, and its merging into one value for each pair."""
+"""The event log, in which a (user, item) pair may repeat, and how it is merged into one value for each pair."""
 
 from __future__ import annotations
 
@@ -18,27 +18,29 @@ from fastcf.kernels.sparse.sorting import looked_up, offsets_of, sort_entries
 
 DUPLICATES = ("last", "first", "sum", "mean", "max", "min", "error")
 RETURNED = "pair whose purchases were all returned"
-EVENT_COLUMNS = ("times", "quantities", "arrivals", "undated")  # a log may have each, aligned with its events
+EVENT_COLUMNS = ("times", "quantities", "arrivals", "undated")  # a log's optional arrays, with one value per event
+# The quantity of an event that has none. It is larger than any return, so the user is taken to still own the item.
+_UNKNOWN_QUANTITY = 1e9
 _REDUCERS = {"sum": np.add, "mean": np.add, "max": np.maximum, "min": np.minimum}
 
 
 class Merged(NamedTuple):
-    """A log's pairs, and what merging left out."""
+    """The result of `Log.merged`: one value and time for each (user, item) pair, and what was left out."""
 
     matrix: CSR
     times: np.ndarray | None
     arrivals: np.ndarray | None
-    repeats: int
-    skipped: dict[str, int]
+    repeats: int  # how many events repeated an earlier pair
+    skipped: dict[str, int]  # how many pairs were left out, for each reason
     returned: CSR | None  # the pairs that were left out because they were returned
 
 
 @dataclass(frozen=True)
 class Log:
-    """Events, with the rules that merge them.
+    """The rows of a data set before repeated (user, item) pairs are merged, and the rules for merging them.
 
-    `events` is users x items, sorted by user, then item, then the order of the rows; unlike any
-    other CSR it may repeat an entry. The `EVENT_COLUMNS` are aligned with its entries.
+    `events` is a users x items matrix, sorted by user, then item, then row in the source. Unlike any other CSR, it may
+    repeat an entry. Each of the `EVENT_COLUMNS` has one value for each of those entries.
     """
 
     users: Ids
@@ -50,7 +52,7 @@ class Log:
     duplicates: str = "last"
     min_rating: float | None = None
     has_clock: bool = True  # if not, the times only put each user's own events in order
-    arrivals: np.ndarray | None = None  # each event's row in the source, which settles equal times
+    arrivals: np.ndarray | None = None  # each event's row in the source, which orders events with equal times
     undated: np.ndarray | None = None  # whether each event's time was blank. It then has the earliest time.
 
     def __post_init__(self) -> None:
@@ -62,29 +64,28 @@ class Log:
 
     @property
     def repeats(self) -> int:
-        """How many events repeat a pair."""
+        """Return how many events repeat an earlier (user, item) pair."""
         return len(self) - int(np.count_nonzero(self._first_of_pair()))
 
     def select(self, keep: np.ndarray) -> Log:
-        """The events where the boolean array `keep` is true."""
+        """Return the log of the events where the boolean array `keep` is true."""
         return self.at(np.flatnonzero(keep))
 
     def at(self, positions: np.ndarray) -> Log:
-        """The events at these rising positions."""
+        """Return the log of the events at these positions, which must be in increasing order."""
         return self._with_events(entries_at(self.events, positions), positions)
 
     def over(self, users: Ids, items: Ids) -> Log:
-        """The same events over other vocabularies, less those whose ids they lack."""
+        """Return the log with `users` as its rows and `items` as its columns. Events with other ids are dropped."""
         if users == self.users and items == self.items:
             return replace(self, users=users, items=items)
         rows, columns = users.find(self.users), items.find(self.items)
-        if (
-            (users.is_text, items.is_text) != (self.users.is_text, self.items.is_text)
-            or (rows < 0).any()
-            or (columns < 0).any()
-        ):
-            return self._moved(users, items, rows, columns)
-        counts = np.zeros(len(users), np.int64)  # every event stays, and so does their order
+        sorts_alike = users.is_text == self.users.is_text and items.is_text == self.items.is_text
+        keeps_every_id = (rows >= 0).all() and (columns >= 0).all()
+        if not (sorts_alike and keeps_every_id):
+            return self._reindexed(users, items, rows, columns)
+        # Every event stays and keeps its order, so nothing needs to be sorted.
+        counts = np.zeros(len(users), np.int64)
         counts[rows] = self.events.row_counts
         indices = (
             self.events.indices if items == self.items else looked_up(columns.astype(np.int32), self.events.indices)
@@ -93,19 +94,19 @@ class Log:
         return replace(self, users=users, items=items, events=events)
 
     def renamed(self, user_ids: pa.Array, item_ids: pa.Array) -> Log:
-        """The same events, with a new id for each of the users and of the items. Two may get the same one."""
+        """Return the log with each user id and item id replaced by a new one. Two ids may get the same new id."""
         if user_ids.equals(self.users.values) and item_ids.equals(self.items.values):
             return self
         users, items = self.users.renamed(user_ids), self.items.renamed(item_ids)
-        log = self._moved(users, items, users.find(user_ids), items.find(item_ids))
+        log = self._reindexed(users, items, users.find(user_ids), items.find(item_ids))
         if log.arrivals is None:
             return log
         pairs = log.events.entry_rows().astype(np.int64) * len(items) + log.events.indices
         order = np.lexsort((log.arrivals, pairs))  # events that now share a pair keep the order of their rows
         return log._with_events(log.events.with_data(log.events.data[order]), order)
 
-    def _moved(self, users: Ids, items: Ids, new_rows: np.ndarray, new_columns: np.ndarray) -> Log:
-        """The log over other vocabularies, in which each of its own ids has a new position, or -1."""
+    def _reindexed(self, users: Ids, items: Ids, new_rows: np.ndarray, new_columns: np.ndarray) -> Log:
+        """Return the log with user u moved to `new_rows[u]` and item i to `new_columns[i]`. -1 drops the events."""
         rows, columns = self.events.spread(new_rows.astype(np.int32)), new_columns.astype(np.int32)[self.events.indices]
         kept = np.flatnonzero((rows >= 0) & (columns >= 0))
         shape = len(users), len(items)
@@ -115,14 +116,15 @@ class Log:
         return replace(self._with_events(events, kept), users=users, items=items)
 
     def _with_events(self, events: CSR, which: np.ndarray) -> Log:
-        """The log of `events`, which are those that `which` picks from these."""
+        """Return a log of `events`, whose entries are this log's events at the positions `which`."""
         columns: dict[str, Any] = {name: taken(getattr(self, name), which) for name in EVENT_COLUMNS}
         return replace(self, events=events, **columns)
 
     def merged(self, unrated: float | None = None) -> Merged:
-        """One value and time for each pair, less the pairs that were returned or are below `min_rating`.
+        """Merge the events into one value and one time for each (user, item) pair, by the rule `duplicates`.
 
-        An event with the value `unrated` never displaces a real rating.
+        Pairs that were fully returned, or are below `min_rating`, are left out. An event with the value `unrated` never
+        replaces a real rating.
         """
         is_first = self._first_of_pair()
         repeats = len(self) - int(np.count_nonzero(is_first))
@@ -133,7 +135,7 @@ class Log:
         if len(self) and (repeats or self.quantities is not None):
             starts = np.flatnonzero(is_first)
             is_live = self._not_cancelled(is_first)
-            values, chosen = self._values_and_events(starts, is_live, unrated)
+            values, chosen = self._merge_pairs(starts, is_live, unrated)
             times, arrivals = taken(times, chosen), taken(arrivals, chosen)
             matrix = self.events.select(is_first).with_data(values)
             if not is_live.all():
@@ -149,7 +151,7 @@ class Log:
         return Merged(matrix, times, arrivals, repeats, skipped, returned)
 
     def _not_cancelled(self, is_first: np.ndarray) -> np.ndarray:
-        """Mark the events that no return has wiped out. A return cancels only purchases that came before it."""
+        """Return a mask of the events that no return has cancelled. A return cancels only earlier purchases."""
         marks = np.ones(len(self), bool)
         if self.quantities is None or self.quantities.min() > 0:
             return marks
@@ -164,6 +166,7 @@ class Log:
         return marks
 
     def _first_of_pair(self) -> np.ndarray:
+        """Return a mask that is true at the first event of each (user, item) pair."""
         items = self.events.indices
         is_first = np.ones(len(items) + 1, bool)
         is_first[1:-1] = items[1:] != items[:-1]
@@ -175,65 +178,69 @@ class Log:
         item = self.items.values[int(self.events.indices[event])]
         return InputError(f"user {user} has item {item} more than once; choose a rule with `duplicates`")
 
-    def _values_and_events(
+    def _merge_pairs(
         self, starts: np.ndarray, is_live: np.ndarray, unrated: float | None
     ) -> tuple[np.ndarray, np.ndarray]:
-        """For each run of events that begins at `starts`: its value, and the event that gives it its time."""
+        """Return each pair's merged value, and the position of the event that gives the pair its time.
+
+        `starts` holds the position of each pair's first event. `is_live` marks the events that no return has cancelled.
+        """
         values, times, rule = self.events.data, self.times, self.duplicates
         sizes = np.diff(starts, append=len(self))
 
-        def narrowed(marks: np.ndarray, preferred: np.ndarray) -> np.ndarray:
-            """The marked events that are also preferred; or all the marked ones, of a pair that has none such."""
+        def prefer(marks: np.ndarray, preferred: np.ndarray) -> np.ndarray:
+            """Keep only the marked events that are also preferred. A pair with no such event keeps all its marks."""
             both = marks & preferred
             return np.where(np.repeat(np.logical_or.reduceat(both, starts), sizes), both, marks)
 
-        counts = everything = np.ones(len(self), bool)
-        if self.quantities is not None:  # a return is no purchase: it lends its pair neither a value nor a time
-            counts = narrowed(counts, self.quantities > 0)
+        eligible = everything = np.ones(len(self), bool)
+        if self.quantities is not None:  # a return is not a purchase, so it gives its pair neither a value nor a time
+            eligible = prefer(eligible, self.quantities > 0)
         if unrated is not None:
-            counts = narrowed(counts, values != unrated)
-        chosen = _chosen_events(counts, times, starts, sizes, latest=rule != "first")
+            eligible = prefer(eligible, values != unrated)
+        chosen = _chosen_events(eligible, times, starts, sizes, latest=rule != "first")
         if rule not in _REDUCERS:
             return values[chosen], chosen
         if rule == "sum" and self.has_values:  # a partial refund does belong in a sum of quantities or prices
-            counts = narrowed(everything, is_live)
-        numbers = np.add.reduceat(counts, starts, dtype=np.int64)
+            eligible = prefer(everything, is_live)
+        counts = np.add.reduceat(eligible, starts, dtype=np.int64)
         with np.errstate(over="ignore", invalid="ignore"):
-            values = _REDUCERS[rule].reduceat(values[counts], np.cumsum(numbers) - numbers)
+            values = _REDUCERS[rule].reduceat(values[eligible], np.cumsum(counts) - counts)
         if not np.isfinite(values).all():
             raise InputError("the sum of a pair's repeated ratings is too large for a float")
-        return values / numbers if rule == "mean" else values, chosen
+        return values / counts if rule == "mean" else values, chosen
 
 
 def taken(values: np.ndarray | None, which: np.ndarray) -> np.ndarray | None:
-    """Part of a column that a log need not have."""
+    """Return `values[which]`, or None if `values` is None."""
     return None if values is None else values[which]
 
 
 def _chosen_events(
-    counts: np.ndarray, times: np.ndarray | None, starts: np.ndarray, sizes: np.ndarray, latest: bool
+    eligible: np.ndarray, times: np.ndarray | None, starts: np.ndarray, sizes: np.ndarray, latest: bool
 ) -> np.ndarray:
-    """Of each pair's events that count, the latest or the earliest: by time, then by the order of the rows."""
+    """Return the position of each pair's latest (or earliest) eligible event. Row order decides between equal times."""
     extreme = np.maximum if latest else np.minimum
     if times is not None:
         never = times.min() if latest else times.max()
-        best = extreme.reduceat(np.where(counts, times, never), starts)
-        counts = counts & (times == np.repeat(best, sizes))
-    return extreme.reduceat(np.where(counts, np.arange(len(counts)), -1 if latest else len(counts)), starts)
+        best = extreme.reduceat(np.where(eligible, times, never), starts)
+        eligible = eligible & (times == np.repeat(best, sizes))
+    no_event = -1 if latest else len(eligible)
+    return extreme.reduceat(np.where(eligible, np.arange(len(eligible)), no_event), starts)
 
 
 def nothing_left(skipped: dict[str, int]) -> InputError:
-    """The error for a log whose merging leaves out every pair."""
+    """Return the error to raise when merging has left out every pair. Its advice depends on the cause."""
     returns = 'if these are not returns, give `quantity_col="none"`; for an update, give `update` the file itself'
-    mend = returns if list(skipped) == [RETURNED] else "lower `min_rating`"
-    return InputError(f"no ratings are left; {mend}. {describe_skipped(skipped)}")
-
-
-_UNKNOWN_QUANTITY = 1e9  # more than any return, so that what may still be owned stays seen
+    fix = returns if list(skipped) == [RETURNED] else "lower `min_rating`"
+    return InputError(f"no ratings are left; {fix}. {describe_skipped(skipped)}")
 
 
 def appended(old: Log, new: Log) -> tuple[Log, CSR]:
-    """The log of both, under the rules of the old one; and the new events, over its ids."""
+    """Add new events to a log, keeping the old log's merging rules.
+
+    Return the combined log, and a matrix of only the new events, which has the combined log's rows and columns.
+    """
     users, items = Ids.union(new.users, old.users), Ids.union(new.items, old.items)
     old, new = _with_same_times(*_with_same_quantities(old.over(users, items), new.over(users, items)))
     added = new.events if old.has_values else new.events.binary()
@@ -253,6 +260,7 @@ def appended(old: Log, new: Log) -> tuple[Log, CSR]:
 
 
 def _with_same_quantities(old: Log, new: Log) -> tuple[Log, Log]:
+    """Return the two logs. If only one has quantities, the other is given `_UNKNOWN_QUANTITY` for each event."""
     if old.quantities is None and new.quantities is not None:
         return replace(old, quantities=np.full(len(old), _UNKNOWN_QUANTITY)), new
     if new.quantities is None and old.quantities is not None:
@@ -261,8 +269,12 @@ def _with_same_quantities(old: Log, new: Log) -> tuple[Log, Log]:
 
 
 def _with_same_times(old: Log, new: Log) -> tuple[Log, Log]:
-    """Both logs with times on one clock, or both with none. The new events arrive after the old."""
-    if old.times is None and old.undated is not None and new.times is not None:  # until now every time was blank
+    """Return the two logs with times that can be compared, so that they can be joined.
+
+    Where times are equal, the new events come after the old ones. If the old log has no usable times, both logs are
+    returned without a change to their times.
+    """
+    if old.times is None and old.undated is not None and new.times is not None:  # every old time was blank
         old = replace(old, times=np.zeros(len(old), new.times.dtype))
     if old.undated is not None or (new.undated is not None and old.times is not None):
         old, new = (
@@ -271,7 +283,8 @@ def _with_same_times(old: Log, new: Log) -> tuple[Log, Log]:
     if old.times is None:
         return old, new
 
-    if new.times is None or old.has_clock > new.has_clock:  # all that is known is that they came last
+    lacks_the_old_clock = old.has_clock and not new.has_clock
+    if new.times is None or lacks_the_old_clock:  # all that is known is that the new events came last
         times = np.full(len(new), old.times.max())
     elif not old.has_clock:  # only the order counts
         times = old.times.max() + 1 + np.unique(new.times, return_inverse=True)[1]

@@ -1,4 +1,4 @@
-"""The vocabulary that turns a caller's ids into matrix positions and back."""
+"""`Ids`, the vocabulary that maps the ids of users or items to matrix positions and back."""
 
 from __future__ import annotations
 
@@ -20,14 +20,16 @@ from fastcf.errors import InputError, UnknownIdError
 from fastcf.types import Id, IdsLike
 
 _PLAIN_INTEGER = re.compile(r"0|-?[1-9][0-9]{0,18}")
-_FEW = 64  # up to this many keys, Python's look-ups beat a call into Arrow
-_CANDIDATES_SHOWN = 10
+# Arrow hashes every known id at each search. Up to this many keys are looked up one by one instead.
+_FEW_KEYS = 64
+_CANDIDATES_SHOWN = 10  # in an error about an unknown or ambiguous label
 
 
 class Ids:
-    """Sorted, distinct ids, all int64 or all text, each with an optional label.
+    """The sorted, distinct ids of users or of items. They are all int64 or all text, and each may have a label.
 
-    The constructor trusts its arguments, and each is also an attribute. `Ids.of` takes any ids.
+    An id's position in this order is its row or column in the ratings matrix. The constructor does not check its
+    arguments, and each is also an attribute. Use `Ids.of` for ids that may be unsorted or repeated.
 
     Parameters
     ----------
@@ -47,7 +49,7 @@ class Ids:
 
     @classmethod
     def of(cls, keys: IdsLike, noun: str = "id") -> Ids:
-        """The vocabulary of a column of ids, which may repeat.
+        """Build the vocabulary from a column of ids, which may repeat.
 
         Parameters
         ----------
@@ -64,7 +66,7 @@ class Ids:
 
     @classmethod
     def union(cls, *vocabularies: Ids) -> Ids:
-        """Every id of several vocabularies. An id keeps the first label that any of them gives it.
+        """Return the ids that are in any of the vocabularies. An id keeps the first label that it is given.
 
         Parameters
         ----------
@@ -77,15 +79,15 @@ class Ids:
         else:  # a stable sort merges sorted runs in one pass
             numbers = np.sort(np.concatenate([to_numpy(ids.values) for ids in vocabularies]), kind="stable")
             merged = cls(np.delete(numbers, np.flatnonzero(numbers[1:] == numbers[:-1])), noun=noun)
-        labels = [
-            ids.labels.take(to_arrow(found := ids.find(merged), found >= 0))
-            for ids in vocabularies
-            if ids.labels is not None
-        ]
+        labels = []
+        for ids in vocabularies:
+            if ids.labels is not None:
+                found = ids.find(merged)
+                labels.append(ids.labels.take(to_arrow(found, valid=found >= 0)))
         return merged.with_labels(pc.coalesce(*labels)) if labels else merged
 
     def renamed(self, values: pa.Array) -> Ids:
-        """The vocabulary in which each id has become another, and has kept its label.
+        """Return a vocabulary in which each id is replaced by a new id, and keeps its label.
 
         Parameters
         ----------
@@ -95,10 +97,11 @@ class Ids:
         ids = Ids.of(values, self.noun)
         if self.labels is None:
             return ids
-        return ids.with_labels(self.labels.take(to_arrow(np.unique(ids.find(values), return_index=True)[1])))
+        _, first_old_id = np.unique(ids.find(values), return_index=True)
+        return ids.with_labels(self.labels.take(to_arrow(first_old_id)))
 
     def with_labels(self, labels: pa.Array | Iterable[str | None]) -> Ids:
-        """The same ids with one label, or None, for each.
+        """Return the same ids with new labels.
 
         Parameters
         ----------
@@ -111,7 +114,7 @@ class Ids:
         return Ids(self.values, labels, self.noun)
 
     def select(self, keep: np.ndarray) -> Ids:
-        """The ids where the boolean array `keep` is true.
+        """Return the ids where the boolean array `keep` is true.
 
         Parameters
         ----------
@@ -128,7 +131,7 @@ class Ids:
         return iter(self.values.to_pylist())
 
     def __getitem__(self, positions: ArrayLike | slice) -> Any:
-        """The id at one position, or an array of those at many, as NumPy indexes."""
+        """Return the id at one position, or an array of the ids at many. Indexing works as in NumPy."""
         if isinstance(positions, int | np.integer):
             return self.plain[int(positions)]
         return self.take(np.arange(len(self))[positions if isinstance(positions, slice) else np.asarray(positions)])
@@ -140,7 +143,7 @@ class Ids:
         return self._position(key) >= 0
 
     def __eq__(self, other: object) -> bool:
-        """Whether the ids are the same, whatever their labels."""
+        """Return whether the ids are the same. Labels are not compared."""
         return self is other or (isinstance(other, Ids) and self.values.equals(other.values))
 
     def __reduce__(self) -> tuple:
@@ -152,10 +155,10 @@ class Ids:
 
     @cached_property
     def plain(self) -> Sequence[Any]:
-        """The ids as Python's own ints or strings, for the few look-ups that a call into Arrow would slow."""
+        """Return the ids as a sequence of Python ints or strings, which is fast to index one at a time."""
         if self.is_text:
             return self.values.to_pylist()
-        return to_numpy(self.values).data  # a view: no table, and no NumPy scalars
+        return to_numpy(self.values).data  # a memoryview copies nothing, and yields Python ints
 
     @cached_property
     def _text_positions(self) -> dict[str, int]:
@@ -166,9 +169,10 @@ class Ids:
         return LabelSearch(arrays.texts([]) if self.labels is None else self.labels.cast(TEXT))
 
     def _position(self, key: object) -> int:
+        """Return the position of one id, or -1 if it is unknown. Labels are not searched."""
         if self.is_text:
-            return -1 if key is None else self._text_positions.get(key if type(key) is str else arrays.spelled(key), -1)
-        if type(key) is not int:
+            return -1 if key is None else self._text_positions.get(arrays.spelled(key), -1)
+        if type(key) is not int:  # a bool is an int too, but is no id
             if not _PLAIN_INTEGER.fullmatch(key := arrays.spelled(key)):
                 return -1
             key = int(key)
@@ -177,14 +181,15 @@ class Ids:
         return at if at < len(known) and known[at] == key else -1
 
     def find(self, keys: IdsLike) -> np.ndarray:
-        """The int64 positions of exact ids, -1 where unknown. 23 and "23" are the same id.
+        """Return the int64 position of each id, or -1 if it is unknown. 23 and "23" are the same id.
 
         Parameters
         ----------
         keys : one key or many
             Ids.
         """
-        if isinstance(keys, Ids) and len(self) and not (self.is_text or keys.is_text):  # sorted, so no hashing
+        # Two sets of integer ids are both sorted, so a binary search is faster than hashing.
+        if isinstance(keys, Ids) and len(self) and not (self.is_text or keys.is_text):
             known, wanted = to_numpy(self.values), to_numpy(keys.values)
             places = np.searchsorted(known[:-1], wanted)
             return np.where(known[places] == wanted, places, -1)
@@ -198,7 +203,9 @@ class Ids:
         return to_numpy(pc.index_in(distinct, value_set=known).take(codes), -1).astype(np.int64)
 
     def match(self, keys: IdsLike) -> np.ndarray:
-        """As `find`, but a key may also be a label.
+        """Return the int64 position of each id or label, or -1 if it is unknown.
+
+        A key that has only digits is never tried as a label.
 
         Parameters
         ----------
@@ -210,38 +217,38 @@ class Ids:
         if self.labels is not None and len(missing := np.flatnonzero(found < 0)):
             texts = [keys[at] for at in missing] if isinstance(keys, list) else keys.take(to_arrow(missing)).to_pylist()
             named = {text for text in set(texts) if isinstance(text, str) and not text.isdigit()}
-            positions = {text: self._by_label(text) for text in named if self._search.whole(text)}
+            positions = {text: self._position_of_label(text) for text in named if self._search.find(text)}
             found[missing] = [positions.get(text, -1) for text in texts]
         return found
 
     def locate(self, keys: IdsLike) -> np.ndarray:
-        """The int64 positions of one key or many, each an id or a label. An unknown one is an error.
+        """Return the int64 position of each id or label. Raise an error, with suggestions, if one is unknown.
 
         Parameters
         ----------
         keys : one key or many
             Ids or whole labels. An id comes before a label that is spelled alike.
         """
-        if type(keys) in (int, str) and (at := self._position(keys)) >= 0:
-            return np.array((at,), np.int64)
         keys = listed(keys)
         found = self.find(keys)
-        for index in (found < 0).nonzero()[0].tolist():
-            found[index] = self._by_label(keys[index] if isinstance(keys, list) else keys[index].as_py())
+        for index in np.flatnonzero(found < 0).tolist():
+            found[index] = self._position_of_label(keys[index] if isinstance(keys, list) else keys[index].as_py())
         return found
 
     def can_locate(self, key: object) -> bool:
-        """Whether `locate` would find `key`. Unlike its error, a miss spends no time on suggestions.
+        """Return whether `locate` would find `key`. This is faster than catching the error, which makes suggestions.
 
         Parameters
         ----------
         key : id or label
             What to look for.
         """
-        return key in self or (isinstance(key, str) and len(self._search.whole(key)) == 1)
+        return key in self or (isinstance(key, str) and len(self._search.find(key)) == 1)
 
     def namesakes(self, key: str) -> list[int]:
-        """If `key` is an id, the positions of other ids that have it as their label.
+        """Return the positions of other ids whose label matches the id `key`. Return [] if `key` is no id.
+
+        For example, "300" may be the id of one film and the title of another.
 
         Parameters
         ----------
@@ -250,25 +257,29 @@ class Ids:
         """
         if self.labels is None or (own := self._position(key)) < 0:
             return []
-        # Searching a few labels that hold it spares indexing them all.
+        # Only labels that contain the key can match, so the others need not be indexed.
         holders = np.flatnonzero(to_numpy(pc.match_substring(self.labels, key, ignore_case=True)))
-        hits = holders[LabelSearch(self.labels.take(to_arrow(holders)).cast(TEXT)).whole(key)]
+        hits = holders[LabelSearch(self.labels.take(to_arrow(holders)).cast(TEXT)).find(key)]
         return hits[hits != own].tolist()
 
-    def _offered(self, positions: list[int]) -> str:
+    def _describe_candidates(self, positions: list[int]) -> str:
+        """Return text such as "3 = Hamlet (1948); 4 = Hamlet (1996)", for an error message."""
         shown = "; ".join(f"{self.values[at]} = {self.name(at)}" for at in positions[:_CANDIDATES_SHOWN])
         more = len(positions) - _CANDIDATES_SHOWN
         return f"{shown}; and {more:,} more" if more > 0 else shown
 
-    def _by_label(self, key: object) -> int:
-        hits = self._search.whole(key) if isinstance(key, str) else []
+    def _position_of_label(self, key: object) -> int:
+        """Return the position of the one id with this label. Raise an UnknownIdError if none or several have it."""
+        hits = self._search.find(key) if isinstance(key, str) else []
         if len(hits) == 1:
             return hits[0]
         if hits:
-            raise UnknownIdError(f"{key!r} matches {len(hits):,} {self.noun}s; give one's id: {self._offered(hits)}")
+            raise UnknownIdError(
+                f"{key!r} matches {len(hits):,} {self.noun}s; give one's id: {self._describe_candidates(hits)}"
+            )
         hint = f"its ids start {', '.join(map(str, self.values[:3].to_pylist()))}"
         if isinstance(key, str) and (near := self._search.suggestions(key)):
-            hint = f"did you mean {self._offered(near)}?"
+            hint = f"did you mean {self._describe_candidates(near)}?"
         elif isinstance(key, str) and self.labels is None and not (self.is_text or key.isdigit()):
             hint += "; names need `labels`"
         raise UnknownIdError(
@@ -277,7 +288,7 @@ class Ids:
         )
 
     def name(self, position: int) -> str:
-        """What to call one id in a sentence: its label, or else the id itself.
+        """Return the text to show for the id at `position`: its label if it has one, or else the id itself.
 
         Parameters
         ----------
@@ -288,27 +299,31 @@ class Ids:
         return label or str(self.values[position])
 
     def take(self, positions: ArrayLike) -> np.ndarray:
-        """The ids at `positions`: int64, or Python strings.
+        """Return the ids at `positions`, as an array of int64 or of Python strings.
 
         Parameters
         ----------
         positions : array of int
             Places among the sorted ids, in any shape.
         """
-        return _taken(self.values, positions) if self.is_text else to_numpy(self.values)[np.asarray(positions, int)]
+        return (
+            _take_as_objects(self.values, positions)
+            if self.is_text
+            else to_numpy(self.values)[np.asarray(positions, int)]
+        )
 
     def take_labels(self, positions: ArrayLike) -> np.ndarray:
-        """The labels at `positions`: Python strings, and None for an id that has none.
+        """Return the labels at `positions`, as an array of Python strings. An id with no label gives None.
 
         Parameters
         ----------
         positions : array of int
             Places among the sorted ids, in any shape.
         """
-        return _taken(pa.nulls(len(self), TEXT) if self.labels is None else self.labels, positions)
+        return _take_as_objects(pa.nulls(len(self), TEXT) if self.labels is None else self.labels, positions)
 
     def to_arrays(self) -> dict[str, np.ndarray]:
-        """Plain arrays for an .npz file; none needs pickle."""
+        """Return the ids and labels as plain NumPy arrays, which an .npz file can hold without pickle."""
         stored = {"noun": np.array(self.noun)}
         if not self.is_text:
             stored["integers"] = to_numpy(self.values)
@@ -320,7 +335,7 @@ class Ids:
 
     @classmethod
     def from_arrays(cls, stored: Mapping[str, np.ndarray]) -> Ids:
-        """The inverse of `to_arrays`. The arrays may come from anywhere, so all is checked.
+        """Rebuild the ids that `to_arrays` stored. The arrays are checked, because a file may be damaged.
 
         Parameters
         ----------
@@ -329,7 +344,7 @@ class Ids:
         """
         try:
             if "integers" in stored:
-                values = to_arrow(_flat(stored["integers"], np.int64))
+                values = to_arrow(_checked_copy(stored["integers"], np.int64))
             else:
                 values = _stored_text(stored, "text")
             if not to_numpy(pc.less(values[:-1], values[1:])).all():
@@ -343,36 +358,39 @@ class Ids:
 
 
 def label_columns(ids: Ids, name: str, positions: pa.Array) -> dict[str, pa.Array]:
-    """The column of labels that goes with the id column `name` in an output, if there are labels."""
+    """Return the output column `{"<name>_label": the labels at positions}`, or {} if the ids have no labels."""
     return {} if ids.labels is None else {f"{name}_label": ids.labels.take(positions)}
 
 
 def listed(keys: Any) -> list | arrays.Column:
-    """Keys as a Python list if they came as one or are few, else as an Arrow column."""
+    """Convert one key or many to a Python list, or to an Arrow column if they came as a column or a long array."""
     if isinstance(keys, Ids):
         return keys.values
     if getattr(keys, "ndim", 1) > 1:
         raise InputError(f"expected one id or a flat list of ids, not an array of shape {keys.shape}")
-    if isinstance(keys, np.ndarray) and keys.size <= _FEW:
+    if isinstance(keys, np.ndarray) and keys.size <= _FEW_KEYS:
         return keys.reshape(-1).tolist()
     if isinstance(keys, arrays.Column) or (hasattr(keys, "dtype") and np.shape(keys) != ()):
         return arrays.from_python(keys)
     return list(keys) if isinstance(keys, Iterable) and not isinstance(keys, str | bytes) else [keys]
 
 
-def _taken(column: pa.Array, positions: ArrayLike) -> np.ndarray:
+def _take_as_objects(column: pa.Array, positions: ArrayLike) -> np.ndarray:
+    """Return `column[positions]` as a NumPy array of Python objects, in the shape of `positions`."""
     positions = np.asarray(positions, np.int64)
     return np.array(column.take(to_arrow(positions.ravel())).to_pylist(), object).reshape(positions.shape)
 
 
-def _flat(array: np.ndarray, dtype: type) -> np.ndarray:
+def _checked_copy(array: np.ndarray, dtype: type) -> np.ndarray:
+    """Return a copy of a stored array. Raise a ValueError unless it is 1-D and has this dtype."""
     if array.ndim != 1 or array.dtype != dtype:
         raise ValueError(f"expected a flat {np.dtype(dtype)} array, not {array.ndim}-D {array.dtype}")
     return array.copy()
 
 
 def _stored_text(stored: Mapping[str, np.ndarray], name: str) -> pa.Array:
-    offsets, data = _flat(stored[f"{name}_offsets"], np.int64), _flat(stored[f"{name}_bytes"], np.uint8)
+    """Rebuild and validate the text column that `Ids.to_arrays` stored under `name`."""
+    offsets, data = _checked_copy(stored[f"{name}_offsets"], np.int64), _checked_copy(stored[f"{name}_bytes"], np.uint8)
     if not len(offsets) or offsets[0] != 0 or offsets[-1] != len(data):
         raise ValueError("the offsets do not span the text")
     column = arrays.from_text_buffers(offsets, data)

@@ -1,147 +1,181 @@
-"""Finding a label from the way a person types it."""
+"""Finds a label, such as a film's title, from the way a person types it, and suggests labels when none matches.
+
+A label is a name followed by any notes in brackets. "Matrix, The (1999)" has the name "the matrix" and the note
+"(1999)". Working out a name in Python is slow, so each search first narrows the labels down with Arrow.
+"""
 
 import re
 import unicodedata
+from bisect import bisect_left, bisect_right
 from collections import defaultdict
-from difflib import get_close_matches
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from fastcf.data import arrays
-from fastcf.kernels.jit import frozen
-from fastcf.kernels.text.words import hash_words
 
-_BATCH = 1 << 14  # labels that are Python strings at one time
-_TELLING_WORDS = 4
-_TELLING_PAIRS = 16
-_MOST_COMPARED = 10_000  # labels whose spelling is compared with a query's, which is slow
+_FILTER_WORDS = 4  # each word of a query that is used as a filter costs one pass over all labels
+_SPELLING_SHORTLIST = 1000  # how many labels with a similar key have their names compared with a misspelled query
+_MIN_SPELLING_SCORE = 80  # on RapidFuzz's scale, where 100 means equal
+
 _YEAR = re.compile(r"\(\d{4}\)")
 _LAST_NOTE = re.compile(r"(?<=\S) ?(\([^()]*\))$")
-# Catalogues file "The Matrix" as "Matrix, The", ahead of any year or other title in brackets.
-_MOVED_ARTICLE = re.compile(r"^(.+?), (the|an?|l[aeo]s?|l'|el|il|der|die|das|une?)(?= \(|$)")
-
-
-def _normal(label: str) -> str:
-    return " ".join(unicodedata.normalize("NFKC", label).casefold().split())
-
-
-def _folded(label: str) -> str:
-    return _MOVED_ARTICLE.sub(r"\2 \1", _normal(label)).replace("l' ", "l'")
-
-
-def _unaccented(label: str) -> str:
-    return "".join(letter for letter in unicodedata.normalize("NFD", label) if not unicodedata.combining(letter))
-
-
-def _hashes(labels: pa.Array) -> np.ndarray:
-    """Labels of one name have one hash, if each is ASCII or `_normal`: the rest of folding only moves words."""
-    offsets, text = arrays.text_buffers(labels)
-    hashes = np.empty(len(labels), np.uint32)
-    hash_words(offsets, frozen(text, np.uint8), hashes)
-    return hashes
-
-
-def _name_and_notes(folded: str) -> tuple[str, frozenset[str]]:
-    """A label's name, and the notes in brackets that end it, such as its year."""
-    notes = set()
-    while note := _LAST_NOTE.search(folded):
-        notes.add(note[1])
-        folded = folded[: note.start()]
-    return folded, frozenset(notes)
-
-
-def _grouped_by_name(labels: dict[int, str]) -> dict[str, list[int]]:
-    positions = defaultdict(list)
-    for position, label in labels.items():
-        positions[_name_and_notes(_folded(label))[0]].append(position)
-    return positions
+_ARTICLES = "the|an?|l[aeo]s?|el|il|der|die|das|une?"
+_LEADING_ARTICLE = re.compile(rf"l'|(?:{_ARTICLES})(?= |$)")
+# Catalogues list "The Matrix" as "Matrix, The", ahead of any year or other title in brackets.
+_TRAILING_ARTICLE = re.compile(rf"^(.+?), (l'|{_ARTICLES})(?= \(|$)")
 
 
 class LabelSearch:
-    """Looks whole labels up by ever looser rules, and suggests others."""
+    """An index over a column of labels. It is built at the first search."""
 
     def __init__(self, labels: pa.Array):
-        self._column = labels
+        self._labels = labels
 
-    @cached_property
-    def _not_ascii(self) -> np.ndarray:
-        return np.flatnonzero(~arrays.to_numpy(pc.string_is_ascii(self._column), null=True))
+    def find(self, query: str) -> list[int]:
+        """Return the positions of the labels that match the whole query, by the strictest rule that finds any.
 
-    @cached_property
-    def _index(self) -> tuple[np.ndarray, np.ndarray]:
-        """The sorted hashes of the labels, and the position of each."""
-        hashes = _hashes(self._column)
-        for start in range(0, len(self._not_ascii), _BATCH):
-            batch = self._not_ascii[start : start + _BATCH]
-            hashes[batch] = _hashes(arrays.texts(map(_normal, self._column.take(arrays.to_arrow(batch)).to_pylist())))
-        pairs = hashes.astype(np.uint64) << 32 | np.arange(len(hashes), dtype=np.uint64)
-        pairs.sort()  # many times faster than a stable argsort
-        return (pairs >> 32).astype(np.uint32), pairs.astype(np.uint32)
-
-    def _alike(self, query: str) -> dict[int, str]:
-        """By position, the labels that have the words of `query` outside of brackets, and perhaps a few others."""
-        hashes, positions = self._index
-        own = _hashes(arrays.texts([_normal(query)]))[0]
-        return self._at(positions[hashes.searchsorted(own) : hashes.searchsorted(own, "right")])
-
-    def _at(self, positions: np.ndarray) -> dict[int, str]:
-        labels = self._column.take(arrays.to_arrow(positions)).to_pylist()
-        return {at: label for at, label in zip(positions.tolist(), labels, strict=True) if label}
-
-    def _nearest(self, name: str) -> dict[int, str]:
-        """By position, the labels that share most pairs of letters with `name`, for their length."""
-        if len(self._column) <= _MOST_COMPARED:
-            return self._at(np.arange(len(self._column)))
-        lowered, shared = pc.utf8_lower(self._column), np.zeros(len(self._column))
-        for start in range(0, len(name) - 1, len(name) // _TELLING_PAIRS + 1):
-            shared += arrays.to_numpy(pc.match_substring(lowered, name[start : start + 2]))
-        likeness = shared / (len(name) + arrays.to_numpy(pc.utf8_length(lowered)))
-        return self._at(np.sort(np.argpartition(-likeness, _MOST_COMPARED)[:_MOST_COMPARED]))
-
-    def _may_hold(self, name: str) -> dict[int, str]:
-        """By position, the labels that hold the ASCII words of `name`, or might once they are folded."""
-        lowered, has_words = pc.ascii_lower(self._column), np.ones(len(self._column), bool)
-        for word in re.findall("[a-z0-9]+", name)[:_TELLING_WORDS]:
-            has_words &= arrays.to_numpy(pc.match_substring(lowered, word))
-        has_words[self._not_ascii] = True
-        return self._at(np.flatnonzero(has_words))
-
-    def whole(self, query: str) -> list[int]:
-        """The positions of whole labels that match, by the strictest rule that finds any.
-
-        A query may leave out a label's notes, but not contradict them: "Hamlet (2000)" is not "Hamlet (1948)".
+        A query may leave out a label's notes, but may not contradict them: "Hamlet (2000)" is not "Hamlet (1948)".
         """
-        name, asked = _name_and_notes(_folded(query))
-        labels, notes = {}, {}
-        for at, label in self._alike(query).items():
-            its_name, its_notes = _name_and_notes(_folded(label))
-            if its_name == name:
-                labels[at], notes[at] = label, its_notes
+        wanted = _parse(query)
+        labels = self._with_same_key(wanted.name)
+        notes = {at: parsed.notes for at, label in labels.items() if (parsed := _parse(label)).name == wanted.name}
+        adds_only_a_year = all(map(_YEAR.fullmatch, wanted.notes))
         return (
-            [at for at in labels if labels[at] == query]
-            or [at for at in labels if notes[at] == asked]
-            or [at for at in labels if notes[at] > asked]
-            or [at for at in labels if not notes[at] and all(map(_YEAR.fullmatch, asked))]
+            [at for at in notes if labels[at] == query]
+            or [at for at in notes if notes[at] == wanted.notes]
+            or [at for at in notes if notes[at] > wanted.notes]
+            or [at for at in notes if not notes[at] and adds_only_a_year]
         )
 
     def suggestions(self, query: str) -> list[int]:
-        """The positions of labels that hold `query`, those with it as whole words first; or else of a near spelling."""
-        name = _name_and_notes(_folded(query))[0]
+        """Return the positions of the labels that contain `query`, or else of those with the closest spelling."""
+        name = _parse(query).name
         if not name or name.isdigit():  # a mistyped id has nothing to do with a year or a sequel's number
             return []
-        plain = _unaccented(name)
-        as_words = re.compile(rf"(?<!\w){re.escape(plain)}(?!\w)")
-        by_name = _grouped_by_name(self._may_hold(plain))
-        holders = {other: text for other in by_name if plain in (text := _unaccented(other))}
-        names = sorted(holders, key=lambda other: not as_words.search(holders[other]))
-        found = [at for other in names for at in by_name[other]]
         typed = query.casefold()
-        found = found or [at for at, label in self._may_hold(typed).items() if typed in label.casefold()]
-        return found or self._spelt_like(name)
+        return (
+            self._names_containing(name)
+            or [at for at, label in self._with_words_of(typed).items() if typed in label.casefold()]
+            or self._closest_spelling(name)
+        )
 
-    def _spelt_like(self, name: str) -> list[int]:
-        by_name = _grouped_by_name(self._nearest(name))
-        return [at for other in get_close_matches(name, by_name, 1, 0.8) for at in by_name[other]]
+    @cached_property
+    def _normalized(self) -> pa.Array:
+        """Return the labels in lower case and in Unicode's NFKC form, with "" for a missing label."""
+        labels = self._labels.fill_null(arrays.text(""))
+        # Arrow has no case folding (as of "ß" to "ss"), so Python does the labels that are not plain ASCII.
+        needs_python = pc.invert(pc.ascii_is_printable(labels))
+        folded = arrays.texts(map(_normalize, labels.filter(needs_python).to_pylist()))
+        return pc.replace_with_mask(pc.ascii_lower(labels), needs_python, folded)
+
+    @cached_property
+    def _unaccented(self) -> pa.Array:
+        return _without_accents(self._normalized)
+
+    @cached_property
+    def _keys(self) -> pa.Array:
+        """Return each label's search key: the normalized text before the first bracket, without spaces."""
+        before_bracket = pc.list_flatten(pc.list_slice(pc.split_pattern(self._normalized, "(", max_splits=1), 0, 1))
+        return pc.replace_substring(before_bracket, " ", "")
+
+    @cached_property
+    def _key_order(self) -> np.ndarray:
+        return arrays.to_numpy(pc.sort_indices(self._keys))
+
+    def _with_same_key(self, name: str) -> dict[int, str]:
+        """Return {position: label} for every label that has this name, and perhaps a few others."""
+
+        def key_at(position: int) -> str:
+            return self._keys[position].as_py()
+
+        order = self._key_order
+        runs = [
+            order[bisect_left(order, key, key=key_at) : bisect_right(order, key, key=key_at)]
+            for key in _possible_keys(name)
+        ]
+        return self._labels_at(np.concatenate(runs))
+
+    def _with_words_of(self, text: str) -> dict[int, str]:
+        """Return {position: label} for the labels that contain the first few words of `text`, ignoring accents."""
+        plain = _without_accents(arrays.texts([_normalize(text)]))[0].as_py()
+        has_words = np.ones(len(self._labels), bool)
+        for word in re.findall(r"\w+", plain)[:_FILTER_WORDS]:
+            has_words &= arrays.to_numpy(pc.match_substring(self._unaccented, word))
+        return self._labels_at(np.flatnonzero(has_words))
+
+    def _names_containing(self, part: str) -> list[int]:
+        """Return the positions of the labels whose name contains `part`. Matches of whole words come first."""
+        by_name = _group_by_name(self._with_words_of(part))
+        plain_part, *plain_names = _without_accents(arrays.texts([part, *by_name])).to_pylist()
+        containing = {name: plain for name, plain in zip(by_name, plain_names, strict=True) if plain_part in plain}
+        as_words = re.compile(rf"(?<!\w){re.escape(plain_part)}(?!\w)")
+        names = sorted(containing, key=lambda name: not as_words.search(containing[name]))
+        return [at for name in names for at in by_name[name]]
+
+    def _closest_spelling(self, name: str) -> list[int]:
+        """Return the positions of the labels whose name is spelled most like `name`, if any is close enough."""
+        from rapidfuzz import fuzz, process
+
+        keys = self._keys.to_pylist()
+        shortlist = [
+            position
+            for key in _possible_keys(name)
+            for _, _, position in process.extract(key, keys, scorer=fuzz.ratio, limit=_SPELLING_SHORTLIST)
+        ]
+        by_name = _group_by_name(self._labels_at(np.array(shortlist, np.int64)))
+        best = process.extractOne(name, list(by_name), scorer=fuzz.ratio, score_cutoff=_MIN_SPELLING_SCORE)
+        return by_name[best[0]] if best else []
+
+    def _labels_at(self, positions: np.ndarray) -> dict[int, str]:
+        """Return {position: label} in order of position. Missing and empty labels are left out."""
+        positions = np.sort(positions)
+        labels = self._labels.take(arrays.to_arrow(positions)).to_pylist()
+        return {at: label for at, label in zip(positions.tolist(), labels, strict=True) if label}
+
+
+class _ParsedLabel(NamedTuple):
+    name: str
+    notes: frozenset[str]
+
+
+def _parse(label: str) -> _ParsedLabel:
+    """Split a label into its normalized name, with the article in front, and the notes in brackets that end it."""
+    name = _TRAILING_ARTICLE.sub(r"\2 \1", _normalize(label)).replace("l' ", "l'")
+    notes = set()
+    while note := _LAST_NOTE.search(name):
+        notes.add(note[1])
+        name = name[: note.start()]
+    return _ParsedLabel(name, frozenset(notes))
+
+
+def _possible_keys(name: str) -> set[str]:
+    """Return the search keys that a label with this name can have, such as "thematrix" and "matrix,the"."""
+    head = name.partition("(")[0]
+    forms = [head]
+    if article := _LEADING_ARTICLE.match(head):
+        rest = head[article.end() :]
+        forms += [f"{rest},{article[0]}", rest]  # in the last form, a bracket comes before the trailing article
+    return {form.replace(" ", "") for form in forms}
+
+
+def _normalize(label: str) -> str:
+    """Remove differences of case, spacing and Unicode form."""
+    return " ".join(unicodedata.normalize("NFKC", label).casefold().split())
+
+
+def _without_accents(texts: pa.Array) -> pa.Array:
+    has_other_letters = pc.invert(pc.string_is_ascii(texts))
+    decomposed = pc.utf8_normalize(texts.filter(has_other_letters), "NFD")
+    return pc.replace_with_mask(texts, has_other_letters, pc.replace_substring_regex(decomposed, r"\p{Mn}", ""))
+
+
+def _group_by_name(labels: dict[int, str]) -> dict[str, list[int]]:
+    """Turn {position: label} into {name: the positions of the labels with that name}."""
+    positions = defaultdict(list)
+    for position, label in labels.items():
+        positions[_parse(label).name].append(position)
+    return positions

@@ -1,4 +1,4 @@
-"""Finding the ids of one call, where an unknown one is an error or is passed over and counted."""
+"""Looks up the ids that a caller passes, and applies the `unknown` option: raise an error, or skip and count."""
 
 from __future__ import annotations
 
@@ -12,23 +12,21 @@ from fastcf.errors import InputError, UnknownIdError
 from fastcf.kernels.jit import frozen
 from fastcf.types import IdsLike
 
-_HASHED_PER_SEARCH = 20  # Arrow hashes this many known ids in the time that Python finds one key
+_IDS_HASHED_PER_KEY = 20  # Arrow hashes this many known ids in the time that Python takes to find one key
 
 
 class Unknown(NamedTuple):
-    """How many distinct ids of a call the model did not know."""
+    """The numbers of distinct users and items in one call that the model did not know."""
 
     users: int = 0
     items: int = 0
 
 
-NONE_UNKNOWN = Unknown()
+class RequestedIds(NamedTuple):
+    """The users or items that a caller wants lists for. List i is for `ids[rows[i]]`.
 
-
-class Asked(NamedTuple):
-    """Whose lists are wanted: the `rows` of `ids`.
-
-    If some are unknown, `ids` are just those asked for, and `own` has each one's position among the known, or -1.
+    If all are known, `ids` is the model's vocabulary and `own` is None. Otherwise `ids` holds only the requested ids,
+    and `own` gives the position of each in the model's vocabulary, or -1 if it is unknown.
     """
 
     ids: Ids
@@ -37,9 +35,10 @@ class Asked(NamedTuple):
 
 
 class Lookup:
-    """Turns keys into positions, as the argument `unknown` says."""
+    """Finds the positions of ids and labels during one call, such as one `recommend`.
 
-    __slots__ = ("_missed", "forgives")
+    With `unknown="error"`, an unknown key raises an error. With "fallback", `forgives` is true and the key is counted.
+    """
 
     def __init__(self, unknown: str = "error"):
         if unknown not in ("error", "fallback"):
@@ -49,41 +48,42 @@ class Lookup:
 
     @property
     def unknown(self) -> Unknown:
-        """The counts so far."""
-        if not self._missed:
-            return NONE_UNKNOWN
+        """Return how many distinct unknown users and items have been counted so far."""
         return Unknown(*(len(self._missed.get(noun, ())) for noun in ("user", "item")))
 
     def positions(self, ids: Ids, keys: IdsLike, counts: bool = True) -> np.ndarray:
-        """The position of each key. One that is forgiven has -1, and is counted unless `counts` is off."""
+        """Return the position of each key. Under "fallback", an unknown key gives -1, and is counted if `counts`."""
         found, missed = self._search(ids, keys)
         if counts:
             self._count(ids, missed)
         return found
 
-    def asked(self, ids: Ids, keys: IdsLike | None) -> Asked:
-        """The lists that `keys` ask for, in their order. None asks for all."""
+    def asked(self, ids: Ids, keys: IdsLike | None) -> RequestedIds:
+        """Return the users or items that `keys` name, in the same order. None means all of `ids`."""
         if keys is None:
-            return Asked(ids, np.arange(len(ids)))
+            return RequestedIds(ids, np.arange(len(ids)))
         found, missed = self._search(ids, keys)
         if not missed:
-            return Asked(ids, found)
+            return RequestedIds(ids, found)
         self._count(ids, missed)
         is_known = found >= 0
         known, place_of = np.unique(found[is_known], return_inverse=True)
-        theirs, strangers = _some_of(ids, known), Ids.of(missed, ids.noun)
-        everyone = Ids.union(theirs, strangers)
-        places = everyone.find(theirs)
+        known_ids = _ids_at(ids, known)
+        everyone = Ids.union(known_ids, Ids.of(missed, ids.noun))
+        places = everyone.find(known_ids)
         found[is_known] = places[place_of]
         found[~is_known] = everyone.find(missed)
         if (found < 0).any():
             raise InputError(f'a blank is no {ids.noun} id, even with `unknown="fallback"`')
         own = np.full(len(everyone), -1)
         own[places] = known
-        return Asked(everyone, found, own)
+        return RequestedIds(everyone, found, own)
 
     def allowed(self, ids: Ids, listable: np.ndarray, only: IdsLike | None, exclude: IdsLike | None) -> np.ndarray:
-        """`listable`, which has 1 or NaN for each of `ids`, with NaN too for what the filters leave out."""
+        """Apply the filters `only` and `exclude`, and return the result as a new array.
+
+        Both `listable` and the result have one value for each of `ids`: 1 if it may be listed, and NaN if not.
+        """
         if only is None:
             allowed = listable.copy()
         else:
@@ -94,25 +94,26 @@ class Lookup:
         return frozen(allowed, np.float64)
 
     def _known(self, ids: Ids, keys: IdsLike) -> np.ndarray:
+        """Return the positions of a filter's keys. Under "fallback", unknown keys are left out."""
         try:
             found = self.positions(ids, keys)
-        except UnknownIdError as error:  # a list of stock is apt to name what has never sold
+        except UnknownIdError as error:  # a stock list often names products that have never sold
             if self.forgives:
                 raise
             raise UnknownIdError(f'{error}; `unknown="fallback"` skips unknown ones') from None
         return found[found >= 0] if self.forgives else found
 
     def _search(self, ids: Ids, keys: Any) -> tuple[np.ndarray, list]:
-        """Positions, and the keys that have none."""
-        if type(keys) is Ids and len(keys) * _HASHED_PER_SEARCH < len(ids):
+        """Return (the position of each key or -1, the keys that were not found)."""
+        if type(keys) is Ids and len(keys) * _IDS_HASHED_PER_KEY < len(ids):
             keys = list(keys)
-        if not self.forgives or (type(keys) in (int, str) and keys in ids):
+        if not self.forgives:
             return ids.locate(keys), []
         keys = listed(keys)
         found, missed = ids.match(keys), []
         for at in np.flatnonzero(found < 0).tolist():
             key = keys[at] if isinstance(keys, list) else keys[at].as_py()
-            if ids.can_locate(key):  # a label of digits, which `match` leaves alone
+            if ids.can_locate(key):  # `match` does not try a key of digits as a label
                 found[at] = ids.locate(key).item()
             else:
                 missed.append(key)
@@ -123,7 +124,7 @@ class Lookup:
             self._missed.setdefault(ids.noun, set()).update(map(spelled, missed))
 
 
-def _some_of(ids: Ids, rising: np.ndarray) -> Ids:
-    """As `Ids.select`, at a cost that does not grow with `ids`."""
-    positions = to_arrow(rising)
+def _ids_at(ids: Ids, sorted_positions: np.ndarray) -> Ids:
+    """Return the vocabulary of the ids at these positions. Unlike `Ids.select`, it does not scan all the ids."""
+    positions = to_arrow(sorted_positions)
     return Ids(ids.values.take(positions), None if ids.labels is None else ids.labels.take(positions), ids.noun)

@@ -1,8 +1,9 @@
-"""The result type for neighbours and recommendations alike."""
+"""`Ranking`, the result type for both neighbours and recommendations, and how it is displayed."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import cached_property
 from html import escape
 from typing import TYPE_CHECKING
 
@@ -11,7 +12,7 @@ import pyarrow as pa
 
 from fastcf.data.arrays import to_arrow
 from fastcf.data.ids import Ids, label_columns
-from fastcf.data.lookup import NONE_UNKNOWN
+from fastcf.data.lookup import Unknown
 from fastcf.data.summary import counted
 from fastcf.errors import InputError, UnknownIdError
 from fastcf.kernels.sparse.sorting import offsets_of
@@ -22,11 +23,13 @@ if TYPE_CHECKING:
     import pandas as pd
     from scipy import sparse
 
-Scored = list[tuple[Id, float]]  # one list, best first
+ScoredList = list[tuple[Id, float]]  # one list, best first
 
-_BATCH_PLACES = 1 << 16
-_TEXT_ROWS = 10
-_HTML_ROWS = 20
+_PAIRS_PER_BATCH = 1 << 16  # padding included
+_TEXT_ROWS = 10  # the pairs that `repr` shows
+_HTML_ROWS = 20  # the pairs that a notebook shows
+_LONGEST_CELL = 100  # in characters
+_NO_FORMULAS = "tex2jax_ignore mathjax_ignore"  # without these classes, a notebook shows text between two $ as math
 
 
 class Ranking:
@@ -40,9 +43,9 @@ class Ranking:
     Parameters
     ----------
     queries : Ids or None
-        Whom the lists can be for. With None there is one list, for a new visitor.
+        The users or items that can have a list. With None there is one list, for a new visitor.
     candidates : Ids
-        What the lists can hold.
+        The users or items that can appear in a list.
     rows : ndarray or None
         Each list's position in `queries`. None means all, in order.
     indices : ndarray
@@ -62,20 +65,7 @@ class Ranking:
         Whether `recommend_new` made it, so that its ids are not those of the model's users.
     """
 
-    __slots__ = (
-        "_places",
-        "candidates",
-        "extras",
-        "for_visitors",
-        "indices",
-        "names",
-        "queries",
-        "rows",
-        "scores",
-        "unknown",
-    )
     __reversed__ = None  # Python would otherwise count down from `len`, and take the numbers for ids
-    _places: dict[int, int]  # set on first use, so that making a Ranking stays cheap
 
     def __init__(
         self,
@@ -94,7 +84,7 @@ class Ranking:
         self.scores = scores
         self.names = names
         self.extras = extras or {}
-        self.unknown = NONE_UNKNOWN
+        self.unknown = Unknown()
         self.for_visitors = False
 
     def __len__(self) -> int:
@@ -108,16 +98,16 @@ class Ranking:
                 query = self.queries.plain[place if self.rows is None else self.rows[place]]
                 yield from ((query, candidate, score) for candidate, score in self._list_at(place))
 
-    def __getitem__(self, key: IdLike | None) -> Scored:
+    def __getitem__(self, key: IdLike | None) -> ScoredList:
         if self.queries is None:
             if key is not None:
                 raise UnknownIdError(f"a visitor's list has no id, so not {key!r}; use to_list()")
             return self._list_at(0)
         if key is None:
             raise UnknownIdError("only a visitor's list has the id None")
-        if type(key) is not int and not isinstance(key, str) and isinstance(key, Iterable | slice):
+        if not isinstance(key, str) and isinstance(key, Iterable | slice):
             raise InputError(f"a Ranking takes one id or label, not a {type(key).__name__}; see lists() and to_frame()")
-        place = self._place_of(self.queries.locate(key).item())
+        place = self._list_index(self.queries.locate(key).item())
         if place is None:
             raise UnknownIdError(f"this ranking has no list for the {self.queries.noun} {key!r}")
         return self._list_at(place)
@@ -125,49 +115,51 @@ class Ranking:
     def __contains__(self, key: IdLike | None) -> bool:
         if self.queries is None or key is None:
             return self.queries is None and key is None
-        return self.queries.can_locate(key) and self._place_of(self.queries.locate(key).item()) is not None
+        return self.queries.can_locate(key) and self._list_index(self.queries.locate(key).item()) is not None
 
-    def _place_of(self, position: int) -> int | None:
-        """Which list is that of the query at `position`, if any is."""
-        if self.rows is None:
-            return position
-        if not hasattr(self, "_places"):
-            self._places = {row: place for place, row in enumerate(self.rows.tolist())}
-        return self._places.get(position)
+    def _list_index(self, position: int) -> int | None:
+        """Return the index of the list for the query at `position` in `queries`, or None if it has no list."""
+        return position if self.rows is None else self._list_index_by_row.get(position)
 
-    def _list_at(self, place: int) -> Scored:
+    @cached_property
+    def _list_index_by_row(self) -> dict[int, int]:
+        assert self.rows is not None
+        return {row: index for index, row in enumerate(self.rows.tolist())}
+
+    def _list_at(self, place: int) -> ScoredList:
+        """Return list number `place` as `[(candidate id, score), ...]`, without padding."""
         ids = self.candidates.plain
         indices = self.indices[place].tolist()
         scores = self.scores[place].tolist()
         return [(ids[index], score) for index, score in zip(indices, scores, strict=True) if index >= 0]
 
     def keys(self) -> list[Id | None]:
-        """The id of each list, in order. That of a visitor's list is None."""
+        """Return the query id of each list, in order. A visitor's list has the id None."""
         if self.queries is None:
             return [None]
         return list(self.queries) if self.rows is None else self.queries.take(self.rows).tolist()
 
-    def items(self) -> Iterator[tuple[Id | None, Scored]]:
-        """Each list with its id, as `(id, [(candidate id, score), ...])`, one at a time."""
+    def items(self) -> Iterator[tuple[Id | None, ScoredList]]:
+        """Yield `(query id, [(candidate id, score), ...])` for each list."""
         return zip(self.keys(), map(self._list_at, range(len(self.indices))), strict=False)
 
-    def to_dict(self) -> dict[Id | None, Scored]:
-        """Every list, as `{id: [(candidate id, score), ...]}`. `dict(ranking)` is the same."""
+    def to_dict(self) -> dict[Id | None, ScoredList]:
+        """Return every list, as `{query id: [(candidate id, score), ...]}`. `dict(ranking)` does the same."""
         return dict(self.items())
 
-    def to_list(self) -> Scored:
-        """The only list, such as a visitor's or one user's, as `[(candidate id, score), ...]`."""
+    def to_list(self) -> ScoredList:
+        """Return the only list as `[(candidate id, score), ...]`. Raise an error unless there is exactly one."""
         if len(self.indices) != 1:
             lists = counted(len(self.indices), "list")
             raise InputError(f"to_list is for one list, and this ranking has {lists}; use ranking[id] or to_dict()")
         return self._list_at(0)
 
     def lengths(self) -> np.ndarray:
-        """How many candidates each list holds."""
+        """Return the number of candidates in each list."""
         return np.count_nonzero(self.indices >= 0, axis=1)
 
     def lists(self, start: int, stop: int) -> Ranking:
-        """Some of the lists, by place, as a Ranking that shares these arrays.
+        """Return the lists from `start` to `stop`, as a Ranking that shares this one's arrays.
 
         Parameters
         ----------
@@ -182,12 +174,13 @@ class Ranking:
         return some
 
     def batches(self) -> Iterator[pa.RecordBatch]:
-        """The pairs as Arrow batches of bounded size. There is always one, if only for its columns."""
-        step = max(_BATCH_PLACES // max(self.indices.shape[1], 1), 1)
+        """Yield the rows of `to_arrow` in Arrow batches of bounded size. An empty ranking yields one empty batch."""
+        step = max(_PAIRS_PER_BATCH // max(self.indices.shape[1], 1), 1)
         for start in range(0, max(len(self.indices), 1), step):
             yield self.lists(start, start + step)._batch()
 
     def _batch(self) -> pa.RecordBatch:
+        """Return all the pairs as one Arrow batch. `rows` must be set, unless the list is a visitor's."""
         listed = self.indices >= 0
         sides = [(self.names[1], self.candidates, to_arrow(self.indices[listed]))]
         if self.queries is not None:
@@ -201,7 +194,7 @@ class Ranking:
         return pa.RecordBatch.from_arrays(list(columns.values()), list(columns))
 
     def to_arrow(self) -> pa.Table:
-        """One row per pair: the two ids, the score, any extras, then any labels."""
+        """Return an Arrow table with a row for each pair: the two ids, the score, any extras, then any labels."""
         batches = self.batches()
         first = next(batches)
         size = 2 * first.nbytes / max(first.num_rows, 1) * len(self)  # pandas makes a second copy
@@ -209,11 +202,11 @@ class Ranking:
         return pa.Table.from_batches([first, *batches])
 
     def to_frame(self) -> pd.DataFrame:
-        """The rows of `to_arrow`, as a pandas DataFrame."""
+        """Return the table of `to_arrow` as a pandas DataFrame."""
         return self.to_arrow().to_pandas()
 
     def to_sparse(self) -> sparse.csr_matrix:
-        """The scores as a `scipy.sparse.csr_matrix`: a row for each list, a column for each candidate."""
+        """Return the scores as a `scipy.sparse.csr_matrix`, with a row for each list and a column for each candidate."""
         from scipy.sparse import csr_matrix
 
         listed = self.indices >= 0
@@ -224,7 +217,7 @@ class Ranking:
         return matrix
 
     def save(self, path: Path) -> None:
-        """Write the rows of `to_arrow` to a file, which appears whole or not at all.
+        """Write the table of `to_arrow` to a file. If writing fails, no partial file is left.
 
         Parameters
         ----------
@@ -236,7 +229,7 @@ class Ranking:
         write(self.batches(), path)
 
     def _preview(self, most: int) -> tuple[str, dict[str, list], bool]:
-        """A title, the columns of the first `most` pairs, and whether there are more."""
+        """Return what to display: (a title, the columns of the first `most` pairs, whether there are more pairs)."""
         lengths = self.lengths()
         pairs = int(lengths.sum())
         title = f"Ranking: {counted(pairs, 'pair')} in {counted(len(lengths), 'list')}"
@@ -248,18 +241,14 @@ class Ranking:
         return title, first._batch()[:most].to_pydict(), pairs > most
 
     def __repr__(self) -> str:
-        return text_table(*self._preview(_TEXT_ROWS))
+        return _text_table(*self._preview(_TEXT_ROWS))
 
     def _repr_html_(self) -> str:
-        return html_table(*self._preview(_HTML_ROWS))
+        return _html_table(*self._preview(_HTML_ROWS))
 
 
-_LONGEST_CELL = 100  # characters
-_NO_FORMULAS = "tex2jax_ignore mathjax_ignore"  # or a notebook sets the text between two $ as mathematics
-
-
-def text_table(title: str, columns: Mapping[str, Sequence[object]], has_more: bool) -> str:
-    """Right-aligned columns under a title. Text is quoted, so that "23" and 23 differ."""
+def _text_table(title: str, columns: Mapping[str, Sequence[object]], has_more: bool) -> str:
+    """Format right-aligned columns under a title. Text is quoted, so that "23" and 23 look different."""
     padded = []
     for name, values in columns.items():
         cells = [name, *(f"{value:.4g}" if isinstance(value, float) else repr(value) for value in values)]
@@ -271,8 +260,8 @@ def text_table(title: str, columns: Mapping[str, Sequence[object]], has_more: bo
     return "\n".join(lines)
 
 
-def html_table(title: str, columns: Mapping[str, Sequence[object]], has_more: bool) -> str:
-    """A table under a title, with every cell escaped and long ones cut."""
+def _html_table(title: str, columns: Mapping[str, Sequence[object]], has_more: bool) -> str:
+    """Format an HTML table under a title. Every cell is escaped, and long cells are cut short."""
     rows = [_html_row("td", values) for values in zip(*columns.values(), strict=True)]
     if has_more:
         rows.append(_html_row("td", ["…"] * len(columns)))
@@ -285,11 +274,11 @@ def html_table(title: str, columns: Mapping[str, Sequence[object]], has_more: bo
 
 
 def _html_row(tag: str, values: Sequence[object]) -> str:
-    cells = "".join(f"<{tag}>{escape(_cell(value))}</{tag}>" for value in values)
+    cells = "".join(f"<{tag}>{escape(_cell_text(value))}</{tag}>" for value in values)
     return f"<tr>{cells}</tr>"
 
 
-def _cell(value: object) -> str:
+def _cell_text(value: object) -> str:
     if value is None:
         return ""
     text = f"{value:.4g}" if isinstance(value, float) else str(value)

@@ -21,31 +21,33 @@ from fastcf.runtime import blocks
 ScaleChoice: TypeAlias = float | Literal["none"] | None
 
 _DIGITS = 4  # values are counted at this precision, so that continuous ones give a short histogram
-_CHUNK = 1 << 18  # values that one thread counts at a time
-_MOST_LEVELS = 21  # of a scale that people rate on, such as -10 to 10
+_CHUNK = 1 << 18  # how many values one thread counts at a time
+_MOST_LEVELS = 21  # the most distinct values of a scale that people rate on, such as -10 to 10
 
 _LOW_PART = 0.4  # dislikes lie in this lowest part of the scale: 1 and 2 stars of 5
-_MOST_DISLIKES = 1 / 3  # if more values lie there, they are counts, most of which are always low
+_MOST_DISLIKES = 1 / 3  # if a larger share of the values is that low, they are taken as counts, which have no dislikes
 
 _TAIL = 0.005  # this share of the values, at each end, may be mistakes
 _FEWEST_WITH_TAILS = 20  # fewer values than this cannot show that one is a mistake
-_FEWEST_WITH_STRAYS = 100
-_STRAY_SHARE = 1 / 20_000  # an end value this rare is a mistake even if it is next to the scale
+_STRAY_SHARE = 1 / 20_000  # a value at either end that is this rare is a mistake, even if it is next to the scale
+_FEWEST_WITH_STRAYS = 100  # `_STRAY_SHARE` applies only if there are at least this many values
 
 # The values that sites export for "had it, did not rate it", and the share of the rows that each must have.
 _UNRATED_SHARES = {0.0: 0.05, -1.0: 0.01}
 _UNRATED_SPIKE = 3  # a 0 that means "not rated" is this many times as common as the lowest real rating
-_SHORTEST_STAR_SCALE = 5
+_SHORTEST_STAR_SCALE = 5  # a scale of stars goes up to at least this
 
 
 class Histogram(NamedTuple):
-    """The distinct values, in rising order, and how often each occurs. Those of several parts can be merged."""
+    """The distinct values in increasing order, and how often each occurs."""
 
     values: np.ndarray
     counts: np.ndarray
 
     @classmethod
     def of(cls, values: np.ndarray) -> Histogram:
+        """Count the values, after rounding them to `_DIGITS` significant digits."""
+
         def count(start: int) -> Histogram:
             distinct, counts = np.unique(values[start : start + _CHUNK], return_counts=True)
             return cls.merged([cls(_rounded(distinct), counts)])
@@ -56,6 +58,7 @@ class Histogram(NamedTuple):
 
     @classmethod
     def merged(cls, parts: Iterable[Histogram]) -> Histogram:
+        """Add up the histograms of several parts of a data set."""
         values, counts = map(np.concatenate, zip(*parts, strict=True))
         distinct, places = np.unique(values, return_inverse=True)
         return cls(distinct, np.bincount(places, counts).astype(np.int64))
@@ -65,12 +68,15 @@ class Histogram(NamedTuple):
         return int(self.counts.sum())
 
     def where(self, keep: np.ndarray | slice) -> Histogram:
+        """Return the histogram of only the distinct values that `keep` selects."""
         return Histogram(self.values[keep], self.counts[keep])
 
     def share(self, marked: np.ndarray) -> float:
+        """Return the share of all occurrences that belong to the marked distinct values."""
         return float(self.counts[marked].sum() / self.total)
 
     def share_of_multiples(self, step: float) -> float:
+        """Return the share of all occurrences whose value is a whole multiple of `step`."""
         steps = self.values / step
         return self.share(np.isclose(steps, np.rint(steps), rtol=1e-9, atol=0))
 
@@ -83,7 +89,7 @@ class Scale(NamedTuple):
     typical_like: float = 1.0  # what such a like counts as, where a value is needed
     lowest: float = -math.inf  # the ends of the scale, if it is one that people rate on
     highest: float = math.inf
-    is_measured: bool = False  # the values are no ratings or counts: embeddings or TF-IDF weights, say
+    is_measured: bool = False  # the values are not ratings or counts but, for example, embeddings or TF-IDF weights
     is_given: bool = False  # the caller chose `dislike_below`
 
     @classmethod
@@ -94,7 +100,11 @@ class Scale(NamedTuple):
         unrated: ScaleChoice = None,
         is_bare_matrix: bool = False,
     ) -> Scale:
-        """The scale of these values, with any part of it that the caller fixed."""
+        """Infer the scale from the values. `dislike_below` and `unrated`, if given, replace what would be inferred.
+
+        `is_bare_matrix` means that the values came as a matrix with no ids, where fractions are more likely to be
+        weights than ratings.
+        """
         seen = values if isinstance(values, Histogram) else Histogram.of(values)
         marker = _find_unrated(seen) if unrated is None else check_scale_choice("unrated", unrated)
         rated = seen.where(seen.values != marker)
@@ -111,12 +121,14 @@ class Scale(NamedTuple):
 
     @classmethod
     def _of_ratings(cls, rated: Histogram) -> Scale:
+        """Infer the threshold for dislikes and the ends of the scale, from values that exclude "not rated"."""
         usual = _without_outliers(rated)
         lowest, highest = _start_of_scale(usual.values), float(usual.values[-1])
-        mark = float(f"{lowest + _LOW_PART * (highest - lowest):.15g}")  # so that rounding cannot move a value across
+        # Dropping the last digits removes float error, which could put a rating on the wrong side of the threshold.
+        threshold = float(f"{lowest + _LOW_PART * (highest - lowest):.15g}")
         is_yes_or_no = usual.values.tolist() == [0, 1]
-        has_dislikes = is_yes_or_no or (lowest < mark and usual.share(usual.values < mark) < _MOST_DISLIKES)
-        scale = cls(max(mark, 0.0) if has_dislikes else 0.0)
+        few_are_low = lowest < threshold and usual.share(usual.values < threshold) < _MOST_DISLIKES
+        scale = cls(dislike_below=max(threshold, 0.0) if is_yes_or_no or few_are_low else 0.0)
         return scale._replace(lowest=lowest, highest=highest) if _is_rating_scale(usual) else scale
 
     def are_dislikes(self, values: np.ndarray) -> np.ndarray:
@@ -127,7 +139,7 @@ class Scale(NamedTuple):
         return np.zeros(len(values), bool) if self.unrated is None else values == self.unrated
 
     def describe_outliers(self, seen: Histogram) -> list[str]:
-        """A note for the summary, if some of the values lie outside the scale."""
+        """Return a list with one note for the summary if some values lie outside the scale, or else an empty list."""
         odd = seen.where(((seen.values < self.lowest) | (seen.values > self.highest)) & ~self.are_unrated(seen.values))
         if not odd.total:
             return []
@@ -137,18 +149,18 @@ class Scale(NamedTuple):
         ]
 
     def without_unrated(self, matrix: CSR) -> CSR:
-        """The entries that have a real rating."""
+        """Return the matrix without the entries whose value means "not rated"."""
         return matrix if self.unrated is None else matrix.select(matrix.data != self.unrated)
 
     def with_unrated_filled(self, matrix: CSR) -> CSR:
-        """The same entries, where each like with no rating has a typical like's value."""
+        """Return the matrix with each "not rated" value replaced by the value of a typical like."""
         if self.unrated is None:
             return matrix
         return matrix.with_data(np.where(matrix.data == self.unrated, self.typical_like, matrix.data))
 
 
 def check_scale_choice(name: str, choice: ScaleChoice) -> float | None:
-    """Return the number that was chosen, if there is one."""
+    """Return the choice as a float, or None if it is None or "none". Raise an InputError for anything else."""
     if choice is None or (isinstance(choice, str) and choice == "none"):
         return None
     if isinstance(choice, str):
@@ -157,7 +169,7 @@ def check_scale_choice(name: str, choice: ScaleChoice) -> float | None:
 
 
 def _rounded(values: np.ndarray) -> np.ndarray:
-    """The values at `_DIGITS` significant digits. A short decimal such as 0.1 stays exactly as it is."""
+    """Round the values to `_DIGITS` significant digits. A short decimal such as 0.1 stays exactly as it is."""
     decimals = _DIGITS - 1 - np.floor(np.log10(np.maximum(np.abs(values), 1e-300)))
     powers = 10.0 ** np.abs(decimals)
     with np.errstate(over="ignore"):
@@ -165,13 +177,16 @@ def _rounded(values: np.ndarray) -> np.ndarray:
 
 
 def _start_of_scale(values: np.ndarray) -> float:
-    """Stars start at 1, or at a half, even if nobody gave so few. So ratings of only 4 and 5 hold no dislike."""
+    """Return the lowest value of the scale. Stars start at 1, or at 0.5, even if nobody gave so few.
+
+    This is why a data set with only 4 and 5 stars has no dislikes.
+    """
     has_half_stars = (values % 1 == 0.5).any() and (values % 0.5 == 0).all()
     return min(float(values[0]), 0.5 if has_half_stars else 1.0)
 
 
 def _without_outliers(seen: Histogram) -> Histogram:
-    """Leave out the rare values at each end that do not belong with the rest, such as one 99 among stars."""
+    """Return the histogram without rare values at each end that do not fit the rest, such as one 99 among stars."""
     values, counts, total = seen.values, seen.counts, seen.total
     if total < _FEWEST_WITH_TAILS:
         return seen
@@ -179,6 +194,7 @@ def _without_outliers(seen: Histogram) -> Histogram:
     first, last = np.searchsorted(np.cumsum(counts), [tail, total - 1 - tail], side="right")
     widest_gap = max(values[last] - _start_of_scale(values[first : last + 1]), 1)
     most_strays = max(int(_STRAY_SHARE * total), 1) if total >= _FEWEST_WITH_STRAYS else 0
+    # Start from the bulk of the values, and extend it at each end while the next value is near and not too rare.
     while first > 0 and values[first] - values[first - 1] <= widest_gap and counts[first - 1] > most_strays:
         first -= 1
     while last + 1 < len(values) and values[last + 1] - values[last] <= widest_gap and counts[last + 1] > most_strays:
@@ -187,18 +203,22 @@ def _without_outliers(seen: Histogram) -> Histogram:
 
 
 def _is_rating_scale(seen: Histogram) -> bool:
-    """Whether the values are a few levels that people choose among. Counts differ in that most of them are lowest."""
+    """Return whether the values look like a few levels that people choose from, and not like counts.
+
+    In counts, the lowest value is the most common one.
+    """
     looks_like_counts = seen.counts.argmax() == 0 and seen.counts[0] > 2 * seen.counts[-1]
     return 2 <= len(seen.values) <= _MOST_LEVELS and not looks_like_counts
 
 
 def _find_unrated(seen: Histogram) -> float | None:
-    """The value that means "not rated", if a common 0 or -1 lies below a scale of stars."""
+    """Return 0 or -1 if that value is common below a scale of stars, and so means "not rated". Else return None."""
     if not seen.total:
         return None
     usual = _without_outliers(seen)
     marker, stars = float(usual.values[0]), usual.where(slice(1, None))
-    if marker not in _UNRATED_SHARES or usual.counts[0] < _UNRATED_SHARES[marker] * usual.total or not stars.total:
+    is_common_marker = marker in _UNRATED_SHARES and usual.counts[0] >= _UNRATED_SHARES[marker] * usual.total
+    if not is_common_marker or not stars.total:
         return None
     are_stars = _is_rating_scale(stars) and stars.values[0] > 0 and stars.values[-1] >= _SHORTEST_STAR_SCALE
     stands_apart = marker < 0 or usual.counts[0] > _UNRATED_SPIKE * stars.counts[0]
@@ -206,7 +226,7 @@ def _find_unrated(seen: Histogram) -> float | None:
 
 
 def _are_measurements(seen: Histogram, is_bare_matrix: bool) -> bool:
-    """Whether the values are plainly no ratings, counts or prices.
+    """Return whether the values are clearly not ratings, counts or prices, but embeddings or weights.
 
     In a table, fractions above 1 may be continuous ratings or minutes watched. In a bare matrix they are weights.
     """

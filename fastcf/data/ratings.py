@@ -52,7 +52,7 @@ class Ratings:
     log : Log, optional
         The events that were merged into the matrix. None if each entry is one event.
     has_clock : bool, default True
-        Whether the times of different users can be compared, which those of lists cannot.
+        Whether the times of different users can be compared. False if they only give each user's own order.
     arrivals : ndarray, optional
         Each entry's row in the source, which puts equal times in order.
     duplicates : str, default "last"
@@ -79,8 +79,10 @@ class Ratings:
     min_rating: float | None
     returned: CSR | None
     sources: Mapping[str, Ratings]
-    with_repeats: Ratings | None = field(default=None, init=False)  # of a test set: with the pairs that training has
-    given: Ratings | None = field(default=None, init=False)  # of a test set of unseen users: what a model is told
+    # Only on a test set: the same set before the pairs that are also in training were removed.
+    with_repeats: Ratings | None = field(default=None, init=False)
+    # Only on a test set of unseen users: the part of their ratings that the model is shown.
+    given: Ratings | None = field(default=None, init=False)
 
     def __init__(
         self,
@@ -125,7 +127,7 @@ class Ratings:
 
     @classmethod
     def from_log(cls, log: Log, summary: Summary, schema: Schema) -> Ratings:
-        """A log's merged pairs. The log is kept only if it holds more than they do.
+        """Build ratings by merging a log's repeated pairs. The log is kept only if merging loses information.
 
         Parameters
         ----------
@@ -157,7 +159,7 @@ class Ratings:
         )
 
     def over(self, users: Ids, items: Ids) -> Ratings:
-        """The same ratings over other vocabularies, less those whose ids they lack.
+        """Return the ratings with `users` as the rows and `items` as the columns. Ratings with other ids are dropped.
 
         Parameters
         ----------
@@ -168,7 +170,7 @@ class Ratings:
         moved = replace(self, users=users, items=items, matrix=pairs.events, times=pairs.times, arrivals=pairs.arrivals)
         if self.returned is not None:
             moved.returned = Log(self.users, self.items, self.returned).over(users, items).events
-        if self.log is not None:  # it keeps every event, and has at least these ids
+        if self.log is not None:  # the log keeps every event, so it needs the old ids as well as the new
             moved.log = self.log.over(Ids.union(users, self.log.users), Ids.union(items, self.log.items))
         return moved
 
@@ -177,7 +179,7 @@ class Ratings:
         return replace(self, sources=other.sources)
 
     def with_scale(self, scale: Scale) -> Ratings:
-        """The same ratings, whose values mean what `scale` says."""
+        """Return the same ratings with another `scale`, which decides, for example, which values are dislikes."""
         return replace(self, schema=replace(self.schema, scale=scale))
 
     @classmethod
@@ -190,7 +192,7 @@ class Ratings:
         time: ColumnChoice = None,
         **options: Any,
     ) -> Ratings:
-        """Ratings from a table, under the rules of `fastcf.read`.
+        """Build ratings from a table, by the same rules as `fastcf.read`.
 
         Parameters
         ----------
@@ -208,7 +210,7 @@ class Ratings:
 
     @classmethod
     def from_sparse(cls, matrix: SparseLike, dislike_below: ScaleChoice = None, unrated: ScaleChoice = None) -> Ratings:
-        """A copy of a sparse matrix. The ids are its positions, empty ones included.
+        """Build ratings from a copy of a sparse matrix. The ids are its row and column numbers, even of empty ones.
 
         Parameters
         ----------
@@ -219,26 +221,25 @@ class Ratings:
         unrated : float or "none", optional
             As in `fastcf.read`.
         """
-        seen = as_csr(matrix)
-        own = CSR.trusted(seen.indptr.copy(), seen.indices.copy(), seen.data.copy(), seen.shape)
-        users, items = Ids(np.arange(own.shape[0]), noun="user"), Ids(np.arange(own.shape[1]), noun="item")
-        return cls(
-            users, items, own, schema=Schema(scale=Scale.of(own.data, dislike_below, unrated, is_bare_matrix=True))
-        )
+        source = as_csr(matrix)
+        copy = CSR.trusted(source.indptr.copy(), source.indices.copy(), source.data.copy(), source.shape)
+        users, items = Ids(np.arange(copy.shape[0]), noun="user"), Ids(np.arange(copy.shape[1]), noun="item")
+        scale = Scale.of(copy.data, dislike_below, unrated, is_bare_matrix=True)
+        return cls(users, items, copy, schema=Schema(scale=scale))
 
     @property
     def scale(self) -> Scale:
-        """What the values mean, such as which are dislikes."""
+        """Return the rating scale, which says, for example, which values are dislikes."""
         return self.schema.scale
 
     @property
     def shape(self) -> tuple[int, int]:
-        """The numbers of users and of items."""
+        """Return (the number of users, the number of items)."""
         return self.matrix.shape
 
     @cached_property
     def likes(self) -> CSR:
-        """`matrix` without the dislikes. A like with no rating has a typical like's value."""
+        """Return `matrix` without the dislikes. A like that has no rating gets the value of a typical like."""
         matrix = self.matrix
         if self.summary.dislikes:
             matrix = matrix.select(~self.scale.are_dislikes(matrix.data))
@@ -246,22 +247,22 @@ class Ratings:
 
     @cached_property
     def rated(self) -> Ratings:
-        """These ratings, less the likes that have no rating."""
+        """Return these ratings without the entries whose value means "not rated"."""
         return self.select(~self.scale.are_unrated(self.matrix.data)) if self.summary.unrated else self
 
     @cached_property
     def seen(self) -> CSR:
-        """What each user has or has returned, and so is not offered."""
+        """Return the matrix of the items that each user has rated or returned. These are not recommended again."""
         return self.matrix if self.returned is None else union(self.matrix, self.returned)
 
     @cached_property
     def liked(self) -> CSR:
-        """`likes`, with every value 1."""
+        """Return the matrix `likes` with every value set to 1."""
         return self.likes.binary()
 
     @cached_property
     def timeline(self) -> Timeline:
-        """Each user's likes, oldest first and with their repeats."""
+        """Return each user's likes, oldest first and with repeats. Raise an error if the data has no times."""
         if self.times is None:
             raise InputError(_NO_TIMES)
         log = self.events().over(self.users, self.items)
@@ -272,11 +273,11 @@ class Ratings:
 
     @property
     def has_common_times(self) -> bool:
-        """Whether some ratings are later than others, on a clock that all users share."""
+        """Return whether the times can be compared between users, and are not all equal."""
         return self.has_clock and self.times is not None and bool(self.times.min() < self.times.max())
 
     def require_clock(self) -> None:
-        """Raise unless the ratings have times that can be compared between users."""
+        """Raise an InputError unless the ratings have times that can be compared between users."""
         if self.times is None:
             raise InputError(_NO_TIMES)
         if not self.has_clock:
@@ -289,7 +290,7 @@ class Ratings:
         return f"<Ratings: {len(self):,} by {len(self.users):,} users of {len(self.items):,} items>"
 
     def select(self, keep: np.ndarray) -> Ratings:
-        """Some of the ratings, with the same users, items and shape.
+        """Return the ratings where `keep` is true. The users, items and shape stay the same.
 
         Parameters
         ----------
@@ -307,7 +308,7 @@ class Ratings:
         return selected
 
     def holds(self, users: Ids, items: Ids, pairs: CSR) -> np.ndarray:
-        """For each entry of a matrix over other ids, whether that user and item are a pair here.
+        """Return, for each entry of `pairs`, whether these ratings have a value for the same user id and item id.
 
         Parameters
         ----------
@@ -319,24 +320,23 @@ class Ratings:
         return self.matrix.find(pairs.spread(self.users.find(users)), self.items.find(items)[pairs.indices]) >= 0
 
     def events(self) -> Log:
-        """The events behind the pairs. Its ids may be more than these, if `min_rating` dropped some."""
+        """Return the event log that these ratings were merged from. It may have ids that `min_rating` dropped."""
         if self.log is not None:
             return self.log
         return Log(
             self.users,
             self.items,
             self.matrix,
-            self.times,
-            None,
-            self.has_values,
-            self.duplicates,
-            self.min_rating,
+            times=self.times,
+            has_values=self.has_values,
+            duplicates=self.duplicates,
+            min_rating=self.min_rating,
             has_clock=self.has_clock,
             arrivals=self.arrivals,
         )
 
     def to_arrow(self) -> pa.Table:
-        """The columns user and item, then rating, time and labels where there are any."""
+        """Return an Arrow table with the columns user and item, then rating, time and labels if the data has them."""
         rows, cols = to_arrow(self.matrix.entry_rows()), to_arrow(self.matrix.indices)
         columns = {"user": self.users.values.take(rows), "item": self.items.values.take(cols)}
         if self.has_values:
@@ -347,9 +347,9 @@ class Ratings:
         return pa.Table.from_arrays(list(columns.values()), list(columns))
 
     def to_frame(self) -> pd.DataFrame:
-        """The columns of `to_arrow`, as a pandas DataFrame."""
+        """Return the table of `to_arrow` as a pandas DataFrame."""
         return self.to_arrow().to_pandas()
 
     def to_sparse(self) -> sparse.csr_matrix:
-        """A copy of the matrix, as a `scipy.sparse.csr_matrix`."""
+        """Return a copy of the matrix as a `scipy.sparse.csr_matrix`."""
         return self.matrix.to_scipy()

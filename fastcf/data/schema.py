@@ -1,4 +1,4 @@
-"""What the first read of a data set settled, so that later files are read in the same way."""
+"""`Schema` records how a data set was first read, so that later files are read in the same way."""
 
 from __future__ import annotations
 
@@ -13,18 +13,19 @@ NO_COLUMN = "none"
 
 
 class IdRule(NamedTuple):
-    """How the ids of one column are spelled."""
+    """How the text in one id column is interpreted."""
 
-    are_integers: bool = True  # all or most of them, so 12.0 and 1,234 are integers too, and NA is a blank
-    blanks: tuple[str, ...] = ()  # of NA and its like, those that were taken as blanks
-    not_blanks: tuple[str, ...] = ()  # and those that were taken as ids
+    are_integers: bool = True  # if most ids are integers, then 12.0 and 1,234 are too, and NA is a blank
+    blanks: tuple[str, ...] = ()  # the placeholders, such as NA, that were read as a missing id
+    not_blanks: tuple[str, ...] = ()  # the placeholders that were read as real ids
 
 
 @dataclass(frozen=True)
 class Schema:
-    """The form of a data set. A model saves it, and reads its updates, tests and visitors by it.
+    """The file format, columns, conventions and rating scale of a data set.
 
-    None stands for what the data did not show, such as the order of day and month where every date was 2024-03-01.
+    A model saves its schema, and uses it to read updates, test files and visitors. A field is None if the data did not
+    show it. For example, dates such as 2024-03-01 do not show whether 1/3/2024 starts with the day or the month.
     """
 
     layout: str = "table"
@@ -44,10 +45,11 @@ class Schema:
     scale: Scale = Scale()
 
     def id_rule(self, side: str) -> IdRule:
+        """Return the id rule for `side`, which is "user" or "item"."""
         return self.user_ids if side == "user" else self.item_ids
 
     def completed_by(self, later: Schema) -> Schema:
-        """This schema, with what a later file has shown of the spellings that it left open."""
+        """Return this schema, with any unknown decimal mark, date order or time unit taken from a later file."""
         return replace(
             self,
             decimal_comma={**later.decimal_comma, **self.decimal_comma},
@@ -60,7 +62,7 @@ class Schema:
 
     @classmethod
     def from_json(cls, stored: Any) -> Schema:
-        """The inverse of `to_json`. A file may come from anywhere, so each field is given its type."""
+        """Rebuild a schema from the output of `to_json`. Each field is converted, because a file may be damaged."""
 
         def optional(kind: type, value: Any) -> Any:
             return None if value is None else kind(value)
@@ -70,7 +72,15 @@ class Schema:
 
         try:
             dislike_below, unrated, typical_like, lowest, highest, is_measured, is_given = stored["scale"]
-            numbers = float(dislike_below), optional(float, unrated), float(typical_like), float(lowest), float(highest)
+            scale = Scale(
+                dislike_below=float(dislike_below),
+                unrated=optional(float, unrated),
+                typical_like=float(typical_like),
+                lowest=float(lowest),
+                highest=float(highest),
+                is_measured=bool(is_measured),
+                is_given=bool(is_given),
+            )
             texts = {
                 name: optional(str, stored[name]) for name in ("sep", "encoding", "sheet", "date_order", "time_unit")
             }
@@ -83,7 +93,7 @@ class Schema:
                 user_ids=id_rule(*stored["user_ids"]),
                 item_ids=id_rule(*stored["item_ids"]),
                 decimal_comma={str(role): bool(has) for role, has in stored["decimal_comma"].items()},
-                scale=Scale(*numbers, bool(is_measured), bool(is_given)),
+                scale=scale,
                 **texts,
             )
         except (KeyError, TypeError, ValueError, AttributeError, OverflowError):

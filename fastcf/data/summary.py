@@ -1,18 +1,18 @@
-"""The facts of a load: what was used, and what was skipped or merged."""
+"""`Summary`, the report on reading a data set: what was used, skipped and merged."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 
 def counted(count: int, noun: str) -> str:
-    """A count with its noun, whose first word takes the plural: "2 rows with a blank id"."""
+    """Return a count and its noun, with the noun's first word in the plural if needed: "2 rows with a blank id"."""
     first, space, rest = noun.partition(" ")
     return f"{count:,} {first}{'' if count == 1 else 's'}{space}{rest}"
 
 
 @dataclass(frozen=True)
 class Summary:
-    """What a load found. Its text is what the command line prints.
+    """What was found while reading a data set. `str(summary)` is the text that the command line prints.
 
     Parameters
     ----------
@@ -73,4 +73,5 @@ class Summary:
 
 
 def describe_skipped(skipped: Mapping[str, int]) -> str:
+    """Turn {kind of row: count} into a sentence, such as "Skipped 2 rows with a blank id"."""
     return f"Skipped {', '.join(counted(count, kind) for kind, count in skipped.items())}."

@@ -1,4 +1,4 @@
-"""Each user's likes in order of time, repeats included."""
+"""`Timeline`: each user's liked items in order of time, for models that use sequence or recency."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -11,10 +11,11 @@ from fastcf.kernels.jit import frozen
 from fastcf.kernels.sparse.csr import CSR
 from fastcf.runtime import blocks
 
-_QUANTILES = 8192  # times that stand for the whole log
+_QUANTILES = 8192  # how many evenly spaced times are used to estimate an event's rank in the whole log
 _EVENTS_PER_BLOCK = 1 << 16
-# A whole log within this many seconds, at this many events a second or more, was stamped as it was loaded.
-_IMPORT_SECONDS, _IMPORT_RATE = 3600, 20
+# A log that is this short and this dense got its timestamps when it was loaded into a database.
+_IMPORT_SECONDS = 3600
+_IMPORT_EVENTS_PER_SECOND = 20
 
 
 def oldest_first(events: CSR, times: np.ndarray, arrivals: np.ndarray | None) -> np.ndarray:
@@ -25,7 +26,10 @@ def oldest_first(events: CSR, times: np.ndarray, arrivals: np.ndarray | None) ->
 
 @dataclass(frozen=True, eq=False)
 class Timeline:
-    """User u's events are those from `indptr[u]` to `indptr[u + 1]`, oldest first. Equal times keep the rows' order."""
+    """Each user's likes, oldest first, with repeats. Events with equal times keep their order in the file.
+
+    User u's events are at the positions from `indptr[u]` up to `indptr[u + 1]` in the other arrays.
+    """
 
     indptr: np.ndarray
     items: np.ndarray
@@ -34,9 +38,13 @@ class Timeline:
 
     @classmethod
     def of(cls, log: Log, likes: CSR) -> "Timeline":
-        """The events of a log with times, less returns and the pairs that are not among `likes`, which has its ids."""
+        """Build the timeline from a log that has times. Returns, and pairs that are not in `likes`, are left out.
+
+        `likes` must have the same rows and columns as the log.
+        """
         events = log.events
-        if log.quantities is None and events.nnz == likes.nnz and np.array_equal(events.indices, likes.indices):
+        events_are_the_likes = log.quantities is None and np.array_equal(events.indices, likes.indices)
+        if events_are_the_likes:
             entries = None
         else:
             entries = likes.find(events.entry_rows(), events.indices)
@@ -49,7 +57,7 @@ class Timeline:
 
     @cached_property
     def share_newer(self) -> np.ndarray:
-        """For each event, the share of everyone's events that are newer, to within 1 in `_QUANTILES`."""
+        """Return, for each event, the approximate share of all users' events that are newer, from 0 to 1."""
         quantiles = np.sort(self.times)[:: -(len(self.times) // _QUANTILES + 1)][::-1]
         passed = np.empty(len(self.times), np.float32)
 
@@ -61,11 +69,12 @@ class Timeline:
 
     @property
     def is_bulk_import(self) -> bool:
-        """Whether the times say when the rows were loaded into a database, and not when they happened."""
+        """Return whether the times seem to say when the rows were loaded into a database, not when they happened."""
         first, last = float(self.times.min()), clock.now_of(self.times)
-        return clock.is_calendar_time(first) and last - first < min(_IMPORT_SECONDS, len(self.times) / _IMPORT_RATE)
+        longest_import = min(_IMPORT_SECONDS, len(self.times) / _IMPORT_EVENTS_PER_SECOND)
+        return clock.is_calendar_time(first) and last - first < longest_import
 
     @property
     def ages(self) -> np.ndarray:
-        """For each event, how many of its user's are newer."""
+        """Return, for each event, how many events of the same user come after it. A user's latest event has 0."""
         return np.repeat(self.indptr[1:] - 1, np.diff(self.indptr)) - np.arange(len(self.items))

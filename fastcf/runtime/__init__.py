@@ -1,1 +1,1 @@
-"""What the machine allows and what the user sees of it: threads, memory and progress."""
+"""Threads, memory limits, progress reports, and a cache for results that several fits share."""

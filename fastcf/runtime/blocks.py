@@ -28,12 +28,12 @@ Item = TypeVar("Item")
 # would delay Ctrl-C.
 SHORTEST_BLOCK = 300_000
 LONGEST_BLOCK = 100_000_000
-_BLOCKS_PER_THREAD = 16
+_BLOCKS_PER_THREAD = 16  # several blocks for each thread even out errors in the cost estimates
 
 
 @cache
 def core_count() -> int:
-    """The cores this process may use, given its affinity and a container's quota."""
+    """Return how many cores this process may use, given its CPU affinity and any container quota."""
     return loky.cpu_count()
 
 
@@ -42,7 +42,10 @@ _limit: ContextVar[int | None] = ContextVar("limit", default=None)
 
 @contextmanager
 def default_threads(n_jobs: int) -> Iterator[None]:
-    """Within the block, work that asks for every core gets these threads. Many steps have no `n_jobs` of their own."""
+    """Make `n_jobs=-1` mean this many threads inside the `with` block.
+
+    This passes a caller's limit on to the many steps that have no `n_jobs` argument.
+    """
     token = _limit.set(thread_count(n_jobs))
     try:
         yield
@@ -52,16 +55,16 @@ def default_threads(n_jobs: int) -> Iterator[None]:
 
 @contextmanager
 def limited(n_jobs: int) -> Iterator[None]:
-    """As `default_threads`, and BLAS keeps to the limit too."""
+    """Limit both fastcf's default thread count and the BLAS threads to `n_jobs` inside the `with` block."""
     is_fewer = thread_count(n_jobs) < thread_count(-1)
     with library_threads(n_jobs) if is_fewer else nullcontext(), default_threads(n_jobs):
         yield
 
 
 def thread_count(n_jobs: int | None) -> int:
-    """The threads to use: -1 or None is every core this process may use, -2 all but one, and so on."""
+    """Convert `n_jobs` to a number of threads. -1 or None means all usable cores, -2 all but one, and so on."""
     n_jobs = -1 if n_jobs is None else n_jobs
-    if not isinstance(n_jobs, (int, Integral)) or n_jobs == 0:  # the test for int is far quicker
+    if not isinstance(n_jobs, (int, Integral)) or n_jobs == 0:  # `int` comes first because its test is faster
         raise InputError(f"`n_jobs` must be a number of threads, or -1 for all cores, not {n_jobs!r}")
     if n_jobs == -1 and (limit := _limit.get()):
         return limit
@@ -71,7 +74,7 @@ def thread_count(n_jobs: int | None) -> int:
 
 
 def library_threads(n_jobs: int | None) -> AbstractContextManager:
-    """Within the block, NumPy's and SciPy's BLAS use these threads."""
+    """Return a context manager that limits the BLAS of NumPy and SciPy to `n_jobs` threads."""
     import scipy.linalg  # noqa: F401 - SciPy has a BLAS of its own, and only a loaded one can be limited
     from threadpoolctl import threadpool_limits
 
@@ -79,23 +82,26 @@ def library_threads(n_jobs: int | None) -> AbstractContextManager:
 
 
 def block_cost(total: float, n_jobs: int) -> float:
-    """The cost to aim at for one block of a job that costs `total`."""
+    """Return the target cost of one block, for a job whose cost is `total`. Both are in nanoseconds."""
     return min(max(total / (thread_count(n_jobs) * _BLOCKS_PER_THREAD), SHORTEST_BLOCK), LONGEST_BLOCK)
 
 
 def cut(costs: np.ndarray, n_jobs: int) -> list[tuple[slice]]:
-    """Cut rows with the given costs into blocks of about equal cost, each a slice for `run` to pass on."""
+    """Split the rows into blocks of about equal cost, given each row's cost. Return a `(slice,)` per block, for `run`."""
     ends = costs.cumsum()
     return [(slice(*span),) for span in cut_every(ends, block_cost(float(ends[-1]), n_jobs))] if len(ends) else []
 
 
 def every(size: int, step: int) -> list[tuple[slice]]:
-    """Cut `size` rows of equal cost into blocks of `step`, each a slice for `run` to pass on."""
+    """Split `size` rows into blocks of `step` rows. Return a `(slice,)` per block, for `run`."""
     return [(slice(start, start + step),) for start in range(0, size, step)]
 
 
 def cut_every(ends: np.ndarray, step: float) -> list[tuple[int, int]]:
-    """Cut rows into (start, stop) blocks wherever their running cost `ends` passes another `step`."""
+    """Split the rows into blocks that each cost about `step`, and return the (start, stop) of each.
+
+    `ends` is the cumulative sum of the rows' costs.
+    """
     if ends[-1] <= step:
         return [(0, len(ends))]
     edges = np.searchsorted(ends, np.arange(step, ends[-1], step), side="right")
@@ -103,7 +109,10 @@ def cut_every(ends: np.ndarray, step: float) -> list[tuple[int, int]]:
 
 
 def per_thread(make: Callable[[], T]) -> Callable[[], T]:
-    """Wrap `make` so that each thread makes its scratch memory once and then reuses it."""
+    """Return a function that calls `make` once in each thread, and after that returns the thread's own result.
+
+    Tasks use it to allocate their scratch memory once for each thread, and not once for each block.
+    """
     local = threading.local()
 
     def get() -> T:
@@ -115,7 +124,10 @@ def per_thread(make: Callable[[], T]) -> Callable[[], T]:
 
 
 def run(task: Callable[..., object], blocks: Sequence[tuple], n_jobs: int, label: str = "") -> None:
-    """Call `task(*block)` for every block, starting them in order. A `label` turns progress on."""
+    """Call `task(*block)` for every block, on `n_jobs` threads. Progress is reported under `label`, if given.
+
+    Blocks start in order. If one raises an error, no more are started and the error is raised here.
+    """
     if len(blocks) <= 1:
         for block in blocks:
             task(*block)
@@ -150,12 +162,12 @@ def run(task: Callable[..., object], blocks: Sequence[tuple], n_jobs: int, label
 
 
 def run_parts(task: Callable[[slice], object], costs: np.ndarray, n_jobs: int, label: str = "") -> None:
-    """Call `task` on slices that together cover rows with the given costs."""
+    """Split the rows into blocks of about equal cost, and call `task(slice)` for each block on `n_jobs` threads."""
     run(task, cut(costs, n_jobs), n_jobs, label)
 
 
 def in_order(task: Callable[[Item], T], items: Iterable[Item], n_jobs: int = -1) -> Iterator[T]:
-    """Yield `task(item)` for each item, working only a few items ahead so that memory stays bounded."""
+    """Yield `task(item)` for each item, in order. Threads work only a few items ahead, to bound the memory."""
     threads = min(thread_count(n_jobs), 8)
     with ThreadPoolExecutor(threads) as pool:
         ahead: deque[Future[T]] = deque()

@@ -1,4 +1,8 @@
-"""Refusing work that cannot fit, before anything is allocated."""
+"""Measures free memory, so that work that cannot fit is refused before anything is allocated.
+
+psutil sees only the host, so a container's limit is read from the Linux cgroup files. Dask's `distributed` knows that
+limit but not how much of it is used, and takes longer to import than a short run takes.
+"""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -13,7 +17,7 @@ _ALWAYS_FITS = 32 << 20  # asking the system costs more than a small job
 
 
 def available() -> int:
-    """The bytes this process can still take: free memory, less under a ulimit or a container's cap."""
+    """Return how many more bytes this process can allocate, given free memory, any ulimit and any container limit."""
     process = psutil.Process()
     used = process.memory_info()
     room = [psutil.virtual_memory().available, *memory_left(used.rss)]
@@ -23,7 +27,7 @@ def available() -> int:
 
 
 def require(size: float, what: str, mend: str) -> None:
-    """Raise unless `size` more bytes fit in memory."""
+    """Raise a TooLargeError unless `size` more bytes fit in memory. The message names the work and suggests a fix."""
     if size > _ALWAYS_FITS and size > (room := available()):
         raise TooLargeError(f"{what} needs {size / 1e9:,.2f} GB of memory and {room / 1e9:,.2f} GB is free; {mend}")
 
@@ -37,6 +41,8 @@ _MEMBERSHIP = Path("/proc/self/cgroup")
 
 
 class _Version(NamedTuple):
+    """Where one version of Linux cgroups keeps a group's memory limit and memory use."""
+
     controller: str
     cap_file: str
     used_key: str  # in memory.stat; it leaves out the page cache, which gives way
@@ -46,7 +52,10 @@ _VERSIONS = _Version("memory", "memory.limit_in_bytes", "total_rss"), _Version("
 
 
 def memory_left(resident: int) -> Iterator[int]:
-    """The bytes left under each cap on this process. `resident` stands in where a group's use is not told."""
+    """Yield the bytes left under each cgroup memory limit that applies to this process.
+
+    If a group does not report its memory use, `resident` (this process's resident bytes) is used instead.
+    """
     for version in _VERSIONS:
         for group in _groups(version.controller):
             with suppress(OSError, ValueError):  # no such group, or a cap that reads "max"
@@ -55,13 +64,13 @@ def memory_left(resident: int) -> Iterator[int]:
 
 
 def _groups(controller: str) -> list[Path]:
-    """This process's group and those above it. In a container, the top one is the container's own."""
+    """Return the folders of this process's cgroup and its ancestors. In a container, the last is the container's."""
     own = Path(_pairs(_MEMBERSHIP, ":").get(controller, "").lstrip("/"))
     return [_MOUNT / controller / group for group in (own, *own.parents)]
 
 
 def _pairs(path: Path, separator: str) -> dict[str, str]:
-    """The last two fields of each line, as key and value; none if the file cannot be read."""
+    """Read a file into a dict, with the last two fields of each line as key and value. Return {} if it is unreadable."""
     try:
         rows = [line.split(separator, 2) for line in path.read_text().splitlines()]
     except OSError:

@@ -1,4 +1,4 @@
-"""Telling whoever watches how far long work has come."""
+"""Passes the progress of long work to an observer, such as the progress bar."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -11,7 +11,7 @@ _observer: ContextVar[Observer | None] = ContextVar("observer", default=None)
 
 @contextmanager
 def watch(observer: Observer) -> Iterator[None]:
-    """Send `observer(label, done, total)` the progress of the work started within the block."""
+    """Call `observer(label, done, total)` whenever work inside the `with` block reports its progress."""
     token = _observer.set(observer)
     try:
         yield
@@ -20,6 +20,6 @@ def watch(observer: Observer) -> Iterator[None]:
 
 
 def report(label: str, done: int, total: int) -> None:
-    """Tell the current observer, if any, how far the work called `label` has come."""
+    """Tell the current observer, if there is one, that `done` of `total` parts of the work `label` are finished."""
     if label and (observer := _observer.get()):
         observer(label, done, total)

@@ -1,4 +1,4 @@
-"""A progress bar for work that lasts, in a terminal or a notebook."""
+"""Draws a progress bar for slow steps, in a terminal or a notebook."""
 
 import sys
 import time
@@ -14,9 +14,9 @@ _REDRAW_SECONDS = 0.1  # each drawing in a notebook is a message to the browser
 
 @contextmanager
 def progress() -> Iterator[None]:
-    """Show a bar for each step that lasts, of the work that this thread starts within the block.
+    """Show a progress bar for each slow step that this thread starts inside the `with` block.
 
-    The bar appears in a notebook, or on standard error if that is a terminal, and goes when its step ends.
+    The bar appears in a notebook, or on standard error if that is a terminal. It is removed when its step ends.
 
     Examples
     --------
@@ -28,7 +28,7 @@ def progress() -> Iterator[None]:
 
 
 class Bar:
-    """Decides when a bar is shown: once a step has gone on for a while, and until it ends."""
+    """A progress bar that appears once a step has run for a while, and is removed when the step ends."""
 
     def __init__(self) -> None:
         self._label = ""
@@ -37,7 +37,7 @@ class Bar:
 
     @contextmanager
     def watching(self) -> Iterator[None]:
-        """Follow the work within the block, and leave no bar behind."""
+        """Show the progress of the work inside the `with` block, and remove the bar at the end."""
         try:
             with watch(self._observe):
                 yield
@@ -45,7 +45,7 @@ class Bar:
             self.clear()
 
     def clear(self) -> None:
-        """Take the bar away, so that something else can be printed."""
+        """Remove the bar, so that something else can be printed."""
         drawing, self._drawing = self._drawing, None
         self._label = ""
         if drawing:
@@ -67,6 +67,8 @@ class Bar:
 
 
 class _InTerminal:
+    """A bar that Rich draws on standard error."""
+
     def __init__(self, label: str):
         from rich import markup
         from rich.console import Console
@@ -84,7 +86,7 @@ class _InTerminal:
 
 
 class _InNotebook:
-    """Plain HTML, since Rich draws in a notebook only if ipywidgets is installed."""
+    """A bar in plain HTML. Rich is not used, because it draws in a notebook only if ipywidgets is installed."""
 
     def __init__(self, label: str):
         self._label = label
@@ -100,7 +102,7 @@ class _InNotebook:
 
 
 def _new_drawing(label: str) -> _InTerminal | _InNotebook | None:
-    """A bar where someone can see it. A log file gets none."""
+    """Return a bar for the notebook or the terminal, or None if standard error goes to a file or a pipe."""
     ipython = sys.modules.get("IPython")  # a notebook has imported it already
     if ipython and hasattr(ipython.get_ipython(), "kernel"):
         return _InNotebook(label)

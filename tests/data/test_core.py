@@ -26,15 +26,17 @@ def test_dropping_goes_on_until_nothing_changes():
 
 
 @pytest.mark.parametrize("seed", range(4))
-def test_the_core_equals_a_plain_twin_and_holds_in_splits_of_the_log(seed):
+def test_the_core_equals_a_reference_implementation_and_holds_in_splits_of_the_log(seed):
     rng = np.random.default_rng(seed)
     log = pd.DataFrame(rng.integers(1, [30, 30, 6], size=(170, 3)), columns=["user", "item", "rating"])
     log["time"] = np.arange(len(log))
-    twin = log.drop_duplicates(["user", "item"], keep="last").query("rating >= 2")
+    expected = log.drop_duplicates(["user", "item"], keep="last").query("rating >= 2")
     for _ in range(60):
-        twin = twin[(twin.groupby("user").user.transform("size") >= 3) & twin.duplicated("item", keep=False)]
+        expected = expected[
+            (expected.groupby("user").user.transform("size") >= 3) & expected.duplicated("item", keep=False)
+        ]
     core = fastcf.read(log, min_rating=2, min_user_ratings=3, min_item_ratings=2)
-    assert pairs(core) == set(zip(twin.user, twin.item, strict=True))
+    assert pairs(core) == set(zip(expected.user, expected.item, strict=True))
     for side in (*fastcf.split(core, method="time"), *fastcf.split(core, method="last")):
         assert side.users == core.users and side.items == core.items
 

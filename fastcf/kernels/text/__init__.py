@@ -1,1 +1,0 @@
-"""Bytes in, numbers out: the loops over text that reading cannot leave to Python."""
