@@ -21,6 +21,9 @@ _FILTER_WORDS = 4  # each word of a query that is used as a filter costs one pas
 _SPELLING_SHORTLIST = 1000  # how many labels with a similar key have their names compared with a misspelled query
 _MIN_SPELLING_SCORE = 80  # on RapidFuzz's scale, where 100 means equal
 
+# Arrow can lower the case of text, but cannot fold it ("ß" to "ss"). Lowering is enough for ASCII, most Western
+# European letters, Cyrillic and Chinese. Python normalizes the labels that have any other character.
+_NEEDS_FOLDING = "[^ -~À-Þà-ÿ\u0400-\u045f\u4e00-\u9fff]"
 _YEAR = re.compile(r"\(\d{4}\)")
 _LAST_NOTE = re.compile(r"(?<=\S) ?(\([^()]*\))$")
 _ARTICLES = "the|an?|l[aeo]s?|el|il|der|die|das|une?"
@@ -67,10 +70,9 @@ class LabelSearch:
     def _normalized(self) -> pa.Array:
         """Return the labels in lower case and in Unicode's NFKC form, with "" for a missing label."""
         labels = self._labels.fill_null(arrays.text(""))
-        # Arrow has no case folding (as of "ß" to "ss"), so Python does the labels that are not plain ASCII.
-        needs_python = pc.invert(pc.ascii_is_printable(labels))
+        needs_python = pc.match_substring_regex(labels, _NEEDS_FOLDING)
         folded = arrays.texts(map(_normalize, labels.filter(needs_python).to_pylist()))
-        return pc.replace_with_mask(pc.ascii_lower(labels), needs_python, folded)
+        return pc.replace_with_mask(pc.utf8_lower(labels), needs_python, folded)
 
     @cached_property
     def _unaccented(self) -> pa.Array:

@@ -206,7 +206,7 @@ class Ranking:
         return self.to_arrow().to_pandas()
 
     def to_sparse(self) -> sparse.csr_matrix:
-        """Return the scores as a `scipy.sparse.csr_matrix`, with a row for each list and a column for each candidate."""
+        """Return the scores as a `scipy.sparse.csr_matrix`, with a row per list and a column per candidate."""
         from scipy.sparse import csr_matrix
 
         listed = self.indices >= 0

@@ -87,7 +87,7 @@ def block_cost(total: float, n_jobs: int) -> float:
 
 
 def cut(costs: np.ndarray, n_jobs: int) -> list[tuple[slice]]:
-    """Split the rows into blocks of about equal cost, given each row's cost. Return a `(slice,)` per block, for `run`."""
+    """Split rows with these costs into blocks of about equal cost. Return a `(slice,)` per block, for `run`."""
     ends = costs.cumsum()
     return [(slice(*span),) for span in cut_every(ends, block_cost(float(ends[-1]), n_jobs))] if len(ends) else []
 

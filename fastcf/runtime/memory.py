@@ -13,7 +13,23 @@ import psutil
 
 from fastcf.errors import TooLargeError
 
-_ALWAYS_FITS = 32 << 20  # asking the system costs more than a small job
+_ALWAYS_FITS = 32 << 20  # bytes; for less, asking the system would take longer than the work
+_MOUNT = Path("/sys/fs/cgroup")
+_MEMBERSHIP = Path("/proc/self/cgroup")
+
+
+class _CgroupVersion(NamedTuple):
+    """Where one version of Linux cgroups keeps a group's memory limit and memory use."""
+
+    controller: str
+    cap_file: str
+    used_key: str  # a key of memory.stat; it leaves out the page cache, which the system frees on demand
+
+
+_VERSIONS = (
+    _CgroupVersion(controller="memory", cap_file="memory.limit_in_bytes", used_key="total_rss"),  # cgroup v1
+    _CgroupVersion(controller="", cap_file="memory.max", used_key="anon"),  # cgroup v2
+)
 
 
 def available() -> int:
@@ -26,29 +42,10 @@ def available() -> int:
     return max(min(room), 0)
 
 
-def require(size: float, what: str, mend: str) -> None:
+def require(size: float, what: str, fix: str) -> None:
     """Raise a TooLargeError unless `size` more bytes fit in memory. The message names the work and suggests a fix."""
     if size > _ALWAYS_FITS and size > (room := available()):
-        raise TooLargeError(f"{what} needs {size / 1e9:,.2f} GB of memory and {room / 1e9:,.2f} GB is free; {mend}")
-
-
-# The memory left under a container's cap.
-#
-# psutil sees only the host. Dask's `distributed` knows the cap but not its use, and takes longer to
-# import than a short run takes.
-_MOUNT = Path("/sys/fs/cgroup")
-_MEMBERSHIP = Path("/proc/self/cgroup")
-
-
-class _Version(NamedTuple):
-    """Where one version of Linux cgroups keeps a group's memory limit and memory use."""
-
-    controller: str
-    cap_file: str
-    used_key: str  # in memory.stat; it leaves out the page cache, which gives way
-
-
-_VERSIONS = _Version("memory", "memory.limit_in_bytes", "total_rss"), _Version("", "memory.max", "anon")
+        raise TooLargeError(f"{what} needs {size / 1e9:,.2f} GB of memory and {room / 1e9:,.2f} GB is free; {fix}")
 
 
 def memory_left(resident: int) -> Iterator[int]:
@@ -57,20 +54,20 @@ def memory_left(resident: int) -> Iterator[int]:
     If a group does not report its memory use, `resident` (this process's resident bytes) is used instead.
     """
     for version in _VERSIONS:
-        for group in _groups(version.controller):
+        for group in _cgroup_folders(version.controller):
             with suppress(OSError, ValueError):  # no such group, or a cap that reads "max"
                 cap = int((group / version.cap_file).read_text())
-                yield cap - int(_pairs(group / "memory.stat", " ").get(version.used_key, resident))
+                yield cap - int(_read_fields(group / "memory.stat", " ").get(version.used_key, resident))
 
 
-def _groups(controller: str) -> list[Path]:
+def _cgroup_folders(controller: str) -> list[Path]:
     """Return the folders of this process's cgroup and its ancestors. In a container, the last is the container's."""
-    own = Path(_pairs(_MEMBERSHIP, ":").get(controller, "").lstrip("/"))
+    own = Path(_read_fields(_MEMBERSHIP, ":").get(controller, "").lstrip("/"))
     return [_MOUNT / controller / group for group in (own, *own.parents)]
 
 
-def _pairs(path: Path, separator: str) -> dict[str, str]:
-    """Read a file into a dict, with the last two fields of each line as key and value. Return {} if it is unreadable."""
+def _read_fields(path: Path, separator: str) -> dict[str, str]:
+    """Read the last two fields of each line of a file as a key and a value. Return {} if it is unreadable."""
     try:
         rows = [line.split(separator, 2) for line in path.read_text().splitlines()]
     except OSError:

@@ -52,3 +52,9 @@ def test_a_misspelling_is_compared_with_only_the_nearest_labels(monkeypatch):
     monkeypatch.setattr(label_search, "_parse", lambda label: parsed.append(label) or parse(label))
     assert index.suggestions("other flim 12") == [12]
     assert len(parsed) == 1 + 5
+
+
+def test_arrow_and_python_normalize_each_character_alike():
+    labels = [f"a{chr(code)}b" for code in range(0xA000)]
+    normalized = label_search.LabelSearch(arrays.texts(labels))._normalized
+    assert normalized.to_pylist() == list(map(label_search._normalize, labels))
