@@ -1,5 +1,14 @@
-"""Files in and out.
+"""Reading data, and writing results and models.
 
-A source flows one way, and `reader` drives it: `opening` finds its parts and their bytes, `parsing` reads the
-format, `layouts` gives columns of user, item, rating and time, `checking` cleans them, and `assembly` makes the log.
+Data flows one way. Each of these six modules imports only the ones listed before it:
+
+1. `sources` finds the files (the "parts" of a data set) and returns their decompressed bytes.
+2. `parsing` turns the bytes into a table, whether they are CSV, Parquet, JSON or a workbook.
+3. `layouts` takes the user, item, rating and time of each row from that table.
+4. `cleaning` turns those cells into ids, numbers and times, and skips the rows that cannot be used.
+5. `pipeline` runs the steps above on every part, and joins the rows into one sorted event log.
+6. `reading` holds `fastcf.read`, which turns the log into `Ratings`. Start there.
+
+Other inputs reuse these steps: `labels` (item titles), `update_batch` (new rows for a model) and `side_tables`
+(histories, pairs and ranked lists). For output, `writing` saves tables and `archive` is the model file.
 """

@@ -1,4 +1,4 @@
-"""The model file: one .npz with a JSON header, and no pickle."""
+"""The format of a saved model: one .npz file of named arrays with a JSON header. It never uses pickle."""
 
 import json
 import os
@@ -16,24 +16,28 @@ from fastcf.kernels.sparse.building import checked
 from fastcf.kernels.sparse.csr import CSR
 from fastcf.runtime import memory
 
-_HEADER = "fastcf"
-_LARGEST = 1e30  # nothing that a model learns comes near, and float32 sums of such values stay finite
+_HEADER = "fastcf"  # the name of the array that holds the JSON header; it comes first in the file
+_UP_TO_FIRST_NAME = 30 + len(f"{_HEADER}.npy")  # in a zip file, the first member's name follows a 30-byte header
+# The largest value accepted by default. No learned value comes near it, and float32 sums of such values stay finite.
+_LARGEST = 1e30
 
 
 def write(path: str | PathLike, header: Mapping[str, Any], parts: Mapping[str, Any]) -> None:
-    """Save vocabularies, sparse matrices and arrays under their names."""
+    """Write a model file atomically. `parts` maps each name to an `Ids`, a `CSR` matrix or a NumPy array."""
     arrays = {_HEADER: np.array(json.dumps(header, default=_as_json)), **_as_arrays(parts)}
     with locked_if_shared(path), atomic(path) as file:
         np.savez(file, **arrays)  # type: ignore[arg-type]
 
 
 def _as_json(value: Any) -> Any:
+    """Convert a NumPy scalar to a Python value for `json.dumps`, and refuse any other type."""
     if not isinstance(value, np.generic):
         raise InputError(f"a model's arguments must be numbers, text or lists to be saved, not {type(value).__name__}")
     return value.item()
 
 
 def _as_arrays(parts: Mapping[str, Any]) -> dict[str, np.ndarray]:
+    """Flatten the parts into plain arrays. For example, a matrix "w" becomes "w.indptr", "w.indices" and "w.data"."""
     arrays: dict[str, np.ndarray] = {}
     for name, part in parts.items():
         if isinstance(part, Ids):
@@ -48,16 +52,16 @@ def _as_arrays(parts: Mapping[str, Any]) -> dict[str, np.ndarray]:
 
 
 def is_model(path: str) -> bool:
-    """Whether `path` is a model file, by its first member's name, even if it is cut short."""
+    """Return whether `path` is a model file. Only the first bytes are read, so a truncated model counts too."""
     if not os.path.isfile(path):
         return False
     with open(path, "rb") as file:
-        start = file.read(40)
+        start = file.read(_UP_TO_FIRST_NAME)
     return start.startswith(b"PK") and start.endswith(f"{_HEADER}.npy".encode())
 
 
 class Archive:
-    """An opened model file. It may come from anywhere, so each part is checked as it is taken."""
+    """A model file, loaded into memory. The file is not trusted, so each part is validated when it is requested."""
 
     def __init__(self, path: str | PathLike):
         with open(path, "rb") as file:
@@ -77,7 +81,7 @@ class Archive:
                 raise InputError(f"it is cut short, damaged or not a fastcf model ({error})") from None
 
     def put(self, parts: Mapping[str, Any]) -> None:
-        """Add parts that an earlier format lacks."""
+        """Add parts in memory, to fill in what a file of an older format version lacks."""
         self._arrays |= _as_arrays(parts)
 
     def __contains__(self, name: str) -> bool:
@@ -96,21 +100,26 @@ class Archive:
         low: float = -_LARGEST,
         high: float = _LARGEST,
     ) -> np.ndarray:
-        """An array of that type and shape (None: any length), with every value from `low` to `high`."""
+        """Return the named array, after checking its dtype, its shape and that all values lie from `low` to `high`.
+
+        None in `shape` allows any length on that axis.
+        """
         array = self._raw(name)
-        fits = array.ndim == len(shape) and all(
+        has_shape = array.ndim == len(shape) and all(
             want in (None, got) for want, got in zip(shape, array.shape, strict=True)
         )
-        is_kind = array.dtype in (dtype if isinstance(dtype, tuple) else (dtype,))
-        if not fits or not is_kind or (array.size and not low <= array.min() <= array.max() <= high):
+        has_dtype = array.dtype in (dtype if isinstance(dtype, tuple) else (dtype,))
+        if not has_shape or not has_dtype or (array.size and not low <= array.min() <= array.max() <= high):
             raise InputError(f"its part {name!r} does not agree with the rest")
         return np.require(array, requirements="C")
 
     def matrix(self, name: str, shape: tuple[int, int]) -> CSR:
+        """Return the named sparse matrix, after checking that it is a valid CSR matrix of this shape."""
         indptr, indices, data = (self._raw(f"{name}.{key}") for key in ("indptr", "indices", "data"))
         return checked(indptr, indices, data, shape)
 
     def ids(self, name: str) -> Ids:
+        """Return the named set of user or item ids."""
         prefix = f"{name}."
         return Ids.from_arrays(
             {key.removeprefix(prefix): a for key, a in self._arrays.items() if key.startswith(prefix)}

@@ -1,4 +1,4 @@
-"""What a column's name says that it holds."""
+"""Guessing from a column's name what role it has: user, item, rating, time or quantity."""
 
 import re
 from collections.abc import Sequence
@@ -9,7 +9,7 @@ _ITEMS = "movie|film|product|book|article|artist|song|track|game|anime|business|
 _LINE = "((order|line)?item|line|product|variant)"  # as in a shop's export: "Lineitem sku"
 _ID = "(id|no|number|code|key|idx|index)"
 _VISIT_PATTERNS = f"({_VISITS}){_ID}", "session|basket|cart|invoice|transaction"
-# For each role, patterns over `plain` names, the most telling first.
+# For each role, regular expressions over normalized names (see `plain`), from the most certain to the least.
 _PATTERNS = {
     "user": (
         f"user{_ID}|uid",
@@ -46,8 +46,8 @@ _PATTERNS = {
     ),
 }
 # A name whose last word is "rating", as "wine_rating" and "WineRating" but not "operating".
-_SOME_RATING = re.compile(r".*([\W_](?i:rating)|[a-z]Rating)")
-# Ratings that describe the item, and that no user gave.
+_ENDS_IN_RATING = re.compile(r".*([\W_](?i:rating)|[a-z]Rating)")
+# Names such as "average_rating" and "age_rating", which describe the item and were not given by a user.
 _OTHER_RATING = re.compile(
     "(.*(average|avg|mean|median|total|content|maturity|parental|mpaa|esrb|pegi|imdb|credit|energy|seller).*"
     "|(min|max)?age|ave?|num.*|min|max|tv)rating"
@@ -55,45 +55,53 @@ _OTHER_RATING = re.compile(
 
 
 def plain(name: object) -> str:
-    """A column's name without case, punctuation, a unit in brackets or a RecBole `:type`."""
+    """Return a column's name in lower case, without punctuation, a unit in brackets or a RecBole `:type` suffix.
+
+    For example, "User_ID" and "user_id:token" both become "userid".
+    """
     return re.sub(r":(token|float)$|(?<=.)[(\[].*[)\]]$|[\W_]", "", str(name).strip().lower())
 
 
 def best_named(names: Sequence[str], role: str) -> list[int]:
-    """The positions of the names that suggest `role` most clearly."""
+    """Return the positions of the names that suggest `role` most clearly. The list is empty if none suggests it."""
     plain_names = [plain(name) for name in names]
     for pattern in _PATTERNS[role]:
         if hits := [at for at, name in enumerate(plain_names) if re.fullmatch(pattern, name)]:
             return hits
-    return [at for at, name in enumerate(names) if role == "rating" and _is_some_rating(name)]
+    return [at for at, name in enumerate(names) if role == "rating" and _ends_in_rating(name)]
 
 
 def names_a_visit(name: str) -> bool:
-    """Whether a column holds sessions, orders or the like, which stand in for users where there are none."""
+    """Return whether a name suggests sessions, orders or baskets, which serve as users if there is no user column."""
     return any(re.fullmatch(pattern, plain(name)) for pattern in _VISIT_PATTERNS)
 
 
-def _is_some_rating(name: str) -> bool:
-    return bool(_SOME_RATING.fullmatch(name.strip())) and not _OTHER_RATING.fullmatch(plain(name))
+def _ends_in_rating(name: str) -> bool:
+    return bool(_ENDS_IN_RATING.fullmatch(name.strip())) and not _OTHER_RATING.fullmatch(plain(name))
 
 
 def role_of(name: str) -> str | None:
-    """The role that a name suggests, if any: user, item, rating or time."""
+    """Return the role that a column's name suggests ("user", "item", "rating" or "time"), or None."""
     return next((role for role in ("user", "item", "rating", "time") if best_named([name], role)), None)
 
 
+def count_role_names(names: Sequence[str]) -> int:
+    """Return how many of the names suggest a user, item, rating or time column."""
+    return sum(role_of(name) is not None for name in names)
+
+
 def is_about_users(name: str) -> bool:
-    """Whether a name such as `customer_name` or `users.dat` speaks of users."""
+    """Return whether a column or file name, such as `customer_name` or `users.dat`, refers to users."""
     return bool(re.match(f"u?user|{_USERS}", plain(name)))
 
 
 def called(names: Sequence[str], wanted: object) -> list[int]:
-    """The positions of the names that are exactly `wanted`, or else so but for case and punctuation."""
+    """Return the positions of the names that equal `wanted`. If there are none, ignore case and punctuation."""
     exact = [at for at, name in enumerate(names) if name == str(wanted)]
     return exact or [at for at, name in enumerate(names) if plain(name) == plain(wanted) != ""]
 
 
 def listed(names: Sequence[str], most: int = 15) -> str:
-    """Names for a message: the first few, and how many more there are."""
+    """Join names for a message, as in "a, b, c and 4 more". At most `most` are shown."""
     shown = ", ".join(name[:40] or "(unnamed)" for name in names[:most])
     return shown + (f" and {len(names) - most:,} more" if len(names) > most else "")

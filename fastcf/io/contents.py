@@ -18,21 +18,22 @@ from fastcf.io.parsing.tables import EmptyError
 
 
 class AllSkippedError(InputError):
-    """A source that has rows, none of which can be used."""
+    """The source has rows, but every one of them had to be skipped."""
 
 
 class Contents(NamedTuple):
-    """`earliest` is what a blank time becomes. It is None if there are no times."""
+    """The distinct users and items of one or more cleaned parts, and the facts that the summary reports."""
 
     users: Ids
     items: Ids
-    earliest: float | None
+    earliest: float | None  # the earliest time, which blank times are set to; None if there are no times
     blank_times: int
-    skipped: Counter[str]
+    skipped: Counter[str]  # the number of skipped rows, by reason
     notes: tuple[str, ...]
 
     @classmethod
     def of(cls, rows: CleanRows) -> Contents:
+        """Return the contents of one cleaned part."""
         users, items = Ids(rows.user.distinct, noun="user"), Ids(rows.item.distinct, noun="item")
         times = rows.values.get("time")
         has_times = times is not None and times.null_count < len(times)
@@ -41,6 +42,7 @@ class Contents(NamedTuple):
 
     @classmethod
     def union(cls, parts: Sequence[Contents]) -> Contents:
+        """Combine the contents of several parts: unite their ids and notes, and add up their counts."""
         if len(parts) == 1:
             return parts[0]
         return cls(
@@ -53,12 +55,16 @@ class Contents(NamedTuple):
         )
 
     def require_rows(self) -> None:
+        """Raise `EmptyError` or `AllSkippedError` if there is no usable row."""
         if not len(self.users):
             why = f" {describe_skipped(self.skipped)}" if self.skipped else ""
             raise (AllSkippedError if self.skipped else EmptyError)(f"there are no rows with ratings.{why}")
 
     def summary(self, source: str, names: dict[str, str], conventions: Conventions, options: ReadOptions) -> Summary:
-        """All but the sizes, and what merging will leave out."""
+        """Return the summary of what was read. `names` has the column's name for each role.
+
+        The numbers of ratings, users and items are left at 0. They are filled in after duplicates have been merged.
+        """
         notes = [*self.notes, *id_notes(self.users, conventions), *id_notes(self.items, conventions)]
         if conventions.time_problem:
             notes.append(f"Times are not used ({conventions.time_problem}).")

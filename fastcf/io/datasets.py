@@ -1,4 +1,4 @@
-"""The MovieLens data sets, by name: downloaded once, and checked against a known hash."""
+"""Downloading the MovieLens data sets by name, such as "ml-1m". Each is cached, and checked against a known hash."""
 
 import logging
 import os
@@ -13,10 +13,12 @@ from fastcf.runtime import progress
 
 BASE_URL = "https://files.grouplens.org/datasets/movielens/"
 _RETRIES = 2
+_TIMEOUT_SECONDS = 20
+_CHUNK_BYTES = 1 << 18
 
 
 class DataSet(NamedTuple):
-    """A zip's hash, and the files within it."""
+    """The hash of a data set's zip file, and the names of the folder and files inside it."""
 
     hash: str
     folder: str
@@ -44,32 +46,34 @@ DATA_SETS = {
 
 
 def is_named(source: Any) -> bool:
-    """Whether `source` is a data set's name. A file or folder of that name comes first."""
+    """Return whether `source` names a known data set. A local file or folder of the same name takes priority."""
     return isinstance(source, str) and source in DATA_SETS and not os.path.exists(source)
 
 
 def fetch(name: str) -> tuple[zipfile.Path, zipfile.Path, str]:
-    """A data set's (ratings, titles, encoding of the titles), downloading its zip unless it is there."""
+    """Return a data set's (ratings file, titles file, encoding of the titles). Download it unless it is cached."""
     import pooch
 
     entry, url = DATA_SETS[name], f"{BASE_URL}{name}.zip"
     folder = Path(os.environ.get("FASTCF_DOWNLOADS") or platformdirs.user_cache_path("fastcf") / "downloads")
     target = folder / f"{name}.zip"
     pooch.get_logger().setLevel(logging.WARNING)
-    downloader = pooch.HTTPDownloader(progressbar=_Progress(f"Downloading {name}"), chunk_size=1 << 18, timeout=20)
+    downloader = pooch.HTTPDownloader(
+        progressbar=_DownloadProgress(f"Downloading {name}"), chunk_size=_CHUNK_BYTES, timeout=_TIMEOUT_SECONDS
+    )
     store = pooch.Pooch(folder, BASE_URL, {target.name: entry.hash}, retry_if_failed=_RETRIES)
     try:
         archive = store.fetch(target.name, downloader=downloader)
     except (OSError, ValueError) as error:  # Pooch raises ValueError at a wrong hash
-        cause = _cause(error)
+        cause = _failure_reason(error)
         stale = ", in place of the file there, which has the wrong hash" if target.exists() else ""
         raise InputError(f"the download failed ({cause}); fetch {url} by hand and save it as {target}{stale}") from None
     inside = zipfile.Path(archive) / entry.folder
     return inside / entry.ratings, inside / entry.titles, entry.titles_encoding
 
 
-def _cause(error: Exception) -> str:
-    """Why the last try failed, in a few words."""
+def _failure_reason(error: Exception) -> str:
+    """Return a few words that say why a download failed."""
     import requests
 
     if isinstance(error, requests.HTTPError) and error.response is not None:
@@ -81,19 +85,20 @@ def _cause(error: Exception) -> str:
     return "what arrived has the wrong hash"
 
 
-class _Progress:
-    """The part of tqdm's interface that Pooch calls, passed on to whoever watches."""
+class _DownloadProgress:
+    """An adapter that looks like a tqdm bar to Pooch, and forwards the progress to `runtime.progress`."""
 
     def __init__(self, label: str):
         self.label, self.done, self._total = label, 0, 0
 
     @property
     def total(self) -> int:
+        """Return the size of the download in bytes, or 0 if it is unknown."""
         return self._total
 
     @total.setter
     def total(self, size: int) -> None:
-        """Pooch sets this as each try starts."""
+        """Restart the count. Pooch sets the total at the start of each attempt."""
         self.done, self._total = 0, size
 
     def update(self, size: int) -> None:

@@ -1,4 +1,4 @@
-"""Giving ids their names, from a file of their own or from a column of the data."""
+"""Attaching labels (display names, such as film titles) to ids, from a separate table or a column of the data."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -21,46 +21,54 @@ from fastcf.io.parsing.formats import parse
 from fastcf.io.parsing.tables import Table
 from fastcf.io.sources import blamed_on, find_parts, name_of
 
-_LABEL_NAMES = ("title", "name", "label", "description")
+_LABEL_NAMES = ("title", "name", "label", "description")  # likely names of a label column, best first
 
 
 def from_column(
     contents: Contents, summary: Summary, positions: Mapping[str, np.ndarray], pieces: Sequence[Column]
 ) -> tuple[Contents, Summary]:
-    """Label the items, or the users if the column's name speaks of them, from each part's column of labels."""
+    """Attach labels from a column of the ratings, and return the updated contents and summary.
+
+    The labels go to the items, unless the column's name refers to users. `pieces` holds the column of each part.
+    `positions["user"]` and `positions["item"]` hold the index of each row's user and item.
+    """
     side = "user" if is_about_users(summary.columns["label"]) else "item"
-    return _labelled(contents, summary, side, positions[side], pieces)
+    return _attach_labels(contents, summary, side, positions[side], pieces)
 
 
 def from_source(contents: Contents, summary: Summary, options: ReadOptions) -> tuple[Contents, Summary]:
-    """Label the items, or the users if it is evidently about them, from a file, DataFrame or mapping."""
+    """Attach labels from `options.labels` (a file, DataFrame or mapping), and return the updated contents and summary.
+
+    The labels go to the items, unless the name of the file or of its id column refers to users.
+    """
     source = options.labels
     if hasattr(source, "iloc") and source.ndim == 1:  # a Series, from id to name
         source = source.to_dict()
     if isinstance(source, Mapping):
         keys, names = (arrays.from_python(list(part)) for part in (source.keys(), source.values()))
-        return _labelled(contents, summary, "item", contents.items.find(keys), [names])
+        return _attach_labels(contents, summary, "item", contents.items.find(keys), [names])
     file, positions, pieces = Path(name_of(source)).name, [], []
     with blamed_on(name_of(source)):
-        for table in _tables(source, options.labels_encoding, ("id", *_LABEL_NAMES, *summary.columns.values())):
+        for table in _parse_tables(source, options.labels_encoding, ("id", *_LABEL_NAMES, *summary.columns.values())):
             side, key = _key_column(table, summary.columns, file)
             label = _label_column(table, key)
             keys, names = table.load([key, label])
-            positions.append(_positions(contents.users if side == "user" else contents.items, keys))
+            positions.append(_find_keys(contents.users if side == "user" else contents.items, keys))
             pieces.append(names)
         summary = replace(summary, columns=summary.columns | {"label": f"{table.names[label]} of {file}"})
-        return _labelled(contents, summary, side, np.concatenate(positions), pieces)
+        return _attach_labels(contents, summary, side, np.concatenate(positions), pieces)
 
 
-def _tables(source: object, encoding: str | None, known: Sequence[str]) -> list[Table]:
+def _parse_tables(source: object, encoding: str | None, known: Sequence[str]) -> list[Table]:
+    """Parse each part of a labels file. `known` lists column names that help to recognise the header."""
     try:
         return [parse(part, ReadOptions(encoding=encoding)).table(known) for part in find_parts(source)[0]]
     except InputError as error:
         raise type(error)(str(error).replace("`encoding`", "`labels_encoding`")) from None
 
 
-def _positions(ids: Ids, keys: Column) -> np.ndarray:
-    """Where each key is among `ids`, or -1. Keys are tidied as the ratings' own were."""
+def _find_keys(ids: Ids, keys: Column) -> np.ndarray:
+    """Return the index of each key in `ids`, or -1. The keys are first cleaned in the same way as the ratings' ids."""
     column = IdColumn(keys, ids.noun)
     has_id = ~column.blank()
     distinct, codes = column.kept(has_id, column.clues(has_id).rule().are_integers and not ids.is_text)
@@ -71,7 +79,7 @@ def _positions(ids: Ids, keys: Column) -> np.ndarray:
 
 
 def _key_column(table: Table, columns: Mapping[str, str], file: str) -> tuple[str, int]:
-    """The (side that a labels table is about, column of its ids)."""
+    """Return whether a labels table describes "user" or "item", and the position of its id column."""
     names = table.names if table.has_header else []
     for side in ("item", "user"):
         if hits := called(names, columns.get(side, side)):
@@ -87,6 +95,7 @@ def _key_column(table: Table, columns: Mapping[str, str], file: str) -> tuple[st
 
 
 def _label_column(table: Table, key: int) -> int:
+    """Return the position of the column that holds the labels. `key` is the position of the id column."""
     others = [at for at in range(len(table.names)) if at != key]
     if not others:
         raise InputError("labels need two columns: the id and its name")
@@ -97,16 +106,19 @@ def _label_column(table: Table, key: int) -> int:
     return next((at for at in others if table.names[at] and not plain(table.names[at]).endswith("id")), others[0])
 
 
-def _labelled(
+def _attach_labels(
     contents: Contents, summary: Summary, side: str, positions: np.ndarray, pieces: Sequence[Column]
 ) -> tuple[Contents, Summary]:
-    """`positions` has the id that each label is for, or -1."""
+    """Attach labels to the users or items (`side`), and note in the summary how many have none.
+
+    `pieces`, joined end to end, hold the labels. `positions` holds the index of the id that each label is for, or -1.
+    """
     ids = contents.users if side == "user" else contents.items
     try:
         names = pa.concat_arrays([arrays.joined(piece).cast(TEXT) for piece in pieces])
     except pa.ArrowException:
         raise InputError(f"labels must be text, not {pieces[0].type}") from None
-    labels = _commonest(len(ids), positions, names)
+    labels = _most_common_names(len(ids), positions, names)
     if labels.null_count == len(ids):
         if not arrays.trimmed(names).drop_null():
             raise InputError("every label is blank")
@@ -117,8 +129,11 @@ def _labelled(
     return contents._replace(users=ids) if side == "user" else contents._replace(items=ids), summary
 
 
-def _commonest(size: int, positions: np.ndarray, names: pa.Array) -> pa.Array:
-    """Each id's most common name. A tie goes to the first in sorted order, not in the file's."""
+def _most_common_names(size: int, positions: np.ndarray, names: pa.Array) -> pa.Array:
+    """Return the most common name of each of `size` ids, or null. `names[i]` belongs to the id `positions[i]`.
+
+    A tie goes to the first name in sorted order, so that the order of the rows does not matter.
+    """
     codes, distinct = arrays.encoded(names)
     distinct = arrays.trimmed(distinct)
     choices = distinct.drop_null().unique().sort()

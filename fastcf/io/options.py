@@ -1,4 +1,4 @@
-"""The options of reading."""
+"""The options of `fastcf.read`, as one validated object that every step of reading receives."""
 
 import math
 from dataclasses import dataclass
@@ -37,9 +37,9 @@ class ReadOptions:
     unrated: ScaleChoice = None
     labels: Any = None
     labels_encoding: str | None = None
-    # For a table that goes with a model: how the model's own data was read. That settles what the table leaves open.
+    # How a model's training data was read. It supplies the defaults for a table that is used with that model.
     schema: Schema | None = None
-    is_strict: bool = False  # a table that contradicts the schema is refused, and not read in its own way
+    is_strict: bool = False  # if true, a table that contradicts `schema` is an error
 
     def __post_init__(self) -> None:
         check_choice("layout", self.layout, _CHOOSABLE)
@@ -60,17 +60,17 @@ class ReadOptions:
 
     @property
     def scale_choices(self) -> tuple[ScaleChoice, ScaleChoice]:
-        """`dislike_below` and `unrated`. Values that are summed are amounts, so none of them marks a missing rating."""
+        """Return (`dislike_below`, `unrated`). Summed values are amounts, so for them `unrated` is always "none"."""
         return self.dislike_below, "none" if self.duplicates == "sum" else self.unrated
 
     @property
     def core(self) -> tuple[int, int] | None:
-        """The least ratings of a user and of an item, if either was given."""
+        """Return the k-core thresholds (`min_user_ratings`, `min_item_ratings`), or None if neither was given."""
         if self.min_user_ratings is None and self.min_item_ratings is None:
             return None
         return self.min_user_ratings or 1, self.min_item_ratings or 1
 
     @property
     def chosen(self) -> dict[str, str | int]:
-        """The columns that the caller chose, by role."""
+        """Return the columns that the caller named, by role, such as {"user": "customer", "rating": 3}."""
         return {role: column for role in ROLES if (column := getattr(self, f"{role}_col")) is not None}

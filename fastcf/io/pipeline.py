@@ -1,4 +1,9 @@
-"""The flow from a source to a log of events."""
+"""Running the steps of reading on every part of a source, and joining the rows into one sorted event log.
+
+There are two passes. `check_part` parses each part and collects clues about its spelling, such as a decimal comma. The
+clues of all parts decide the conventions, and each part is then cleaned by those. `distributed` runs the same functions
+on a cluster's workers.
+"""
 
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
@@ -32,9 +37,14 @@ from fastcf.kernels.sparse.csr import CSR
 from fastcf.kernels.sparse.sorting import looked_up, sort_entries
 from fastcf.runtime import memory
 
+_MEMORY_PER_ROW = 56  # bytes needed to sort one row
+
 
 def read_log(source: Any, options: ReadOptions) -> tuple[Log, Summary, Schema]:
-    """A source's events, a summary of all but their merging, and how they were read."""
+    """Read a source, and return (its event log, a summary, the schema that records how it was read).
+
+    Repeated (user, item) pairs are not merged yet.
+    """
     name = name_of(source)
     with blamed_on(name):
         if datasets.is_named(source):
@@ -56,11 +66,18 @@ def read_log(source: Any, options: ReadOptions) -> tuple[Log, Summary, Schema]:
         contents, summary = labels.from_source(contents, summary, options)
     del label_pieces
     arrays.release_memory(len(log))
-    return replace(log, users=contents.users, items=contents.items), _with_odd_times(summary, log), conventions.schema
+    return (
+        replace(log, users=contents.users, items=contents.items),
+        _note_outlying_times(summary, log),
+        conventions.schema,
+    )
 
 
 def read_log_like(source: Any, schema: Schema, **options: Any) -> tuple[Log, Summary, Schema]:
-    """As `read_log`, for a source that goes with data of this schema. A plain table goes with any layout."""
+    """Read a source in the way that `schema` records for earlier data, and return (event log, summary, schema).
+
+    If the earlier layout, such as a matrix, does not fit, an ordinary table with a header is accepted too.
+    """
     if "layout" in options or schema.layout == "table":
         return read_log(source, ReadOptions(schema=schema, **options))
     try:
@@ -73,7 +90,8 @@ def read_log_like(source: Any, schema: Schema, **options: Any) -> tuple[Log, Sum
         raise
 
 
-def _with_odd_times(summary: Summary, log: Log) -> Summary:
+def _note_outlying_times(summary: Summary, log: Log) -> Summary:
+    """Return the summary, with a note added if a few rows are dated far later than all the others."""
     if log.times is None or (now := clock.now_of(log.times)) == log.times.max():
         return summary
     odd = log.times[log.times > now]
@@ -85,14 +103,17 @@ def _with_odd_times(summary: Summary, log: Log) -> Summary:
 
 
 def read_rows(source: Any, options: ReadOptions) -> tuple[Mapping[str, np.ndarray], Contents]:
-    """A table's columns by role, in its order and with repeats kept. Ids are positions among the contents'."""
+    """Read a table without sorting or merging its rows, and return (its columns by role, its contents).
+
+    The user and item columns hold indices into `contents.users` and `contents.items`.
+    """
     with blamed_on(name_of(source)):
         parts, _, _, contents = _clean_parts(source, options)
         return concatenated([as_arrays(part, contents) for part in parts]), contents
 
 
 def check_part(part: Part, options: ReadOptions) -> CheckedPart | None:
-    """Steps 2 to 4 for one part, on this machine or on a worker. An empty one of several gives None."""
+    """Parse one part, apply the layout and check the values. Return None for an empty file within a folder."""
     with blamed_on(part.name):
         if part.name and options.layout in ("matrix", "baskets"):
             raise InputError(f'`layout="{options.layout}"` reads one file, and not parts')
@@ -106,15 +127,17 @@ def check_part(part: Part, options: ReadOptions) -> CheckedPart | None:
 
 
 def _raw_rows(part: Part, options: ReadOptions) -> RawRows:
+    """Parse one part and apply the layout, which gives columns that are not yet cleaned."""
     parsed = parse(part, options)
     if part.name:
         parsed = FolderPart(parsed, partition_columns(Path(part.name)))
     raw = LAYOUTS[options.layout](parsed, options)
-    return raw._replace(form=replace(raw.form, layout=options.layout, sep=parsed.sep, chosen=tuple(options.chosen)))
+    schema = replace(raw.schema, layout=options.layout, sep=parsed.sep, chosen=tuple(options.chosen))
+    return raw._replace(schema=schema)
 
 
 def sum_of(clues: Iterable[Clues]) -> Clues:
-    """The clues of all the parts that hold anything."""
+    """Add up the clues of all the non-empty parts. Raise an error if there are no such parts."""
     rest = iter(clues)
     if (first := next(rest, None)) is None:
         raise InputError("there are no rows with ratings.")
@@ -122,7 +145,7 @@ def sum_of(clues: Iterable[Clues]) -> Clues:
 
 
 def _clean_parts(source: Any, options: ReadOptions) -> tuple[list[CleanRows], dict[str, str], Conventions, Contents]:
-    """A source's rows, the name of each role's column, the conventions that they were read by, and their contents."""
+    """Return (the cleaned rows of each part, the column's name for each role, the conventions, the contents)."""
     parts, notes = find_parts(source)
     checked = [each for part in parts if (each := check_part(part, options))]
     clues = sum_of(part.clues for part in checked)
@@ -133,11 +156,8 @@ def _clean_parts(source: Any, options: ReadOptions) -> tuple[list[CleanRows], di
     return cleaned, clues.names, conventions, contents._replace(notes=(*notes, *contents.notes))
 
 
-_MEMORY_PER_ROW = 56
-
-
 def positions_in(ids: Ids, coded: CodedIds) -> np.ndarray:
-    """Each row's position in a vocabulary that should hold every id."""
+    """Return, for each row of `coded`, the index of its id in `ids`. Raise an error if `ids` lacks one."""
     if coded.distinct.equals(ids.values):
         return coded.codes
     positions = ids.find(coded.distinct).astype(np.int32)
@@ -147,7 +167,10 @@ def positions_in(ids: Ids, coded: CodedIds) -> np.ndarray:
 
 
 def as_arrays(rows: CleanRows, contents: Contents) -> dict[str, np.ndarray]:
-    """A part's columns by role, with ids as positions among those of all the parts, and no blanks."""
+    """Return one part's columns as NumPy arrays, by role. Ids become indices into the ids of `contents`.
+
+    A blank time becomes the earliest time, and is marked in the column "undated". A blank quantity becomes 1.
+    """
     columns = {"user": positions_in(contents.users, rows.user), "item": positions_in(contents.items, rows.item)}
     if "rating" in rows.values:
         columns["rating"] = to_numpy(rows.values["rating"])
@@ -161,14 +184,14 @@ def as_arrays(rows: CleanRows, contents: Contents) -> dict[str, np.ndarray]:
 
 
 def concatenated(parts: Sequence[Mapping[str, np.ndarray]]) -> dict[str, np.ndarray]:
-    """Parts must come in order, which is what the rules "last" and "first" go by."""
+    """Join the parts' columns end to end. Give the parts in order, since `duplicates="last"` depends on it."""
     if len(parts) == 1:
         return dict(parts[0])
     return {role: np.concatenate([part[role] for part in parts]) for role in parts[0]}
 
 
 def sorted_log(columns: dict[str, np.ndarray], users: Ids, items: Ids, options: ReadOptions) -> Log:
-    """This uses `columns` up."""
+    """Sort the rows by user and then item, and return them as a `Log`. To save memory, this overwrites `columns`."""
     count, shape = len(columns["user"]), (len(users), len(items))
     memory.require(_MEMORY_PER_ROW * count, f"sorting {count:,} ratings", TOO_LARGE)
     indptr, order = sort_entries(columns.pop("user"), columns["item"], shape)
@@ -179,7 +202,7 @@ def sorted_log(columns: dict[str, np.ndarray], users: Ids, items: Ids, options: 
         items,
         CSR.trusted(indptr, columns["item"], columns["rating"] if "rating" in columns else np.ones(count), shape),
         times=columns.get("time"),
-        quantities=columns.get("quantity"),  # a return may yet come
+        quantities=columns.get("quantity"),  # kept even if all are positive, since an update may add a return
         has_values="rating" in columns,
         duplicates=options.duplicates,
         min_rating=options.min_rating,
@@ -190,9 +213,12 @@ def sorted_log(columns: dict[str, np.ndarray], users: Ids, items: Ids, options: 
 
 
 def require_times(log: Log, conventions: Conventions, options: ReadOptions) -> None:
-    """Times that cannot be read are an error if they were asked for, or must settle which repeat counts."""
+    """Raise an error if the times could not be read but are needed.
+
+    They are needed if the caller asked for them, or if they decide which of two repeated ratings is kept.
+    """
     if not conventions.time_problem:
         return
-    is_needed = options.time_col is not None or options.date_order is not None or options.is_strict
-    if is_needed or (log.has_values and log.duplicates in ("first", "last") and log.repeats):
+    was_asked_for = options.time_col is not None or options.date_order is not None or options.is_strict
+    if was_asked_for or (log.has_values and log.duplicates in ("first", "last") and log.repeats):
         raise InputError(f'{conventions.time_problem}; or give `time_col="none"` to go by the order of the rows')

@@ -1,10 +1,10 @@
-"""TODO"""
+"""`fastcf.read` and its relatives, which turn a file, a DataFrame or a sparse matrix into `Ratings`."""
 
 from __future__ import annotations
 
 import logging
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -21,8 +21,6 @@ from fastcf.io.sources import blamed_on, is_frame
 from fastcf.kernels.sparse.csr import CSR
 from fastcf.types import ColumnChoice, Frame, LabelsLike, Path, RatingsLike
 
-if TYPE_CHECKING:
-    pass
 _log = logging.getLogger(__name__)
 
 
@@ -86,18 +84,22 @@ def read(
     Ratings
     """
     options = ReadOptions(**{name: value for name, value in locals().items() if name != "source"})
-    return _as_whole(*read_log(source, options), options)
+    return _build_and_report(*read_log(source, options), options)
 
 
 def read_like(source: Path | Frame, schema: Schema, **options: Any) -> Ratings:
-    """As `read`, for a table that goes with other data, such as a test set. `schema` settles what it leaves open."""
-    return _as_whole(*read_log_like(source, schema, **options), ReadOptions(**options))
+    """Read ratings that belong with earlier data, such as a test set.
+
+    `schema` records how the earlier data was read, and supplies the defaults for the columns, date order and so on.
+    """
+    return _build_and_report(*read_log_like(source, schema, **options), ReadOptions(**options))
 
 
-def _as_whole(log: Log, summary: Summary, schema: Schema, options: ReadOptions) -> Ratings:
+def _build_and_report(log: Log, summary: Summary, schema: Schema, options: ReadOptions) -> Ratings:
+    """Turn a log into Ratings, and send the summary to `logging`: as a warning if any rows were unusable."""
     with blamed_on(summary.source):
         ratings = ratings_of_whole_log(log, summary, schema, options)
-    # What the caller's own filters dropped is no news.
+    # Rows that the caller's own filters dropped do not deserve a warning.
     lost_rows = any(not kind.startswith(("rating below", OUTSIDE_CORE)) for kind in ratings.summary.skipped)
     _log.log(logging.WARNING if lost_rows else logging.INFO, "%s", ratings.summary)
     return ratings
@@ -108,7 +110,10 @@ def is_sparse_matrix(data: object) -> bool:
 
 
 def as_ratings(data: RatingsLike, like: Ratings | None = None) -> Ratings:
-    """`data` as Ratings, whether it is that already, a sparse matrix, or a DataFrame, which is read `like` others."""
+    """Convert Ratings, a sparse matrix or a DataFrame to Ratings.
+
+    If `like` is given, a DataFrame is read with the same columns and conventions as those ratings.
+    """
     if isinstance(data, Ratings):
         return data
     if is_sparse_matrix(data):
@@ -122,20 +127,12 @@ def as_ratings(data: RatingsLike, like: Ratings | None = None) -> Ratings:
 
 
 def ratings_of_whole_log(log: Log, summary: Summary, schema: Schema, options: ReadOptions) -> Ratings:
-    """As `from_log`, for all of a data set: it decides the rating scale, and its filters may drop ids.
+    """Turn the log of a whole data set into Ratings: find the rating scale, merge duplicates and apply the filters.
 
-    Parameters
-    ----------
-    log : Log
-        The events.
-    summary : Summary
-        What reading found. What merging finds is added.
-    schema : Schema
-        How the events were read. The scale is added.
-    options : ReadOptions
-        The arguments of `fastcf.read`.
+    The result carries `summary` with the merged rows added, and `schema` with the scale added. Filters such as
+    `min_rating` may drop users and items, so this does not suit a log that must share its ids with another.
     """
-    # The scale is that of all the rows: once min_rating has dropped 1 and 2 stars, 3 is still no dislike.
+    # Find the scale before filtering. Otherwise, once `min_rating` drops 1 and 2 stars, 3 would look like a dislike.
     values = Histogram.of(log.events.data if log.has_values else np.empty(0))
     scale = Scale.of(values, *options.scale_choices)
     summary = replace(summary, notes=(*summary.notes, *scale.describe_outliers(values)))
@@ -143,12 +140,15 @@ def ratings_of_whole_log(log: Log, summary: Summary, schema: Schema, options: Re
     if not len(ratings):
         raise nothing_left(log.merged().skipped)
     if options.core:
-        return _core(ratings, *options.core)
+        return _keep_k_core(ratings, *options.core)
     return ratings if log.min_rating is None else _without_empty_ids(ratings)
 
 
-def _core(ratings: Ratings, least_of_user: int, least_of_item: int) -> Ratings:
-    """The k-core. The log loses the same users and items, so that no split of it brings them back."""
+def _keep_k_core(ratings: Ratings, least_of_user: int, least_of_item: int) -> Ratings:
+    """Return the k-core: drop users and items with too few ratings, until all that remain have enough.
+
+    The event log loses the same users and items, so that a later split cannot bring them back.
+    """
     users, items = k_core(ratings.matrix, least_of_user, least_of_item)
     keep = ratings.matrix.spread(users) & items[ratings.matrix.indices]
     if not keep.any():
@@ -167,6 +167,7 @@ def _core(ratings: Ratings, least_of_user: int, least_of_item: int) -> Ratings:
 
 
 def _without_empty_ids(ratings: Ratings) -> Ratings:
+    """Return the ratings without the users and items that have none."""
     return ratings.over(
         ratings.users.select(ratings.matrix.row_counts > 0), ratings.items.select(ratings.matrix.column_counts > 0)
     )

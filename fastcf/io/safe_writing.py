@@ -11,16 +11,16 @@ from fastcf.errors import InputError
 
 _STDOUT = Path("/dev/stdout")
 
-_unfinished: set[Path] = set()
+_unfinished: set[Path] = set()  # the temporary files and folders that are being written
 
 
 def _is_stream(path: Path) -> bool:
-    """A pipe or a device is written in place: replacing it would destroy it."""
+    """Return whether `path` is a pipe or a device. Those are written in place, since replacing would destroy them."""
     return path.exists() and not (path.is_file() or path.is_dir()) or path == _STDOUT
 
 
 def check_destination(path: str | os.PathLike, inputs: Iterable[str | os.PathLike | None] = ()) -> None:
-    """Refuse a path that cannot be written, or that would overwrite or join one of `inputs`."""
+    """Raise an error if `path` cannot be written, is one of `inputs`, or lies inside an input folder."""
     if _is_stream(Path(path)):
         return
     target = Path(os.path.realpath(path))
@@ -37,16 +37,19 @@ def check_destination(path: str | os.PathLike, inputs: Iterable[str | os.PathLik
         raise InputError(f"cannot write {path}: permission denied")
     if os.name == "nt" and target.exists():
         try:
-            os.replace(target, target)  # Windows refuses this just if it would refuse to replace the file
+            os.replace(target, target)  # Windows refuses this exactly when it would refuse to replace the file
         except PermissionError:
             raise InputError(f"cannot write {path}: another program has it open; close it there") from None
-    # Some folders grant access and still take no files.
-    with _draft(target, path):
+    # Some folders report write access but still refuse new files, so try to make one.
+    with _temporary_beside(target, path):
         pass
 
 
 def check_folder(path: str | os.PathLike, inputs: Iterable[str | os.PathLike | None] = ()) -> Path:
-    """The place for a new folder of parts. One that holds anything is never replaced."""
+    """Check that a folder of results can be created at `path`, and return its real path.
+
+    An existing folder is accepted only if it is empty.
+    """
     target = Path(os.path.realpath(path))
     if target.exists() and (not target.is_dir() or any(target.iterdir())):
         raise InputError(f"cannot write {path}: it exists and is not an empty folder; choose another name")
@@ -55,40 +58,43 @@ def check_folder(path: str | os.PathLike, inputs: Iterable[str | os.PathLike | N
 
 
 @contextmanager
-def _draft(target: Path, shown: str | os.PathLike, folder: bool = False) -> Iterator[Path]:
-    """A new, empty file or folder beside `target`, which is gone when the block ends."""
-    draft = target.with_name(f".fastcf-{os.urandom(6).hex()}.part")
-    _unfinished.add(draft)
+def _temporary_beside(target: Path, shown: str | os.PathLike, folder: bool = False) -> Iterator[Path]:
+    """Create an empty temporary file or folder beside `target`, and remove it when the block ends.
+
+    Errors from the system name the path `shown`, since the temporary name would mean nothing to the user.
+    """
+    temporary = target.with_name(f".fastcf-{os.urandom(6).hex()}.part")
+    _unfinished.add(temporary)
     try:
         if folder:
-            draft.mkdir()
+            temporary.mkdir()
         else:
-            draft.touch(exist_ok=False)
-        yield draft
+            temporary.touch(exist_ok=False)
+        yield temporary
     except OSError as error:
-        if error.errno is None or error.filename not in (None, str(draft)):
+        if error.errno is None or error.filename not in (None, str(temporary)):
             raise
         raise OSError(error.errno, error.strerror, os.fspath(shown)) from None
     finally:
-        _remove(draft)
-        _unfinished.discard(draft)
+        _remove(temporary)
+        _unfinished.discard(temporary)
 
 
-def _remove(draft: Path) -> None:
+def _remove(temporary: Path) -> None:
     # Moved first, so that workers who are still writing can add nothing to a folder as it is emptied.
-    moved = draft.with_suffix(".gone")
+    moved = temporary.with_suffix(".gone")
     with suppress(OSError):
-        if draft.is_dir():
-            draft.rename(moved)
+        if temporary.is_dir():
+            temporary.rename(moved)
         else:
-            draft.unlink()
-    for folder in (moved, draft):
+            temporary.unlink()
+    for folder in (moved, temporary):
         shutil.rmtree(folder, ignore_errors=True)
 
 
 @contextmanager
 def atomic(path: str | os.PathLike) -> Iterator[BinaryIO]:
-    """Open a binary file that takes the place of `path` only if the block ends without an error."""
+    """Open a temporary binary file, which replaces `path` only if the block ends without an error."""
     if _is_stream(Path(path)):
         # Opening standard output by name would hide that it is closed.
         with open(os.dup(1) if Path(path) == _STDOUT else path, "ab") as stream:
@@ -96,37 +102,38 @@ def atomic(path: str | os.PathLike) -> Iterator[BinaryIO]:
         return
     check_destination(path)
     target = Path(os.path.realpath(path))  # write through a link, not over it
-    with _draft(target, path) as draft:
-        with draft.open("wb") as file:
+    with _temporary_beside(target, path) as temporary:
+        with temporary.open("wb") as file:
             if target.exists():
-                shutil.copymode(target, draft)
+                shutil.copymode(target, temporary)
             yield file
-        with draft.open("rb+") as written:
+        with temporary.open("rb+") as written:
             os.fsync(written.fileno())
-        draft.replace(target)
+        temporary.replace(target)
 
 
 @contextmanager
 def atomic_folder(path: str | os.PathLike) -> Iterator[Path]:
-    """A new folder that takes the place of `path` only if the block ends without an error."""
+    """Create a temporary folder, which is renamed to `path` only if the block ends without an error."""
     target = check_folder(path)
-    with _draft(target, path, folder=True) as draft:
-        yield draft
+    with _temporary_beside(target, path, folder=True) as temporary:
+        yield temporary
         if target.exists():  # it is empty, and Windows renames nothing onto a folder
             target.rmdir()
-        draft.rename(target)
+        temporary.rename(target)
 
 
 def discard_unfinished() -> None:
-    """Remove every file and folder still being written, for a process that must exit without unwinding."""
-    for draft in list(_unfinished):
-        _remove(draft)
+    """Remove all temporary files and folders. Call this before an exit that skips `finally` blocks."""
+    for temporary in list(_unfinished):
+        _remove(temporary)
 
 
 def locked(path: str | os.PathLike) -> AbstractContextManager:
-    """Wait until no other process or thread holds the lock on `path`, and hold it within the block.
+    """Return a context manager that waits for an exclusive lock on `path`, and holds it within the block.
 
-    The system frees the lock if its holder dies. It is on a hidden file beside `path`, since `path` gets replaced.
+    The system frees the lock if its holder dies. The lock is on a hidden file beside `path`, since `path` gets
+    replaced.
     """
     from filelock import FileLock
 
@@ -136,7 +143,10 @@ def locked(path: str | os.PathLike) -> AbstractContextManager:
 
 
 def locked_if_shared(path: str | os.PathLike) -> AbstractContextManager:
-    """As `locked`, if an update has ever locked `path`. One that is under way would otherwise undo this write."""
+    """Return a context manager that locks `path` if a lock file exists for it, and otherwise does nothing.
+
+    A lock file shows that the model gets updated. An update that is under way could overwrite an unlocked write.
+    """
     return locked(path) if _lock_file(path).exists() else nullcontext()
 
 

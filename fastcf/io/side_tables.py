@@ -1,4 +1,4 @@
-"""Reading a file that is just a list of ids."""
+"""Reading the inputs that accompany a request: lists of ids, user histories, (user, item) pairs and ranked lists."""
 
 import logging
 import os
@@ -17,9 +17,18 @@ from fastcf.io.parsing.tables import EmptyError
 from fastcf.io.pipeline import read_rows
 from fastcf.io.sources import blamed_on, find_parts, is_frame, name_of
 
+_RANK_NAMES = ("rank", "ranking", "position")
+_SCORE_NAMES = ("score", "scores", "prediction", "predicted", "pred")
+_LISTED_PAIR_COLUMNS = 2  # user and item
+_MOST_LIST_COLUMNS = 4  # user, item, rank and score
+_LIST_SHAPE_ADVICE = (
+    "lists need a row for each user and item, under a header such as user,item,score; melt or explode them first"
+)
+_log = logging.getLogger(__name__)
+
 
 def read_ids(source: Any, encoding: str | None = None) -> list[str]:
-    """The ids or labels in a file, one to a line, less any header such as `item`. It may be empty."""
+    """Return the ids or labels in a file that has one on each line. A header such as `item` is skipped."""
     options = ReadOptions(layout="baskets", sep="tab", encoding=encoding)  # a title may hold commas and spaces
     keys: list[str] = []
     with blamed_on(name_of(source)):
@@ -39,11 +48,11 @@ def _is_header(text: str) -> bool:
     return plain(text) == "id" or role_of(text) in ("user", "item")
 
 
-_log = logging.getLogger(__name__)
-
-
 class PairTable(NamedTuple):
-    """Rows, as positions in `users` and `items`, oldest first. `summary` says what was skipped, if anything was."""
+    """Rows of (user, item) and perhaps a rating, oldest first.
+
+    Row i has the user `users[user_of[i]]` and the item `items[item_of[i]]`. `summary` describes any skipped rows.
+    """
 
     users: Ids
     items: Ids
@@ -54,16 +63,16 @@ class PairTable(NamedTuple):
 
 
 def is_table(given: Any) -> bool:
-    """Whether an argument is a table, and not ids. Text is an id, and an Arrow column is a frame with no columns."""
+    """Return whether an argument is a table (a path object or a DataFrame) rather than ids. A string is an id."""
     if isinstance(given, str | int | list):
         return False
     return isinstance(given, PairTable | os.PathLike) or (is_frame(given) and hasattr(given, "columns"))
 
 
 def read_histories(source: Any, schema: Schema | None = None, **options: Any) -> PairTable:
-    """A table of user, item, and perhaps rating and time, which may be empty.
+    """Read a table of user, item and optional rating and time, and return its rows oldest first. It may be empty.
 
-    `schema` is that of the model's data, and `options` are those of `fastcf.read`.
+    `schema` records how the model's data was read, and `options` are arguments of `fastcf.read`.
     """
     if isinstance(source, PairTable):
         return source
@@ -81,17 +90,15 @@ def read_histories(source: Any, schema: Schema | None = None, **options: Any) ->
 
 
 def read_pair_table(source: Any, schema: Schema | None = None, **options: Any) -> PairTable:
-    """As `read_histories`, but only the ids are read."""
+    """Read only the user and item columns of a table, and return the pairs in the order of the rows."""
     return read_histories(source, schema, rating_col=NO_COLUMN, time_col=NO_COLUMN, **options)
 
 
-_RANKS = ("rank", "ranking", "position")
-_SCORES = ("score", "scores", "prediction", "predicted", "pred")
-_SHAPE = "lists need a row for each user and item, under a header such as user,item,score; melt or explode them first"
-
-
 class ListTable(NamedTuple):
-    """Listed pairs, as positions in `users` and `items`. Each user's come best first."""
+    """Ranked lists as rows of (user, item). Each user's best item comes first.
+
+    Row i has the user `users[user_of[i]]` and the item `items[item_of[i]]`.
+    """
 
     users: Ids
     items: Ids
@@ -101,9 +108,9 @@ class ListTable(NamedTuple):
 
 
 def read_lists(source: Any, **options: Any) -> ListTable:
-    """A table of user and item, in the order of its ranks, or else its scores. Ties keep the order of the rows.
+    """Read recommendations from a table of user and item, and order them by its rank column, or else its score column.
 
-    `options` are those of `fastcf.read` that find the ids.
+    Ties keep the order of the rows. `options` are arguments of `fastcf.read`, such as `user_col`.
     """
     name = name_of(source)
     with blamed_on(name):
@@ -112,7 +119,7 @@ def read_lists(source: Any, **options: Any) -> ListTable:
     try:
         columns, contents = read_rows(source, reading)
     except LayoutError:  # its advice is for ratings, which may have any layout
-        raise InputError(f"{name or 'the lists'}: {_SHAPE}") from None
+        raise InputError(f"{name or 'the lists'}: {_LIST_SHAPE_ADVICE}") from None
     order = np.argsort(sign * columns["rating"], kind="stable") if column else slice(None)
     by = f"{column}, {'lowest' if sign > 0 else 'highest'} first" if column else "the rows"
     summary = f"{name}: lists for {len(contents.users):,} of the users, in the order of {by}."
@@ -123,24 +130,24 @@ def read_lists(source: Any, **options: Any) -> ListTable:
 
 
 def _order_column(source: Any, options: ReadOptions) -> tuple[str | None, int]:
-    """The column that orders the lists, if any, and the sign that makes its best value the lowest."""
+    """Return the name of the rank or score column (or None), and 1 if its lowest value is best or -1 if its highest is."""
     if isinstance(source, str) and source == "-":  # its header is read first, and a pipe cannot go back
         raise InputError("`lists` must be a file")
     for part in find_parts(source)[0]:
         try:
-            table = parse(part, options).table(known=[*_RANKS, *_SCORES, *map(str, options.chosen.values())])
+            table = parse(part, options).table(known=[*_RANK_NAMES, *_SCORE_NAMES, *map(str, options.chosen.values())])
         except EmptyError:
             continue
         if not table.has_header:
-            if len(table.names) > 4:
-                raise InputError(_SHAPE)
-            if len(table.names) > 2:
+            if len(table.names) > _MOST_LIST_COLUMNS:
+                raise InputError(_LIST_SHAPE_ADVICE)
+            if len(table.names) > _LISTED_PAIR_COLUMNS:
                 raise InputError("its third column could be a rank or a score; give it a header that says which")
             break
-        for wanted, sign in ((_RANKS, 1), (_SCORES, -1)):
+        for wanted, sign in ((_RANK_NAMES, 1), (_SCORE_NAMES, -1)):
             if found := [name for name in table.names if plain(name) in wanted]:
                 return found[0], sign
-        if ratings := best_named(table.names, "rating"):  # as Spark calls its scores
+        if ratings := best_named(table.names, "rating"):  # Spark calls its scores "rating"
             return table.names[ratings[0]], -1
         break
     return None, 1

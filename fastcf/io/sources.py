@@ -1,4 +1,8 @@
-"""A file's bytes, decompressed, and its text."""
+"""Step 1 of reading: finding the parts of a source, and getting their bytes, decompressed and in UTF-8.
+
+A source is a file, a folder, a DataFrame or "-" for standard input. A folder has one part for each data file, and every
+other source is a single part.
+"""
 
 import lzma
 import mmap
@@ -25,11 +29,11 @@ from fastcf.runtime import memory
 
 File: TypeAlias = Path | zipfile.Path | Literal["-"]
 
-# A mapped file is never copied. It lacks most methods of `bytes`, and its `in` looks at one byte at a time: use `has`.
+# A large file is memory-mapped, to avoid a copy. A map lacks most methods of `bytes`; use `contains` to search it.
 Content: TypeAlias = bytes | mmap.mmap
 
 TOO_LARGE = "use a sample of it, or a machine with more memory"
-MAX_LINE = 1 << 20
+MAX_LINE = 1 << 20  # bytes
 LONG_LINE = f"a line is longer than {MAX_LINE >> 20} MB, the most that fastcf reads; is this a table?"
 PARQUET_SUFFIXES = (".parquet", ".pq")
 ARCHIVE_SUFFIXES = (".tar", ".tgz")
@@ -37,29 +41,43 @@ PARQUET_START = b"PAR1"
 ZIP_START = b"PK\x03\x04"
 _CODECS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd", ".lz4": "lz4"}
 _COMPRESSED = (*_CODECS, ".xz", ".zip")
-_PIECE = 4 * MAX_LINE
-_MAPPED_FROM = 1 << 24  # bytes
+_PIECE = 4 * MAX_LINE  # bytes read from a stream in one step
+_MAPPED_FROM = 1 << 24  # files of more bytes than this are memory-mapped
 _MEMORY_PER_BYTE = 3  # the text, its tidied copy and the parsed columns
+
+# Marker files of table formats whose data files may hold deleted rows. Only their own libraries know which rows.
+_TABLE_FORMATS = {"_delta_log": "a Delta", ".hoodie": "a Hudi", "metadata/*.metadata.json": "an Iceberg"}
+# files in a folder that are ignored
+_NO_DATA = re.compile(r"(?i)(readme|licen[cs]e|success|manifest)(\..*)?|.*\.(md|crc)")
+# The pieces in which the names of parts may differ: a number, a hash, a month, or one or two letters.
+_SERIAL = re.compile(
+    r"[0-9a-f]{8,}|(?<![a-z])([0-9a-f]{4}|x?[a-z]{1,2}|(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*)(?![a-z])"
+    r"|[\W\d_]"
+)
 
 
 def format_suffix(file: File) -> str:
-    """The extension that names a file's format, ahead of any that names its compression."""
+    """Return the extension of a file's format, ignoring compression: ".csv" for "ratings.csv.gz"."""
     name = PurePath("" if isinstance(file, str) else file.name.lower())
     return PurePath(name.stem).suffix if name.suffix in _COMPRESSED else name.suffix
 
 
 def has(content: Content, text: bytes) -> bool:
+    """Return whether `text` occurs in `content`. The `in` operator does not work for this on a memory map."""
     return content.find(text, 0) >= 0
 
 
 def drop_pages(content: Content) -> None:
-    """Take a mapped file out of this process's memory. It is read again if a message must point to a line."""
+    """Release the memory that a mapped file occupies. The system reads the pages again if they are needed."""
     if hasattr(content, "madvise"):
         content.madvise(mmap.MADV_DONTNEED)
 
 
 def read_bytes(file: File) -> Content:
-    """All of a file. A stream is read in pieces, so that a vast one is refused before it fills the memory."""
+    """Return a file's decompressed bytes, or a memory map if it is large and not compressed.
+
+    A stream is read in pieces, so that a huge one is refused before it fills the memory.
+    """
     expected = file.stat().st_size if isinstance(file, Path) else 0
     memory.require(_MEMORY_PER_BYTE * expected, "reading it", TOO_LARGE)
     if expected > _MAPPED_FROM and isinstance(file, Path) and file.suffix.lower() not in _COMPRESSED:
@@ -78,7 +96,7 @@ def read_bytes(file: File) -> Content:
 
 
 def _opened(file: Any) -> Any:
-    """A stream of the file's bytes, decompressed as its extension says."""
+    """Open a file or standard input as a binary stream, decompressed according to its extension."""
     if file == "-":
         if sys.stdin is None or sys.stdin.isatty():
             raise InputError("nothing is piped in")
@@ -94,6 +112,7 @@ def _opened(file: Any) -> Any:
 
 
 def _only_member(path: Path) -> Any:
+    """Open the single file inside a zip. Raise an error if there is not exactly one."""
     with zipfile.ZipFile(path) as archive:
         files = [name for name in archive.namelist() if not name.endswith("/") and name[:2] != "__"]
         if len(files) != 1:
@@ -105,7 +124,7 @@ def _only_member(path: Path) -> Any:
 
 
 def is_utf8(data: Content) -> bool:
-    """Whether the bytes are valid UTF-8 text. Arrow checks that without a copy."""
+    """Return whether the bytes are valid UTF-8 with no NUL byte. Arrow checks this without a copy."""
     try:
         from_text_buffers(np.array([0, len(data)], np.int64), np.frombuffer(data, np.uint8)).validate(full=True)
     except pa.ArrowInvalid:
@@ -114,36 +133,29 @@ def is_utf8(data: Content) -> bool:
 
 
 def as_utf8(content: Content, encoding: str | None) -> Content:
-    """Text in `encoding` as UTF-8, without a byte order mark."""
+    """Convert text from `encoding` (by default UTF-8) to UTF-8, and remove any byte order mark."""
     if not encoding and is_utf8(content):
         return content[len(BOM_UTF8) :] if content[: len(BOM_UTF8)] == BOM_UTF8 else content
     data = bytes(content)
-    mend = "name its encoding with `encoding` (such as cp1252, latin-1 or utf-16), or unpack it if it is compressed"
+    advice = "name its encoding with `encoding` (such as cp1252, latin-1 or utf-16), or unpack it if it is compressed"
     try:
         data = data.decode(encoding or "utf-8").removeprefix("\ufeff").encode()
     except LookupError:
         raise InputError(f"`encoding` {encoding!r} is not a text encoding") from None
     except UnicodeError as error:
         line = data.count(b"\n", 0, getattr(error, "start", 0)) + 1
-        raise InputError(f"line {line} is not {encoding or 'UTF-8'} text; {mend}") from None
+        raise InputError(f"line {line} is not {encoding or 'UTF-8'} text; {advice}") from None
     if b"\0" in data:
         line = data.count(b"\n", 0, data.index(b"\0")) + 1
-        raise InputError(f"line {line} holds a NUL byte; remove it, or {mend}")
+        raise InputError(f"line {line} holds a NUL byte; remove it, or {advice}")
     return data
 
 
-# These formats keep files whose rows were deleted. Only their own libraries know which.
-_TABLE_FORMATS = {"_delta_log": "a Delta", ".hoodie": "a Hudi", "metadata/*.metadata.json": "an Iceberg"}
-_NO_DATA = re.compile(r"(?i)(readme|licen[cs]e|success|manifest)(\..*)?|.*\.(md|crc)")
-# What tells one part's name from the next: a number, a hash, a month or a letter or two.
-_SERIAL = re.compile(
-    r"[0-9a-f]{8,}|(?<![a-z])([0-9a-f]{4}|x?[a-z]{1,2}|(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*)(?![a-z])"
-    r"|[\W\d_]"
-)
-
-
 def folder_files(folder: Path) -> tuple[list[Path], list[Path]]:
-    """A folder's (parts, other files), in the order of the numbers in their names. Parquet comes before all else."""
+    """Return a folder's (data files, ignored files), with "part-2" before "part-10".
+
+    If any file is Parquet, all the files of other formats are ignored.
+    """
     files = sorted(_files_below(folder, set()), key=_in_number_order)
     if not files:
         raise InputError("the folder holds no files to read")
@@ -155,13 +167,13 @@ def folder_files(folder: Path) -> tuple[list[Path], list[Path]]:
 
 
 def partition_columns(relative: Path) -> dict[str, str | None]:
-    """The columns that a part's folders name, as in `rating=5/`."""
+    """Return the columns that Hive-style folder names hold: {"rating": "5"} for `rating=5/part-0.parquet`."""
     pairs = (name.split("=", 1) for name in relative.parent.parts if "=" in name)
     return {key: None if value == "__HIVE_DEFAULT_PARTITION__" else unquote(value) for key, value in pairs}
 
 
 def _files_below(folder: Path, seen: set[Path]) -> Iterator[Path]:
-    """Links are followed, and what two of them lead to counts once."""
+    """Yield the data files in a folder and its subfolders. Links are followed, and no file is yielded twice."""
     for marker, kind in _TABLE_FORMATS.items():
         if any(folder.glob(marker)):
             raise InputError(f"it holds {kind} table, whose files may have deleted rows; export that as Parquet")
@@ -179,13 +191,17 @@ def _files_below(folder: Path, seen: set[Path]) -> Iterator[Path]:
 
 
 def _require_one_series(files: list[Path]) -> None:
-    """Text files side by side are as often books and music, or training and test rows, as parts of one table."""
+    """Raise an error unless the files are named as parts of one table, such as part-1.csv and part-2.csv.
+
+    A folder may just as well hold train.csv and test.csv, which must not be joined.
+    """
     if len({_SERIAL.sub("", file.stem.lower()) + file.suffix.strip(".0123456789") for file in files}) > 1:
         names = listed([file.name for file in files])
         raise InputError(f"its files are not named as parts of one table ({names}); name one, or number them alike")
 
 
 def _in_number_order(file: Path) -> str:
+    """Return a sort key that compares the numbers in a path by value."""
     return re.sub(r"\d+", lambda digits: digits[0].zfill(20), str(file))
 
 
@@ -204,17 +220,17 @@ class Part(NamedTuple):
 
 
 def is_frame(data: Any) -> bool:
-    """Whether `data` is a pandas DataFrame, or a table that speaks the Arrow interface."""
+    """Return whether `data` is a DataFrame (pandas or Polars) or another table with the Arrow stream interface."""
     return hasattr(data, "__arrow_c_stream__") and not hasattr(data, "dtype")
 
 
 def find_parts(source: Any) -> tuple[list[Part], list[str]]:
-    """A source's parts, and notes on how a folder was taken."""
+    """Return the parts of a source, and notes for the summary on which files of a folder were used."""
     if is_frame(source) or isinstance(source, zipfile.Path):
         return [Part(source)], []
     if not isinstance(source, str | os.PathLike):
-        mend = "; use Ratings.from_sparse" if hasattr(source, "tocoo") else ""
-        raise InputError(f"expected a path or a DataFrame, not {type(source).__name__}{mend}")
+        advice = "; use Ratings.from_sparse" if hasattr(source, "tocoo") else ""
+        raise InputError(f"expected a path or a DataFrame, not {type(source).__name__}{advice}")
     if source == "-":
         return [Part(source)], []
     path = Path(source).expanduser().absolute()  # a cluster's workers have their own working folders
@@ -229,7 +245,7 @@ def find_parts(source: Any) -> tuple[list[Part], list[str]]:
 
 
 def name_of(source: Any) -> str:
-    """What messages call a source."""
+    """Return the name to use for a source in messages, such as its path or "the DataFrame"."""
     if isinstance(source, zipfile.Path):
         return source.name
     if isinstance(source, str | os.PathLike):
@@ -239,7 +255,7 @@ def name_of(source: Any) -> str:
 
 @contextmanager
 def blamed_on(name: str) -> Iterator[None]:
-    """Put a name, if there is one, before whatever goes wrong in reading."""
+    """Turn any read error within the block into an `InputError` whose message starts with `name`."""
     prefix = f"{name}: " if name else ""
     try:
         yield

@@ -1,4 +1,4 @@
-"""Reading new rows for a model, in the way that its own data was read."""
+"""Reading the new rows for `model.update`, and checking that they agree with the model's training data."""
 
 from __future__ import annotations
 
@@ -25,13 +25,16 @@ from fastcf.io.reading import is_sparse_matrix
 from fastcf.io.sources import blamed_on, name_of
 
 OPTIONS_OF_THE_FIT = ("duplicates", "min_rating", "dislike_below", "unrated", "min_user_ratings", "min_item_ratings")
-# New ratings are on another scale if this share of them lie outside the model's, which enough ratings have shown.
-_OFF_SCALE_SHARE, _SHOWS_SCALE = 0.1, 100
-_HEADROOM = 1.25  # nobody may have given five stars yet
+_OFF_SCALE_SHARE = 0.1  # new ratings are refused if more than this share lie outside the model's scale
+_RATINGS_TO_KNOW_SCALE = 100  # with fewer, the model's scale is too uncertain to check against
+_HEADROOM = 1.25  # a new rating may be this many times the highest so far: nobody may have given 5 stars yet
 
 
 class Batch(NamedTuple):
-    """New events for a model. `log` is None if there are none. `digest` is the same whenever the events are."""
+    """New events for a model. `log` is None if there are none.
+
+    `digest` is a hash of the events, which shows whether the same batch has been applied before.
+    """
 
     log: Log | None
     summary: str
@@ -41,7 +44,10 @@ class Batch(NamedTuple):
 
 
 def read_batch(rows: Any, old: Ratings, **options: Any) -> Batch:
-    """Read a file, a DataFrame or Ratings as more rows of `old`. `options` are those of `fastcf.read`."""
+    """Read new rows (a file, DataFrame, sparse matrix or Ratings) in the way that the ratings `old` were read.
+
+    Raise an error if their columns, rating scale or kind of time differ. `options` are arguments of `fastcf.read`.
+    """
     if isinstance(rows, Batch):
         return rows
     for name in options.keys() & OPTIONS_OF_THE_FIT:
@@ -57,7 +63,7 @@ def read_batch(rows: Any, old: Ratings, **options: Any) -> Batch:
     else:
         try:
             log, summary, schema = read_log_like(rows, old.schema, is_strict=True, **options)
-        except (EmptyError, AllSkippedError) as error:  # a day with no orders
+        except (EmptyError, AllSkippedError) as error:  # not a fault: a day may have no orders
             return Batch(None, str(error))
     if not len(log):
         return Batch(None, "There are no new rows.")
@@ -71,15 +77,16 @@ def read_batch(rows: Any, old: Ratings, **options: Any) -> Batch:
     text = f"{summary.source or 'The update'}: {counted(len(log), 'row')}" + (f" ({columns})" if columns else "")
     text = f"{text}\n{' '.join([*facts, *summary.notes])}".rstrip()
     return Batch(
-        _with_known_ids(log, schema, old, was_read_apart=isinstance(rows, Ratings)),
-        text,
-        schema,
-        _digest(log),
-        bool(facts),
+        log=_with_known_ids(log, schema, old, was_read_apart=isinstance(rows, Ratings)),
+        summary=text,
+        schema=schema,
+        digest=_digest(log),
+        lost_rows=bool(facts),
     )
 
 
 def _from_positions(matrix: Any, old: Ratings) -> Ratings:
+    """Convert a sparse matrix to Ratings. This is allowed only if the ids of `old` are 0, 1, 2 and so on."""
     for ids in (old.users, old.items):
         if ids.is_text or (ids[0], ids[-1]) != (0, len(ids) - 1):
             raise InputError(
@@ -90,7 +97,7 @@ def _from_positions(matrix: Any, old: Ratings) -> Ratings:
 
 
 def _require_same_columns(own: Schema, known: Schema) -> None:
-    """Ratings that were read apart from the model may have found other columns in the same kind of file."""
+    """Raise an error if ratings that were read separately (`own`) used other columns than the model (`known`)."""
     if own.layout != "table" or known.layout != "table" or own.width or known.width:
         return
     advice = "give `update` the file or DataFrame itself, which it reads as the model's data was read"
@@ -104,14 +111,14 @@ def _require_same_columns(own: Schema, known: Schema) -> None:
 
 
 def _require_same_scale(log: Log, old: Ratings) -> None:
+    """Raise an error if the new rows' ratings are not on the same scale as the ratings `old`."""
     values, scale = log.events.data, old.scale
     if not old.events().has_values:
         was_declined = old.schema.columns.get("rating") == NO_COLUMN
-        if (
-            log.has_values
-            and not was_declined
-            and (is_low := (values <= 0) | Scale.of(values).are_dislikes(values)).any()
-        ):
+        if not log.has_values or was_declined:
+            return
+        is_low = (values <= 0) | Scale.of(values).are_dislikes(values)
+        if is_low.any():
             raise InputError(
                 f"it has ratings such as {values[is_low][0]:g}, and the model has none, so it would take them as "
                 'likes; remove those rows, or give `rating_col="none"`'
@@ -119,8 +126,10 @@ def _require_same_scale(log: Log, old: Ratings) -> None:
     elif not log.has_values:
         if old.duplicates != "sum":
             raise InputError("the model has ratings and the new rows have none; name their column with `rating_col`")
-    elif len(old) >= _SHOWS_SCALE and old.duplicates != "sum":
-        is_off = ((values > _HEADROOM * abs(scale.highest)) | (values < scale.lowest - 1)) & ~scale.are_unrated(values)
+    elif len(old) >= _RATINGS_TO_KNOW_SCALE and old.duplicates != "sum":
+        is_too_high = values > _HEADROOM * abs(scale.highest)
+        is_too_low = values < scale.lowest - 1
+        is_off = (is_too_high | is_too_low) & ~scale.are_unrated(values)
         if is_off.mean() > _OFF_SCALE_SHARE:
             raise InputError(
                 f"it has ratings such as {values[is_off][0]:g}, and the model's run from {scale.lowest:g} to "
@@ -129,9 +138,9 @@ def _require_same_scale(log: Log, old: Ratings) -> None:
 
 
 def _with_known_ids(log: Log, schema: Schema, old: Ratings, was_read_apart: bool) -> Log:
-    """The same events, with each id spelled as the model spells it."""
+    """Return the log with each id spelled as in `old`, so that "2.0" and 2 do not become two users."""
     known = old.events()
-    if schema.layout == "baskets" and not known.users.is_text:  # their users are line numbers, which must carry on
+    if schema.layout == "baskets" and not known.users.is_text:  # users are line numbers, so continue the count
         return replace(log, users=Ids(log.users[:] + known.users[-1], noun="user"))
     sides = []
     for own, theirs in ((log.users, known.users), (log.items, known.items)):
@@ -145,6 +154,7 @@ def _with_known_ids(log: Log, schema: Schema, old: Ratings, was_read_apart: bool
 
 
 def _digest(log: Log) -> str:
+    """Return a hash of the log's ids, ratings, times and quantities."""
     events = log.events
     times = log.times if log.times is None or log.undated is None else np.where(log.undated, 0, log.times)
     ids = [part for side in (log.users, log.items) for part in arrays.text_buffers(side.values.cast(arrays.TEXT))]

@@ -21,14 +21,15 @@ from fastcf.io.sources import PARQUET_SUFFIXES
 from fastcf.runtime import blocks
 
 _SEPARATORS = {"": ",", ".csv": ",", ".txt": ",", ".tsv": "\t"}
-# What a spreadsheet would run. A sign or @ before one plain word is left alone: such ids must join back.
+# Text that a spreadsheet would run as a formula. An id such as -abc or @name is left alone, so that it still matches
+# the input.
 _FORMULA = r"^\s*(=|[-+@].*[^\pL\pN_.\-])|^[\t\r]"
 
 _log = logging.getLogger(__name__)
 
 
 def table_format(path: str | os.PathLike) -> tuple[str | None, bool]:
-    """The (separator, gzipped) that a file's name asks for. Parquet has no separator."""
+    """Return the (separator, whether to gzip) that a file's extension asks for. The separator is None for Parquet."""
     name = Path(path).name.lower()
     if name.endswith(PARQUET_SUFFIXES):
         return None, False
@@ -38,9 +39,9 @@ def table_format(path: str | os.PathLike) -> tuple[str | None, bool]:
 
 
 def write(batches: Iterable[pa.RecordBatch], path: str | os.PathLike | None = None) -> int:
-    """Write one or more batches to `path`, in the format its name asks for, or as CSV to standard output.
+    """Write one or more batches to `path`, in the format of its extension. With no path, print them as CSV.
 
-    Returns how many cells got an apostrophe to keep a spreadsheet from running them.
+    Return the number of cells that were prefixed with an apostrophe, so that a spreadsheet does not run them.
     """
     separator, gzipped = (",", False) if path is None else table_format(path)
     rest = iter(batches)
@@ -56,7 +57,7 @@ def write(batches: Iterable[pa.RecordBatch], path: str | os.PathLike | None = No
         guarded = 0
         with pa.CompressedOutputStream(file, "gzip") if gzipped else nullcontext(file) as sink:
             sink.write(f"{separator.join(first.schema.names)}\n".encode())
-            for lines, count in blocks.in_order(partial(_formatted, separator=separator), chain([first], rest)):
+            for lines, count in blocks.in_order(partial(_format_batch, separator=separator), chain([first], rest)):
                 guarded += count
                 sink.write(lines)
             sink.flush()
@@ -66,19 +67,24 @@ def write(batches: Iterable[pa.RecordBatch], path: str | os.PathLike | None = No
 
 
 def describe_guarded(cells: int) -> str:
+    """Return the warning that this many cells were prefixed with an apostrophe."""
     return (
         f"Put an apostrophe before {counted(cells, 'cell')} that a spreadsheet would run as a formula; "
         "a .parquet file keeps them exact."
     )
 
 
-def _formatted(batch: pa.RecordBatch, separator: str) -> tuple[memoryview, int]:
-    cells = [_cells(column, separator) for column in batch.columns]
-    return _lines([column for column, _ in cells], separator), sum(count for _, count in cells)
+def _format_batch(batch: pa.RecordBatch, separator: str) -> tuple[memoryview, int]:
+    """Return a batch as (CSV bytes, the number of cells that were prefixed with an apostrophe)."""
+    cells = [_format_column(column, separator) for column in batch.columns]
+    return _join_lines([column for column, _ in cells], separator), sum(count for _, count in cells)
 
 
-def _cells(column: pa.Array, separator: str) -> tuple[pa.Array, int]:
-    """A column as CSV cells, and how many were guarded. Arrow's own writer quotes all text or none."""
+def _format_column(column: pa.Array, separator: str) -> tuple[pa.Array, int]:
+    """Return a column as (CSV cells, the number that were prefixed with an apostrophe).
+
+    Only the cells that need quotes get them. Arrow's own writer would quote all text or none.
+    """
     if not arrays.is_text(column):
         return column.cast(TEXT), 0
     codes, values = arrays.encoded(column)
@@ -89,7 +95,8 @@ def _cells(column: pa.Array, separator: str) -> tuple[pa.Array, int]:
     return values.take(codes), formulas.take(codes).true_count
 
 
-def _lines(columns: list[pa.Array], separator: str) -> memoryview:
+def _join_lines(columns: list[pa.Array], separator: str) -> memoryview:
+    """Join columns of formatted cells into the bytes of CSV lines."""
     last = pc.binary_join_element_wise(columns[-1], text(""), text("\n"), null_handling="replace")
     lines = pc.binary_join_element_wise(*columns[:-1], last, text(separator), null_handling="replace")
     return arrays.text_buffers(lines)[1].data

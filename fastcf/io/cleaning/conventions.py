@@ -1,7 +1,8 @@
-"""Spellings that no one value settles, such as a decimal comma or a day before the month.
+"""Deciding spellings that a single value cannot settle, such as a decimal comma or a day before the month.
 
-Each part gives its clues, and their sum decides for all. So a data set reads alike however it is cut into parts,
-and wherever they are read. Where a model's schema has settled a spelling already, that holds.
+Each part collects `Clues`. Their sum decides the `Conventions` for all parts, so the result does not depend on how the
+data is divided into files. Each question has two answers: the "usual" one (decimal point, month first) and the "other"
+one (decimal comma, day first). A model's schema may have settled a question already.
 """
 
 from __future__ import annotations
@@ -22,25 +23,25 @@ from fastcf.io.options import ReadOptions
 from fastcf.io.parsing.dialect import MISSING
 from fastcf.io.parsing.tables import Where
 
-DATE_ORDER = "date order"  # the key of the votes on it. Those on a decimal comma have their column's role.
+DATE_ORDER = "date order"  # the key for votes on the date order; votes on the decimal mark are keyed by role
 
 
-class _Dispute(NamedTuple):
-    """Two ways to read a column, and what to say if its values fit both."""
+class _RivalConventions(NamedTuple):
+    """The names of two rival conventions, and the error message for values that fit both (None: not an error)."""
 
     usual: str
     other: str
     if_unclear: str | None
 
 
-_DECIMALS = _Dispute(
+_DECIMALS = _RivalConventions(
     "decimal point", "decimal comma", "could have a decimal comma or a thousands comma; write it without one"
 )
-_DISPUTES = {
+_RIVALS = {
     "rating": _DECIMALS,
     "time": _DECIMALS,
     "quantity": _DECIMALS._replace(if_unclear=None),  # quantities are counts, so a lone 1,200 is no fraction
-    DATE_ORDER: _Dispute(
+    DATE_ORDER: _RivalConventions(
         "month-first order",
         "day-first order",
         'could be day or month first; say which with `date_order="dmy"` or `date_order="mdy"`',
@@ -50,7 +51,7 @@ _DISPUTES = {
 
 @dataclass(frozen=True)
 class Clue:
-    """How many values are of some kind, and the place and spelling of the first."""
+    """A count of the values of some kind, and a description of the first one for error messages."""
 
     count: int = 0
     example: str = ""
@@ -61,7 +62,10 @@ class Clue:
 
 @dataclass(frozen=True)
 class Votes:
-    """The values that fit only the usual of two conventions, only the other, or both with different meanings."""
+    """The evidence on two rival conventions: values that fit only the usual one, only the other, or both.
+
+    A value is `ambiguous` only if its meaning differs between the two, as that of 01/03/2024 does.
+    """
 
     usual: Clue = Clue()
     other: Clue = Clue()
@@ -70,29 +74,35 @@ class Votes:
     def __add__(self, more: Votes) -> Votes:
         return Votes(self.usual + more.usual, self.other + more.other, self.ambiguous + more.ambiguous)
 
-    def favour_other(self, dispute: _Dispute, settled: bool | None, settled_by: str) -> bool | None:
-        """Whether the other convention holds; None if it makes no difference. A value that contradicts is an error."""
+    def choose_other(self, rivals: _RivalConventions, settled: bool | None, settled_by: str) -> bool | None:
+        """Return True if the other convention holds, False if the usual one does, and None if nothing decides it.
+
+        The majority decides, unless the answer is `settled` already; `settled_by` names that source for messages. A
+        value that contradicts the answer is an error.
+        """
         is_other = settled
         if is_other is None and (self.usual.count or self.other.count):
             is_other, settled_by = self.other.count > self.usual.count, "the other rows"
         if is_other is None:
-            if dispute.if_unclear and self.ambiguous.count:
-                raise InputError(f"{self.ambiguous.example} {dispute.if_unclear}")
-        elif (odd := self.usual if is_other else self.other).count:
-            raise InputError(f"{odd.example} does not use the {dispute[is_other]} of {settled_by}")
+            if rivals.if_unclear and self.ambiguous.count:
+                raise InputError(f"{self.ambiguous.example} {rivals.if_unclear}")
+            return None
+        contrary, convention = (self.usual, rivals.other) if is_other else (self.other, rivals.usual)
+        if contrary.count:
+            raise InputError(f"{contrary.example} does not use the {convention} of {settled_by}")
         return is_other
 
 
 @dataclass(frozen=True)
 class IdClues:
-    """What a column of ids shows. `placeholders` counts the rows of NA and its like, and `busiest` those of others."""
+    """The evidence on whether a column's ids are integers, and whether ids such as NA stand for blanks."""
 
-    placeholders: Counter[str] = field(default_factory=Counter)
-    busiest: Counter[str] = field(default_factory=Counter)
-    has_words: bool = False  # ids that are no integer in any spelling
-    has_untidy: bool = False  # integers such as 1.0 and 1,234
-    has_fractions: bool = False  # ids such as 1.10, beside which 2.0 is no integer either
-    integer_lead: int = 0  # how many more of the distinct ids are integers than are not
+    placeholders: Counter[str] = field(default_factory=Counter)  # the number of rows of each id such as NA or null
+    busiest: Counter[str] = field(default_factory=Counter)  # the number of rows of the most common other ids
+    has_words: bool = False  # some id is not an integer, however it is spelled
+    has_untidy: bool = False  # some integer is written like 1.0 or 1,234
+    has_fractions: bool = False  # some id is like 1.10, so 2.0 must not be taken for the integer 2
+    integer_lead: int = 0  # among a sample of the distinct ids, the integers minus the others
 
     def __add__(self, more: IdClues) -> IdClues:
         return IdClues(
@@ -105,7 +115,10 @@ class IdClues:
         )
 
     def rule(self, settled: IdRule | None = None) -> IdRule:
-        """Among words, NA may be Namibia. It is a blank there only if it is commoner than any other id."""
+        """Decide whether the ids are integers, and which placeholders are blanks. `settled` is a model's earlier rule.
+
+        Among text ids, NA may mean Namibia. There it counts as a blank only if it is more common than every real id.
+        """
         are_integers = not self.has_words or (self.integer_lead >= 0 and not self.has_fractions)
         if settled is not None:
             are_integers = settled.are_integers
@@ -117,19 +130,19 @@ class IdClues:
 
 
 class Conventions(NamedTuple):
-    """How to read every part. The defaults are those of a clean file."""
+    """The decisions on how to read every part. The defaults suit a clean file."""
 
     schema: Schema = Schema(time_unit=clock.SECONDS)
     respelled: frozenset[str] = frozenset()  # the sides that have integer ids to tidy
     time_problem: str | None = None  # why the times cannot be used
 
     def takes_other_reading(self, role: str, votes_on: str) -> bool:
-        """Whether a column has a decimal comma, or the day first."""
+        """Return whether a column has the day first (if `votes_on` is `DATE_ORDER`), or else a decimal comma."""
         return self.schema.date_order == "dmy" if votes_on == DATE_ORDER else bool(self.schema.decimal_comma.get(role))
 
     @property
     def are_plain(self) -> bool:
-        """Whether the parts read as they would under the defaults."""
+        """Return whether these conventions give the same rows as the default `Conventions()`."""
         schema = self.schema
         has_other_reading = schema.date_order == "dmy" or any(schema.decimal_comma.values())
         has_blanks = schema.user_ids.blanks or schema.item_ids.blanks
@@ -139,22 +152,22 @@ class Conventions(NamedTuple):
 
 @dataclass(frozen=True)
 class Clues:
-    """What some parts show. `names` has the name of each role's column, and `form` the rest, in `first_part`."""
+    """The evidence on spelling from one or more parts. Use `+` to combine parts, which must have the same columns."""
 
-    first_part: str
-    names: dict[str, str]
-    form: Schema
+    first_part: str  # the name of the part that `names` and `schema` come from
+    names: dict[str, str]  # the column's name for each role
+    schema: Schema
     user: IdClues
     item: IdClues
-    votes: dict[str, Votes]
-    time_units: Counter[str]  # the rows whose time is in each
-    time_problem: str | None
+    votes: dict[str, Votes]  # by role, or `DATE_ORDER`
+    time_units: Counter[str]  # the number of rows in each unit, such as seconds
+    time_problem: str | None  # why the times cannot be used
 
     def __add__(self, more: Clues) -> Clues:
-        if _spelled(more.names).casefold() != _spelled(self.names).casefold():
+        if _describe_columns(more.names).casefold() != _describe_columns(self.names).casefold():
             raise InputError(
-                f"its parts differ in their columns: {self.first_part} has {_spelled(self.names)}, "
-                f"and {more.first_part} has {_spelled(more.names)}; fix them, or name one file"
+                f"its parts differ in their columns: {self.first_part} has {_describe_columns(self.names)}, "
+                f"and {more.first_part} has {_describe_columns(more.names)}; fix them, or name one file"
             )
         return replace(
             self,
@@ -166,19 +179,19 @@ class Clues:
         )
 
     def settle(self, options: ReadOptions) -> Conventions:
-        """Decide every convention, from these clues and from what `options` have settled already."""
+        """Decide every convention from these clues, and from what `options` and its schema specify."""
         known = options.schema
         decided, time_problem = {}, self.time_problem
         for key, votes in self.votes.items():
             try:
-                decided[key] = votes.favour_other(_DISPUTES[key], *_settled(key, votes, options))
+                decided[key] = votes.choose_other(_RIVALS[key], *_required_convention(key, votes, options))
             except InputError as error:
                 if key not in ("time", DATE_ORDER):
                     raise
                 time_problem = time_problem or str(error)
         is_day_first = decided.pop(DATE_ORDER, None)
         schema = replace(
-            self.form,
+            self.schema,
             encoding=options.encoding,
             sheet=options.sheet,
             user_ids=self.user.rule(known.user_ids if known else None),
@@ -194,12 +207,16 @@ class Clues:
         return Conventions(schema, frozenset(respelled), time_problem)
 
     def _time_unit(self, settled: str | None) -> str | None:
+        """Return the time unit of most rows. `settled` is the unit of a model's data, which is also the default.
+
+        If the model's times are plain steps, numbers that look like spreadsheet dates are taken as steps too.
+        """
         own = max(self.time_units, key=self.time_units.__getitem__, default=settled)
         return clock.STEPS if settled == clock.STEPS and own == clock.SERIAL_DAYS else own
 
 
-def _settled(key: str, votes: Votes, options: ReadOptions) -> tuple[bool | None, str]:
-    """Whether the other convention is known to hold, and who says so."""
+def _required_convention(key: str, votes: Votes, options: ReadOptions) -> tuple[bool | None, str]:
+    """Return whether the options or the model's schema require the other convention (None: no rule), and which says so."""
     if key == DATE_ORDER and options.date_order:
         return options.date_order == "dmy", "`date_order`"
     known = options.schema
@@ -211,21 +228,21 @@ def _settled(key: str, votes: Votes, options: ReadOptions) -> tuple[bool | None,
     return known.decimal_comma.get(key), "the model's data"
 
 
-def _spelled(names: dict[str, str]) -> str:
+def _describe_columns(names: dict[str, str]) -> str:
     return ", ".join(f"{role} = {name}" for role, name in names.items())
 
 
 class Readings(NamedTuple):
-    """A column's numbers by the usual convention and by the other, null where blank or unfit."""
+    """A column read in two ways: by the usual convention and by the other. Blank or unreadable values are null."""
 
     usual: pa.Array
     other: pa.Array
     votes: Votes = Votes()
-    votes_on: str = ""  # `DATE_ORDER` for dates. Numbers vote on the decimal mark.
+    votes_on: str = ""  # `DATE_ORDER` for dates; empty for numbers, whose votes are on the decimal mark
 
 
 def clue_of_rows(marked: np.ndarray, column: Column, noun: str, where: Where) -> Clue:
-    """The marked rows of a text column."""
+    """Count the rows of a text column where `marked` is true, and describe the first of them."""
     if not marked.any():
         return Clue()
     row = int(marked.argmax())
@@ -233,7 +250,10 @@ def clue_of_rows(marked: np.ndarray, column: Column, noun: str, where: Where) ->
 
 
 class Spellings:
-    """`values` are distinct, and null where blank. `codes` has each row's place among them."""
+    """A text column stored as its distinct values, so that each value is parsed only once.
+
+    `values` is null where blank, and `codes` holds each row's index into `values`.
+    """
 
     def __init__(self, column: Column, noun: str, where: Where):
         self.codes, distinct = arrays.encoded(column)
@@ -246,7 +266,7 @@ class Spellings:
         self.noun, self._where = noun, where
 
     def clue(self, marked: np.ndarray) -> Clue:
-        """The rows whose value is marked."""
+        """Count the rows whose value is marked, and describe the first. `marked` is a mask over the distinct values."""
         if not marked.any():
             return Clue()
         rows = to_numpy(to_arrow(marked).take(self.codes))
@@ -254,7 +274,10 @@ class Spellings:
         return clue_of_rows(rows, column, self.noun, self._where)
 
     def readings(self, usual: pa.Array, other: pa.Array, ambiguous: np.ndarray, if_unfit: str) -> Readings:
-        """Two readings of the distinct values, as readings of the rows. Each value must fit one."""
+        """Expand two readings of the distinct values to all the rows, and count the votes for each.
+
+        A value that fits neither reading raises an error that ends with `if_unfit`.
+        """
         fits_usual, fits_other = to_numpy(usual.is_valid()), to_numpy(other.is_valid())
         if (unfit := self.clue(self.filled & ~fits_usual & ~fits_other)).count:
             raise InputError(f"{unfit.example} {if_unfit}")

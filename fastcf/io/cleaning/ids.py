@@ -1,4 +1,4 @@
-"""Cleaning a column of ids."""
+"""Cleaning a column of user or item ids: finding blanks, tidying integers such as 12.0, and numbering the ids."""
 
 from collections import Counter
 from collections.abc import Collection
@@ -16,28 +16,31 @@ from fastcf.io.parsing.dialect import MISSING
 from fastcf.kernels.sparse.csr import MAX_SIDE
 from fastcf.kernels.sparse.sorting import count_keys, looked_up, renumbered, unsigned, used_keys
 
-PLACEHOLDER = rf"{MISSING}|^(nil|undefined|\(null\)|[-?])$"
+PLACEHOLDER = rf"{MISSING}|^(nil|undefined|\(null\)|[-?])$"  # ids that may stand for a blank
 _DIGITS = r"^-?[0-9]+$"
 # Integers as pandas writes them beside blanks, and as spreadsheets group them. 1.000 is a thousand.
 _POINT_ZERO = r"^(0|-?[1-9][0-9]{0,14})\.(0|00|0{4,})$"
 _GROUPED = r"^-?[1-9][0-9]{0,2}([,.'’\p{Zs}][0-9]{3})+$"
 _INTEGER = r"^(0|-?[1-9][0-9]{0,17})$"
 _FRACTIONAL = r"^-?[0-9]+\.[0-9]+$"
-_SAMPLED = 10_000  # ids of each part, which show whether most are integers
-_BUSIEST = 100  # ids of each part, among which the commonest of all is sought
-_FEW_ODD = 0.1
-_TABLE_PER_ROW = 2
+_SAMPLED_IDS = 10_000  # distinct ids sampled from each part, to see whether most are integers
+_BUSIEST_IDS = 100  # how many of its most common ids each part reports
+_FEW_ODD_SHARE = 0.1  # if at most this share of the ids are not numbers, the summary points them out
+_TABLE_PER_ROW = 2  # integer ids are numbered with a lookup table if it needs at most this many entries per row
 
 
 class CodedIds(NamedTuple):
-    """Sorted ids, and each row's place among them."""
+    """A column of ids: the sorted distinct ids, and each row's index into them."""
 
     distinct: pa.Array
     codes: np.ndarray
 
 
 class IdColumn:
-    """`values` are the distinct ids, null where blank. A row's code is its place among them, or one past the end."""
+    """A raw column of ids, stored as its distinct `values` (null where blank) and each row's index into them.
+
+    A row that was null has the index `len(values)`.
+    """
 
     def __init__(self, column: Column, noun: str):
         codes, distinct = _encoded(column)
@@ -48,15 +51,16 @@ class IdColumn:
         self.noun = noun
 
     def blank(self) -> np.ndarray:
+        """Return a mask of the rows that have no id."""
         is_blank = self._rows(to_numpy(self.values.is_null()))
         return is_blank | (self.codes == len(self.values)) if self._has_nulls else is_blank
 
     def matching(self, pattern: str) -> np.ndarray:
-        """The rows whose id is text in which a regular expression is found."""
+        """Return a mask of the rows whose id is text that contains a match of the regular expression."""
         return self._rows(self._matches(pattern))
 
     def among(self, spellings: Collection[str]) -> np.ndarray:
-        """The rows whose id is one of these texts."""
+        """Return a mask of the rows whose id is one of these strings."""
         if not spellings or not arrays.is_text(self.values):
             return np.zeros(len(self.codes), bool)
         return self._rows(to_numpy(pc.is_in(self.values, value_set=arrays.texts(spellings))))
@@ -65,31 +69,38 @@ class IdColumn:
         return str(self.values[int(self.codes[row])])
 
     def clues(self, keep: np.ndarray | slice) -> IdClues:
+        """Return the evidence, from the rows in `keep`, on whether the ids are integers and which may be blanks."""
         counts = self._counts(self.codes[keep])
         is_placeholder = self._matches(PLACEHOLDER)
         ordinary = np.flatnonzero((counts > 0) & ~is_placeholder)
         busiest = (
-            ordinary if len(ordinary) <= _BUSIEST else ordinary[np.argpartition(-counts[ordinary], _BUSIEST)[:_BUSIEST]]
+            ordinary
+            if len(ordinary) <= _BUSIEST_IDS
+            else ordinary[np.argpartition(-counts[ordinary], _BUSIEST_IDS)[:_BUSIEST_IDS]]
         )
         tallies = self._tally(np.flatnonzero(is_placeholder), counts), self._tally(busiest, counts)
         if not arrays.is_text(self.values):
-            return IdClues(*tallies, integer_lead=min(len(ordinary), _SAMPLED))
+            return IdClues(*tallies, integer_lead=min(len(ordinary), _SAMPLED_IDS))
         ids = self.values.take(to_arrow(ordinary))
         odd = ids.filter(to_arrow(~matches(ids, _DIGITS)))
-        # One word settles it, which spares tidying a million of them.
+        # Try one id first: if that is a word, there is no need to tidy all the others.
         has_words = not all(matches(tidied_integers(some), _DIGITS).all() for some in (odd[:1], odd) if len(some))
-        sample = tidied_integers(ids.take(to_arrow(np.arange(0, len(ids), len(ids) // _SAMPLED + 1))))
+        sample = tidied_integers(ids.take(to_arrow(np.arange(0, len(ids), len(ids) // _SAMPLED_IDS + 1))))
         integers = int(np.count_nonzero(matches(sample, _INTEGER)))
+        has_untidy = (integers > 0 and not tidied_integers(odd).equals(odd)) if has_words else len(odd) > 0
         return IdClues(
             *tallies,
-            has_words,
-            has_untidy=integers > 0 and not tidied_integers(odd).equals(odd) if has_words else len(odd) > 0,
+            has_words=has_words,
+            has_untidy=has_untidy,
             has_fractions=bool(matches(sample, _FRACTIONAL).any()),
             integer_lead=2 * integers - len(sample),
         )
 
     def kept(self, keep: np.ndarray | slice, tidy: bool) -> CodedIds:
-        """The kept rows. Only their values decide whether the ids are integers."""
+        """Return the ids of the rows in `keep`. They become integers if all of those ids are integers.
+
+        If `tidy` is true, spellings such as 1.0 and 1,234 count as integers.
+        """
         codes = self.codes[keep]
         used = used_keys(codes, len(self.values))
         if not used.all():
@@ -97,12 +108,13 @@ class IdColumn:
         distinct = self.values.filter(to_arrow(used))
         if tidy and arrays.is_text(distinct):
             distinct = tidied_integers(distinct)
-        return _sorted(arrays.as_ids(distinct, self.noun), codes)
+        return _sort_and_merge(arrays.as_ids(distinct, self.noun), codes)
 
     def _counts(self, codes: np.ndarray) -> np.ndarray:
         return count_keys(unsigned(codes), len(self.values))
 
     def _tally(self, positions: np.ndarray, counts: np.ndarray) -> Counter[str]:
+        """Return the number of rows of each distinct id at `positions`, keyed by the id as text."""
         tally: Counter[str] = Counter()
         for value, count in zip(
             self.values.take(to_arrow(positions)).to_pylist(), counts[positions].tolist(), strict=True
@@ -114,12 +126,12 @@ class IdColumn:
         return matches(self.values, pattern) if arrays.is_text(self.values) else np.zeros(len(self.values), bool)
 
     def _rows(self, marked: np.ndarray) -> np.ndarray:
-        """Marks on the distinct values, as marks on the rows."""
+        """Expand a mask over the distinct values to a mask over the rows."""
         return np.append(marked, False)[self.codes] if marked.any() else np.zeros(len(self.codes), bool)
 
 
 def _encoded(column: Column) -> tuple[pa.Array, pa.Array]:
-    """As `arrays.encoded`. Integers that are not much larger than their number need no hashing."""
+    """Return (each row's index among the distinct values, the distinct values). Small integers avoid hashing."""
     if pa.types.is_integer(column.type) and len(column) and not column.null_count:
         numbers = to_numpy(column)
         size = int(numbers.max()) + 1
@@ -129,8 +141,8 @@ def _encoded(column: Column) -> tuple[pa.Array, pa.Array]:
     return arrays.encoded(column)
 
 
-def _sorted(ids: pa.Array, codes: np.ndarray) -> CodedIds:
-    """Tidying may have made some of `ids` equal. Ranking them merges those, with no second round of hashing."""
+def _sort_and_merge(ids: pa.Array, codes: np.ndarray) -> CodedIds:
+    """Sort the ids, merge any that tidying made equal, and renumber `codes` to match."""
     if to_numpy(pc.less(ids[:-1], ids[1:])).all():
         return CodedIds(ids, codes)
     ranks = to_numpy(pc.rank(ids, tiebreaker="dense")).astype(np.int32) - 1
@@ -140,7 +152,7 @@ def _sorted(ids: pa.Array, codes: np.ndarray) -> CodedIds:
 
 
 def tidied_integers(ids: Column) -> Column:
-    """Text with 1.0, 1,234 and full-width digits as plain integers."""
+    """Rewrite text such as 1.0, 1,234 and full-width digits as plain integers. The result is still text."""
     if not to_numpy(pc.string_is_ascii(ids), null=True).all():
         ids = pc.utf8_normalize(ids, "NFKC")
     ids = pc.replace_substring_regex(ids, _POINT_ZERO, r"\1")
@@ -148,7 +160,7 @@ def tidied_integers(ids: Column) -> Column:
 
 
 def respelled(new: pa.Array, known: Ids) -> pa.Array:
-    """Ids that were read apart from the `known` ones, with 2 for a known 2.0 and 2.0 for a known 2."""
+    """Return the `new` ids spelled as in `known`: 2 becomes "2.0" if only that is known, and "2.0" becomes "2"."""
     text = new.cast(arrays.TEXT)
     if arrays.is_text(new):
         other = arrays.joined(tidied_integers(text))
@@ -163,7 +175,7 @@ def respelled(new: pa.Array, known: Ids) -> pa.Array:
 
 
 def id_notes(ids: Ids, conventions: Conventions) -> list[str]:
-    """Say what was tidied, and point out ids that look like numbers spoiled on their way into the file."""
+    """Return notes for the summary on ids that were tidied, taken as blanks, or look like damaged numbers."""
     notes = []
     if ids.noun in conventions.respelled:
         notes.append(f"Took {ids.noun} ids written as 12.0 or 1,234, or in wide digits, as plain integers.")
@@ -175,7 +187,7 @@ def id_notes(ids: Ids, conventions: Conventions) -> list[str]:
     if rounded.any():
         example = str(ids.values[int(rounded.argmax())])
         notes.append(f"A spreadsheet may have rounded {ids.noun} ids such as {example[:40]}.")
-    elif 0 < odd.sum() <= _FEW_ODD * len(ids):
+    elif 0 < odd.sum() <= _FEW_ODD_SHARE * len(ids):
         example = str(ids.values[int(odd.argmax())])
         notes.append(f"All {ids.noun} ids but {odd.sum():,} are numbers; kept {example[:40]!r} as an id.")
     return notes

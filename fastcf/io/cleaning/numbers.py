@@ -16,14 +16,14 @@ _RETURN = r"^\s*([-\x{2212}(]\s*[\d.,]|[0.,]+(\s|$))|\d-\s*$"  # -2, (2), 2- or 
 
 
 def numbers(column: Column, where: Where, noun: str = "rating") -> Readings:
-    """A column as float64, with a decimal point and with a decimal comma. NaN is a blank too."""
+    """Parse a column as float64 in two ways: with a decimal point and with a decimal comma. NaN counts as a blank."""
     try:
         values = arrays.joined(arrays.cast(column, pa.float64(), safe=False))
         readings = Readings(values, values, _votes_for_the_point(column, where, noun))
         if readings.votes.usual.count and matches(column, _MAY_BE_GROUPED).any():
-            readings = _spelled_numbers(Spellings(column, noun, where))
+            readings = _parse_number_text(Spellings(column, noun, where))
     except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
-        readings = _spelled_numbers(Spellings(column, noun, where))
+        readings = _parse_number_text(Spellings(column, noun, where))
     for values in (readings.usual,) if readings.other is readings.usual else (readings.usual, readings.other):
         if (endless := np.isinf(to_numpy(values))).any():
             row = int(endless.argmax())
@@ -32,7 +32,10 @@ def numbers(column: Column, where: Where, noun: str = "rating") -> Readings:
 
 
 def quantities(column: Column, where: Where) -> Readings:
-    """As `numbers`. Quantities only tell returns apart, so ones such as "500 g" do no harm if there is no return."""
+    """Parse a column of quantities as numbers, with a decimal point and with a decimal comma.
+
+    Quantities serve only to detect returns. So if some are like "500 g" and none is a return, all are taken as 1.
+    """
     try:
         return numbers(column, where, "quantity")
     except InputError as error:
@@ -43,12 +46,14 @@ def quantities(column: Column, where: Where) -> Readings:
 
 
 def _votes_for_the_point(column: Column, where: Where, noun: str) -> Votes:
+    """Count each text value that contains "." as a vote for the decimal point."""
     if not arrays.is_text(column):
         return Votes()
     return Votes(usual=clue_of_rows(to_numpy(pc.match_substring(column, ".")), column, noun, where))
 
 
-def _spelled_numbers(column: Spellings) -> Readings:
+def _parse_number_text(column: Spellings) -> Readings:
+    """Parse numbers that Arrow cannot cast, such as "4,5", "1 234" and "true", with each decimal mark."""
     values = pc.replace_substring(column.values, "\u2212", "-")
     if matches(values, "[０-９]").any():
         values = pc.utf8_normalize(values, "NFKC")
@@ -57,11 +62,13 @@ def _spelled_numbers(column: Spellings) -> Readings:
     spaced = pc.match_substring_regex(values, r"^[-+]?\d{1,3}([\p{Zs}'’]\d{3})+([.,]\d+)?$")
     values = pc.if_else(spaced, pc.replace_substring_regex(values, r"[\p{Zs}'’]", ""), values)
     if_unfit = f"is not a number; mend it, or choose another column with `{column.noun}_col`"
-    return column.readings(_read(values, ".", ","), _read(values, ",", "."), matches(values, ","), if_unfit)
+    return column.readings(
+        _parse_with_marks(values, ".", ","), _parse_with_marks(values, ",", "."), matches(values, ","), if_unfit
+    )
 
 
-def _read(values: pa.Array, point: str, group: str) -> pa.Array:
-    """Text as numbers, given the decimal mark and the mark between groups of digits. Null where they do not fit."""
+def _parse_with_marks(values: pa.Array, point: str, group: str) -> pa.Array:
+    """Parse text as float64, given the decimal mark and the thousands separator. Values that do not fit become null."""
     grouped = pc.match_substring_regex(values, rf"^[-+]?[1-9]\d?\d?(\{group}\d{{3}})+(\{point}\d*)?$")
     bare = pc.if_else(grouped, pc.replace_substring(values, group, ""), values)
     fits = ~to_numpy(pc.match_substring(bare, group))

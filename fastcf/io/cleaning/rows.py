@@ -18,12 +18,17 @@ from fastcf.io.parsing.dialect import TOTAL
 from fastcf.io.parsing.tables import Where
 from fastcf.runtime.blocks import in_order
 
-_OFTEN_BLANK = 1 / 3  # if this share of the users is blank, the summary names a column that has none such
+_OFTEN_BLANK = 1 / 3  # if more than this share of the users is blank, the summary suggests another user column
 _READERS = {"rating": numbers, "time": times, "quantity": quantities}
+
+_UNIT = r"^(\(.*\)|\[.*\]|--+)$"  # a cell in a row of units or rules, such as (id) or ---
 
 
 class CleanRows(NamedTuple):
-    """Usable rows. `values` has any of rating (finite), time and quantity (null where blank) and label."""
+    """The usable rows of one part. `skipped` counts the other rows by reason.
+
+    `values` holds any of the columns rating (always finite), time and quantity (null where blank), and label.
+    """
 
     user: CodedIds
     item: CodedIds
@@ -33,7 +38,10 @@ class CleanRows(NamedTuple):
 
 
 class CheckedPart:
-    """A part whose values all have some reading. Its `clues` help to settle which."""
+    """One part, with unusable rows marked and its values parsed under each possible convention.
+
+    Add up the `clues` of all parts to decide the conventions, and then call `cleaned`.
+    """
 
     def __init__(self, raw: RawRows, name: str = ""):
         # Popping frees the raw ids as soon as they have codes.
@@ -50,7 +58,7 @@ class CheckedPart:
         keep = np.ones(len(self._user.codes), bool)
         for rows in left_out.values():
             keep &= ~rows
-        refuse_strays(self._user, self._item, keep, where)
+        _refuse_non_data_rows(self._user, self._item, keep, where)
 
         self._readings: dict[str, Readings] = {}
         time_problem = None
@@ -66,14 +74,24 @@ class CheckedPart:
                 left_out["row with a blank rating"] = self._drop_blank_ratings(keep)
         self._labels = _kept(raw.columns["label"], keep, where)[0] if "label" in raw.columns else None
         self._keep = slice(None) if keep.all() else keep
-        self._skipped = raw.skipped + _counted(left_out)
+        self._skipped = raw.skipped + _count_by_reason(left_out)
 
         arrays.release_memory(len(keep))
         votes = {readings.votes_on or role: readings.votes for role, readings in self._readings.items()}
         user_clues, item_clues = in_order(lambda ids: ids.clues(self._keep), (self._user, self._item))
-        self.clues = Clues(name, raw.names, raw.form, user_clues, item_clues, votes, self._time_units(), time_problem)
+        self.clues = Clues(
+            first_part=name,
+            names=raw.names,
+            schema=raw.schema,
+            user=user_clues,
+            item=item_clues,
+            votes=votes,
+            time_units=self._time_units(),
+            time_problem=time_problem,
+        )
 
     def _time_units(self) -> Counter[str]:
+        """Return the unit that this part's times seem to have, with the number of rows that have a time."""
         if (readings := self._readings.get("time")) is None:
             return Counter()
         values = min(readings.usual, readings.other, key=lambda each: each.null_count).drop_null()
@@ -81,7 +99,7 @@ class CheckedPart:
         return Counter({unit: len(values)} if unit else {})
 
     def _drop_blank_ratings(self, keep: np.ndarray) -> np.ndarray:
-        """Clear `keep` where the rating is blank, and return marks on those of the kept rows."""
+        """Set `keep` to False where the rating is blank. Return a mask of those rows among the ones kept before."""
         usual, other, votes, _ = self._readings["rating"]
         blank = np.isnan(to_numpy(usual, np.nan))
         if blank.any():
@@ -91,6 +109,7 @@ class CheckedPart:
         return blank
 
     def cleaned(self, conventions: Conventions) -> CleanRows:
+        """Return the usable rows, with ids, numbers and times read according to `conventions`."""
         values = {
             role: readings.other if conventions.takes_other_reading(role, readings.votes_on) else readings.usual
             for role, readings in self._readings.items()
@@ -105,7 +124,7 @@ class CheckedPart:
         if user_blanks or item_blanks:
             no_user, no_item = self._user.among(user_blanks), self._item.among(item_blanks)
             rows = np.arange(len(no_user))[keep]
-            skipped = skipped + _counted(_without_ids(no_user[rows], no_item[rows]))
+            skipped = skipped + _count_by_reason(_without_ids(no_user[rows], no_item[rows]))
             has_ids = ~(no_user | no_item)[rows]
             keep, values = rows[has_ids], {role: column.filter(to_arrow(has_ids)) for role, column in values.items()}
         user, item = in_order(lambda ids: ids.kept(keep, ids.noun in conventions.respelled), (self._user, self._item))
@@ -118,6 +137,7 @@ def _in_seconds(times: pa.Array, unit: str | None) -> pa.Array:
 
 
 def _without_ids(no_user: np.ndarray, no_item: np.ndarray) -> dict[str, np.ndarray]:
+    """Return masks of the rows that lack a user, an item or both, keyed by the reason that the summary gives."""
     if not (no_user.any() or no_item.any()):
         return {}
     return {
@@ -127,12 +147,13 @@ def _without_ids(no_user: np.ndarray, no_item: np.ndarray) -> dict[str, np.ndarr
     }
 
 
-def _counted(left_out: dict[str, np.ndarray]) -> Counter[str]:
+def _count_by_reason(left_out: dict[str, np.ndarray]) -> Counter[str]:
+    """Count the rows in each mask, and leave out the reasons that have none."""
     return +Counter({kind: int(np.count_nonzero(rows)) for kind, rows in left_out.items()})
 
 
 def _kept(column: Column, keep: np.ndarray, where: Where) -> tuple[Column, Where]:
-    """A column's kept rows, and `where` for positions among them."""
+    """Return a column's rows where `keep` is true, and a `where` function that takes indices into those rows."""
     if pa.types.is_dictionary(column.type):
         codes, distinct = arrays.encoded(column)
         column = distinct.take(codes)
@@ -144,10 +165,8 @@ def _kept(column: Column, keep: np.ndarray, where: Where) -> tuple[Column, Where
     return column.filter(to_arrow(keep)), lambda row: where(int(rows[row]))
 
 
-_UNIT = r"^(\(.*\)|\[.*\]|--+)$"
-
-
-def refuse_strays(user: IdColumn, item: IdColumn, keep: np.ndarray, where: Where) -> None:
+def _refuse_non_data_rows(user: IdColumn, item: IdColumn, keep: np.ndarray, where: Where) -> None:
+    """Raise an error if a kept row looks like a total, a comment or a second header rather than a rating."""
     sides = user, item
     if not keep.any() or not any(side.matching(r"\D").any() for side in sides):
         return
@@ -161,7 +180,8 @@ def refuse_strays(user: IdColumn, item: IdColumn, keep: np.ndarray, where: Where
 
     for side, is_alone in zip(sides, alone, strict=True):
         totals = np.flatnonzero(side.matching(TOTAL) & keep)
-        if totals.size and (is_alone or (side is user and totals.tolist() == [last] != [first])):
+        is_only_in_last_row = totals.tolist() == [last] and last != first
+        if totals.size and (is_alone or (side is user and is_only_in_last_row)):
             refuse(int(totals[0]), "a total")
     if (comments := user.matching("^# ") & keep).any():
         refuse(int(comments.argmax()), "a comment")

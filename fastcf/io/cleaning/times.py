@@ -16,10 +16,10 @@ from fastcf.io.parsing.tables import Where
 from fastcf.runtime import blocks
 
 _NUMERIC = r"^[-+]?\d+([.,'\p{Zs}]\d{3})*([.,]\d*)?([eE][-+]?\d+)?$"  # in any spelling; 1.2.2024 is not
-_TICKS = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}
-_FRACTION = r"(:\d\d)[.,]\d+"  # of a second
+_TICKS = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}  # per second
+_FRACTION_OF_SECOND = r"(:\d\d)[.,]\d+"  # of a second
 _ENDS_MONTH = r"^(\w+[-/. ])?(29|30|31)[-/., ]"
-# pandas guesses no format for these.
+# Date formats that pandas cannot guess.
 _MORE_FORMATS = [
     f"{date}{clock}"
     for date in ("%m/%d/%y", "%d/%m/%y", "%d.%m.%y", "%d-%b-%y", "%m/%d/%Y", "%d/%m/%Y")
@@ -28,32 +28,37 @@ _MORE_FORMATS = [
 
 
 def times(column: Column, where: Where) -> Readings:
-    """A column as numbers, read both month first and day first. Dates become seconds since 1970."""
+    """Parse a column of times in two ways: month first and day first.
+
+    Dates become seconds since 1970, and numbers keep their own unit.
+    """
     if pa.types.is_date(column.type) or pa.types.is_timestamp(column.type):
-        return _dates(_seconds(column))
+        return _unambiguous_dates(_seconds(column))
     with suppress(pa.ArrowException):
         whole_numbers = arrays.joined(arrays.cast(column, pa.int64()))
         return Readings(whole_numbers, whole_numbers)
     if arrays.is_text(column) and (seconds := _iso_dates(column)) is not None:
-        return _dates(seconds)
+        return _unambiguous_dates(seconds)
     spellings = Spellings(column, "time", where)
     filled = spellings.values.drop_null()
     if all(matches(some, _NUMERIC).all() for some in (filled[:1], filled)):
         readings = numbers(column, where, "time")
         return readings._replace(usual=_whole_if_possible(readings.usual), other=_whole_if_possible(readings.other))
     if (seconds := _iso_dates(spellings.values)) is not None:
-        return _dates(seconds.take(spellings.codes))
-    usual, other = _spelled_dates(spellings.values, filled[0].as_py()[:60])
+        return _unambiguous_dates(seconds.take(spellings.codes))
+    usual, other = _parse_date_text(spellings.values, filled[0].as_py()[:60])
     ambiguous = to_numpy(pc.not_equal(usual, other))
     readings = spellings.readings(usual, other, ambiguous, "is not a number or a date like the others")
     return readings._replace(votes_on=DATE_ORDER)
 
 
-def _dates(seconds: pa.Array) -> Readings:
+def _unambiguous_dates(seconds: pa.Array) -> Readings:
+    """Return the readings of dates that can be read in only one way."""
     return Readings(seconds, seconds, votes_on=DATE_ORDER)
 
 
 def _iso_dates(column: Column) -> pa.Array | None:
+    """Parse ISO 8601 text as seconds since 1970. Return None if any value has another format."""
     for kind in (pa.timestamp("us"), pa.timestamp("us", "UTC")):
         with suppress(pa.ArrowInvalid):
             return _seconds(arrays.cast(column, kind))
@@ -61,6 +66,7 @@ def _iso_dates(column: Column) -> pa.Array | None:
 
 
 def _whole_if_possible(column: pa.Array) -> pa.Array:
+    """Convert floats to int64 if all are whole numbers. NaN becomes null."""
     values = to_numpy(column, np.nan)
     known = ~np.isnan(values)
     values = np.where(known, values, 0)
@@ -69,13 +75,17 @@ def _whole_if_possible(column: pa.Array) -> pa.Array:
 
 
 def _seconds(column: Column) -> pa.Array:
+    """Convert Arrow dates or timestamps to seconds since 1970."""
     stamps = arrays.joined(column.cast(pa.timestamp("ms")) if pa.types.is_date(column.type) else column)
     seconds = to_numpy(stamps.cast(pa.int64())) / _TICKS[stamps.type.unit]
     return to_arrow(seconds, to_numpy(stamps.is_valid()))
 
 
-def _spelled_dates(values: pa.Array, first: str) -> tuple[pa.Array, pa.Array]:
-    """Dates in the format of the `first`, read month first and day first. They are null where they do not fit."""
+def _parse_date_text(values: pa.Array, first: str) -> tuple[pa.Array, pa.Array]:
+    """Guess a date format from the value `first`, and return the values as seconds, (month first, day first).
+
+    Values that do not fit the format become null.
+    """
     import pandas as pd
     from pandas.tseries.api import guess_datetime_format
 
@@ -84,24 +94,33 @@ def _spelled_dates(values: pa.Array, first: str) -> tuple[pa.Array, pa.Array]:
     if not pd.isna(pd.to_datetime(first, format="ISO8601", errors="coerce", utc=True)):  # in forms that Arrow lacks
         seconds = _seconds(pa.array(pd.to_datetime(values.to_pandas(), format="ISO8601", errors="coerce", utc=True)))
         return seconds, seconds
-    if re.search(_FRACTION, first):  # Arrow has no format for it, and the order of the rows settles ties
-        values, first = pc.replace_substring_regex(values, _FRACTION, r"\1"), re.sub(_FRACTION, r"\1", first)
+    if re.search(_FRACTION_OF_SECOND, first):  # Arrow has no format for it, and the order of the rows settles ties
+        values, first = (
+            pc.replace_substring_regex(values, _FRACTION_OF_SECOND, r"\1"),
+            re.sub(_FRACTION_OF_SECOND, r"\1", first),
+        )
     with warnings.catch_warnings(action="ignore"):
         forms = filter(None, [guess_datetime_format(first), *_MORE_FORMATS])
-    form = next((form for form in forms if not _parsed(arrays.texts([first]), form).null_count), "%Y-%m-%d")
+    form = next((form for form in forms if not _parse_with_format(arrays.texts([first]), form).null_count), "%Y-%m-%d")
     month_first = re.sub(r"^%d(\W)%m", r"%m\1%d", form)
     day_first = re.sub(r"^%m(\W)%d", r"%d\1%m", form)
-    readings = list(blocks.in_order(lambda each: _parsed(values, each), dict.fromkeys([month_first, day_first])))
+    readings = list(
+        blocks.in_order(lambda each: _parse_with_format(values, each), dict.fromkeys([month_first, day_first]))
+    )
     return readings[0], readings[-1]
 
 
-def _parsed(values: pa.Array, form: str) -> pa.Array:
-    """Seconds since 1970. A spreadsheet leaves the time out at midnight, so the date alone fits too."""
+def _parse_with_format(values: pa.Array, form: str) -> pa.Array:
+    """Parse dates with the `strptime` format `form`, as seconds since 1970. Invalid dates become null.
+
+    A date with no time of day is accepted too, since spreadsheets leave the time out at midnight.
+    """
     stamps = pc.strptime(values, form, "s", error_is_null=True)
     date_alone = re.sub(r"[ T,]+%[HI].*", "", form)
     if date_alone != form and 0 < stamps.null_count < len(stamps):
         stamps = pc.coalesce(stamps, pc.strptime(values, date_alone, "s", error_is_null=True).cast(stamps.type))
-    # Arrow takes February 30 for a day in March.
+    # Arrow turns February 30 into March 1 or 2. So a date is invalid if it is written as day 29 to 31 but comes out
+    # as day 1 to 3.
     is_early = to_numpy(pc.day(stamps.cast(pa.timestamp("s"))), null=31) <= 3
     is_valid = to_numpy(stamps.is_valid()).copy()
     if "%z" not in form:

@@ -1,6 +1,8 @@
-"""Step 3 of reading: from a parsed part to raw columns of user, item, rating and time.
+"""Step 3 of reading: taking raw columns of user, item, rating and time from a parsed part.
 
-A layout is asked for and never guessed. One that does not fit is refused, with the name of one that would.
+The layout says what a row means: one rating (table), a user's rating of each item (matrix), a user and their items
+(lists), or only items (baskets). The caller chooses it, and it is never guessed. If the file does not fit, the error
+suggests a layout that would.
 """
 
 from fastcf.io.layouts.lists import from_baskets, from_lists

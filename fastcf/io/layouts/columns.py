@@ -10,16 +10,16 @@ from fastcf.io.options import ReadOptions
 from fastcf.io.parsing.tables import Table
 
 USUAL_ORDER = ("user", "item", "rating", "time")
-_IDS = ("user", "item")
+_ID_ROLES = ("user", "item")
 
 
 def find_columns(
     names: Sequence[str], chosen: Mapping[str, str | int], has_header: bool, is_sparse: Callable[[int], bool]
 ) -> dict[str, int]:
-    """The position of each role's column. User and item are always found; the others may not be.
+    """Return the position of each role's column. User and item are required, and the other roles are optional.
 
-    `chosen` maps a role to a column's name, its number counted from 1, or "none". `is_sparse` says whether the
-    column at a position is mostly empty.
+    `chosen` maps a role to a column's name, its number counted from 1, or "none". Other roles are found by name, or by
+    position if there is no header. `is_sparse(at)` says whether a column is mostly empty.
     """
     found: dict[str, int] = {}
     for role in (role for role in USUAL_ORDER if role in chosen and not _is_declined(names, role, chosen[role])):
@@ -38,7 +38,7 @@ def find_columns(
             raise InputError(f"the {role} column could be any of {options}; choose with `{role}_col`")
         if hits:
             found[role] = hits[0]
-    if missing := [role for role in _IDS if role not in found]:
+    if missing := [role for role in _ID_ROLES if role not in found]:
         raise InputError(
             f"found no {' or '.join(missing)} column among {listed(names)}; "
             f"name {'them' if missing[1:] else 'it'} with {' and '.join(f'`{role}_col`' for role in missing)}"
@@ -47,7 +47,7 @@ def find_columns(
 
 
 def chosen_column(names: Sequence[str], role: str, wanted: str | int) -> int:
-    """The position of the column with this name, or this number."""
+    """Return the position of the column that `wanted` gives by name, or by number from 1. `role` is for the error."""
     hits = called(names, wanted)
     if len(hits) == 1:
         return hits[0]
@@ -60,11 +60,12 @@ def chosen_column(names: Sequence[str], role: str, wanted: str | int) -> int:
 
 
 def _is_declined(names: Sequence[str], role: str, wanted: str | int) -> bool:
-    return role not in _IDS and wanted == NO_COLUMN and wanted not in names
+    """Return whether the caller turned an optional role off with "none", and no column is really named so."""
+    return role not in _ID_ROLES and wanted == NO_COLUMN and wanted not in names
 
 
 def _quantity(names: Sequence[str], wanted: str | int | None) -> dict[str, int]:
-    """Quantities tell returns from purchases. Their column may also serve as the ratings."""
+    """Return {"quantity": position}, or {} if there is no such column. The rating column may be the same one."""
     if wanted is None:
         hits = best_named(names, "quantity")
         return {"quantity": hits[0]} if hits else {}
@@ -74,9 +75,9 @@ def _quantity(names: Sequence[str], wanted: str | int | None) -> dict[str, int]:
 def _fullest_by_name(
     names: Sequence[str], free: list[int], role: str, found: Mapping[str, int], is_sparse: Callable[[int], bool]
 ) -> list[int]:
-    """As `_by_name`, but a column that is mostly empty gives way to a full one.
+    """Return the `free` columns whose names best suggest `role`, preferring a full column to a mostly empty one.
 
-    A column of people does not give way to one of sessions, since that would change whom the lists are for.
+    A session column never replaces a column of people, since that would change whom the recommendations are for.
     """
     best = hits = _by_name(names, free, role, found)
     if role == "user" and best and not names_a_visit(names[best[0]]):
@@ -93,6 +94,7 @@ def _fullest_by_name(
 
 
 def _by_name(names: Sequence[str], free: list[int], role: str, found: Mapping[str, int]) -> list[int]:
+    """Return the `free` columns whose names best suggest `role`. For items, any other name ending in "id" will do."""
     if hits := best_named([names[at] for at in free], role):
         return [free[hit] for hit in hits]
     if role == "item" and "user" in found:  # a bare "id" numbers the rows, and "paid" is a word
@@ -102,21 +104,22 @@ def _by_name(names: Sequence[str], free: list[int], role: str, found: Mapping[st
 
 
 def _by_position(width: int, free: list[int], role: str, found: Mapping[str, int]) -> list[int]:
-    if role in _IDS:
+    """Return the column of `role` in a file with no header, assuming the order user, item, rating, time.
+
+    The list has one position, or none.
+    """
+    if role in _ID_ROLES:
         return free[:1]
     # In a wide file whose ids lie elsewhere, the third column could be anything.
-    in_usual_order = width <= len(USUAL_ORDER) or [found.get(side) for side in _IDS] == [0, 1]
+    in_usual_order = width <= len(USUAL_ORDER) or [found.get(side) for side in _ID_ROLES] == [0, 1]
     return [at for at in free if at == USUAL_ORDER.index(role) and in_usual_order]
 
 
-_ID_ROLES = ("user", "item")
-
-
 def expected_columns(table: Table, sep: str | None, options: ReadOptions) -> dict[str, str | int]:
-    """The column of each role: the caller's choice, or else the schema's.
+    """Return the column to use for each role: the caller's choice, or else the one recorded in `options.schema`.
 
-    fastcf's own names, such as `user`, are always understood. Any other table that differs from the schema is refused
-    if the options are strict, and is otherwise read as if it stood alone.
+    fastcf's own names, such as `user`, are always accepted. If the table differs from the schema in another way, strict
+    options raise an error; otherwise the schema is ignored.
     """
     schema, chosen = options.schema, options.chosen
     if schema is None or schema.layout != "table" or not schema.columns:
@@ -124,8 +127,9 @@ def expected_columns(table: Table, sep: str | None, options: ReadOptions) -> dic
     wanted = {role: column for role, column in schema.columns.items() if role not in chosen}
     try:
         found = _by_number(table, wanted, schema) if schema.width else _by_known_name(table, wanted)
-        has_same_form = all(found.get(role, NO_COLUMN) == wanted.get(role, NO_COLUMN) for role in _ID_ROLES)
-        if options.is_strict and has_same_form and options.sep is None and schema.sep and sep not in (None, schema.sep):
+        has_same_ids = all(found.get(role, NO_COLUMN) == wanted.get(role, NO_COLUMN) for role in _ID_ROLES)
+        has_other_separator = schema.sep and sep not in (None, schema.sep)
+        if options.is_strict and has_same_ids and has_other_separator and options.sep is None:
             raise InputError(f"its separator is {sep!r}, and the model's was {schema.sep!r}; to accept it, give `sep`")
     except InputError:
         if options.is_strict:
@@ -135,6 +139,7 @@ def expected_columns(table: Table, sep: str | None, options: ReadOptions) -> dic
 
 
 def _by_number(table: Table, wanted: dict[str, str], schema: Schema) -> dict[str, str]:
+    """Return the columns to use when the model's data had no header, so that `wanted` holds column numbers."""
     if len(table.names) == schema.width and not table.has_header:
         return wanted
     declined = {role: column for role, column in wanted.items() if column == NO_COLUMN}
@@ -146,6 +151,7 @@ def _by_number(table: Table, wanted: dict[str, str], schema: Schema) -> dict[str
 
 
 def _by_known_name(table: Table, wanted: dict[str, str]) -> dict[str, str]:
+    """Return the columns to use when the model's data had a header, so that `wanted` holds column names."""
     found = {}
     for role, name in wanted.items():
         if name == NO_COLUMN or called(table.names, name):

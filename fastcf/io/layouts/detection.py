@@ -1,4 +1,7 @@
-"""Signs, in a file's first rows, of the layout that it has. They serve only to refuse another."""
+"""Heuristics that recognise a layout from a file's first rows.
+
+They only produce errors, and never choose the layout.
+"""
 
 import re
 from collections import Counter
@@ -20,24 +23,27 @@ ADVICE = {
 NUMBER_LIST = r"^[\[(]?\d+([ ,;|]+\d+)+[\])]?$"  # such as "10 20 30" or "[10, 20]", in one field
 _YES_OR_NO = ("0", "1", "0.0", "1.0", "true", "false")
 _FRACTION = re.compile(r"[-+]?\d*\.(?!\d{3}$)\d*[1-9]\d*([eE][-+]?\d+)?|[-+]?0\.\d+")  # 1.234 may be a grouped id
-_WIDEST_PLAIN_TABLE = 4
-_LARGEST_SCALE = 10
-_RAGGED = 0.2  # the share of rows with another length, past which it is no slip
-_TELLING_ROWS = 10
+_SMALL_NUMBER = re.compile(r"-?(\d|10)([.,]\d+)?")  # a value on a rating scale, such as 4 or 7.5
+MOST_HEADER_NAMES = 50  # how many names of a header are examined; a matrix may have thousands
+_WIDEST_PLAIN_TABLE = 4  # user, item, rating and time
+_LARGEST_SCALE = 10  # the top of the widest usual rating scale
+_RAGGED_SHARE = 0.2  # rows count as ragged if more than this share differ from the most common length
+_MIN_SAMPLE_ROWS = 10  # a pattern in fewer rows could be chance
 
 
 def filled(row: Sequence[str]) -> Sequence[str]:
-    """A row without the blanks that pad its end."""
+    """Return a row without the empty cells at its end."""
     return row[: max((at + 1 for at, cell in enumerate(row) if cell), default=0)]
 
 
 def is_table_header(row: Sequence[str]) -> bool:
-    roles = set(map(role_of, row[:50]))
+    """Return whether a row names a user column and an item, rating or time column, and holds no number."""
+    roles = set(map(role_of, row[:MOST_HEADER_NAMES]))
     return "user" in roles and bool(roles & {"item", "rating", "time"}) and not any(map(is_number, row))
 
 
 def is_matrix_header(row: Sequence[str], below: Sample) -> bool:
-    """Whether a row is a corner and then numbered items."""
+    """Return whether a row looks like the header of a matrix: a corner cell, and then numeric item ids."""
     if len(row) < 3 or not all(map(is_number, row[1:])) or is_number(row[0]):
         return False
     over_numbers = bool(below) and all(is_number(other[0]) for other in below)
@@ -45,25 +51,26 @@ def is_matrix_header(row: Sequence[str], below: Sample) -> bool:
 
 
 def starts_differ(sample: Sample) -> bool:
-    """Whether no two rows start alike, as when each is a user's."""
+    """Return whether all rows have different first cells, as they do when there is one row for each user."""
     return len({row[0] for row in sample}) == len(sample)
 
 
 def is_ragged(sample: Sample) -> bool:
+    """Return whether the rows differ in length too often for that to be a mistake in a table."""
     widths = Counter(len(filled(row)) for row in sample)
-    return max(widths.values(), default=0) < (1 - _RAGGED) * len(sample)
+    return max(widths.values(), default=0) < (1 - _RAGGED_SHARE) * len(sample)
 
 
 def is_numbered(sample: Sample) -> bool:
-    """Whether each row starts with a higher number than the last, as users do and baskets do not."""
-    if len(sample) < _TELLING_ROWS or not all(row[0].isdecimal() for row in sample):
+    """Return whether the rows start with rising integers, which suggests user ids rather than items of baskets."""
+    if len(sample) < _MIN_SAMPLE_ROWS or not all(row[0].isdecimal() for row in sample):
         return False
     starts = [int(row[0]) for row in sample]
     return starts == sorted(set(starts))
 
 
 def has_items_for_ratings(sample: Sample) -> bool:
-    """Whether each row has its own user, and its third field looks more like an item than a rating."""
+    """Return whether each user has one row, and the third field looks more like an item id than a rating."""
     rows = [[int(cell) for cell in filled(row)[1:]] for row in sample if all(map(str.isdecimal, filled(row)[1:]))]
     seconds, later = [row[0] for row in rows if row], [cell for row in rows for cell in row[1:]]
     thirds = [row[1] for row in rows if len(row) > 1]
@@ -74,13 +81,11 @@ def has_items_for_ratings(sample: Sample) -> bool:
 
 
 def has_ratings(sample: Sample) -> bool:
-    """Whether the rows have one length, and a third field on a short scale that the second is not on."""
-    if len(sample) < _TELLING_ROWS or {len(row) for row in sample} not in ({3}, {4}):
+    """Return whether all rows have three fields or all have four, and the third looks like a rating but the second not."""
+    if len(sample) < _MIN_SAMPLE_ROWS or {len(row) for row in sample} not in ({3}, {4}):
         return False
-    on_scale = [
-        all(is_number(row[at]) and re.fullmatch(r"-?(\d|10)([.,]\d+)?", row[at]) for row in sample) for at in (1, 2)
-    ]
-    return on_scale == [False, True]
+    second_is_small, third_is_small = (all(_SMALL_NUMBER.fullmatch(row[at]) for row in sample) for at in (1, 2))
+    return third_is_small and not second_is_small
 
 
 def are_yes_or_no(cells: Iterable[str]) -> bool:
@@ -88,7 +93,7 @@ def are_yes_or_no(cells: Iterable[str]) -> bool:
 
 
 def is_bare_matrix(sample: Sample) -> bool:
-    """Whether the rows have one length, and every cell is a value and none an id."""
+    """Return whether the rows look like a matrix with no ids: they have equal length, and every cell is a value."""
     cells = [cell for row in sample for cell in row if cell]
     if len(sample) < 2 or len({len(row) for row in sample}) > 1 or not cells:
         return False
@@ -97,21 +102,21 @@ def is_bare_matrix(sample: Sample) -> bool:
     if not all(map(is_number, cells)):
         return False
     starts_with_fractions = all(any(_FRACTION.fullmatch(row[at]) for row in sample) for at in (0, 1))
-    is_on_one_scale = all(re.fullmatch(r"-?(\d|10)([.,]\d+)?", cell) for cell in cells)
-    repeats_in_a_row = any(len(set(row)) < len(row) for row in sample)  # as no basket does
+    is_on_one_scale = all(_SMALL_NUMBER.fullmatch(cell) for cell in cells)
+    repeats_in_a_row = any(len(set(row)) < len(row) for row in sample)  # a basket would not repeat an item
     is_wide = len(sample[0]) > _WIDEST_PLAIN_TABLE
     return starts_with_fractions or (is_wide and is_on_one_scale and repeats_in_a_row)
 
 
 def is_yes_or_no_matrix(sample: Sample) -> bool:
-    """Whether the cells are all 0 or 1, or true or false, apart from a header and a column of ids."""
+    """Return whether the cells are all 0, 1, true or false, apart from a header and a column of ids."""
     below = sample[1:] if len(sample) > 2 else sample
     cells = [row[1:] for row in below]
     return are_yes_or_no(cell for row in cells for cell in row if cell) and is_bare_matrix(cells)
 
 
 def are_lists_of_codes(cells: Sequence[str]) -> bool:
-    """Whether cells such as "N1 N2 N3" are lists: each of their words is a code, with a digit in it."""
+    """Return whether most cells hold several ids of one pattern that has digits, such as "N1 N2 N3"."""
     lists = [cell.split() for cell in cells if cell and not re.fullmatch(r"\d{1,3}( \d{3})+", cell)]
     if 2 * sum(len(words) > 1 for words in lists) <= len(lists) or max(map(len, lists)) < 3:
         return False
@@ -120,7 +125,7 @@ def are_lists_of_codes(cells: Sequence[str]) -> bool:
 
 
 def lines_advice(sample: Sample) -> str:
-    """The layouts that could read these rows as lines of items."""
+    """Return advice for an error message on which of the layouts "lists" and "baskets" could read these rows."""
     if not starts_differ(sample):
         return ADVICE["baskets"]
     return ADVICE["lists"] if is_numbered(sample) else f"{ADVICE['lists']}; {ADVICE['baskets']}"

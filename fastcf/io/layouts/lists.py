@@ -1,4 +1,4 @@
-"""Lines of items: each after its user (`lists`), or each a user of its own (`baskets`)."""
+"""The layouts "lists" (each line is a user and then their items) and "baskets" (each line holds only items)."""
 
 import re
 from collections import Counter
@@ -20,9 +20,11 @@ from fastcf.io.options import ReadOptions
 from fastcf.io.parsing.tables import SAMPLE_ROWS, Lines, Parsed, TypedTable
 
 _ITEMS_NAME = re.compile(r"(item|product|movie)(s|ids|(id)?\d+|list|seq|sequence)|history|sequence")
-_FIRST_CELLS = 1000  # these mostly show that a line has several fields, which spares a pass over all
-# Within a field that is a list: a sign of each kind of gap, and that gap. Spaces part only ids with digits.
-_GAPS = {
+# Checked first. These cells usually show that lines have several fields, which saves a pass over the file.
+_FIRST_CELLS = 1000
+# How to split a list within one field: a pattern that detects each kind of separator, and the pattern to split on.
+# Spaces separate only ids that contain digits.
+_LIST_SEPARATORS = {
     r"""^\s*[\[{]['"]""": r"""['"],?\s+['"]|['"],['"]""",
     ",": ",",
     r"\|": r"\|",
@@ -32,31 +34,35 @@ _GAPS = {
 
 
 def from_lists(parsed: Parsed, options: ReadOptions) -> RawRows:
+    """Return one row for each item of each line, with the line's first field as the user.
+
+    The item's place in the line serves as its time.
+    """
     chosen = _chosen_columns(options)
-    lines = _of_columns(parsed, chosen) if chosen else _without_header(parsed.lines(), has_users=True)
-    lines = _with_lists_spread(lines, has_users=True)
+    lines = _lines_from_columns(parsed, chosen) if chosen else _without_header(parsed.lines(), has_users=True)
+    lines = _split_list_fields(lines, has_users=True)
     starts = np.flatnonzero(np.diff(lines.rows, prepend=-1))
     lengths = np.diff(starts, append=len(lines.rows))
-    owners = arrays.trimmed(lines.cells.take(to_arrow(starts)))
+    users = arrays.trimmed(lines.cells.take(to_arrow(starts)))
     if not chosen:  # in a table with other columns, a user's history may stand beside each of their visits
-        _refuse_repeated_users(lines, owners, starts)
+        _refuse_repeated_users(lines, users, starts)
 
     line_of = np.repeat(np.arange(len(starts)), lengths)
     places = np.arange(len(line_of)) - starts[line_of]
     cells = np.flatnonzero((places > 0) & _are_filled(lines))
-    columns = {"user": arrays.gathered(owners, line_of[cells]), "item": lines.cells.take(to_arrow(cells))}
+    columns = {"user": arrays.gathered(users, line_of[cells]), "item": lines.cells.take(to_arrow(cells))}
     names = {"user": "the first field", "item": "the others"}
     if options.time_col != NO_COLUMN:
         columns["time"], names["time"] = to_arrow(places[cells]), "their order"
     has_no_items = np.bincount(line_of[cells], minlength=len(starts)) == 0
-    skipped = +Counter({"user with no items": int((has_no_items & to_numpy(owners.is_valid())).sum())})
+    skipped = +Counter({"user with no items": int((has_no_items & to_numpy(users.is_valid())).sum())})
     return RawRows(
-        columns, names, lambda cell: lines.where(int(lines.rows[cells[cell]])), skipped, form=Schema(columns=chosen)
+        columns, names, lambda cell: lines.where(int(lines.rows[cells[cell]])), skipped, schema=Schema(columns=chosen)
     )
 
 
 def _chosen_columns(options: ReadOptions) -> dict[str, str]:
-    """The columns of the users and of their lists, if those stand in a table with others."""
+    """Return the user and item columns that the caller or the schema names, or {} if whole lines are to be read."""
     known = options.schema.columns if options.schema and options.schema.layout == "lists" else {}
     chosen = {role: str(column) for role, column in (dict(known) | options.chosen).items() if role in ("user", "item")}
     if len(chosen) == 1:
@@ -64,14 +70,16 @@ def _chosen_columns(options: ReadOptions) -> dict[str, str]:
     return chosen
 
 
-def _of_columns(parsed: Parsed, chosen: Mapping[str, str]) -> Lines:
+def _lines_from_columns(parsed: Parsed, chosen: Mapping[str, str]) -> Lines:
+    """Return the chosen user column and column of item lists as lines, ignoring the table's other columns."""
     table = parsed.table(known=list(chosen.values()))
     columns = table.load([chosen_column(table.names, role, chosen[role]) for role in ("user", "item")])
     return TypedTable(["user", "items"], columns.__getitem__).lines()._replace(where=table.where)
 
 
 def from_baskets(parsed: Parsed, options: ReadOptions) -> RawRows:
-    lines = _with_lists_spread(_without_header(parsed.lines(), has_users=False), has_users=False)
+    """Return one row for each item of each line, with the line's number as the user."""
+    lines = _split_list_fields(_without_header(parsed.lines(), has_users=False), has_users=False)
     sample = _sample(lines)
     if detection.is_numbered(sample):
         raise InputError(f"its lines start with rising numbers, which look like users; {ADVICE['lists']}")
@@ -88,11 +96,12 @@ def from_baskets(parsed: Parsed, options: ReadOptions) -> RawRows:
 
 
 def _are_filled(lines: Lines) -> np.ndarray:
+    """Return a mask of the cells that are not blank."""
     return to_numpy(pc.binary_length(pc.utf8_trim_whitespace(lines.cells))) > 0
 
 
 def _sample(lines: Lines) -> list[Sequence[str]]:
-    """The first lines that hold anything."""
+    """Return the first non-empty lines, each as a list of cells."""
     rows: dict[int, list[str]] = {}
     count = int(np.searchsorted(lines.rows, lines.rows[0] + SAMPLE_ROWS)) if len(lines.rows) else 0
     for row, cell in zip(lines.rows[:count].tolist(), lines.cells[:count].to_pylist(), strict=True):
@@ -101,7 +110,7 @@ def _sample(lines: Lines) -> list[Sequence[str]]:
 
 
 def _without_header(lines: Lines, has_users: bool) -> Lines:
-    """Drop a header such as `user,items` or `item1,item2`, and refuse one of another layout."""
+    """Drop a header such as `user,items` or `item1,item2`. Raise an error at the header of another layout."""
     sample = _sample(lines)
     if not sample:
         return lines
@@ -116,7 +125,7 @@ def _without_header(lines: Lines, has_users: bool) -> Lines:
     if has_users:
         is_header = names_items and role_of(first[0]) == "user"
     else:
-        is_header = (names_items and _is_heading(first, below)) or _numbers_columns(first, below)
+        is_header = (names_items and _is_heading(first, below)) or _is_pandas_header(first, below)
     if lines.header or not is_header:
         return lines
     rest = int(np.searchsorted(lines.rows, lines.rows[_are_filled(lines).argmax()], "right"))
@@ -124,17 +133,18 @@ def _without_header(lines: Lines, has_users: bool) -> Lines:
 
 
 def _is_heading(first: Sequence[str], below: Sample) -> bool:
-    """Items may really be called item1 and item2, but then the others are called so too."""
+    """Return whether no cell below the first row is named like item1. If one is, such names are real item ids."""
     return not any(_ITEMS_NAME.fullmatch(plain(cell)) for row in below for cell in row)
 
 
-def _numbers_columns(first: Sequence[str], below: Sample) -> bool:
-    """pandas heads unnamed columns with 0, 1, 2."""
+def _is_pandas_header(first: Sequence[str], below: Sample) -> bool:
+    """Return whether the first row is pandas' default header (0, 1, 2, ...) above rows that hold words."""
     has_words = any(not cell.isdecimal() for row in below for cell in row)
     return has_words and list(first) == [str(at) for at in range(len(first))]
 
 
 def _refuse_other_headers(first: Sequence[str], below: Sample, has_users: bool) -> None:
+    """Raise an error if the first row looks like the header of another layout."""
     starts_with_users = role_of(first[0]) == "user"
     holds_lists = len(first) == 2 and detection.starts_differ(below)
     if starts_with_users and len(first) == 2 and not has_users:
@@ -146,28 +156,31 @@ def _refuse_other_headers(first: Sequence[str], below: Sample, has_users: bool) 
 
 
 def _most_fields(lines: Lines) -> int:
+    """Return the largest number of non-blank cells on any line."""
     return np.bincount(lines.rows[_are_filled(lines)]).max(initial=0)
 
 
-def _with_lists_spread(lines: Lines, has_users: bool) -> Lines:
-    """Split lists such as `10,20` or `['tea', 'jam']` that stand in one field, if no line has more fields."""
+def _split_list_fields(lines: Lines, has_users: bool) -> Lines:
+    """Split fields such as `10,20` or `['tea', 'jam']` into cells, if no line has more than one field of items."""
     first = lines._replace(cells=lines.cells[:_FIRST_CELLS], rows=lines.rows[:_FIRST_CELLS])
-    if _most_fields(first) > 1 + has_users or _most_fields(lines) != 1 + has_users:
+    fields_with_one_list = 2 if has_users else 1
+    if _most_fields(first) > fields_with_one_list or _most_fields(lines) != fields_with_one_list:
         return lines
     is_user = to_arrow((np.diff(lines.rows, prepend=-1) > 0) & has_users)
     lists = pc.if_else(is_user, arrays.text(""), lines.cells)
-    gap = next((gap for sign, gap in _GAPS.items() if arrays.matches(lists, sign).any()), "\n")
+    gap = next((gap for sign, gap in _LIST_SEPARATORS.items() if arrays.matches(lists, sign).any()), "\n")
     bare = pc.replace_substring_regex(lists, r"""^\s*[\[{]\s*['"]?|['"]?\s*[\]}]\s*$""", "")
     marked = pc.if_else(is_user, lines.cells, pc.replace_substring_regex(bare, gap, "\n"))
     pieces = pc.split_pattern(marked.fill_null(arrays.text("")), "\n")
     return lines._replace(cells=pieces.flatten(), rows=lines.rows[to_numpy(pc.list_parent_indices(pieces))])
 
 
-def _refuse_repeated_users(lines: Lines, owners: arrays.Column, starts: np.ndarray) -> None:
-    codes, distinct = arrays.encoded(owners)
+def _refuse_repeated_users(lines: Lines, users: arrays.Column, starts: np.ndarray) -> None:
+    """Raise an error if two lines start with the same user. `starts` holds the index of each line's first cell."""
+    codes, distinct = arrays.encoded(users)
     named = np.flatnonzero(to_numpy(codes.is_valid()))
     if len(named) > len(distinct):
         firsts = np.unique(to_numpy(codes)[named], return_index=True)[1]
         line = int(np.delete(named, firsts)[0])
-        problem = f"{lines.where(int(lines.rows[starts[line]]))} starts with {str(owners[line])[:40]!r} again"
+        problem = f"{lines.where(int(lines.rows[starts[line]]))} starts with {str(users[line])[:40]!r} again"
         raise InputError(f"{problem}, and lists have one line for each user; {ADVICE['table']}; {ADVICE['baskets']}")

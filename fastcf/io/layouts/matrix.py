@@ -1,4 +1,4 @@
-"""A pivot table: a row for each user, and a column for each item."""
+"""The layout "matrix": a pivot table with a row for each user and a column for each item, or the other way round."""
 
 import re
 from collections import Counter
@@ -12,7 +12,7 @@ from fastcf.data import arrays
 from fastcf.data.arrays import Column, to_arrow, to_numpy
 from fastcf.data.schema import Schema
 from fastcf.errors import InputError
-from fastcf.io.column_roles import plain, role_of
+from fastcf.io.column_roles import count_role_names, plain, role_of
 from fastcf.io.layouts import detection
 from fastcf.io.layouts.columns import chosen_column
 from fastcf.io.layouts.detection import ADVICE
@@ -21,16 +21,17 @@ from fastcf.io.options import ReadOptions
 from fastcf.io.parsing.dialect import MISSING, TOTAL, is_number
 from fastcf.io.parsing.tables import Parsed, Table, TypedTable, cells_as_text
 
-_YES_OR_NO_SPELLINGS = 8
+_YES_OR_NO_SPELLINGS = 8  # a matrix with more distinct values than this is not checked for being binary
 _ZERO = r"(?i)^([-+]?0*[.,]?0+|0\.|false)$"
 
 
 def from_matrix(parsed: Parsed, options: ReadOptions) -> RawRows:
+    """Return one row of user, item and rating for each cell of the matrix that holds a rating."""
     table = parsed.table(has_header=True)
     row_role, column_role, key = _orientation(table, options)
     if key is not None:
         _refuse_other_layouts(table, key)
-    elif detection.is_bare_matrix([table.names, *table.sample]) and not _counts_from_0(table.names):
+    elif detection.is_bare_matrix([table.names, *table.sample]) and not _is_pandas_header(table.names):
         table = parsed.table(has_header=False)
     others = [at for at, name in enumerate(table.names) if at != key and name]
     try:
@@ -39,21 +40,22 @@ def from_matrix(parsed: Parsed, options: ReadOptions) -> RawRows:
         raise InputError(f"{error}; or, {detection.lines_advice(table.sample)}") from None
     owners = to_arrow(np.arange(1, len(columns[0]) + 1)) if key is None else columns.pop(0)
     header = [table.names[at].removeprefix("" if table.has_header else "column ") for at in others]
-    _refuse_repeats(header, owners, row_role, column_role)
+    _check_ids(header, owners, row_role, column_role)
 
     values, cell_rows, cell_columns = _filled_cells(columns)
     codes, distinct = arrays.encoded(values)
     is_blank, is_zero = _blank_and_zero(distinct)
     cell_codes = to_numpy(codes)
     rated, notes = ~is_blank[cell_codes], []
-    is_row = ~_blank_and_zero(arrays.joined(owners))[0]
-    is_row[: bool(_index_name(table))] = False
-    has_no_blanks = np.count_nonzero(rated & is_row[cell_rows]) == len(columns) * np.count_nonzero(is_row)
-    filled = distinct.filter(to_arrow(~is_blank))
-    is_yes_or_no = len(filled) <= _YES_OR_NO_SPELLINGS and detection.are_yes_or_no(cells_as_text(filled.to_pylist()))
+
+    # A 0 means "not rated" if the matrix has no blank cells to say that, or if it holds only yes and no.
     zero_is_blank = options.schema.zero_is_blank if options.schema else None
     if zero_is_blank is None and is_zero.any():
-        zero_is_blank = bool(has_no_blanks or is_yes_or_no)
+        is_row = ~_blank_and_zero(arrays.joined(owners))[0]
+        if _index_name(table):
+            is_row[:1] = False
+        has_no_blanks = np.count_nonzero(rated & is_row[cell_rows]) == len(columns) * np.count_nonzero(is_row)
+        zero_is_blank = bool(has_no_blanks) or _holds_yes_or_no(distinct.filter(to_arrow(~is_blank)))
     if zero_is_blank and is_zero.any():
         rated &= ~is_zero[cell_codes]
         notes.append("In this matrix 0 is taken as no rating.")
@@ -73,18 +75,23 @@ def from_matrix(parsed: Parsed, options: ReadOptions) -> RawRows:
     def where(cell: int) -> str:
         return f"{table.where(int(cell_rows[cell]))}, column {header[cell_columns[cell]][:40]}"
 
-    form = Schema(columns={} if key is None else {row_role: str(key + 1)}, zero_is_blank=zero_is_blank)
+    schema = Schema(columns={} if key is None else {row_role: str(key + 1)}, zero_is_blank=zero_is_blank)
     names = {role: names[role] for role in ("user", "item", "rating")}
-    return RawRows(found, names, where, table.skipped, notes=notes, form=form)
+    return RawRows(found, names, where, table.skipped, notes=notes, schema=schema)
 
 
-def _counts_from_0(names: Sequence[str]) -> bool:
-    """pandas heads unnamed columns with 0, 1, 2."""
+def _holds_yes_or_no(distinct: pa.Array) -> bool:
+    """Return whether the distinct cell values are all spellings of 0, 1, true or false."""
+    return len(distinct) <= _YES_OR_NO_SPELLINGS and detection.are_yes_or_no(cells_as_text(distinct.to_pylist()))
+
+
+def _is_pandas_header(names: Sequence[str]) -> bool:
+    """Return whether the names are pandas' default header: 0, 1, 2 and so on."""
     return len(names) > 2 and list(names) == [str(at) for at in range(len(names))]
 
 
 def _orientation(table: Table, options: ReadOptions) -> tuple[str, str, int | None]:
-    """What the rows are, what the columns are, and the column of the rows' ids, if they have any."""
+    """Return (the role of the rows, the role of the columns, the position of the column of row ids or None)."""
     if options.user_col is not None and options.item_col is not None:
         raise InputError("a matrix has one column of ids; give `user_col` if rows are users, or else `item_col`")
     if options.user_col is not None:
@@ -103,7 +110,7 @@ def _orientation(table: Table, options: ReadOptions) -> tuple[str, str, int | No
 
 
 def _holds_values(table: Table) -> bool:
-    """Whether the first column is like the others. Ids would be whole numbers or words, and would all differ."""
+    """Return whether the first column holds ratings rather than ids. Ids would be distinct integers or words."""
     first = table.first_cells(0)
     are_ids = len(set(first)) == len(first) and all(cell.isdecimal() for cell in first)
     if are_ids and not is_number(table.names[0]):
@@ -112,7 +119,7 @@ def _holds_values(table: Table) -> bool:
 
 
 def _index_name(table: Table) -> str:
-    """pandas may put the columns' name in the corner, and the rows' name on a line of its own below."""
+    """Return the name of the row ids if pandas wrote it on its own line below the header, and otherwise ""."""
     if isinstance(table, TypedTable) or not table.sample:
         return ""
     name, *cells = table.sample[0]
@@ -120,8 +127,10 @@ def _index_name(table: Table) -> str:
 
 
 def _refuse_other_layouts(table: Table, key: int) -> None:
+    """Raise an error if the first row is not the header of a matrix. `key` is the position of the row ids."""
     names = table.names
-    if len(names) <= 50 and detection.is_table_header(names) and sum(map(bool, map(role_of, names))) * 2 > len(names):
+    mostly_names_roles = len(names) <= detection.MOST_HEADER_NAMES and 2 * count_role_names(names) > len(names)
+    if mostly_names_roles and detection.is_table_header(names):
         raise InputError(f"its header names the columns of a table; {ADVICE['table']}")
     if not table.has_header or is_number(names[key]):
         raise InputError(
@@ -130,7 +139,8 @@ def _refuse_other_layouts(table: Table, key: int) -> None:
         )
 
 
-def _refuse_repeats(header: Sequence[str], owners: Column, row_role: str, column_role: str) -> None:
+def _check_ids(header: Sequence[str], owners: Column, row_role: str, column_role: str) -> None:
+    """Raise an error if a row id or column id is repeated, there are no columns, or the last column holds totals."""
     ids = [arrays.spelled(owner).strip() for owner in owners.to_pylist() if owner not in (None, "")]
     for role, names in ((row_role, ids), (column_role, header)):
         for name, count in Counter(names).most_common(1):
@@ -144,7 +154,10 @@ def _refuse_repeats(header: Sequence[str], owners: Column, row_role: str, column
 
 
 def _filled_cells(columns: Sequence[Column]) -> tuple[pa.ChunkedArray, np.ndarray, np.ndarray]:
-    """The (values, rows, columns) of the cells that are not empty, by column. They become text only if some are."""
+    """Return the (values, row indices, column indices) of the non-empty cells, column by column.
+
+    The values are text if any column is text, and otherwise float64.
+    """
     kind = arrays.TEXT if any(map(arrays.is_text, columns)) else pa.float64()
     if any(pa.types.is_nested(column.type) for column in columns):
         raise InputError(f"its cells are not numbers; {ADVICE['lists']}")
@@ -159,6 +172,7 @@ def _filled_cells(columns: Sequence[Column]) -> tuple[pa.ChunkedArray, np.ndarra
 
 
 def _blank_and_zero(values: pa.Array) -> tuple[np.ndarray, np.ndarray]:
+    """Return two masks: the values that are missing, and the values that are zero or false."""
     if pa.types.is_floating(values.type):
         numbers = to_numpy(values, np.nan)
         return np.isnan(numbers), numbers == 0

@@ -10,13 +10,16 @@ from fastcf.io.parsing.tables import Where
 
 
 class RawRows(NamedTuple):
-    """Unchecked columns by role: user and item, then any of rating, time, quantity and label."""
+    """The output of every layout: columns by role, not yet cleaned.
+
+    The roles are user and item, and any of rating, time, quantity and label.
+    """
 
     columns: dict[str, Column]
-    names: dict[str, str]  # by role, what the summary calls the column
+    names: dict[str, str]  # for each role, the column's name in the summary
     where: Where
-    skipped: Counter[str]
-    has_header: bool = False  # if so, a row that repeats the names is no rating
+    skipped: Counter[str]  # how many lines were skipped, by reason
+    has_header: bool = False  # if true, later rows that repeat the header are skipped
     notes: Sequence[str] = ()
-    form: Schema = Schema()  # as much of the schema as the layout shows
-    full_user_column: str | None = None  # another column that could be the users', and has no blanks
+    schema: Schema = Schema()  # the fields that the layout knows; cleaning fills in the others
+    full_user_column: str | None = None  # another possible user column, suggested if this one has many blanks

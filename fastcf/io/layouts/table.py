@@ -1,4 +1,4 @@
-"""The usual layout: a row for each rating."""
+"""The default layout, "table": one row for each rating."""
 
 import os
 import re
@@ -24,12 +24,13 @@ _ID_TYPE = pa.dictionary(pa.int32(), pa.string())  # text, so that 007 is not 7
 _LIKELY_TYPES = {"user": _ID_TYPE, "item": _ID_TYPE, "rating": pa.float64(), "time": pa.int64()}
 _DATE = r"(\d{4}[-/]\d\d?[-/]\d\d?|\d\d?[-/.]\d\d?[-/.](19|20)\d\d|\d\d?/\d\d?/\d\d)([ T].*)?"
 _BARE_DATE = r"(19|20)\d\d(0[1-9]|1[0-2])([0-2]\d|3[01])"
-# By role, what shows that a column holds times. An item's id may be as long as a count of seconds, and a rating not.
+# For each role, values that show that its column really holds times. A number of nine digits or more may be an item id,
+# but not a rating.
 _TIME_PATTERNS = {"item": f"{_DATE}|{_BARE_DATE}", "rating": rf"{_DATE}|{_BARE_DATE}|\d{{9,}}(\.\d*)?"}
-_MANY_COLUMNS = 5
 
 
 def from_table(parsed: Parsed, options: ReadOptions) -> RawRows:
+    """Find the column of each role (user, item, rating and so on) in a table, and load only those columns."""
     expected = options.schema.columns.values() if options.schema and not options.schema.width else ()
     table = parsed.table(known=[name for name in (*options.chosen.values(), *expected) if isinstance(name, str)])
     chosen = expected_columns(table, parsed.sep, options)
@@ -45,16 +46,19 @@ def from_table(parsed: Parsed, options: ReadOptions) -> RawRows:
     if is_list(columns["item"]):
         raise LayoutError(f"{table.names[positions['item']]} holds lists; {ADVICE['lists']}")
     names = {role: table.names[at] for role, at in positions.items()}
-    form = Schema(
+    schema = Schema(
         columns={role: NO_COLUMN for role, column in chosen.items() if column == NO_COLUMN}
         | (names if table.has_header else {role: str(at + 1) for role, at in positions.items()}),
         width=None if table.has_header else len(table.names),
     )
     other_users = None if "user" in chosen else _full_user_column(table, positions["user"])
-    return RawRows(columns, names, table.where, table.skipped, table.has_header, (), form, other_users)
+    return RawRows(
+        columns, names, table.where, table.skipped, table.has_header, schema=schema, full_user_column=other_users
+    )
 
 
 def _positions(table: Table, chosen: Mapping[str, str | int]) -> dict[str, int]:
+    """Return the position of each role's column. Raise an error if the rows suggest another layout or column order."""
     try:
         positions = find_columns(table.names, chosen, table.has_header, partial(_is_sparse, table))
     except InputError as error:
@@ -70,7 +74,7 @@ def _positions(table: Table, chosen: Mapping[str, str | int]) -> dict[str, int]:
 
 
 def _is_sparse(table: Table, at: int) -> bool:
-    """Whether most of a column is blank. The first rows may mislead, so the whole column confirms what they show."""
+    """Return whether most of a column is blank. The whole column is loaded only if its first rows are mostly blank."""
     first = table.first_cells(at)
     if 2 * sum(map(bool, first)) >= len(first):
         return False
@@ -80,6 +84,7 @@ def _is_sparse(table: Table, at: int) -> bool:
 
 
 def _full_user_column(table: Table, user: int) -> str | None:
+    """Return the name of another possible user column that has no blanks in its first rows, or None."""
     others = [at for at in range(len(table.names)) if at != user and table.has_header]
     for hit in best_named([table.names[at] for at in others], "user"):
         if all(table.first_cells(others[hit])):
@@ -88,6 +93,7 @@ def _full_user_column(table: Table, user: int) -> str | None:
 
 
 def _refuse_histories(table: Table, positions: Mapping[str, int]) -> None:
+    """Raise an error if each cell of the item column holds several items, such as "N1 N2 N3"."""
     name = table.names[positions["item"]]
     if detection.are_lists_of_codes(table.first_cells(positions["item"])):
         raise LayoutError(
@@ -97,7 +103,7 @@ def _refuse_histories(table: Table, positions: Mapping[str, int]) -> None:
 
 
 def _with_advice(error: InputError, table: Table) -> InputError:
-    """An error, with the layout that would read the file if its rows suggest one."""
+    """Return the error, extended with advice on another layout if the first rows suggest one."""
     if detection.is_table_header(table.names):
         return error
     try:
@@ -116,7 +122,7 @@ def _with_advice(error: InputError, table: Table) -> InputError:
 
 
 def _refuse_other_layouts(sample: Sample) -> None:
-    """Without a header, the usual order is trusted only if nothing speaks against it."""
+    """Raise an error if rows with no header do not look like user, item, rating and time."""
     if not sample:
         return
     flags = "name its columns with `user_col`, `item_col`, `rating_col` and `time_col`"
@@ -125,7 +131,7 @@ def _refuse_other_layouts(sample: Sample) -> None:
         raise LayoutError(f"its first row looks like a list of items; {ADVICE['matrix']}; or {flags}")
     if detection.is_bare_matrix(sample) or detection.is_yes_or_no_matrix(sample):
         raise LayoutError(f"all its columns look alike, and none like ids; {ADVICE['matrix']}; or {flags}")
-    if len(detection.filled(sample[0])) >= _MANY_COLUMNS and not detection.is_ragged(sample):
+    if len(detection.filled(sample[0])) > len(USUAL_ORDER) and not detection.is_ragged(sample):
         problem = f"it has {width} columns and no header"
     elif width > len(USUAL_ORDER) and detection.is_ragged(sample):
         problem = "its lines differ in length"
@@ -153,21 +159,22 @@ def _has_lists_for_items(sample: Sample) -> bool:
 
 
 def _refuse_times_out_of_place(sample: Sample, positions: Mapping[str, int], chosen: Mapping[str, object]) -> None:
+    """Raise an error if a column that was assumed to hold items or ratings looks like dates or timestamps."""
     for role, pattern in _TIME_PATTERNS.items():
         if role in chosen or role not in positions:
             continue
         at = positions[role]
         values = [row[at] for row in sample if len(row) > at and row[at]]
         if values and all(re.fullmatch(pattern, value) for value in values):
-            mend = f'`rating_col="none"` `time_col={at + 1}`' if role == "rating" else f"`time_col={at + 1}`"
+            advice = f'`rating_col="none"` `time_col={at + 1}`' if role == "rating" else f"`time_col={at + 1}`"
             raise InputError(
-                f"column {at + 1} looks like times and not like {role}s; say which it is, with {mend} or with "
+                f"column {at + 1} looks like times and not like {role}s; say which it is, with {advice} or with "
                 f"`{role}_col={at + 1}`, and name any other column that is out of order with `user_col` or `item_col`"
             )
 
 
 def _label_column(table: Table, labels: object) -> dict[str, int]:
-    """The column that `labels` names, unless it names a file."""
+    """Return {"label": position} if `labels` names a column, or {} if it is a file or not a string."""
     if not isinstance(labels, str) or os.path.isfile(os.path.expanduser(labels)):
         return {}
     if hits := called(table.names, labels):

@@ -1,1 +1,1 @@
-"""Step 2 of reading: from a part to a table, whatever its format. A new format is a row of `formats.FORMATS`."""
+"""Step 2 of reading: turning a part's bytes into a table. To add a file format, add a row to `formats.FORMATS`."""

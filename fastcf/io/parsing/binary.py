@@ -19,11 +19,11 @@ from fastcf.io.parsing.tables import EmptyError, TypedTable
 from fastcf.io.sources import PARQUET_START, TOO_LARGE
 from fastcf.runtime import memory
 
-_MEMORY_PER_ROW = 64
+_MEMORY_PER_ROW = 64  # bytes needed to read one row of Parquet
 
 
 def parse_parquet(content: Path | bytes) -> TypedTable:
-    """Only the columns that are used get read."""
+    """Open a Parquet file as a table. A column is read only when it is used."""
     import pyarrow.parquet as pq
 
     stream = pa.OSFile(str(content)) if isinstance(content, Path) else pa.BufferReader(content)
@@ -51,7 +51,10 @@ def parse_parquet(content: Path | bytes) -> TypedTable:
 
 
 def _footer_without_arrow_types(stream: pa.NativeFile) -> Any:
-    """Polars notes its Int128 in a way that keeps Arrow from opening the file, even for the other columns."""
+    """Return a Parquet file's metadata with the stored Arrow schema hidden.
+
+    Polars records its Int128 type there in a way that stops Arrow from opening the file, even for other columns.
+    """
     import pyarrow.parquet as pq
 
     length = int.from_bytes(stream.read_at(4, stream.size() - 8), "little") + 8
@@ -60,13 +63,14 @@ def _footer_without_arrow_types(stream: pa.NativeFile) -> Any:
 
 
 def _index_first(names: list[str], pandas_metadata: Mapping[str, Any]) -> list[str]:
-    """pandas stores a named index after the columns. An unnamed one only numbers the rows."""
+    """Return the column names with a named pandas index first, and without an unnamed one, which only numbers the rows."""
     index = [name for name in pandas_metadata.get("index_columns", ()) if name in names]
     named = [name for name in index if not name.startswith("__index_level_")]
     return named + [name for name in names if name not in index]
 
 
-_BANNER = re.compile(
+# The start of a Matrix Market file: the banner, any comments, and the line of sizes.
+_MATRIX_MARKET_HEADER = re.compile(
     rb"(?i)%%MatrixMarket +matrix +(?P<format>coordinate|array) +(?P<field>real|double|integer|pattern)"
     rb" +(?P<symmetry>general|symmetric|skew-symmetric)\s*\n"
     rb"(?:%.*\n|\s*\n)*\s*(?P<sizes>\d{1,18}(?:[ \t]+\d{1,18})+)\s*?(?:\n|$)"
@@ -74,29 +78,38 @@ _BANNER = re.compile(
 
 
 def parse_matrix_market(text: bytes) -> TypedTable:
-    """The ids are the numbers in the file, which count from 1. SciPy's reader crashes on some files, so is not used."""
-    banner = _BANNER.match(text)
-    if not banner or len(sizes := banner["sizes"].split()) != (2 if banner["format"].lower() == b"array" else 3):
+    """Parse a Matrix Market file into a table of user (row), item (column) and rating. The ids count from 1.
+
+    SciPy's reader is not used, because it crashes on some files.
+    """
+    banner = _MATRIX_MARKET_HEADER.match(text)
+    is_dense = banner is not None and banner["format"].lower() == b"array"
+    # The sizes are the rows, the columns and, for a sparse matrix, the entries.
+    if not banner or len(sizes := banner["sizes"].split()) != (2 if is_dense else 3):
         raise InputError("it is not valid Matrix Market: its first lines must describe a matrix of real numbers")
-    height, width, *count = map(int, sizes)
+    height, width = int(sizes[0]), int(sizes[1])
     symmetry, has_values = banner["symmetry"].lower(), banner["field"].lower() != b"pattern"
-    types = {"user": pa.int64(), "item": pa.int64()} if count else {}
-    columns = _body(text[banner.end() :], types | ({"rating": pa.float64()} if has_values or not count else {}))
+    types = {} if is_dense else {"user": pa.int64(), "item": pa.int64()}
+    if has_values or is_dense:
+        types["rating"] = pa.float64()
+    columns = _matrix_market_entries(text[banner.end() :], types)
     found = len(next(iter(columns.values())))
-    if not count and symmetry != b"general":
+    expected = height * width if is_dense else int(sizes[2])
+    if is_dense and symmetry != b"general":
         raise InputError("a symmetric Matrix Market array cannot be read; save it in the coordinate format")
-    if found != (expected := count[0] if count else height * width):
+    if found != expected:
         raise InputError(f"it is not valid Matrix Market: it has {found:,} entries, and its header says {expected:,}")
-    if not count:  # every cell, column by column
+    if is_dense:  # the file lists every cell, column by column
         cells = np.flatnonzero(columns["rating"])
         columns = {"user": cells % height + 1, "item": cells // height + 1, "rating": columns["rating"][cells]}
     for ids, size in ((columns["user"], height), (columns["item"], width)):
         if len(ids) and not 1 <= ids.min() <= ids.max() <= size:
             raise InputError(f"it is not valid Matrix Market: an entry lies outside its {height:,} x {width:,} cells")
-    return _table(columns if symmetry == b"general" else _mirrored(columns, -1 if b"skew" in symmetry else 1))
+    return _table_of_arrays(columns if symmetry == b"general" else _mirrored(columns, -1 if b"skew" in symmetry else 1))
 
 
-def _body(text: bytes, types: dict[str, pa.DataType]) -> dict[str, np.ndarray]:
+def _matrix_market_entries(text: bytes, types: dict[str, pa.DataType]) -> dict[str, np.ndarray]:
+    """Parse the lines below a Matrix Market header into one array for each of `types`."""
     if not text.strip():
         raise EmptyError("the matrix has no entries")
     try:
@@ -112,14 +125,17 @@ def _body(text: bytes, types: dict[str, pa.DataType]) -> dict[str, np.ndarray]:
 
 
 def _mirrored(columns: dict[str, np.ndarray], sign: int) -> dict[str, np.ndarray]:
-    """A symmetric matrix is saved as one of its triangles."""
+    """Add the missing triangle of a symmetric matrix. `sign` is -1 for a skew-symmetric matrix, and otherwise 1."""
     off_diagonal = columns["user"] != columns["item"]
     mirror = {"user": columns["item"], "item": columns["user"], "rating": sign * columns.get("rating", off_diagonal)}
     return {name: np.append(own, mirror[name][off_diagonal]) for name, own in columns.items()}
 
 
 def parse_scipy_npz(data: bytes) -> TypedTable:
-    """The ids are positions, as in `Ratings.from_sparse`."""
+    """Parse a file from `scipy.sparse.save_npz` into a table of user (row), item (column) and rating.
+
+    Ids count from 0.
+    """
     from scipy.sparse import load_npz
 
     try:
@@ -136,8 +152,8 @@ def parse_scipy_npz(data: bytes) -> TypedTable:
     if matrix.format == "bsr":  # its blocks are padded with zeros
         entries.eliminate_zeros()
     columns = {"user": entries.row.astype(np.int64), "item": entries.col.astype(np.int64)}
-    return _table(columns | ({} if matrix.dtype == bool else {"rating": entries.data.astype(float)}))
+    return _table_of_arrays(columns | ({} if matrix.dtype == bool else {"rating": entries.data.astype(float)}))
 
 
-def _table(columns: dict[str, np.ndarray]) -> TypedTable:
+def _table_of_arrays(columns: dict[str, np.ndarray]) -> TypedTable:
     return TypedTable.of_arrow(pa.Table.from_arrays(list(map(to_arrow, columns.values())), list(columns)))

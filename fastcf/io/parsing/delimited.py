@@ -1,4 +1,4 @@
-"""Parsing delimited text with Arrow, and saying on which line something is wrong."""
+"""Parsing delimited text (CSV, TSV and the like) with Arrow, and finding the line number for an error message."""
 
 import csv
 import io
@@ -23,11 +23,14 @@ from fastcf.io.parsing import dialect
 from fastcf.io.parsing.tables import EmptyError, Lines
 from fastcf.io.sources import LONG_LINE, MAX_LINE, Content, drop_pages, has
 
-_COUNTED_AT_ONCE, _PARSED_AT_ONCE = 1 << 20, 1 << 25  # bytes
+_COUNTED_AT_ONCE = 1 << 20  # bytes in which line breaks are counted in one step
+_PARSED_AT_ONCE = 1 << 25  # bytes given to Arrow in one call
+
+_HEAD_BYTES = 1 << 16  # bytes at the start of a file that are searched for the separator and the header
 
 
 class Delimited:
-    """A `tables.Table` in UTF-8 text, whose first lines lie in `data[head_span]`."""
+    """A `tables.Table` over UTF-8 text. The header is sought in `data[head_span]`, and `load` parses the rest."""
 
     def __init__(self, data: Content, head_span: slice, sep: str, known: Collection[str], has_header: bool | None):
         self._raw, self._sep = data, sep
@@ -47,11 +50,11 @@ class Delimited:
         self.lines_above = _count_lines(data, 0, head_span.start) + head.count(b"\n", 0, start)
         self.names = top.fields if self.has_header else [f"column {n + 1}" for n in range(len(top.fields))]
         if has_header and {len(row) for row in self.sample} == {len(self.names) + 1}:
-            self.names = ["", *self.names]  # R writes nothing above the rows' names
+            self.names = ["", *self.names]  # R writes no header for its column of row names
         self.skipped = +Counter({"line above the table": at})
         self._quoted = has(data, b'"')
         self._skipped_above = self.skipped.copy()
-        self._gaps: list[int] = []  # for each line that the parser skipped, the rows kept before it
+        self._skipped_at: list[int] = []  # for each line that the parser skipped, the rows kept before it
 
     @cached_property
     def _data(self) -> Content:
@@ -59,7 +62,8 @@ class Delimited:
 
     @cached_property
     def _start(self) -> int:
-        return _after_lines(self._data, self.lines_above)
+        """Return the byte offset of the first row of data."""
+        return _offset_after_lines(self._data, self.lines_above)
 
     def first_cells(self, at: int) -> list[str]:
         return [row[at] for row in self.sample if len(row) > at]
@@ -67,18 +71,19 @@ class Delimited:
     def load(self, columns: Sequence[int], likely: Mapping[int, pa.DataType] | None = None) -> list[Column]:
         as_text = dict.fromkeys(columns, pa.string())
         try:
-            table = self._parse_clean(as_text | self._hoped(likely))
+            table = self._parse_clean(as_text | self._types_that_fit(likely))
         except pa.ArrowInvalid:
             table = self._parse_uneven(as_text)
         loaded = [table[str(at)] for at in columns]
         if not self._quoted:
             return loaded
         lines = _count_lines(self._data, self._start, len(self._data)) + (self._data[-1:] != b"\n")
-        if table.num_rows + len(self._gaps) != lines:
+        if table.num_rows + len(self._skipped_at) != lines:
             self._check_quotes()
-        return [self._restored(column) for column in loaded]
+        return [self._restore_separator(column) for column in loaded]
 
-    def _hoped(self, likely: Mapping[int, pa.DataType] | None) -> dict[int, pa.DataType]:
+    def _types_that_fit(self, likely: Mapping[int, pa.DataType] | None) -> dict[int, pa.DataType]:
+        """Return those of the `likely` column types that fit the sampled rows."""
         return {at: kind for at, kind in (likely or {}).items() if self._sample_fits(at, kind)}
 
     def _sample_fits(self, at: int, kind: pa.DataType) -> bool:
@@ -88,33 +93,36 @@ class Delimited:
             return False
         return True
 
-    def _restored(self, column: Column) -> Column:
-        """Put back a long separator that stood within quotes."""
+    def _restore_separator(self, column: Column) -> Column:
+        """Undo the replacement of a multi-byte separator, where it was part of a quoted value."""
         if dialect.delimiter(self._sep) != dialect.STAND_IN or pa.types.is_primitive(column.type):
             return column
         return pc.replace_substring(column.cast(pa.string()), dialect.STAND_IN, self._sep)
 
     def where(self, row: int) -> str:
-        return self._line(row + bisect_right(self._gaps, row))
+        return self._line(row + bisect_right(self._skipped_at, row))
 
     def _line(self, record: int) -> str:
+        """Return "line N" for a record of the file, counted from 0 at the first row of data."""
         if not self._quoted:
             return self._line_at(self._start, record)
         found = next(islice(dialect.rows(self._data, self._sep, self._start), record, None), None)
         return self._line_at(found.start()) if found else "the last line"
 
     def _line_at(self, offset: int, further: int = 0) -> str:
+        """Return "line N" for the line that is `further` lines below the byte at `offset`."""
         breaks = _count_lines(self._data, 0, offset)
         return f"line {breaks + further + 1}"
 
     def _parse_clean(self, types: Mapping[int, pa.DataType]) -> pa.Table:
-        """The quick way, for a file with nothing odd in it: all threads, and straight to the final types."""
+        """Parse on all threads, straight to the given types. Raise `ArrowInvalid` if any row is irregular."""
         if self._sep != "::" or self._quoted:
             return self._parse(types, None)
-        # Tidying would take longer than parsing. Split at each colon, and require the gaps to be empty.
+        # Replacing every "::" would take longer than parsing. So split at each ":", and require every second field
+        # to be empty.
         names = [name for at in range(len(self.names)) for name in (f"gap {at}", str(at))][1:]
         wanted = dict.fromkeys(names[1::2], pa.null()) | {str(at): kind for at, kind in types.items()}
-        return _read_csv(self._raw, _after_lines(self._raw, self.lines_above), names, wanted, delimiter=":")
+        return _read_csv(self._raw, _offset_after_lines(self._raw, self.lines_above), names, wanted, delimiter=":")
 
     def _parse(self, types: Mapping[int, pa.DataType], on_uneven: Any) -> pa.Table:
         return _read_csv(
@@ -128,18 +136,19 @@ class Delimited:
         )
 
     def _parse_uneven(self, types: Mapping[int, pa.DataType]) -> pa.Table:
-        """Parse again, passing over blank lines and comments and stopping at any other uneven row."""
+        """Parse on one thread, skipping blank lines and comments. Any other row of the wrong length is an error."""
         wrong: list[Any] = []
-        self._gaps.clear()  # an earlier load may have counted them
+        self._skipped_at.clear()  # an earlier load may have counted them
         self.skipped.clear()
         self.skipped.update(self._skipped_above)
 
         def on_uneven(row: Any) -> str:
             line = row.text.replace(dialect.delimiter(self._sep).decode(), " ").strip(' \t"\x1a')
-            if line and not (line.startswith("# ") or (line[0] == "#" and row.actual_columns == 1)):
+            is_comment = line.startswith("# ") or (line.startswith("#") and row.actual_columns == 1)
+            if line and not is_comment:
                 wrong.append(row)
                 return "error"
-            self._gaps.append(row.number - 1 - len(self._gaps))
+            self._skipped_at.append(row.number - 1 - len(self._skipped_at))
             self.skipped["comment" if line else "row with no fields"] += 1
             return "skip"
 
@@ -158,7 +167,10 @@ class Delimited:
         )
 
     def _check_quotes(self, records: int | None = None) -> None:
-        """Refuse a stray quote: the parser would take the rows after it for one value."""
+        """Raise an error at an unmatched quote, which would make the parser take several rows for one value.
+
+        If `records` is given, check only that many rows from the start.
+        """
         if not self._quoted:
             return
         if records is None:
@@ -179,7 +191,10 @@ class Delimited:
                 )
 
     def _swallows_rows(self, row: bytes, fields: list[bytes]) -> bool:
-        """Whether the lines of one row would each pass for a row, with numbers in the same columns."""
+        """Return whether a row that spans several lines looks like several rows joined by stray quotes.
+
+        That is so if most of the lines have the table's width, and numbers in the same columns.
+        """
         lines = [line.split(dialect.delimiter(self._sep)) for line in row.splitlines()]
         numeric = [at for at, field in enumerate(fields) if dialect.is_number(field.decode())]
         if len(lines) < (2 if numeric or self._sep == "\t" else 3) or len(lines[0]) != len(self.names):
@@ -196,7 +211,8 @@ def _count_lines(data: Content, start: int, stop: int) -> int:
     return sum(int(np.count_nonzero(piece == ord("\n"))) for piece in pieces)
 
 
-def _after_lines(data: Content, lines: int) -> int:
+def _offset_after_lines(data: Content, lines: int) -> int:
+    """Return the byte offset just after the first `lines` lines."""
     start = 0
     for _ in range(lines):
         start = data.find(b"\n", start) + 1
@@ -204,6 +220,7 @@ def _after_lines(data: Content, lines: int) -> int:
 
 
 def _read_csv(data: Content, start: int, names: list[str], types: dict[str, pa.DataType], **parsing: Any) -> pa.Table:
+    """Parse `data[start:]` with Arrow. `names` names every column, and only those in `types` are returned."""
     threads = not parsing.get("invalid_row_handler")  # only a single thread knows an uneven row's number
 
     def read(start: int, stop: int) -> pa.Table:
@@ -225,14 +242,15 @@ def _read_csv(data: Content, start: int, names: list[str], types: dict[str, pa.D
     return pa.concat_tables(starmap(read, list(pairwise(cuts)) or [(start, start)]))
 
 
-HEAD = 1 << 16  # bytes that show the separator and the header
-
-
 class Text:
-    """UTF-8 text and its separator."""
+    """UTF-8 text with a known separator, which can be read as a table or as lines. It implements `tables.Parsed`."""
 
     def __init__(self, data: Content, sep: str | None, expected: str | None = None, has_own_separator: bool = True):
-        """`sep` is the caller's choice. Without one, `expected` is taken if it fits the text as well as any other."""
+        """Normalize the line endings and find the separator.
+
+        `sep` is the caller's choice. Without one, `expected` is used if it fits as well as any other separator.
+        `has_own_separator` is false for text that was generated from a workbook.
+        """
         if has(data, b"\r"):
             data = bytes(data).replace(b"\r\n", b"\n").replace(b"\r", b"\n")
         if hint := re.match(rb'(?i)"?sep=([\t !#-~])"?[,;\t ]*(?=\n)', data):  # Excel's first line
@@ -240,8 +258,8 @@ class Text:
         if not (first := re.search(rb"\S", data)):
             raise EmptyError("the file is empty")
         start = data.rfind(b"\n", 0, first.start()) + 1
-        stop = data.find(b"\n", start + HEAD) + 1 or len(data)
-        if stop - start > HEAD + MAX_LINE:
+        stop = data.find(b"\n", start + _HEAD_BYTES) + 1 or len(data)
+        if stop - start > _HEAD_BYTES + MAX_LINE:
             raise InputError(LONG_LINE)
         self._data, self._head = data, slice(start, stop)
         self._sep = dialect.find_separator(data[self._head], sep, expected)
@@ -263,12 +281,16 @@ class Text:
 
 
 def _plain_cells(text: str, delimiter: str) -> tuple[pa.Array, np.ndarray]:
+    """Split text that has no quotes, and return (all the cells, the line index of each cell)."""
     lines = pc.split_pattern(pc.split_pattern(arrays.texts([text]), "\n").flatten(), delimiter)
     return lines.flatten(), arrays.to_numpy(pc.list_parent_indices(lines))
 
 
 def _quoted_cells(text: str, delimiter: str) -> tuple[pa.Array, np.ndarray]:
-    """Slower than `_plain_cells`. Arrow's parser knows quotes, but takes only rows of one length."""
+    """Split text that has quotes, and return (all the cells, the line index of each cell).
+
+    This uses Python's slower `csv` module, because Arrow's parser accepts only rows of equal length.
+    """
     lines: list[list[str]] = []
     try:
         for line in io.StringIO(text):  # one at a time, so that a stray quote cannot swallow the next

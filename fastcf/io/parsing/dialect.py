@@ -1,4 +1,4 @@
-"""Working out, from a delimited file's first lines, its separator and where its table starts."""
+"""Detecting the separator and the header of delimited text from its first lines, and splitting rows that have quotes."""
 
 import re
 from collections import Counter
@@ -9,37 +9,54 @@ from typing import NamedTuple
 import numpy as np
 
 from fastcf.errors import InputError
-from fastcf.io.column_roles import plain, role_of
+from fastcf.io.column_roles import count_role_names, plain, role_of
 from fastcf.io.parsing.tables import SAMPLE_ROWS
 from fastcf.io.sources import Content, has
 
-MISSING = r"(?i)^(na|nan|nat|#?n/a|<na>|null|none|\\N)$"
+MISSING = r"(?i)^(na|nan|nat|#?n/a|<na>|null|none|\\N)$"  # spellings of a missing value
+# The label of a row or column of totals.
 TOTAL = r"(?i)^((grand |sub-?)?totals?|sum|summe|gesamt|average|mean|count)( ?:| \(.*\))?$"
-STAND_IN = b"\x1f"  # for a separator of several bytes: Arrow splits on one
+STAND_IN = b"\x1f"  # replaces a separator of several bytes, since Arrow can split on only one
 SEPARATORS = ("::", "\t", ";", "|", ",", " ")
 _SPELLINGS = {"\\t": "\t", "tab": "\t", "space": " ", "\\s+": " "}
 _QUOTED = rb'"(?:[^"]++|"")*+"'
 _NUMBER = re.compile(r"[-+]?[.,]?\d[\d.,]*([eE][-+]?\d+)?")
 
 
+_FIELDS_CHECKED = 50  # per row, when looking for column names
+_ROWS_CHECKED = 10  # at the top of the file, when looking for a header
+
+
+class _SeparatorScore(NamedTuple):
+    """How well a separator fits the first lines. Scores compare field by field, so the first field matters most."""
+
+    has_header: bool
+    rows_of_usual_width: int
+    is_expected: bool
+    is_rare_in_values: bool  # commas and bars also occur in titles and lists of genres; tabs and :: hardly do
+    width: int
+
+
 class Record(NamedTuple):
+    """One row of text: the byte offsets of its start and end, and its fields without quotes."""
+
     start: int
     stop: int
     fields: list[str]
 
 
 def delimiter(sep: str) -> bytes:
-    """The one byte between fields once `tidied` has run."""
+    """Return the single byte that separates fields in the output of `tidied`."""
     return sep.encode() if len(sep.encode()) == 1 else STAND_IN
 
 
 def tidied(content: Content, sep: str) -> Content:
-    """Text with one `delimiter` between fields and no space ahead of an opening quote."""
+    """Return the text in a form that Arrow can parse: one byte between fields, and no space before an opening quote."""
     if delimiter(sep) != STAND_IN and sep != " " and not (has(content, b'"') and has(content, b" ")):
         return content
     data = bytes(content)
     if sep == " " and b'"' not in data:
-        return _squeezed(data)
+        return _squeeze_spaces(data)
     if sep == " ":
         if data.startswith(b" ") or any(gap in data for gap in (b"  ", b"\t", b" \n", b"\n ")):
             gaps = rb"(?m)((?<!\S)%b(?!\S))|^[ \t]+|[ \t]+$|[ \t]{2,}|\t" % _QUOTED
@@ -53,8 +70,8 @@ def tidied(content: Content, sep: str) -> Content:
     return data
 
 
-def _squeezed(data: bytes) -> bytes:
-    """Text with one space for each run of spaces and tabs, and none at either end of a line."""
+def _squeeze_spaces(data: bytes) -> bytes:
+    """Replace each run of spaces and tabs with one space, and remove the spaces at both ends of each line."""
     text = np.frombuffer(b"\n%b\n" % data.replace(b"\t", b" "), np.uint8)
     is_space = text == ord(" ")
     follows_gap = np.append(True, is_space[:-1] | (text[:-1] == ord("\n")))
@@ -63,6 +80,7 @@ def _squeezed(data: bytes) -> bytes:
 
 
 def _has_padded_quote(data: bytes, mark: bytes) -> bool:
+    """Return whether a space comes between the start of some field and its opening quote."""
     # One byte is found many times faster than three.
     if b" " not in data:
         return False
@@ -71,25 +89,29 @@ def _has_padded_quote(data: bytes, mark: bytes) -> bool:
 
 
 def _at_edge(gap: re.Match) -> bool:
+    """Return whether a matched run of spaces is at the start or the end of a line."""
     before, after = gap.string[max(gap.start() - 1, 0) : gap.start()], gap.string[gap.end() : gap.end() + 1]
     return before in b"\n" or after in b"\n"
 
 
-def _field(sep: str) -> bytes:
-    """A field's pattern. A quote that does not close at the end of a field is taken as plain text."""
+def _field_pattern(sep: str) -> bytes:
+    """Return a regular expression for one field. A quote that does not close at the field's end is plain text."""
     mark = re.escape(delimiter(sep))
     return rb"(?:%b%b(?![^\n%b])|[^\n%b]*+)" % (_QUOTED, b"" if sep == " " else b" *", mark, mark)
 
 
 def rows(data: Content, sep: str, start: int = 0) -> Iterator[re.Match]:
-    """Each row of `tidied` text. A row runs over several lines where a quoted field does."""
-    field = _field(sep)
+    """Yield a match for each row of `tidied` text. A row spans several lines if a quoted field does."""
+    field = _field_pattern(sep)
     pattern = re.compile(rb"(?!\Z)%b(?:%b%b)*+\n?" % (field, re.escape(delimiter(sep)), field))
     return pattern.finditer(data, start)
 
 
 def doubtful_rows(data: Content, sep: str, start: int, width: int) -> Iterator[re.Match]:
-    """The rows in which a quoted field does not end with its quote, or takes in a line that could be a row itself."""
+    """Yield the rows that may hold a stray quote.
+
+    In such a row, a quoted field does not end with its quote, or contains a line that has `width` fields itself.
+    """
     mark = re.escape(delimiter(sep))
     whole_row = rb"(?:[^\n%b]*+%b){%d}" % (mark, mark, width - 1)
     quoted = rb'"(?:[^"\n]++|""|\n(?!%b))*+"(?![^\n%b])' % (whole_row, mark)
@@ -101,12 +123,13 @@ def doubtful_rows(data: Content, sep: str, start: int, width: int) -> Iterator[r
 
 
 def raw_fields(row: bytes, sep: str) -> list[bytes]:
+    """Split one row into its fields, keeping their quotes."""
     mark = delimiter(sep)
-    return re.findall(rb"(%b)%b" % (_field(sep), re.escape(mark)), row.removesuffix(b"\n") + mark)
+    return re.findall(rb"(%b)%b" % (_field_pattern(sep), re.escape(mark)), row.removesuffix(b"\n") + mark)
 
 
 def sample(data: Content, sep: str) -> list[Record]:
-    """The first rows of `tidied` text that hold anything."""
+    """Return the first `SAMPLE_ROWS` non-empty rows of `tidied` text."""
     records = (Record(*row.span(), [_unquoted(field) for field in raw_fields(row[0], sep)]) for row in rows(data, sep))
     return list(islice((record for record in records if any(record.fields)), SAMPLE_ROWS))
 
@@ -117,39 +140,46 @@ def _unquoted(raw: bytes) -> str:
 
 
 def _usual_width(records: list[Record]) -> tuple[int, int]:
-    """The commonest (number of fields, rows that have it), among rows of two fields or more."""
+    """Return the most common number of fields, and how many rows have it. Rows with a single field are ignored."""
     widths = Counter(len(record.fields) for record in records if len(record.fields) > 1)
     return widths.most_common(1)[0] if widths else (1, 0)
 
 
 def find_separator(head: bytes, given: str | None, expected: str | None = None) -> str:
-    """The separator that cuts most of the first lines into the same number of fields. `expected` wins a tie."""
+    """Return the `given` separator, or else the one that splits most lines of `head` into the same number of fields.
+
+    A separator that reveals a header is preferred, and `expected` wins a tie.
+    """
     if given is not None:
         sep = _SPELLINGS.get(given, given)
         if not sep or set(sep) & set('"\r\n\0') or not (sep.isprintable() or sep.isascii()):
             raise InputError(f"{given!r} cannot be a separator; give `sep` such as , or ; or tab or space")
         return sep
-    scores: dict[str, tuple] = {}
+    scores: dict[str, _SeparatorScore] = {}
     for sep in dict.fromkeys([*SEPARATORS, expected or " "]):
         records = sample(tidied(head, sep), sep) if sep.encode() in head else []
         width, count = _usual_width(records)
         split = sum(len(record.fields) > 1 for record in records)
-        titled = any(sum(map(bool, map(role_of, fields[:50]))) > 1 for _, _, fields in records[:10])
-        if sep == " ":  # a space may well be part of a name, so only a header lets it outbid the others
-            plausible = titled and len(records[0].fields) == width and not any(s[0] for s in scores.values())
+        has_header = any(count_role_names(record.fields[:_FIELDS_CHECKED]) > 1 for record in records[:_ROWS_CHECKED])
+        if sep == " ":  # a space may be part of a name, so it beats the other separators only if it reveals a header
+            has_rival = any(score.has_header for score in scores.values())
+            plausible = has_header and len(records[0].fields) == width and not has_rival
         else:
-            plausible = titled or 2 * split >= len(records)
+            plausible = has_header or 2 * split >= len(records)
         if count and plausible:
-            # Commas and bars also turn up within titles and lists of genres; tabs and :: hardly do.
-            scores[sep] = (titled, count, sep == expected, sep in SEPARATORS[:2], width)
+            scores[sep] = _SeparatorScore(
+                has_header, count, is_expected=sep == expected, is_rare_in_values=sep in ("::", "\t"), width=width
+            )
     best = max(scores, key=scores.__getitem__) if scores else " "
     if not scores and expected and not re.search(rb"[\t;|, ]", head):  # each line holds one field
         return expected
-    return " " if best == "\t" != expected and _mixes_spaces_with_tabs(head) else best
+    if best == "\t" and expected != "\t" and _mixes_spaces_with_tabs(head):
+        return " "
+    return best
 
 
 def _mixes_spaces_with_tabs(head: bytes) -> bool:
-    """Whether rows such as `1 10 4<tab>97` have more columns than their tabs show."""
+    """Return whether both spaces and tabs separate the fields, as in `1 10 4<tab>97`."""
     records = sample(head, "\t")
     spaced = [field for record in records[len(records) > 1 :] for field in record.fields if " " in field]
     are_codes = all(re.fullmatch(r"\w*\d[\w.]*", word) for field in spaced for word in field.split())
@@ -159,7 +189,10 @@ def _mixes_spaces_with_tabs(head: bytes) -> bool:
 
 
 def find_table(records: list[Record], known: Collection[str]) -> tuple[int, bool]:
-    """The (record where the table starts, whether that is a header). `known` are more column names."""
+    """Return the index of the record where the table starts, and whether that record is a header.
+
+    Titles and comments above the table are skipped. `known` lists extra column names that mark a header.
+    """
     width, count = _usual_width(records)
     if not count:
         raise InputError("found only one column; a row needs at least two, and `sep` names what parts them")
@@ -174,10 +207,12 @@ def find_table(records: list[Record], known: Collection[str]) -> tuple[int, bool
         all_words = not numbers and len(filled) >= max(width - 1, 2)
         if names > (0 if all_words else 1) and not _is_comment(fields, width):
             return at, True
-        if _is_comment(fields, width) or (len(filled) == 1 and fields[0] and not numbers):
+        is_title = len(filled) == 1 and fields[0] and not numbers
+        if is_title or _is_comment(fields, width):
             continue
         first = at if first is None else first
-        if is_number(fields[0]) or (len(fields) == width == len(filled) and (numbers or not any(numeric))):
+        is_full = len(fields) == width == len(filled)
+        if is_number(fields[0]) or (is_full and (numbers or not any(numeric))):
             break  # a row of data, so no header can follow
     first = first or 0
     fields = records[first].fields
@@ -186,7 +221,10 @@ def find_table(records: list[Record], known: Collection[str]) -> tuple[int, bool
 
 
 def find_header(records: list[Record]) -> int:
-    """Where a table that must have a header starts: below any titles, which fill one field or two of many."""
+    """Return the index of the header, in a table known to have one.
+
+    Titles, which fill one or two fields, are skipped.
+    """
     width = _usual_width(records)[0]
     filled = [sum(map(bool, record.fields)) for record in records]
     return next((at for at, count in enumerate(filled) if count > min(width - 2, 2)), 0)
@@ -197,6 +235,7 @@ def is_number(field: str) -> bool:
 
 
 def _is_numeric(records: list[Record], column: int) -> bool:
+    """Return whether a column has values, and all of them are numbers."""
     values = [value for record in records for value in record.fields[column : column + 1] if value]
     return bool(values) and all(map(is_number, values))
 

@@ -18,7 +18,7 @@ from fastcf.io.parsing.json_records import parse_json
 from fastcf.io.parsing.tables import EmptyError, Parsed, TypedTable
 from fastcf.io.sources import Part, is_frame
 
-# Files that get mistaken for data, by their first bytes.
+# Files that are often mistaken for data: their first bytes, and what to tell the user.
 _NOT_DATA = {
     b"version https://git-lfs.github.com/spec/": "a Git LFS pointer, and not the data; fetch that with git lfs pull",
     b"SQLite format 3\0": "a SQLite database; export the table as CSV, or read it with pandas.read_sql",
@@ -26,7 +26,7 @@ _NOT_DATA = {
 
 
 class Format(NamedTuple):
-    """A file has this format if it has one of the `suffixes`, or its bytes begin with the pattern `start`."""
+    """A file format. A file has it if its extension is in `suffixes`, or its first bytes match the pattern `start`."""
 
     suffixes: tuple[str, ...]
     start: bytes | None
@@ -34,7 +34,7 @@ class Format(NamedTuple):
 
 
 def parse(part: Part, options: ReadOptions) -> Parsed:
-    """Whatever has none of the `FORMATS` is delimited text."""
+    """Detect a part's format and parse it. A file that matches none of `FORMATS` is taken as delimited text."""
     content = part.content
     if is_frame(content):
         return TypedTable.of_frame(content)
@@ -50,27 +50,27 @@ def parse(part: Part, options: ReadOptions) -> Parsed:
             raise InputError(f"it is {what}")
     if known := format_of(content, data):
         return known.parse(bytes(data), options)
-    return Text(_text(data, options), options.sep, options.schema.sep if options.schema else None)
+    return Text(_decode_text(data, options), options.sep, options.schema.sep if options.schema else None)
 
 
 def format_of(file: sources.File, data: sources.Content) -> Format | None:
-    """The format that a file's name or first bytes show."""
+    """Return the format that a file's extension shows, or else its first bytes. Return None if neither shows one."""
     suffix = sources.format_suffix(file)
     by_name = (known for known in FORMATS if suffix in known.suffixes)
     by_content = (known for known in FORMATS if known.start and re.match(known.start, data))
     return next(by_name, None) or next(by_content, None)
 
 
-def _text(data: sources.Content, options: ReadOptions) -> sources.Content:
-    """The bytes as UTF-8. Those that are valid UTF-8 already would only be garbled by a model's other encoding."""
+def _decode_text(data: sources.Content, options: ReadOptions) -> sources.Content:
+    """Convert the bytes to UTF-8. The encoding of a model's data is used only if they are not valid UTF-8 already."""
     encoding = options.encoding
     if not encoding and options.schema and options.schema.encoding and not sources.is_utf8(data):
         encoding = options.schema.encoding
     return sources.as_utf8(data, encoding)
 
 
-def _workbook(data: bytes, options: ReadOptions) -> Parsed:
-    """A sheet becomes text, so that titles, totals and layouts are taken as they are in a CSV."""
+def _parse_workbook(data: bytes, options: ReadOptions) -> Parsed:
+    """Convert one sheet of a workbook to CSV text, so that titles, totals and layouts are handled as in a CSV file."""
     from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
 
     try:
@@ -101,9 +101,9 @@ FORMATS = (
     Format(
         (".jsonl", ".ndjson", ".json"),
         rb'(\xef\xbb\xbf)?\s*(\[\s*)?\{\s*"',
-        lambda data, options: parse_json(bytes(_text(data, options))),
+        lambda data, options: parse_json(bytes(_decode_text(data, options))),
     ),
-    Format((".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"), None, _workbook),
+    Format((".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"), None, _parse_workbook),
     Format((".mtx",), rb"%%MatrixMarket", lambda data, _: parse_matrix_market(data)),
     Format((".npz",), None, lambda data, _: parse_scipy_npz(data)),
 )

@@ -1,4 +1,4 @@
-"""JSON as a table: an object on each line, or one array of objects."""
+"""Parsing JSON into a table. The file holds one object on each line (JSON Lines), or one array of objects."""
 
 import json
 import re
@@ -16,8 +16,9 @@ from fastcf.io.parsing.tables import SAMPLE_ROWS, EmptyError, TypedTable, cells_
 from fastcf.io.sources import MAX_LINE, TOO_LARGE
 from fastcf.runtime import memory
 
-_SAMPLED_LINES = 1000  # from the start, and as many again from the rest; they show the fields and their types
-_MEMORY_PER_BYTE = 12  # as Python objects
+# This many lines from the start, and as many from the rest of the file, show the fields and their types.
+_SAMPLED_LINES = 1000
+_MEMORY_PER_BYTE = 12  # bytes of Python objects for each byte of JSON
 _ARROW_TYPES = {
     frozenset([str]): pa.string(),  # or Arrow would take an id such as 2001-01-01 for a date
     frozenset([int]): pa.int64(),
@@ -27,28 +28,32 @@ _ARROW_TYPES = {
 
 
 def parse_json(text: bytes) -> TypedTable:
+    """Parse JSON Lines or an array of objects into a table with one column for each field."""
     if re.match(rb"\s*\[", text):
-        records = _objects(_loaded(text, "JSON"))
-        names = _fields(records)
+        records = _require_objects(_parse_value(text, "JSON"))
+        names = _field_names(records)
         return TypedTable(names, lambda at: _column(records, names[at]))
     return _JsonLines(text)
 
 
 class _JsonLines(TypedTable):
-    """Only the fields that are used get parsed, so the others may hold anything."""
+    """A table over JSON Lines. Only the fields that are used get converted, so the others may hold anything."""
 
     def __init__(self, text: bytes):
         self._text = text
-        self._sampled = _objects(_loaded(line, "JSON Lines") for line in _sample_lines(text))
-        every_record = cache(lambda: _objects(_loaded(line, "JSON Lines") for line in self._lines()))
-        super().__init__(_fields(self._sampled), lambda at: _column(every_record(), self.names[at]))
+        self._sampled = _require_objects(_parse_value(line, "JSON Lines") for line in _sample_lines(text))
+        every_record = cache(lambda: _require_objects(_parse_value(line, "JSON Lines") for line in self._lines()))
+        super().__init__(_field_names(self._sampled), lambda at: _column(every_record(), self.names[at]))
 
     def _lines(self) -> Iterable[bytes]:
         memory.require(_MEMORY_PER_BYTE * len(self._text), "reading it", TOO_LARGE)
         return filter(bytes.strip, self._text.splitlines())
 
     def load(self, columns: Sequence[int], likely: Mapping[int, pa.DataType] | None = None) -> list[Column]:
-        """Arrow is many times quicker than Python's `json`, but needs each field to keep one type."""
+        """Return the columns at these positions.
+
+        Arrow parses them if each has one type, and else Python's slower `json`.
+        """
         from pyarrow import json as arrow_json
 
         types = {self.names[at]: self._type(self.names[at], (likely or {}).get(at)) for at in columns}
@@ -65,6 +70,7 @@ class _JsonLines(TypedTable):
         return cells_as_text(record.get(self.names[at]) for record in self._sampled[:SAMPLE_ROWS])
 
     def _type(self, name: str, likely: pa.DataType | None) -> pa.DataType | None:
+        """Return the Arrow type of a field in the sampled records, or None if its values have mixed types."""
         values = [record[name] for record in self._sampled if record.get(name) is not None]
         if values and all(isinstance(value, list) for value in values):
             inner = _ARROW_TYPES.get(frozenset(type(cell) for value in values for cell in value))
@@ -74,6 +80,7 @@ class _JsonLines(TypedTable):
 
 
 def _sample_lines(text: bytes) -> list[bytes]:
+    """Return all the lines of a small file. For a large file, return its first lines and others spread evenly."""
     lines = text[:MAX_LINE].splitlines()
     if len(text) <= MAX_LINE:
         return list(filter(bytes.strip, lines))
@@ -82,7 +89,7 @@ def _sample_lines(text: bytes) -> list[bytes]:
     return list(filter(bytes.strip, [*lines[:-1][:_SAMPLED_LINES], *spread]))
 
 
-def _loaded(text: bytes, format_name: str) -> Any:
+def _parse_value(text: bytes, format_name: str) -> Any:
     memory.require(_MEMORY_PER_BYTE * len(text), "reading it", TOO_LARGE)
     try:
         return json.loads(text)
@@ -93,7 +100,8 @@ def _loaded(text: bytes, format_name: str) -> Any:
         ) from None
 
 
-def _objects(values: Iterable[Any]) -> list[dict]:
+def _require_objects(values: Iterable[Any]) -> list[dict]:
+    """Return the values as a list, after checking that there are some and that each is a JSON object."""
     records = list(values)
     if not records:
         raise EmptyError("the file has no rows")
@@ -102,7 +110,8 @@ def _objects(values: Iterable[Any]) -> list[dict]:
     return records
 
 
-def _fields(records: list[dict]) -> list[str]:
+def _field_names(records: list[dict]) -> list[str]:
+    """Return the field names of all the records, in the order of first appearance."""
     return list(dict.fromkeys(name for record in records for name in record))
 
 

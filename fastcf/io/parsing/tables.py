@@ -1,4 +1,4 @@
-"""What every format is parsed into, and the formats whose columns have types."""
+"""The interfaces that parsers return (`Parsed`, `Table`, `Lines`), and the table for DataFrames and typed formats."""
 
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
@@ -15,17 +15,17 @@ from fastcf.data.arrays import Column
 from fastcf.errors import InputError
 from fastcf.io.column_roles import best_named, listed
 
-Where: TypeAlias = Callable[[int], str]  # how to point a person to a row
+Where: TypeAlias = Callable[[int], str]  # turns a row's index into words for a message, such as "line 12"
 
-SAMPLE_ROWS = 100
+SAMPLE_ROWS = 100  # rows that are examined to detect the header and the layout
 
 
 class EmptyError(InputError):
-    """A file without rows, which in a folder of parts is no fault."""
+    """A file has no rows. Within a folder of parts, such a file is skipped."""
 
 
 class Table(Protocol):
-    """Columns that are known and not yet loaded."""
+    """A table whose column names and first rows are known. Whole columns are loaded on request."""
 
     names: list[str]
     has_header: bool
@@ -33,20 +33,26 @@ class Table(Protocol):
 
     @property
     def sample(self) -> list[list[str]]:
-        """The first rows, as text."""
+        """Return the first rows, as text."""
 
     def first_cells(self, at: int) -> list[str]:
-        """One column of `sample`."""
+        """Return the first cells of the column at position `at`, as text."""
 
     def load(self, columns: Sequence[int], likely: Mapping[int, pa.DataType] | None = None) -> list[Column]:
-        """The columns at these positions. Text may come as its `likely` type, if all of it fits."""
+        """Return the columns at these positions.
+
+        A text column may be converted to its `likely` type if all values fit.
+        """
 
     def where(self, row: int) -> str:
-        """How to point a person to a loaded row."""
+        """Return the place of a loaded row for an error message, such as "line 12"."""
 
 
 class Lines(NamedTuple):
-    """Rows of any length: every cell as text, and the row of each. `header` has names that are not among them."""
+    """Rows of varying length, flattened: `cells[i]` is text, and `rows[i]` is the index of its row.
+
+    `header` holds the column names if the format stores them apart from the cells, as Parquet does.
+    """
 
     cells: Column
     rows: np.ndarray
@@ -55,15 +61,15 @@ class Lines(NamedTuple):
 
 
 class Parsed(Protocol):
-    """A part that is not yet known to be a table or lists."""
+    """A parsed part. The layout decides whether to view it as a table or as lines of varying length."""
 
     sep: str | None  # of delimited text
 
     def table(self, known: Collection[str] = (), has_header: bool | None = None) -> Table:
-        """Rows of one length. `known` are names to expect in a header, and `has_header` says if there is one."""
+        """Return the part as a table. `known` lists names to expect in a header; `has_header=None` means detect it."""
 
     def lines(self) -> Lines:
-        """Rows of any length."""
+        """Return the part as rows that may differ in length."""
 
 
 def row_number(row: int) -> str:
@@ -81,7 +87,10 @@ def is_list(column: Column) -> bool:
 
 @dataclass
 class TypedTable:
-    """A DataFrame, Parquet or the like. It is both `Parsed` and a `Table`."""
+    """A table whose columns have types, such as a DataFrame or a Parquet file. It implements `Parsed` and `Table`.
+
+    `column(at)` loads the column at a position.
+    """
 
     names: list[str]
     column: Callable[[int], Column]
@@ -89,8 +98,8 @@ class TypedTable:
     sep: str | None = None
 
     def __post_init__(self) -> None:
-        self.column = cache(self.column)  # its first cells are looked at before it is loaded
-        self.has_header = self.names != [str(at) for at in range(len(self.names))]  # pandas' stand-ins
+        self.column = cache(self.column)  # a column is used twice: for the sample, and by `load`
+        self.has_header = self.names != [str(at) for at in range(len(self.names))]  # pandas' default names
 
     @classmethod
     def of_arrow(cls, table: pa.Table) -> Self:
@@ -98,7 +107,10 @@ class TypedTable:
 
     @classmethod
     def of_frame(cls, frame: Any) -> Self:
-        """Column by column where possible: one that Arrow cannot hold may not be needed."""
+        """Wrap a DataFrame.
+
+        Columns are converted only when used, since Arrow may be unable to hold some of the others.
+        """
         if hasattr(frame, "iloc"):  # pandas
             if any(name is not None and name not in frame.columns for name in frame.index.names):
                 frame = frame.reset_index(allow_duplicates=True)
@@ -111,7 +123,7 @@ class TypedTable:
         return self
 
     def lines(self) -> Lines:
-        """Each row's cells from left to right, with a column of lists spread out."""
+        """Return each row's cells from left to right. Each element of a list becomes a cell of its own."""
         cells, rows = [], []
         columns = self._line_columns()
         for column in columns.values():
@@ -128,7 +140,10 @@ class TypedTable:
         )
 
     def _line_columns(self) -> dict[int, pa.Array]:
-        """By position. Beside a column of lists, only the users' counts, and it comes first."""
+        """Return the columns that `lines` uses, keyed by position.
+
+        That is all of them, unless one holds lists. Then it is the user column, followed by the column of lists.
+        """
         columns = dict(enumerate(map(arrays.joined, self.load(range(len(self.names))))))
         lists = [at for at in columns if is_list(columns[at])]
         if not lists:
@@ -154,7 +169,10 @@ class TypedTable:
 
 
 class FolderPart:
-    """It is `Parsed`, and once `table` has been called it is a `Table`."""
+    """One file of a folder, with constant columns added from folder names such as `rating=5/`.
+
+    It implements `Parsed`, and also `Table` once `table` has been called.
+    """
 
     def __init__(self, parsed: Parsed, constants: Mapping[str, str | None]):
         self._parsed, self._constants, self.sep = parsed, constants, parsed.sep
