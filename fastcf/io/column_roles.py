@@ -9,7 +9,7 @@ _ITEMS = "movie|film|product|book|article|artist|song|track|game|anime|business|
 _LINE = "((order|line)?item|line|product|variant)"  # as in a shop's export: "Lineitem sku"
 _ID = "(id|no|number|code|key|idx|index)"
 _VISIT_PATTERNS = f"({_VISITS}){_ID}", "session|basket|cart|invoice|transaction"
-# For each role, regular expressions over normalized names (see `plain`), from the most certain to the least.
+# For each role, regular expressions over normalized names (see `normalize_name`), from the most certain to the least.
 _PATTERNS = {
     "user": (
         f"user{_ID}|uid",
@@ -54,7 +54,7 @@ _OTHER_RATING = re.compile(
 )
 
 
-def plain(name: object) -> str:
+def normalize_name(name: object) -> str:
     """Return a column's name in lower case, without punctuation, a unit in brackets or a RecBole `:type` suffix.
 
     For example, "User_ID" and "user_id:token" both become "userid".
@@ -62,27 +62,27 @@ def plain(name: object) -> str:
     return re.sub(r":(token|float)$|(?<=.)[(\[].*[)\]]$|[\W_]", "", str(name).strip().lower())
 
 
-def best_named(names: Sequence[str], role: str) -> list[int]:
+def find_by_role(names: Sequence[str], role: str) -> list[int]:
     """Return the positions of the names that suggest `role` most clearly. The list is empty if none suggests it."""
-    plain_names = [plain(name) for name in names]
+    plain_names = [normalize_name(name) for name in names]
     for pattern in _PATTERNS[role]:
         if hits := [at for at, name in enumerate(plain_names) if re.fullmatch(pattern, name)]:
             return hits
     return [at for at, name in enumerate(names) if role == "rating" and _ends_in_rating(name)]
 
 
-def names_a_visit(name: str) -> bool:
+def is_session_name(name: str) -> bool:
     """Return whether a name suggests sessions, orders or baskets, which serve as users if there is no user column."""
-    return any(re.fullmatch(pattern, plain(name)) for pattern in _VISIT_PATTERNS)
+    return any(re.fullmatch(pattern, normalize_name(name)) for pattern in _VISIT_PATTERNS)
 
 
 def _ends_in_rating(name: str) -> bool:
-    return bool(_ENDS_IN_RATING.fullmatch(name.strip())) and not _OTHER_RATING.fullmatch(plain(name))
+    return bool(_ENDS_IN_RATING.fullmatch(name.strip())) and not _OTHER_RATING.fullmatch(normalize_name(name))
 
 
 def role_of(name: str) -> str | None:
     """Return the role that a column's name suggests ("user", "item", "rating" or "time"), or None."""
-    return next((role for role in ("user", "item", "rating", "time") if best_named([name], role)), None)
+    return next((role for role in ("user", "item", "rating", "time") if find_by_role([name], role)), None)
 
 
 def count_role_names(names: Sequence[str]) -> int:
@@ -92,16 +92,16 @@ def count_role_names(names: Sequence[str]) -> int:
 
 def is_about_users(name: str) -> bool:
     """Return whether a column or file name, such as `customer_name` or `users.dat`, refers to users."""
-    return bool(re.match(f"u?user|{_USERS}", plain(name)))
+    return bool(re.match(f"u?user|{_USERS}", normalize_name(name)))
 
 
-def called(names: Sequence[str], wanted: object) -> list[int]:
+def find_by_name(names: Sequence[str], wanted: object) -> list[int]:
     """Return the positions of the names that equal `wanted`. If there are none, ignore case and punctuation."""
     exact = [at for at, name in enumerate(names) if name == str(wanted)]
-    return exact or [at for at, name in enumerate(names) if plain(name) == plain(wanted) != ""]
+    return exact or [at for at, name in enumerate(names) if normalize_name(name) == normalize_name(wanted) != ""]
 
 
-def listed(names: Sequence[str], most: int = 15) -> str:
+def join_names(names: Sequence[str], most: int = 15) -> str:
     """Join names for a message, as in "a, b, c and 4 more". At most `most` are shown."""
     shown = ", ".join(name[:40] or "(unnamed)" for name in names[:most])
     return shown + (f" and {len(names) - most:,} more" if len(names) > most else "")

@@ -45,7 +45,7 @@ DATA_SETS = {
 }
 
 
-def is_named(source: Any) -> bool:
+def is_data_set_name(source: Any) -> bool:
     """Return whether `source` names a known data set. A local file or folder of the same name takes priority."""
     return isinstance(source, str) and source in DATA_SETS and not os.path.exists(source)
 

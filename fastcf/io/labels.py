@@ -13,9 +13,9 @@ from fastcf.data.arrays import TEXT, Column, to_arrow, to_numpy
 from fastcf.data.ids import Ids
 from fastcf.data.summary import Summary, counted
 from fastcf.errors import InputError
-from fastcf.io.cleaning.ids import IdColumn, respelled
-from fastcf.io.column_roles import called, is_about_users, plain, role_of
-from fastcf.io.contents import Contents
+from fastcf.io.cleaning.ids import IdColumn, match_known_spelling
+from fastcf.io.cleaning.rows import Contents
+from fastcf.io.column_roles import find_by_name, is_about_users, normalize_name, role_of
 from fastcf.io.options import ReadOptions
 from fastcf.io.parsing.formats import parse
 from fastcf.io.parsing.tables import Table
@@ -72,7 +72,7 @@ def _find_keys(ids: Ids, keys: Column) -> np.ndarray:
     column = IdColumn(keys, ids.noun)
     has_id = ~column.blank()
     distinct, codes = column.kept(has_id, column.clues(has_id).rule().are_integers and not ids.is_text)
-    distinct = respelled(distinct, ids)
+    distinct = match_known_spelling(distinct, ids)
     positions = np.full(len(has_id), -1)
     positions[has_id] = ids.find(distinct)[codes]
     return positions
@@ -82,14 +82,14 @@ def _key_column(table: Table, columns: Mapping[str, str], file: str) -> tuple[st
     """Return whether a labels table describes "user" or "item", and the position of its id column."""
     names = table.names if table.has_header else []
     for side in ("item", "user"):
-        if hits := called(names, columns.get(side, side)):
+        if hits := find_by_name(names, columns.get(side, side)):
             return side, hits[0]
     side = "user" if is_about_users(file) else "item"
-    if hits := called(names, "id"):
+    if hits := find_by_name(names, "id"):
         return side, hits[0]
     for role in ("item", "user"):
         for at, name in enumerate(names):
-            if role_of(name) == role and not plain(name).endswith(_LABEL_NAMES):
+            if role_of(name) == role and not normalize_name(name).endswith(_LABEL_NAMES):
                 return role, at
     return side, 0
 
@@ -101,9 +101,11 @@ def _label_column(table: Table, key: int) -> int:
         raise InputError("labels need two columns: the id and its name")
     for pattern in (*_LABEL_NAMES, *(f".*{word}" for word in _LABEL_NAMES)):
         for at in others:
-            if re.fullmatch(pattern, plain(table.names[at])):
+            if re.fullmatch(pattern, normalize_name(table.names[at])):
                 return at
-    return next((at for at in others if table.names[at] and not plain(table.names[at]).endswith("id")), others[0])
+    return next(
+        (at for at in others if table.names[at] and not normalize_name(table.names[at]).endswith("id")), others[0]
+    )
 
 
 def _attach_labels(

@@ -25,10 +25,9 @@ from fastcf.errors import InputError
 from fastcf.io import datasets, labels
 from fastcf.io.cleaning.conventions import Clues, Conventions
 from fastcf.io.cleaning.ids import CodedIds
-from fastcf.io.cleaning.rows import CheckedPart, CleanRows
-from fastcf.io.contents import Contents
+from fastcf.io.cleaning.rows import CheckedPart, CleanRows, Contents
 from fastcf.io.layouts import LAYOUTS
-from fastcf.io.layouts.raw import RawRows
+from fastcf.io.layouts.columns import RawRows
 from fastcf.io.options import ReadOptions
 from fastcf.io.parsing.formats import parse
 from fastcf.io.parsing.tables import EmptyError, FolderPart
@@ -47,7 +46,7 @@ def read_log(source: Any, options: ReadOptions) -> tuple[Log, Summary, Schema]:
     """
     name = name_of(source)
     with blamed_on(name):
-        if datasets.is_named(source):
+        if datasets.is_data_set_name(source):
             source, titles, titles_encoding = datasets.fetch(source)
             if options.labels is None:
                 options = replace(options, labels=titles, labels_encoding=titles_encoding)

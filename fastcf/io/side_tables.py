@@ -10,7 +10,7 @@ from fastcf.data.ids import Ids
 from fastcf.data.schema import NO_COLUMN, Schema
 from fastcf.data.summary import describe_skipped
 from fastcf.errors import InputError, LayoutError
-from fastcf.io.column_roles import best_named, plain, role_of
+from fastcf.io.column_roles import find_by_role, normalize_name, role_of
 from fastcf.io.options import ReadOptions
 from fastcf.io.parsing.formats import parse
 from fastcf.io.parsing.tables import EmptyError
@@ -45,7 +45,7 @@ def read_ids(source: Any, encoding: str | None = None) -> list[str]:
 
 
 def _is_header(text: str) -> bool:
-    return plain(text) == "id" or role_of(text) in ("user", "item")
+    return normalize_name(text) == "id" or role_of(text) in ("user", "item")
 
 
 class PairTable(NamedTuple):
@@ -130,7 +130,7 @@ def read_lists(source: Any, **options: Any) -> ListTable:
 
 
 def _order_column(source: Any, options: ReadOptions) -> tuple[str | None, int]:
-    """Return the name of the rank or score column (or None), and 1 if its lowest value is best or -1 if its highest is."""
+    """Return (the name of the rank or score column or None, a sign). The sign is 1 if lower is better, and else -1."""
     if isinstance(source, str) and source == "-":  # its header is read first, and a pipe cannot go back
         raise InputError("`lists` must be a file")
     for part in find_parts(source)[0]:
@@ -145,9 +145,9 @@ def _order_column(source: Any, options: ReadOptions) -> tuple[str | None, int]:
                 raise InputError("its third column could be a rank or a score; give it a header that says which")
             break
         for wanted, sign in ((_RANK_NAMES, 1), (_SCORE_NAMES, -1)):
-            if found := [name for name in table.names if plain(name) in wanted]:
+            if found := [name for name in table.names if normalize_name(name) in wanted]:
                 return found[0], sign
-        if ratings := best_named(table.names, "rating"):  # Spark calls its scores "rating"
+        if ratings := find_by_role(table.names, "rating"):  # Spark calls its scores "rating"
             return table.names[ratings[0]], -1
         break
     return None, 1

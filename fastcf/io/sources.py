@@ -24,7 +24,7 @@ import pyarrow as pa
 from fastcf.data.arrays import from_text_buffers
 from fastcf.data.summary import counted
 from fastcf.errors import InputError, TooLargeError
-from fastcf.io.column_roles import listed
+from fastcf.io.column_roles import join_names
 from fastcf.runtime import memory
 
 File: TypeAlias = Path | zipfile.Path | Literal["-"]
@@ -62,7 +62,7 @@ def format_suffix(file: File) -> str:
     return PurePath(name.stem).suffix if name.suffix in _COMPRESSED else name.suffix
 
 
-def has(content: Content, text: bytes) -> bool:
+def contains(content: Content, text: bytes) -> bool:
     """Return whether `text` occurs in `content`. The `in` operator does not work for this on a memory map."""
     return content.find(text, 0) >= 0
 
@@ -116,7 +116,7 @@ def _only_member(path: Path) -> Any:
     with zipfile.ZipFile(path) as archive:
         files = [name for name in archive.namelist() if not name.endswith("/") and name[:2] != "__"]
         if len(files) != 1:
-            raise InputError(f"the zip holds {len(files)} files ({listed(files)}); unpack it and name one")
+            raise InputError(f"the zip holds {len(files)} files ({join_names(files)}); unpack it and name one")
         try:
             return archive.open(files[0])
         except RuntimeError as error:  # a password, or an unknown method
@@ -129,7 +129,7 @@ def is_utf8(data: Content) -> bool:
         from_text_buffers(np.array([0, len(data)], np.int64), np.frombuffer(data, np.uint8)).validate(full=True)
     except pa.ArrowInvalid:
         return False
-    return not has(data, b"\0")
+    return not contains(data, b"\0")
 
 
 def as_utf8(content: Content, encoding: str | None) -> Content:
@@ -196,7 +196,7 @@ def _require_one_series(files: list[Path]) -> None:
     A folder may just as well hold train.csv and test.csv, which must not be joined.
     """
     if len({_SERIAL.sub("", file.stem.lower()) + file.suffix.strip(".0123456789") for file in files}) > 1:
-        names = listed([file.name for file in files])
+        names = join_names([file.name for file in files])
         raise InputError(f"its files are not named as parts of one table ({names}); name one, or number them alike")
 
 
@@ -238,9 +238,9 @@ def find_parts(source: Any) -> tuple[list[Part], list[str]]:
         return [Part(path)], []
     files, others = folder_files(path)
     parts = [Part(file, file.relative_to(path).as_posix()) for file in files]
-    notes = [f"Read {counted(len(parts), 'part')}: {listed([part.name for part in parts], most=3)}."]
+    notes = [f"Read {counted(len(parts), 'part')}: {join_names([part.name for part in parts], most=3)}."]
     if others:
-        notes.append(f"Passed over what is not Parquet: {listed([file.name for file in others], most=3)}.")
+        notes.append(f"Passed over what is not Parquet: {join_names([file.name for file in others], most=3)}.")
     return parts, notes
 
 

@@ -16,9 +16,9 @@ from fastcf.data.ratings import Ratings
 from fastcf.data.schema import NO_COLUMN, Schema
 from fastcf.data.summary import counted, describe_skipped
 from fastcf.errors import InputError
-from fastcf.io.cleaning.ids import respelled, tidied_integers
-from fastcf.io.column_roles import plain
-from fastcf.io.contents import AllSkippedError
+from fastcf.io.cleaning.ids import match_known_spelling, normalize_integers
+from fastcf.io.cleaning.rows import AllSkippedError
+from fastcf.io.column_roles import normalize_name
 from fastcf.io.parsing.tables import EmptyError
 from fastcf.io.pipeline import read_log_like
 from fastcf.io.reading import is_sparse_matrix
@@ -103,7 +103,12 @@ def _require_same_columns(own: Schema, known: Schema) -> None:
     advice = "give `update` the file or DataFrame itself, which it reads as the model's data was read"
     for role in ("user", "item"):
         name, expected = own.columns.get(role), known.columns.get(role)
-        if name and expected and plain(name) not in (plain(expected), role) and role not in own.chosen:
+        if (
+            name
+            and expected
+            and normalize_name(name) not in (normalize_name(expected), role)
+            and role not in own.chosen
+        ):
             raise InputError(f"its {role}s came from the column {name!r}, and the model's from {expected!r}; {advice}")
     could_not_read_times = own.columns.get("time") == NO_COLUMN and "time" not in own.chosen
     if could_not_read_times and known.columns.get("time", NO_COLUMN) != NO_COLUMN:
@@ -146,9 +151,9 @@ def _with_known_ids(log: Log, schema: Schema, old: Ratings, was_read_apart: bool
     for own, theirs in ((log.users, known.users), (log.items, known.items)):
         values = own.values
         if own.is_text and old.schema.id_rule(own.noun).are_integers:
-            values = arrays.joined(tidied_integers(values))
+            values = arrays.joined(normalize_integers(values))
         elif was_read_apart or not own.is_text:
-            values = respelled(values, theirs)
+            values = match_known_spelling(values, theirs)
         sides.append(values)
     return log.renamed(*sides)
 

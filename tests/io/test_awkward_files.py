@@ -204,4 +204,4 @@ def test_a_mapped_file_is_parsed_in_pieces_and_still_names_a_bad_line(read, monk
 @given(st.text("a1 \t\n", max_size=30))
 def test_runs_of_spaces_become_one(spaced):
     expected = "\n".join(" ".join(line.split()) for line in spaced.split("\n"))
-    assert dialect.tidied(spaced.encode(), " ") == expected.encode()
+    assert dialect.normalize_separators(spaced.encode(), " ") == expected.encode()

@@ -216,7 +216,10 @@ class Clues:
 
 
 def _required_convention(key: str, votes: Votes, options: ReadOptions) -> tuple[bool | None, str]:
-    """Return whether the options or the model's schema require the other convention (None: no rule), and which says so."""
+    """Return (whether the other convention is required, the name of what requires it).
+
+    The requirement comes from `date_order` or from the model's schema. The first value is None if there is none.
+    """
     if key == DATE_ORDER and options.date_order:
         return options.date_order == "dmy", "`date_order`"
     known = options.schema
@@ -249,7 +252,7 @@ def clue_of_rows(marked: np.ndarray, column: Column, noun: str, where: Where) ->
     return Clue(int(np.count_nonzero(marked)), f"{where(row)}: the {noun} {column[row].as_py()[:60]!r}")
 
 
-class Spellings:
+class DistinctText:
     """A text column stored as its distinct values, so that each value is parsed only once.
 
     `values` is null where blank, and `codes` holds each row's index into `values`.

@@ -84,10 +84,10 @@ class IdColumn:
         ids = self.values.take(to_arrow(ordinary))
         odd = ids.filter(to_arrow(~matches(ids, _DIGITS)))
         # Try one id first: if that is a word, there is no need to tidy all the others.
-        has_words = not all(matches(tidied_integers(some), _DIGITS).all() for some in (odd[:1], odd) if len(some))
-        sample = tidied_integers(ids.take(to_arrow(np.arange(0, len(ids), len(ids) // _SAMPLED_IDS + 1))))
+        has_words = not all(matches(normalize_integers(some), _DIGITS).all() for some in (odd[:1], odd) if len(some))
+        sample = normalize_integers(ids.take(to_arrow(np.arange(0, len(ids), len(ids) // _SAMPLED_IDS + 1))))
         integers = int(np.count_nonzero(matches(sample, _INTEGER)))
-        has_untidy = (integers > 0 and not tidied_integers(odd).equals(odd)) if has_words else len(odd) > 0
+        has_untidy = (integers > 0 and not normalize_integers(odd).equals(odd)) if has_words else len(odd) > 0
         return IdClues(
             *tallies,
             has_words=has_words,
@@ -107,7 +107,7 @@ class IdColumn:
             codes = renumbered(codes, used)
         distinct = self.values.filter(to_arrow(used))
         if tidy and arrays.is_text(distinct):
-            distinct = tidied_integers(distinct)
+            distinct = normalize_integers(distinct)
         return _sort_and_merge(arrays.as_ids(distinct, self.noun), codes)
 
     def _counts(self, codes: np.ndarray) -> np.ndarray:
@@ -151,7 +151,7 @@ def _sort_and_merge(ids: pa.Array, codes: np.ndarray) -> CodedIds:
     return CodedIds(ids.take(to_arrow(one_of_each)), looked_up(ranks, codes))
 
 
-def tidied_integers(ids: Column) -> Column:
+def normalize_integers(ids: Column) -> Column:
     """Rewrite text such as 1.0, 1,234 and full-width digits as plain integers. The result is still text."""
     if not to_numpy(pc.string_is_ascii(ids), null=True).all():
         ids = pc.utf8_normalize(ids, "NFKC")
@@ -159,11 +159,11 @@ def tidied_integers(ids: Column) -> Column:
     return pc.if_else(pc.match_substring_regex(ids, _GROUPED), pc.replace_substring_regex(ids, r"[^-0-9]", ""), ids)
 
 
-def respelled(new: pa.Array, known: Ids) -> pa.Array:
+def match_known_spelling(new: pa.Array, known: Ids) -> pa.Array:
     """Return the `new` ids spelled as in `known`: 2 becomes "2.0" if only that is known, and "2.0" becomes "2"."""
     text = new.cast(arrays.TEXT)
     if arrays.is_text(new):
-        other = arrays.joined(tidied_integers(text))
+        other = arrays.joined(normalize_integers(text))
     elif known.is_text:
         other = pc.binary_join_element_wise(text, arrays.text(".0"), arrays.text(""))
     else:

@@ -1,16 +1,35 @@
-"""Deciding which column of a table holds the users, the items, the ratings and the times."""
+"""Deciding which column holds the users, items, ratings and times, and `RawRows`, in which a layout returns them."""
 
 import re
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple
 
+from fastcf.data.arrays import Column
 from fastcf.data.schema import NO_COLUMN, Schema
 from fastcf.errors import InputError
-from fastcf.io.column_roles import best_named, called, listed, names_a_visit, plain, role_of
+from fastcf.io.column_roles import find_by_name, find_by_role, is_session_name, join_names, normalize_name, role_of
 from fastcf.io.options import ReadOptions
-from fastcf.io.parsing.tables import Table
+from fastcf.io.parsing.tables import Table, Where
 
 USUAL_ORDER = ("user", "item", "rating", "time")
 _ID_ROLES = ("user", "item")
+
+
+class RawRows(NamedTuple):
+    """The output of every layout: columns by role, not yet cleaned.
+
+    The roles are user and item, and any of rating, time, quantity and label.
+    """
+
+    columns: dict[str, Column]
+    names: dict[str, str]  # for each role, the column's name in the summary
+    where: Where
+    skipped: Counter[str]  # how many lines were skipped, by reason
+    has_header: bool = False  # if true, later rows that repeat the header are skipped
+    notes: Sequence[str] = ()
+    schema: Schema = Schema()  # the fields that the layout knows; cleaning fills in the others
+    full_user_column: str | None = None  # another possible user column, suggested if this one has many blanks
 
 
 def find_columns(
@@ -34,13 +53,13 @@ def find_columns(
         else:
             hits = _by_position(len(names), free, role, found)
         if len(hits) > 1 and role != "time":
-            options = listed([names[at] for at in hits])
+            options = join_names([names[at] for at in hits])
             raise InputError(f"the {role} column could be any of {options}; choose with `{role}_col`")
         if hits:
             found[role] = hits[0]
     if missing := [role for role in _ID_ROLES if role not in found]:
         raise InputError(
-            f"found no {' or '.join(missing)} column among {listed(names)}; "
+            f"found no {' or '.join(missing)} column among {join_names(names)}; "
             f"name {'them' if missing[1:] else 'it'} with {' and '.join(f'`{role}_col`' for role in missing)}"
         )
     return {role: found[role] for role in USUAL_ORDER if role in found} | _quantity(names, chosen.get("quantity"))
@@ -48,14 +67,14 @@ def find_columns(
 
 def chosen_column(names: Sequence[str], role: str, wanted: str | int) -> int:
     """Return the position of the column that `wanted` gives by name, or by number from 1. `role` is for the error."""
-    hits = called(names, wanted)
+    hits = find_by_name(names, wanted)
     if len(hits) == 1:
         return hits[0]
     if not hits and re.fullmatch("[0-9]{1,9}", str(wanted)) and 1 <= int(wanted) <= len(names):
         return int(wanted) - 1
     raise InputError(
         f"`{role}_col` {wanted!r} matches {len(hits) or 'no'} columns; "
-        f"give a name, or a number from 1 to {len(names)}, out of {listed(names)}"
+        f"give a name, or a number from 1 to {len(names)}, out of {join_names(names)}"
     )
 
 
@@ -67,7 +86,7 @@ def _is_declined(names: Sequence[str], role: str, wanted: str | int) -> bool:
 def _quantity(names: Sequence[str], wanted: str | int | None) -> dict[str, int]:
     """Return {"quantity": position}, or {} if there is no such column. The rating column may be the same one."""
     if wanted is None:
-        hits = best_named(names, "quantity")
+        hits = find_by_role(names, "quantity")
         return {"quantity": hits[0]} if hits else {}
     return {} if _is_declined(names, "quantity", wanted) else {"quantity": chosen_column(names, "quantity", wanted)}
 
@@ -80,8 +99,8 @@ def _fullest_by_name(
     A session column never replaces a column of people, since that would change whom the recommendations are for.
     """
     best = hits = _by_name(names, free, role, found)
-    if role == "user" and best and not names_a_visit(names[best[0]]):
-        free = [at for at in free if not names_a_visit(names[at])]
+    if role == "user" and best and not is_session_name(names[best[0]]):
+        free = [at for at in free if not is_session_name(names[at])]
     while hits:
         free = [at for at in free if at not in hits]
         others = _by_name(names, free, role, found)
@@ -95,10 +114,10 @@ def _fullest_by_name(
 
 def _by_name(names: Sequence[str], free: list[int], role: str, found: Mapping[str, int]) -> list[int]:
     """Return the `free` columns whose names best suggest `role`. For items, any other name ending in "id" will do."""
-    if hits := best_named([names[at] for at in free], role):
+    if hits := find_by_role([names[at] for at in free], role):
         return [free[hit] for hit in hits]
     if role == "item" and "user" in found:  # a bare "id" numbers the rows, and "paid" is a word
-        ids = [at for at in free if re.fullmatch("(?!paid$|valid$).+id", plain(names[at]))]
+        ids = [at for at in free if re.fullmatch("(?!paid$|valid$).+id", normalize_name(names[at]))]
         return [at for at in ids if not role_of(names[at])]
     return []
 
@@ -154,12 +173,12 @@ def _by_known_name(table: Table, wanted: dict[str, str]) -> dict[str, str]:
     """Return the columns to use when the model's data had a header, so that `wanted` holds column names."""
     found = {}
     for role, name in wanted.items():
-        if name == NO_COLUMN or called(table.names, name):
+        if name == NO_COLUMN or find_by_name(table.names, name):
             found[role] = name
-        elif role != "label" and called(table.names, role):
+        elif role != "label" and find_by_name(table.names, role):
             found[role] = role
-        elif role in _ID_ROLES or (role == "rating" and best_named(table.names, role)):
-            has = f"its columns are {listed(table.names)}" if table.has_header else "it has no header"
+        elif role in _ID_ROLES or (role == "rating" and find_by_role(table.names, role)):
+            has = f"its columns are {join_names(table.names)}" if table.has_header else "it has no header"
             raise InputError(
                 f"the model's {role}s came from the column {name!r}, and {has}; if one is the same thing, "
                 f"name it with `{role}_col`"

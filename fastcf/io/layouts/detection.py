@@ -47,10 +47,10 @@ def is_matrix_header(row: Sequence[str], below: Sample) -> bool:
     if len(row) < 3 or not all(map(is_number, row[1:])) or is_number(row[0]):
         return False
     over_numbers = bool(below) and all(is_number(other[0]) for other in below)
-    return (not row[0] or role_of(row[0]) in ("user", "item") or over_numbers) and starts_differ(below)
+    return (not row[0] or role_of(row[0]) in ("user", "item") or over_numbers) and first_cells_differ(below)
 
 
-def starts_differ(sample: Sample) -> bool:
+def first_cells_differ(sample: Sample) -> bool:
     """Return whether all rows have different first cells, as they do when there is one row for each user."""
     return len({row[0] for row in sample}) == len(sample)
 
@@ -61,7 +61,7 @@ def is_ragged(sample: Sample) -> bool:
     return max(widths.values(), default=0) < (1 - _RAGGED_SHARE) * len(sample)
 
 
-def is_numbered(sample: Sample) -> bool:
+def starts_with_rising_ids(sample: Sample) -> bool:
     """Return whether the rows start with rising integers, which suggests user ids rather than items of baskets."""
     if len(sample) < _MIN_SAMPLE_ROWS or not all(row[0].isdecimal() for row in sample):
         return False
@@ -74,14 +74,14 @@ def has_items_for_ratings(sample: Sample) -> bool:
     rows = [[int(cell) for cell in filled(row)[1:]] for row in sample if all(map(str.isdecimal, filled(row)[1:]))]
     seconds, later = [row[0] for row in rows if row], [cell for row in rows for cell in row[1:]]
     thirds = [row[1] for row in rows if len(row) > 1]
-    if len(rows) < max(len(sample), 2) or not thirds or not starts_differ(sample):
+    if len(rows) < max(len(sample), 2) or not thirds or not first_cells_differ(sample):
         return False
     is_no_scale = max(thirds) > _LARGEST_SCALE and 4 * median(thirds) >= median(seconds)
     return is_no_scale and (is_ragged(sample) or not set(seconds).isdisjoint(later))
 
 
 def has_ratings(sample: Sample) -> bool:
-    """Return whether all rows have three fields or all have four, and the third looks like a rating but the second not."""
+    """Return whether the rows form a table of three or four columns, with ratings in the third but not the second."""
     if len(sample) < _MIN_SAMPLE_ROWS or {len(row) for row in sample} not in ({3}, {4}):
         return False
     second_is_small, third_is_small = (all(_SMALL_NUMBER.fullmatch(row[at]) for row in sample) for at in (1, 2))
@@ -126,6 +126,6 @@ def are_lists_of_codes(cells: Sequence[str]) -> bool:
 
 def lines_advice(sample: Sample) -> str:
     """Return advice for an error message on which of the layouts "lists" and "baskets" could read these rows."""
-    if not starts_differ(sample):
+    if not first_cells_differ(sample):
         return ADVICE["baskets"]
-    return ADVICE["lists"] if is_numbered(sample) else f"{ADVICE['lists']}; {ADVICE['baskets']}"
+    return ADVICE["lists"] if starts_with_rising_ids(sample) else f"{ADVICE['lists']}; {ADVICE['baskets']}"

@@ -11,11 +11,10 @@ from fastcf.data import arrays
 from fastcf.data.arrays import to_arrow, to_numpy
 from fastcf.data.schema import NO_COLUMN, Schema
 from fastcf.errors import InputError
-from fastcf.io.column_roles import plain, role_of
+from fastcf.io.column_roles import normalize_name, role_of
 from fastcf.io.layouts import detection
-from fastcf.io.layouts.columns import chosen_column
+from fastcf.io.layouts.columns import RawRows, chosen_column
 from fastcf.io.layouts.detection import ADVICE, Sample
-from fastcf.io.layouts.raw import RawRows
 from fastcf.io.options import ReadOptions
 from fastcf.io.parsing.tables import SAMPLE_ROWS, Lines, Parsed, TypedTable
 
@@ -81,7 +80,7 @@ def from_baskets(parsed: Parsed, options: ReadOptions) -> RawRows:
     """Return one row for each item of each line, with the line's number as the user."""
     lines = _split_list_fields(_without_header(parsed.lines(), has_users=False), has_users=False)
     sample = _sample(lines)
-    if detection.is_numbered(sample):
+    if detection.starts_with_rising_ids(sample):
         raise InputError(f"its lines start with rising numbers, which look like users; {ADVICE['lists']}")
     if detection.is_bare_matrix(sample[1:] if len(sample) > 2 else sample) or detection.is_yes_or_no_matrix(sample):
         raise InputError(f"its fields look like values, and not like items; {ADVICE['matrix']}")
@@ -116,10 +115,10 @@ def _without_header(lines: Lines, has_users: bool) -> Lines:
         return lines
     first, below = (lines.header, sample) if lines.header else (sample[0], sample[1:])
     names = first[has_users:]
-    if len(names) == 1 and detection.starts_differ(below):  # as in `user,item`, above a list for each
-        names_items = role_of(names[0]) == "item" or bool(_ITEMS_NAME.fullmatch(plain(names[0])))
+    if len(names) == 1 and detection.first_cells_differ(below):  # as in `user,item`, above a list for each
+        names_items = role_of(names[0]) == "item" or bool(_ITEMS_NAME.fullmatch(normalize_name(names[0])))
     else:
-        names_items = bool(names) and all(_ITEMS_NAME.fullmatch(plain(name)) for name in names)
+        names_items = bool(names) and all(_ITEMS_NAME.fullmatch(normalize_name(name)) for name in names)
     if not names_items:
         _refuse_other_headers(first, below, has_users)
     if has_users:
@@ -134,7 +133,7 @@ def _without_header(lines: Lines, has_users: bool) -> Lines:
 
 def _is_heading(first: Sequence[str], below: Sample) -> bool:
     """Return whether no cell below the first row is named like item1. If one is, such names are real item ids."""
-    return not any(_ITEMS_NAME.fullmatch(plain(cell)) for row in below for cell in row)
+    return not any(_ITEMS_NAME.fullmatch(normalize_name(cell)) for row in below for cell in row)
 
 
 def _is_pandas_header(first: Sequence[str], below: Sample) -> bool:
@@ -146,12 +145,12 @@ def _is_pandas_header(first: Sequence[str], below: Sample) -> bool:
 def _refuse_other_headers(first: Sequence[str], below: Sample, has_users: bool) -> None:
     """Raise an error if the first row looks like the header of another layout."""
     starts_with_users = role_of(first[0]) == "user"
-    holds_lists = len(first) == 2 and detection.starts_differ(below)
+    holds_lists = len(first) == 2 and detection.first_cells_differ(below)
     if starts_with_users and len(first) == 2 and not has_users:
         raise InputError(f"its header names users; {ADVICE['lists' if holds_lists else 'table']}")
     if detection.is_table_header(first) and not holds_lists:
         raise InputError(f"its header names the columns of a table; {ADVICE['table']}")
-    if (starts_with_users or not first[0]) and len(first) > 2 and detection.starts_differ(below):
+    if (starts_with_users or not first[0]) and len(first) > 2 and detection.first_cells_differ(below):
         raise InputError(f"its first row looks like a list of all items; {ADVICE['matrix']}")
 
 

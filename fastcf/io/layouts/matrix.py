@@ -12,11 +12,10 @@ from fastcf.data import arrays
 from fastcf.data.arrays import Column, to_arrow, to_numpy
 from fastcf.data.schema import Schema
 from fastcf.errors import InputError
-from fastcf.io.column_roles import count_role_names, plain, role_of
+from fastcf.io.column_roles import count_role_names, normalize_name, role_of
 from fastcf.io.layouts import detection
-from fastcf.io.layouts.columns import chosen_column
+from fastcf.io.layouts.columns import RawRows, chosen_column
 from fastcf.io.layouts.detection import ADVICE
-from fastcf.io.layouts.raw import RawRows
 from fastcf.io.options import ReadOptions
 from fastcf.io.parsing.dialect import MISSING, TOTAL, is_number
 from fastcf.io.parsing.tables import Parsed, Table, TypedTable, cells_as_text
@@ -102,7 +101,9 @@ def _orientation(table: Table, options: ReadOptions) -> tuple[str, str, int | No
         return "item", "user", chosen_column(table.names, "item", options.schema.columns["item"])
     for at, name in enumerate(table.names):
         follows_an_index = at == 1 and not table.names[0] and role_of(name) == "user"
-        if at and (follows_an_index or plain(name) in ("user", "userid")):  # a looser name might be an item's title
+        if at and (
+            follows_an_index or normalize_name(name) in ("user", "userid")
+        ):  # a looser name might be an item's title
             return "user", "item", at
     if table.names[0] and not role_of(table.names[0]) and _holds_values(table):
         return "user", "item", None

@@ -12,11 +12,10 @@ from fastcf.data import arrays
 from fastcf.data.arrays import to_numpy
 from fastcf.data.schema import NO_COLUMN, Schema
 from fastcf.errors import InputError, LayoutError
-from fastcf.io.column_roles import best_named, called, listed
+from fastcf.io.column_roles import find_by_name, find_by_role, join_names
 from fastcf.io.layouts import detection
-from fastcf.io.layouts.columns import USUAL_ORDER, expected_columns, find_columns
+from fastcf.io.layouts.columns import USUAL_ORDER, RawRows, expected_columns, find_columns
 from fastcf.io.layouts.detection import ADVICE, Sample
-from fastcf.io.layouts.raw import RawRows
 from fastcf.io.options import ReadOptions
 from fastcf.io.parsing.tables import Parsed, Table, is_list
 
@@ -86,7 +85,7 @@ def _is_sparse(table: Table, at: int) -> bool:
 def _full_user_column(table: Table, user: int) -> str | None:
     """Return the name of another possible user column that has no blanks in its first rows, or None."""
     others = [at for at in range(len(table.names)) if at != user and table.has_header]
-    for hit in best_named([table.names[at] for at in others], "user"):
+    for hit in find_by_role([table.names[at] for at in others], "user"):
         if all(table.first_cells(others[hit])):
             return table.names[others[hit]]
     return None
@@ -113,7 +112,7 @@ def _with_advice(error: InputError, table: Table) -> InputError:
     if detection.is_bare_matrix(sample) or detection.is_yes_or_no_matrix(sample):
         return LayoutError(f"{error}; or, {ADVICE['matrix']}")
     is_wide = len(table.names) > 2 and len({len(row) for row in sample}) == 1
-    if is_wide and detection.starts_differ(sample):
+    if is_wide and detection.first_cells_differ(sample):
         return LayoutError(f"{error}; or, {ADVICE['matrix']}; {detection.lines_advice(sample)}")
     holds_lists = any(cell.startswith("[") for row in sample for cell in row)
     if holds_lists or detection.is_ragged(sample):
@@ -155,7 +154,7 @@ def _has_lists_for_items(sample: Sample) -> bool:
     items = [row[1] for row in sample if len(row) > 1]
     lists = [item for item in items if re.match(detection.NUMBER_LIST, item)]
     is_grouping = all(re.fullmatch(r"\d{1,3}([ ,]\d{3})+", item) for item in lists)  # 1,234 is one id
-    return 2 * len(lists) > len(items) and not is_grouping and detection.starts_differ(sample)
+    return 2 * len(lists) > len(items) and not is_grouping and detection.first_cells_differ(sample)
 
 
 def _refuse_times_out_of_place(sample: Sample, positions: Mapping[str, int], chosen: Mapping[str, object]) -> None:
@@ -177,8 +176,8 @@ def _label_column(table: Table, labels: object) -> dict[str, int]:
     """Return {"label": position} if `labels` names a column, or {} if it is a file or not a string."""
     if not isinstance(labels, str) or os.path.isfile(os.path.expanduser(labels)):
         return {}
-    if hits := called(table.names, labels):
+    if hits := find_by_name(table.names, labels):
         return {"label": hits[0]}
     if not os.path.exists(labels):
-        raise InputError(f"`labels` {labels!r} is neither a file nor one of the columns {listed(table.names)}")
+        raise InputError(f"`labels` {labels!r} is neither a file nor one of the columns {join_names(table.names)}")
     return {}

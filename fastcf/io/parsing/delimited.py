@@ -21,7 +21,7 @@ from fastcf.data.summary import counted
 from fastcf.errors import InputError
 from fastcf.io.parsing import dialect
 from fastcf.io.parsing.tables import EmptyError, Lines
-from fastcf.io.sources import LONG_LINE, MAX_LINE, Content, drop_pages, has
+from fastcf.io.sources import LONG_LINE, MAX_LINE, Content, contains, drop_pages
 
 _COUNTED_AT_ONCE = 1 << 20  # bytes in which line breaks are counted in one step
 _PARSED_AT_ONCE = 1 << 25  # bytes given to Arrow in one call
@@ -29,12 +29,12 @@ _PARSED_AT_ONCE = 1 << 25  # bytes given to Arrow in one call
 _HEAD_BYTES = 1 << 16  # bytes at the start of a file that are searched for the separator and the header
 
 
-class Delimited:
+class DelimitedTable:
     """A `tables.Table` over UTF-8 text. The header is sought in `data[head_span]`, and `load` parses the rest."""
 
     def __init__(self, data: Content, head_span: slice, sep: str, known: Collection[str], has_header: bool | None):
         self._raw, self._sep = data, sep
-        head = bytes(dialect.tidied(data[head_span], sep))
+        head = bytes(dialect.normalize_separators(data[head_span], sep))
         records = dialect.sample(head, sep)
         if not records:
             raise EmptyError("the file is empty")
@@ -52,13 +52,13 @@ class Delimited:
         if has_header and {len(row) for row in self.sample} == {len(self.names) + 1}:
             self.names = ["", *self.names]  # R writes no header for its column of row names
         self.skipped = +Counter({"line above the table": at})
-        self._quoted = has(data, b'"')
+        self._quoted = contains(data, b'"')
         self._skipped_above = self.skipped.copy()
         self._skipped_at: list[int] = []  # for each line that the parser skipped, the rows kept before it
 
     @cached_property
     def _data(self) -> Content:
-        return dialect.tidied(self._raw, self._sep)
+        return dialect.normalize_separators(self._raw, self._sep)
 
     @cached_property
     def _start(self) -> int:
@@ -95,9 +95,9 @@ class Delimited:
 
     def _restore_separator(self, column: Column) -> Column:
         """Undo the replacement of a multi-byte separator, where it was part of a quoted value."""
-        if dialect.delimiter(self._sep) != dialect.STAND_IN or pa.types.is_primitive(column.type):
+        if dialect.delimiter(self._sep) != dialect.SUBSTITUTE_SEPARATOR or pa.types.is_primitive(column.type):
             return column
-        return pc.replace_substring(column.cast(pa.string()), dialect.STAND_IN, self._sep)
+        return pc.replace_substring(column.cast(pa.string()), dialect.SUBSTITUTE_SEPARATOR, self._sep)
 
     def where(self, row: int) -> str:
         return self._line(row + bisect_right(self._skipped_at, row))
@@ -159,7 +159,7 @@ class Delimited:
             if not wrong:
                 raise InputError(LONG_LINE if "straddl" in str(error) else str(error)) from None
         row = wrong[0]
-        shown = row.text[:80].replace(dialect.STAND_IN.decode(), self._sep)
+        shown = row.text[:80].replace(dialect.SUBSTITUTE_SEPARATOR.decode(), self._sep)
         raise InputError(
             f"{self._line(row.number - 1)} has {counted(row.actual_columns, 'field')} where the "
             f"{'header' if self.has_header else 'first row'} has {row.expected_columns}: {shown!r}; "
@@ -174,7 +174,7 @@ class Delimited:
         if not self._quoted:
             return
         if records is None:
-            rows = dialect.doubtful_rows(self._data, self._sep, self._start, len(self.names))
+            rows = dialect.rows_with_suspect_quotes(self._data, self._sep, self._start, len(self.names))
         else:
             rows = islice(dialect.rows(self._data, self._sep, self._start), records)
         for row in rows:
@@ -251,7 +251,7 @@ class Text:
         `sep` is the caller's choice. Without one, `expected` is used if it fits as well as any other separator.
         `has_own_separator` is false for text that was generated from a workbook.
         """
-        if has(data, b"\r"):
+        if contains(data, b"\r"):
             data = bytes(data).replace(b"\r\n", b"\n").replace(b"\r", b"\n")
         if hint := re.match(rb'(?i)"?sep=([\t !#-~])"?[,;\t ]*(?=\n)', data):  # Excel's first line
             sep, data = sep or hint[1].decode(), data[hint.end() :]
@@ -265,17 +265,20 @@ class Text:
         self._sep = dialect.find_separator(data[self._head], sep, expected)
         self._sep_was_given = sep is not None or self._sep == expected
         self.sep = self._sep if has_own_separator else None
-        if dialect.delimiter(self._sep) != self._sep.encode() and has(data, dialect.STAND_IN):
+        if dialect.delimiter(self._sep) != self._sep.encode() and contains(data, dialect.SUBSTITUTE_SEPARATOR):
             raise InputError("the file holds the control character 0x1F; remove it")
 
-    def table(self, known: Collection[str] = (), has_header: bool | None = None) -> Delimited:
-        return Delimited(self._data, self._head, self._sep, known, has_header)
+    def table(self, known: Collection[str] = (), has_header: bool | None = None) -> DelimitedTable:
+        return DelimitedTable(self._data, self._head, self._sep, known, has_header)
 
     def lines(self) -> Lines:
         if self._sep == " " and not self._sep_was_given and re.search(rb"[,;|]", self._data[self._head]):
             raise InputError("its separator could be a space, or a comma, semicolon or bar; name it with `sep`")
-        data = re.sub(rb"(?m)^# .*", b"", self._data) if has(self._data, b"# ") else self._data
-        text, delimiter = str(dialect.tidied(data, self._sep), "utf-8"), dialect.delimiter(self._sep).decode()
+        data = re.sub(rb"(?m)^# .*", b"", self._data) if contains(self._data, b"# ") else self._data
+        text, delimiter = (
+            str(dialect.normalize_separators(data, self._sep), "utf-8"),
+            dialect.delimiter(self._sep).decode(),
+        )
         cells, rows = _quoted_cells(text, delimiter) if '"' in text else _plain_cells(text, delimiter)
         return Lines(cells, rows, lambda row: f"line {row + 1}")
 

@@ -1,4 +1,4 @@
-"""Detecting the separator and the header of delimited text from its first lines, and splitting rows that have quotes."""
+"""Detecting the separator and the header of delimited text, and splitting rows that have quotes."""
 
 import re
 from collections import Counter
@@ -9,14 +9,14 @@ from typing import NamedTuple
 import numpy as np
 
 from fastcf.errors import InputError
-from fastcf.io.column_roles import count_role_names, plain, role_of
+from fastcf.io.column_roles import count_role_names, normalize_name, role_of
 from fastcf.io.parsing.tables import SAMPLE_ROWS
-from fastcf.io.sources import Content, has
+from fastcf.io.sources import Content, contains
 
 MISSING = r"(?i)^(na|nan|nat|#?n/a|<na>|null|none|\\N)$"  # spellings of a missing value
 # The label of a row or column of totals.
 TOTAL = r"(?i)^((grand |sub-?)?totals?|sum|summe|gesamt|average|mean|count)( ?:| \(.*\))?$"
-STAND_IN = b"\x1f"  # replaces a separator of several bytes, since Arrow can split on only one
+SUBSTITUTE_SEPARATOR = b"\x1f"  # replaces a separator of several bytes, since Arrow can split on only one
 SEPARATORS = ("::", "\t", ";", "|", ",", " ")
 _SPELLINGS = {"\\t": "\t", "tab": "\t", "space": " ", "\\s+": " "}
 _QUOTED = rb'"(?:[^"]++|"")*+"'
@@ -46,13 +46,17 @@ class Record(NamedTuple):
 
 
 def delimiter(sep: str) -> bytes:
-    """Return the single byte that separates fields in the output of `tidied`."""
-    return sep.encode() if len(sep.encode()) == 1 else STAND_IN
+    """Return the single byte that separates fields in the output of `normalize_separators`."""
+    return sep.encode() if len(sep.encode()) == 1 else SUBSTITUTE_SEPARATOR
 
 
-def tidied(content: Content, sep: str) -> Content:
+def normalize_separators(content: Content, sep: str) -> Content:
     """Return the text in a form that Arrow can parse: one byte between fields, and no space before an opening quote."""
-    if delimiter(sep) != STAND_IN and sep != " " and not (has(content, b'"') and has(content, b" ")):
+    if (
+        delimiter(sep) != SUBSTITUTE_SEPARATOR
+        and sep != " "
+        and not (contains(content, b'"') and contains(content, b" "))
+    ):
         return content
     data = bytes(content)
     if sep == " " and b'"' not in data:
@@ -63,7 +67,7 @@ def tidied(content: Content, sep: str) -> Content:
             return re.sub(gaps, lambda found: found[1] or (b"" if _at_edge(found) else b" "), data)
         return data.rstrip(b" ")
     mark = delimiter(sep)
-    if mark == STAND_IN:
+    if mark == SUBSTITUTE_SEPARATOR:
         data = data.replace(sep.encode(), mark)
     if b'"' in data and (data.startswith(b" ") or _has_padded_quote(data, mark)):
         return re.sub(rb"(?<![^\n%b]) *+(%b)" % (re.escape(mark), _QUOTED), rb"\1", data)
@@ -101,13 +105,13 @@ def _field_pattern(sep: str) -> bytes:
 
 
 def rows(data: Content, sep: str, start: int = 0) -> Iterator[re.Match]:
-    """Yield a match for each row of `tidied` text. A row spans several lines if a quoted field does."""
+    """Yield a match for each row of `normalize_separators` text. A row spans several lines if a quoted field does."""
     field = _field_pattern(sep)
     pattern = re.compile(rb"(?!\Z)%b(?:%b%b)*+\n?" % (field, re.escape(delimiter(sep)), field))
     return pattern.finditer(data, start)
 
 
-def doubtful_rows(data: Content, sep: str, start: int, width: int) -> Iterator[re.Match]:
+def rows_with_suspect_quotes(data: Content, sep: str, start: int, width: int) -> Iterator[re.Match]:
     """Yield the rows that may hold a stray quote.
 
     In such a row, a quoted field does not end with its quote, or contains a line that has `width` fields itself.
@@ -129,7 +133,7 @@ def raw_fields(row: bytes, sep: str) -> list[bytes]:
 
 
 def sample(data: Content, sep: str) -> list[Record]:
-    """Return the first `SAMPLE_ROWS` non-empty rows of `tidied` text."""
+    """Return the first `SAMPLE_ROWS` non-empty rows of `normalize_separators` text."""
     records = (Record(*row.span(), [_unquoted(field) for field in raw_fields(row[0], sep)]) for row in rows(data, sep))
     return list(islice((record for record in records if any(record.fields)), SAMPLE_ROWS))
 
@@ -157,7 +161,7 @@ def find_separator(head: bytes, given: str | None, expected: str | None = None) 
         return sep
     scores: dict[str, _SeparatorScore] = {}
     for sep in dict.fromkeys([*SEPARATORS, expected or " "]):
-        records = sample(tidied(head, sep), sep) if sep.encode() in head else []
+        records = sample(normalize_separators(head, sep), sep) if sep.encode() in head else []
         width, count = _usual_width(records)
         split = sum(len(record.fields) > 1 for record in records)
         has_header = any(count_role_names(record.fields[:_FIELDS_CHECKED]) > 1 for record in records[:_ROWS_CHECKED])
@@ -196,13 +200,13 @@ def find_table(records: list[Record], known: Collection[str]) -> tuple[int, bool
     width, count = _usual_width(records)
     if not count:
         raise InputError("found only one column; a row needs at least two, and `sep` names what parts them")
-    known = {plain(name) for name in known} - {""}
+    known = {normalize_name(name) for name in known} - {""}
     numeric = [_is_numeric(records[len(records) // 2 :], column) for column in range(width)]
     first = None
     for at, (_, _, fields) in enumerate(records):
         filled = [field for field in fields if field]
         numbers = sum(map(is_number, filled))
-        names = sum(bool(role_of(field)) or plain(field) in known for field in filled if not is_number(field))
+        names = sum(bool(role_of(field)) or normalize_name(field) in known for field in filled if not is_number(field))
         # One known name will do in a full row of words; a title such as "Customer,ACME" is shorter.
         all_words = not numbers and len(filled) >= max(width - 1, 2)
         if names > (0 if all_words else 1) and not _is_comment(fields, width):

@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 from fastcf.data import arrays
 from fastcf.data.arrays import Column
 from fastcf.errors import InputError
-from fastcf.io.column_roles import best_named, listed
+from fastcf.io.column_roles import find_by_role, join_names
 
 Where: TypeAlias = Callable[[int], str]  # turns a row's index into words for a message, such as "line 12"
 
@@ -149,9 +149,9 @@ class TypedTable:
         if not lists:
             return columns
         others = [at for at in columns if at not in lists]
-        users = [others[hit] for hit in best_named([self.names[at] for at in others], "user")] or others
+        users = [others[hit] for hit in find_by_role([self.names[at] for at in others], "user")] or others
         if len(lists) > 1 or len(users) > 1:
-            raise InputError(f"of the columns {listed(self.names)}, keep one of lists and at most one of users")
+            raise InputError(f"of the columns {join_names(self.names)}, keep one of lists and at most one of users")
         return {at: columns[at] for at in (*users, *lists)}
 
     @cached_property
