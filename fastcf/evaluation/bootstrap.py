@@ -1,4 +1,7 @@
-"""How far a score would move with other users: a seeded bootstrap, at 95%."""
+"""95% confidence intervals and paired significance tests, by a seeded bootstrap over the users.
+
+The method is the percentile bootstrap (Efron and Tibshirani, 1993, "An Introduction to the Bootstrap").
+"""
 
 from collections.abc import Mapping
 
@@ -8,50 +11,50 @@ from fastcf.errors import InputError
 from fastcf.evaluation.metrics import Measure
 
 _RESAMPLES = 1000
-_MOST_DRAWN = 1 << 15  # users; more are drawn in this many groups
-_TAILS = (0.025, 0.975)
+_MAX_DRAWS = 1 << 15  # more users than this are resampled in this many groups, which limits the time
+_LOW_QUANTILE = 0.025
+_HIGH_QUANTILE = 0.975
 
 
 def lead_is_clear(better: np.ndarray, worse: np.ndarray, seed: int = 0) -> bool:
-    """Whether the 95% interval of the mean of `better - worse` lies above 0.
+    """Return whether `better` beats `worse` significantly: the 95% interval of the mean difference lies above 0.
 
-    Both have a value for each of the same users, and higher is better. For RMSE, give minus each user's summed
-    squared error: both sides share their rows, so that sum and the RMSE always agree on which leads.
+    Both arrays have one score for each of the same users, and higher is better. For RMSE, pass minus each user's sum
+    of squared errors. Both sides are tested on the same rows, so those sums rank them as RMSE does.
     """
     better, worse = np.asarray(better, float), np.asarray(worse, float)
     if better.ndim != 1 or better.shape != worse.shape:
         raise InputError("`better` and `worse` must have one value for each of the same users")
     lead = better - worse
-    if len(lead) < 2 or lead.sum() <= 0:  # one user's resamples are all alike, and show nothing
+    if len(lead) < 2 or lead.sum() <= 0:  # every resample of one user is the same, so it proves nothing
         return False
-    return bool(np.quantile(_resampled_sums(lead[None], seed), _TAILS[0]) > 0)
+    return bool(np.quantile(_resampled_sums(lead[None], seed), _LOW_QUANTILE) > 0)
 
 
 def intervals_of(measures: Mapping[str, Measure], seed: int = 0) -> dict[str, float]:
-    """The 95% interval of each measure, as `ndcg_low`, `ndcg_high` and so on. All share the resamples."""
+    """Return each measure's 95% interval, as `ndcg_low`, `ndcg_high` and so on. All use the same resamples."""
     parts = np.array([part for measure in measures.values() for part in (measure.above, measure.below)], float)
     sums = _resampled_sums(parts, seed)
     bounds: dict[str, float] = {}
     for (name, measure), above, below in zip(measures.items(), sums[::2], sums[1::2], strict=True):
-        low, high = np.quantile(above / below, _TAILS) ** measure.power
+        low, high = np.quantile(above / below, (_LOW_QUANTILE, _HIGH_QUANTILE)) ** measure.power
         bounds |= {f"{name}_low": float(low), f"{name}_high": float(high)}
     return bounds
 
 
-def _summed_in_groups(values: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """Deal the users into random, even groups. Drawing those gives a sum the same spread as drawing users does."""
-    groups = rng.permutation(values.shape[1]) % _MOST_DRAWN
-    return np.array([np.bincount(groups, row) for row in values])
-
-
 def _resampled_sums(values: np.ndarray, seed: int) -> np.ndarray:
-    """Each row's sum over users drawn with replacement: rows x resamples."""
+    """Draw users with replacement, and return the sum of each row of `values` over the drawn users.
+
+    `values` has shape (rows, users), and the result has shape (rows, resamples).
+    """
     rng = np.random.default_rng(seed)
-    if values.shape[1] > _MOST_DRAWN:
-        values = _summed_in_groups(values, rng)
+    if values.shape[1] > _MAX_DRAWS:
+        # Drawing random groups of equal size gives a sum the same variance as drawing single users does.
+        groups = rng.permutation(values.shape[1]) % _MAX_DRAWS
+        values = np.array([np.bincount(groups, row) for row in values])
     users = values.shape[1]
     sums = np.empty((len(values), _RESAMPLES))
-    for resample in range(_RESAMPLES):  # one at a time, so that memory follows the users
+    for resample in range(_RESAMPLES):  # one at a time, to avoid an array of resamples x users
         times_drawn = np.bincount(rng.integers(users, size=users), minlength=users)
         sums[:, resample] = np.einsum("su,u->s", values, times_drawn.astype(float))
     return sums

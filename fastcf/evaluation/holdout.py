@@ -1,4 +1,4 @@
-"""Which test pairs count, and what was known of their users and items."""
+"""Selecting the test pairs that are scored, and finding each tested user's history."""
 
 from __future__ import annotations
 
@@ -14,27 +14,31 @@ from fastcf.kernels.sparse.csr import CSR
 
 
 class Holdout(NamedTuple):
-    """The pairs to score, with a row for each user who has any."""
+    """The test pairs to score. Each array has one entry for each tested user: a user with at least one such pair."""
 
     test: Ratings
-    rows: np.ndarray  # each row's position among the test's users
-    pairs: CSR  # over the test's items
-    history: Ratings | None  # what those users had: the training data, or the given items of unseen users
-    history_rows: np.ndarray  # each row's position there, or -1
-    known: np.ndarray  # whether each row has any history
-    counts: dict[str, int]
+    rows: np.ndarray  # each tested user's index in `test.users`
+    pairs: CSR  # tested users x the items of `test`
+    history: Ratings | None  # the training data; or `test.given`, if the split kept whole users out of training
+    history_rows: np.ndarray  # each tested user's index in `history.users`, or -1
+    known: np.ndarray  # whether the user has any rating in `history`
+    counts: dict[str, int]  # the counts that `evaluate` reports, such as "users" and "repeated_rows"
 
 
-def holdout(test: Ratings, train: Ratings | None, ranks: bool, exclude_seen: bool) -> Holdout:
-    """`test` without the pairs that `train` has and, if lists are judged, without dislikes."""
+def select_holdout(test: Ratings, train: Ratings | None, is_ranking: bool, exclude_seen: bool) -> Holdout:
+    """Return the pairs of `test` that are scored, with the history of their users.
+
+    With `exclude_seen`, pairs that are also in `train` are left out. When lists are scored (`is_ranking`), dislikes
+    are left out. When predictions are scored, likes that have no rating are left out.
+    """
     given = test.given
     if not exclude_seen:
-        if not ranks:
+        if not is_ranking:
             raise InputError("a predicted rating of a pair that was trained on shows nothing; leave out `exclude_seen`")
         test = test.with_repeats or test
-    if not (ranks or test.has_values):
+    if not (is_ranking or test.has_values):
         raise InputError("the test data has no ratings to compare predictions with; use `rating_col`")
-    pairs, left_out = _scored_pairs(test, train, ranks, exclude_seen)
+    pairs, left_out = _scored_pairs(test, train, is_ranking, exclude_seen)
     rows = np.flatnonzero(pairs.row_counts)
     pairs = pairs.take(rows)
 
@@ -53,20 +57,26 @@ def holdout(test: Ratings, train: Ratings | None, ranks: bool, exclude_seen: boo
 
 
 def _scale_of_test(test: Ratings, train: Ratings | None) -> Scale:
-    """A test set is too small a sample to show the scale, so the training's serves if that has ratings."""
+    """Return the rating scale that decides which test ratings are dislikes.
+
+    A test set can be too small to infer a scale from, so the scale of `train` is used if it has one. A dislike
+    threshold that was given for the test set still applies.
+    """
     if train is None or not (train.has_values or train.scale.is_given):
         return test.scale
     return train.scale._replace(dislike_below=test.scale.dislike_below) if test.scale.is_given else train.scale
 
 
-def _scored_pairs(test: Ratings, train: Ratings | None, ranks: bool, exclude_seen: bool) -> tuple[CSR, dict[str, int]]:
-    """The test pairs that count, and how many of the others there are."""
+def _scored_pairs(
+    test: Ratings, train: Ratings | None, is_ranking: bool, exclude_seen: bool
+) -> tuple[CSR, dict[str, int]]:
+    """Return the test pairs that are scored, and the numbers of repeats and dislikes that were left out."""
     pairs = test.matrix
     repeated = disliked = unrated = np.zeros(pairs.nnz, bool)
     if train is not None and exclude_seen:
         repeated = train.holds(test.users, test.items, pairs)
     scale = _scale_of_test(test, train)
-    if not ranks:
+    if not is_ranking:
         unrated = scale.are_unrated(pairs.data)
     elif test.has_values:
         disliked = ~repeated & scale.are_dislikes(pairs.data)

@@ -1,4 +1,4 @@
-"""Several models on the same splits, beside the baseline that they must beat."""
+"""Comparing several models on the same splits, with each other and with a baseline."""
 
 from __future__ import annotations
 
@@ -13,8 +13,8 @@ import numpy as np
 from fastcf.data.ratings import Ratings
 from fastcf.errors import InputError, check_int
 from fastcf.evaluation.bootstrap import intervals_of, lead_is_clear
-from fastcf.evaluation.evaluate import DECIDING, as_list_table, cutoffs, judge
-from fastcf.evaluation.user_scores import Verdict, pooled
+from fastcf.evaluation.evaluate import DECIDING, as_list_table, cutoffs, run_evaluation
+from fastcf.evaluation.metrics import Evaluation, pool_by_user
 from fastcf.models.base import Recommender
 from fastcf.models.registry import BASELINES, fitted
 from fastcf.models.trending.model import Trending
@@ -26,23 +26,23 @@ if TYPE_CHECKING:
 
 
 class Result(NamedTuple):
-    """One model's scores and its seconds to fit and test, as means over the splits."""
+    """The outcome of a comparison for one model. Its scores and seconds are means over the splits."""
 
-    model: Any  # a Recommender, as fitted to the last split; or the lists that were given
+    model: Any  # a Recommender, fitted to the last split; or the lists that were given
     scores: dict[str, float]
-    seconds: float
+    seconds: float  # to fit and to test
     is_baseline: bool
-    loses: bool  # to the baseline
-    deciding: str = "ndcg"  # the score that `loses` and `is_best` go by
+    loses: bool  # whether it scores worse than the baseline
+    deciding: str = "ndcg"  # the metric that `loses` and `is_best` are based on
     is_best: bool = False
-    within_noise: bool | None = None  # with `intervals`: whether another is best, but not clearly better than this
-    verdicts: Sequence[Verdict] = ()  # one for each split
+    within_noise: bool | None = None  # with `intervals`: whether it trails the best model, but not significantly
+    evaluations: Sequence[Evaluation] = ()  # one for each split
 
     def per_user(self) -> pd.DataFrame:
-        """The table of `evaluate_users`. With several splits, a column `fold` counts them from 1."""
+        """Return the table of `evaluate_users`. With several splits, a column `fold` numbers them from 1."""
         import pandas as pd
 
-        frames = [verdict.per_user() for verdict in self.verdicts]
+        frames = [evaluation.per_user() for evaluation in self.evaluations]
         if len(frames) == 1:
             return frames[0]
         return pd.concat([frame.assign(fold=fold) for fold, frame in enumerate(frames, 1)], ignore_index=True)
@@ -61,18 +61,20 @@ def compare(
     intervals: bool = False,
     random_state: int = 0,
 ) -> list[Result]:
-    """Fit a copy of each model to each split and score it. The baseline comes last, unless it is among them.
+    """Fit a copy of each model to each split, score it, and return a result for each model.
 
-    That is `Bias` or `Popular`; or `Trending`, where the test follows the training in time.
+    A baseline is added at the end, unless it is already among the models. The baseline is `Bias` for predictions and
+    `Popular` for lists, or `Trending` for lists if the test set is later in time than the training set.
 
     Parameters
     ----------
     models : list of Recommender, Ranking, DataFrame or path
-        Models of one feedback, unless they are ranked. Lists, as in `evaluate`, need one split, and rank them all.
+        The models must all have the same feedback, unless `rank` is true. Ready-made lists, in any form that
+        `evaluate` takes, need a single split, and they turn `rank` on.
     splits : (train, test), or an iterable of them
-        As `split` and `kfold` give them.
+        The result of `split` or `kfold`.
     n : int or list of int, default 10
-        The length of each list. Of several, the first decides which is best.
+        The length of each list. With several lengths, the first decides which model is best.
     source : Ratings, DataFrame or SciPy matrix, optional
         The second domain, for the models that take one.
     refit : bool, default True
@@ -80,7 +82,7 @@ def compare(
     item_source : Ratings, DataFrame or SciPy matrix, optional
         Other users' ratings of the same items, for `CST`.
     exclude_seen : bool, default True
-        As in `evaluate`.
+        If false, lists may hold items that the user has already, and those can be hits.
     rank : bool, default False
         Score explicit models by their lists too.
     intervals : bool, default False
@@ -88,88 +90,101 @@ def compare(
     random_state : int, default 0
         The seed of the bootstrap.
     """
-    suffix, seed = next(iter(cutoffs(n))), check_int("random_state", random_state, 0)
-    own = [model for model in models if isinstance(model, Recommender)]
-    has_lists = len(own) < len(models)
+    first_suffix = next(iter(cutoffs(n)))
+    seed = check_int("random_state", random_state, 0)
+    recommenders = [model for model in models if isinstance(model, Recommender)]
+    has_lists = len(recommenders) < len(models)
     rank = rank or has_lists
-    if len(feedbacks := {"implicit" if rank else model.feedback for model in own} or {"implicit"}) != 1:
-        raise InputError("ranking and predicting models have no score in common; give all one `feedback`, or `rank`")
+    feedback = "implicit" if rank else _shared_feedback(recommenders)
     if not models:
         raise InputError("there are no `models` to compare")
-    for model in own:
+    for model in recommenders:
         model.check()
-    feedback = feedbacks.pop()
-    entries = [_entry(model, refit) for model in models]
-    first = next(rest := iter(_each_split(splits)), None)
-    if first is None:
-        raise InputError("there are no splits to compare on")
-    if has_lists and next(rest, None) is not None:
-        raise InputError("lists were made from one training set, so compare them on one split")
-    usual = Trending if feedback == "implicit" and is_by_time(*first) else BASELINES[feedback]
-    added = usual(n_jobs=own[0].n_jobs if own else -1)
-    baseline = next((at for at, entry in enumerate(entries) if _is_same(entry, added)), len(entries))
-    if baseline == len(entries):
-        entries.append(added)
+    entries = [_prepared(model, refit) for model in models]
 
-    runs: list[list[Verdict]] = [[] for _ in entries]
+    remaining_splits = iter(_as_splits(splits))
+    first_split = next(remaining_splits, None)
+    if first_split is None:
+        raise InputError("there are no splits to compare on")
+    if has_lists and next(remaining_splits, None) is not None:
+        raise InputError("lists were made from one training set, so compare them on one split")
+
+    baseline_class = Trending if feedback == "implicit" and is_by_time(*first_split) else BASELINES[feedback]
+    baseline = baseline_class(n_jobs=recommenders[0].n_jobs if recommenders else -1)
+    baseline_index = next((index for index, entry in enumerate(entries) if _is_same(entry, baseline)), len(entries))
+    if baseline_index == len(entries):
+        entries.append(baseline)
+
+    runs: list[list[Evaluation]] = [[] for _ in entries]
     seconds = np.zeros(len(entries))
-    for train, test in chain([first], rest):
-        for at, entry in enumerate(entries):
+    for train, test in chain([first_split], remaining_splits):
+        for index, entry in enumerate(entries):
             start = time.perf_counter()
-            if isinstance(entry, Recommender) and (refit or entry is added):
+            if isinstance(entry, Recommender) and (refit or entry is baseline):
                 fitted(entry, train, source, item_source)
-            runs[at].append(judge(entry, test, n, train, rank, exclude_seen))
-            seconds[at] += time.perf_counter() - start
+            runs[index].append(run_evaluation(entry, test, n, train=train, rank=rank, exclude_seen=exclude_seen))
+            seconds[index] += time.perf_counter() - start
 
     means = [_mean_scores(run) for run in runs]
-    name, sign = DECIDING[feedback]
-    name += suffix if feedback == "implicit" else ""
-    merits = [sign * scores[name] for scores in means]
-    best = merits.index(max(merits))
+    metric, sign = DECIDING[feedback]
+    if feedback == "implicit":
+        metric += first_suffix
+    objectives = [sign * scores[metric] for scores in means]  # higher is better
+    best = objectives.index(max(objectives))
     results = [
         Result(
-            entry if isinstance(entry, Recommender) else models[at],
-            means[at],
-            float(seconds[at]) / len(runs[at]),
-            is_baseline=at == baseline,
-            loses=merits[at] < merits[baseline],
-            deciding=name,
-            is_best=at == best,
-            verdicts=runs[at],
+            model=entry if isinstance(entry, Recommender) else models[index],
+            scores=means[index],
+            seconds=float(seconds[index]) / len(runs[index]),
+            is_baseline=index == baseline_index,
+            loses=objectives[index] < objectives[baseline_index],
+            deciding=metric,
+            is_best=index == best,
+            evaluations=runs[index],
         )
-        for at, entry in enumerate(entries)
+        for index, entry in enumerate(entries)
     ]
-    return _with_noise(results, best, sign, seed) if intervals else results
+    return _with_intervals(results, best, sign, seed) if intervals else results
 
 
-def _entry(model: Recommender | ListsLike, refit: bool) -> Recommender | ListsLike:
+def _shared_feedback(models: Sequence[Recommender]) -> str:
+    """Return the feedback that all the `models` have, and refuse a mixture of implicit and explicit."""
+    feedbacks = {model.feedback for model in models} or {"implicit"}
+    if len(feedbacks) > 1:
+        raise InputError("ranking and predicting models have no score in common; give all one `feedback`, or `rank`")
+    return feedbacks.pop()
+
+
+def _prepared(model: Recommender | ListsLike, refit: bool) -> Recommender | ListsLike:
+    """Return a copy of a model that will be refitted, a fitted model as it is, or lists read into a table."""
     if isinstance(model, Recommender):
         return copy(model) if refit else model
     return as_list_table(model)  # a bad file is refused before any model is fitted
 
 
-def _mean_scores(verdicts: Sequence[Verdict]) -> dict[str, float]:
-    each = [verdict.scores() for verdict in verdicts]
+def _mean_scores(evaluations: Sequence[Evaluation]) -> dict[str, float]:
+    each = [evaluation.scores() for evaluation in evaluations]
     return {name: float(np.mean([scores[name] for scores in each])) for name in each[0]}
 
 
-def _with_noise(results: list[Result], best: int, sign: int, seed: int) -> list[Result]:
-    measures = [pooled(result.verdicts) for result in results]
-    # All share the deciding score's denominators, so its numerators alone say which leads.
-    merits = [sign * each[results[0].deciding].above for each in measures]
-    if len({len(each) for each in merits}) > 1:
+def _with_intervals(results: list[Result], best: int, sign: int, seed: int) -> list[Result]:
+    """Add 95% intervals to each result, and test whether the result at index `best` is significantly better."""
+    measures = [pool_by_user(result.evaluations) for result in results]
+    # Every model has the same denominators for the deciding metric, so the numerators alone show which is ahead.
+    objectives = [sign * each[results[0].deciding].above for each in measures]
+    if len({len(each) for each in objectives}) > 1:
         raise InputError("`intervals` pair the tested users, so fit every model to the same ratings")
     return [
         result._replace(
-            scores=result.scores | intervals_of(measures[at], seed),
-            within_noise=at != best and not lead_is_clear(merits[best], merits[at], seed),
+            scores=result.scores | intervals_of(measures[index], seed),
+            within_noise=index != best and not lead_is_clear(objectives[best], objectives[index], seed),
         )
-        for at, result in enumerate(results)
+        for index, result in enumerate(results)
     ]
 
 
 def is_by_time(train: RatingsLike, test: RatingsLike) -> bool:
-    """Whether all of `test` comes after all of `train`."""
+    """Return whether both sets have times, and all of `test` comes after all of `train`."""
     if not (isinstance(train, Ratings) and isinstance(test, Ratings) and train.has_clock and test.has_clock):
         return False
     if train.times is None or test.times is None or not (len(train) and len(test)):
@@ -178,9 +193,11 @@ def is_by_time(train: RatingsLike, test: RatingsLike) -> bool:
 
 
 def _is_same(model: Any, other: Recommender) -> bool:
+    """Return whether two models have the same class and the same arguments."""
     return type(model) is type(other) and model.get_params() == other.get_params()
 
 
-def _each_split(splits: Iterable) -> Iterable[tuple[RatingsLike, RatingsLike]]:
+def _as_splits(splits: Iterable) -> Iterable[tuple[RatingsLike, RatingsLike]]:
+    """Wrap a single (train, test) pair in a list. An iterable of pairs is returned as it is."""
     is_one_split = isinstance(splits, tuple) and isinstance(splits[0], Ratings)
     return [splits] if is_one_split else splits  # type: ignore[list-item]

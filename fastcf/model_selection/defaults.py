@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from fastcf.data.ratings import Ratings
 from fastcf.errors import check_choice
 from fastcf.io.reading import as_ratings
-from fastcf.model_selection.grid import Variant, arguments_of
+from fastcf.model_selection.grid import TREND_SETTINGS, Variant, arguments_of
 from fastcf.models.base import Recommender
 from fastcf.models.registry import MODELS
 from fastcf.models.trending.model import Trending
@@ -18,14 +18,14 @@ if TYPE_CHECKING:
     from fastcf.types import RatingsLike
 
 # For each feedback, the models that `eval` and `tune` compare. The first is the default.
-_USUAL = {"implicit": ("ease", "item-knn", "user-knn", "als"), "explicit": ("als", "item-knn", "user-knn")}
-TREND_SETTINGS = ("half_life", "strength", "boost")
+_USUAL_MODELS = {"implicit": ("ease", "item-knn", "user-knn", "als"), "explicit": ("als", "item-knn", "user-knn")}
 
 
 def fit(ratings: RatingsLike, *, feedback: str = "implicit", n_jobs: int = -1) -> Recommender:
     """Fit the default model, as `fastcf fit` does. Its `summary` says what was chosen from the data.
 
-    For ranking that is `EASE()`, under `Trending` if the ratings have times. For predicting it is explicit `ALS`.
+    For ranking, the default is `EASE()`, wrapped in `Trending` if the ratings have times. For predicting ratings, it
+    is explicit `ALS`.
 
     Parameters
     ----------
@@ -53,36 +53,45 @@ def fit(ratings: RatingsLike, *, feedback: str = "implicit", n_jobs: int = -1) -
 
 
 def default_name(feedback: str, settings: Collection[str] = (), sources: Collection[str] = ()) -> str:
-    """The model to use when none is named. A setting that only a kNN model has, such as `metric`, asks for ItemKNN."""
+    """Return the name of the model to use when none is named.
+
+    `settings` are the names of the arguments that the user gave. If the default model does not take one of them and
+    ItemKNN does, as with `metric`, the result is "item-knn".
+    """
     name = usual_names(feedback, sources)[0]
-    foreign = set(settings) - {*arguments_of(MODELS[name], (), feedback), *TREND_SETTINGS}
-    return "item-knn" if not sources and foreign & MODELS["item-knn"]().get_params().keys() else name
+    not_taken = set(settings) - {*arguments_of(MODELS[name], (), feedback), *TREND_SETTINGS}
+    asks_for_knn = not sources and not not_taken.isdisjoint(MODELS["item-knn"]().get_params())
+    return "item-knn" if asks_for_knn else name
 
 
 def usual_names(feedback: str, sources: Collection[str] = (), by_order: bool = False) -> list[str]:
-    """The models to compare when none is named, with the default first.
+    """Return the names of the models to compare when none is named, with the default model first.
 
-    `sources` names the other domains that were given. With `by_order`, the test asks what each user does next.
+    `sources` holds "source" or "item_source" if other domains were given, and selects the transfer models. `by_order`
+    means that the test holds each user's last items, and adds the next-item model.
     """
-    check_choice("feedback", feedback, _USUAL)
+    check_choice("feedback", feedback, _USUAL_MODELS)
     if "item_source" in sources:
         return ["cst", *(["cmf"] if "source" in sources else []), "als"]
     if sources:
         return ["cmf", "als"]
-    return [*_USUAL[feedback], *(["next-item"] if by_order and feedback == "implicit" else [])]
+    return [*_USUAL_MODELS[feedback], *(["next-item"] if by_order and feedback == "implicit" else [])]
 
 
 def with_default_model(usual: list[Variant], ratings: Ratings) -> tuple[list[Variant], int]:
-    """The usual models of a comparison, with the one that `fit` would give among them; and its place."""
+    """Make sure that a comparison includes the model that `fit` would build. Return the models and that one's index.
+
+    `usual` starts with the plain default model. If `fit` would wrap it in `Trending`, the wrapped model comes second.
+    """
     plain, *others = usual
     default = with_default_trend(plain.model, ratings)
     if default is plain.model:
         return usual, 0
-    has_it = isinstance(others[0].model, Trending)
-    return (usual if has_it else [plain, Variant(default, {}), *others]), 1
+    is_included = isinstance(others[0].model, Trending)
+    return (usual if is_included else [plain, Variant(default, {}), *others]), 1
 
 
 def with_default_trend(model: Recommender, ratings: Ratings) -> Recommender:
-    """The default ranking model goes under the trend if the ratings have times. Any other model stays as it is."""
+    """Wrap the default ranking model in `Trending` if the ratings have times. Return any other model unchanged."""
     is_default = type(model) is MODELS[default_name("implicit")]
     return Trending(model, n_jobs=model.n_jobs) if is_default and ratings.has_common_times else model

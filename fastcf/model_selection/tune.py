@@ -17,8 +17,7 @@ from fastcf.evaluation.evaluate import DECIDING
 from fastcf.io.reading import as_ratings
 from fastcf.model_selection.defaults import usual_names
 from fastcf.model_selection.search import search
-from fastcf.model_selection.trials import Trial, Validation
-from fastcf.model_selection.validation_split import choose_split
+from fastcf.model_selection.validation import Trial, Validation, choose_split
 from fastcf.models.base import Recommender
 from fastcf.models.registry import BASELINES, MODELS, fitted, name_of
 from fastcf.models.trending.model import Trending
@@ -32,20 +31,20 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Tuning:
-    """What a search found.
+    """The result of `tune`.
 
     Attributes
     ----------
     model : Recommender
         The winner, fitted to all the ratings.
     winner : Trial
-        Its `score` on the validation split, and its `seconds`.
+        The winning trial, with its `score` on the validation split and the `seconds` that it took.
     trials : list of Trial
-        All of them, best first. The first is the winner only if its lead is beyond noise.
+        Every trial, best first. The first is the winner only if its lead is statistically significant.
     split : {"time", "last", "random"}
         How the validation ratings were held out.
     split_note : str
-        The same in a sentence, which says why if the ratings have times and the split is not by time.
+        A sentence that describes the split. If the ratings have times and the split is not by time, it says why.
     interrupted : bool
         Whether Ctrl-C ended the search.
     """
@@ -58,7 +57,7 @@ class Tuning:
     interrupted: bool
 
     def to_frame(self) -> pd.DataFrame:
-        """The leaderboard: `model`, `settings`, `ndcg` or `rmse`, `seconds`, `untuned` and `winner`."""
+        """Return a row for each trial: `model`, `settings`, `ndcg` or `rmse`, `seconds`, `untuned` and `winner`."""
         import pandas as pd
 
         score = DECIDING[self.model.feedback][0]
@@ -84,28 +83,30 @@ def tune(
     n_jobs: int = -1,
     on_trial: Callable[[Trial], object] | None = None,
 ) -> Tuning:
-    """Search models and their settings on a validation split, and fit the winner to everything.
+    """Search models and their settings on a validation split, and fit the winner to all the ratings.
 
-    The first model, untuned, wins unless another's lead is beyond noise on one of two splits, and holds on the other.
+    The first model, untuned, wins unless another trial is significantly better on one of two validation splits, and
+    not worse on the other.
     Ctrl-C ends the search with the best so far.
 
     Parameters
     ----------
     ratings : Ratings, DataFrame or SciPy matrix
-        The latest are held out if they have enough known users; else each user's last, or else a random part.
+        The latest ratings are held out if they have enough known users. Otherwise each user's last ratings are held
+        out, or a random part.
     models : list of Recommender or of names, optional
-        An argument that you have set stays as it is. By default, EASE, ALS, both kNNs and a baseline; and NextItem,
-        if the ratings are in an order.
+        An argument that you have set is not tuned. The default is EASE, ALS, both kNN models and a baseline, with
+        NextItem too if the ratings have an order.
     trials : int, default 30
-        The settings to try, after each model untuned.
+        The number of settings to try, after each model has been tried untuned.
     n : int, default 10
-        The length of the lists whose nDCG decides.
+        The length of the lists that nDCG is computed on.
     feedback : {"implicit", "explicit"}, optional
-        For models given by name, or left out. "explicit" tunes for RMSE.
+        The feedback of the default models, and of models given by name. "explicit" tunes for RMSE.
     trend : bool, optional
-        Whether ranking models go under `Trending`. By default both are tried, if the ratings have times.
+        Whether ranking models are wrapped in `Trending`. By default both ways are tried, if the ratings have times.
     exclude_seen : bool, default True
-        As in `evaluate`.
+        If false, lists may hold items that the user has already, and those can be hits.
     source : Ratings, DataFrame or SciPy matrix, optional
         The second domain, for the models that take one.
     item_source : Ratings, DataFrame or SciPy matrix, optional
@@ -113,7 +114,7 @@ def tune(
     random_state : int, default 0
         The seed of the split and the search.
     n_jobs : int, default -1
-        The threads of models given by name, or left out.
+        The number of threads for the default models, and for models given by name.
     on_trial : callable, optional
         Called with each finished trial, which has a `model`, a `score` and `seconds`.
 
@@ -126,11 +127,13 @@ def tune(
     seed = check_int("random_state", random_state, 0, 2**32 - 1)
     data = as_ratings(ratings)
     sources = [None if other is None else as_ratings(other) for other in (source, item_source)]
-    starts = _with_trends(_models(models, data, feedback, n_jobs), data, trend)
-    validation = Validation(choose_split(data, seed), sources, check_int("n", n), exclude_seen, seed)
+    starts = _with_trends(_starting_models(models, data, feedback, n_jobs), data, trend)
+    held_out = choose_split(data, seed)
+    validation = Validation(held_out, sources, n=check_int("n", n), exclude_seen=exclude_seen, seed=seed)
 
     done: list[Trial] = []
-    interrupted, total = False, len(starts) + trials
+    interrupted = False
+    total = len(starts) + trials
     steps = islice(search(starts, validation, trials, seed), total)
     try:
         with reuse.reusing(), _quiet_optuna():
@@ -145,15 +148,21 @@ def tune(
         interrupted = True
     progress.report("Tuning", total, total)
     winner = _winner(done, validation)
-    ranked = sorted(done, key=lambda trial: -trial.merit)
-    model, held_out = fitted(copy(winner.model), data, *sources), validation.split
-    return Tuning(model, winner, ranked, held_out.method, str(held_out), interrupted)
+    ranked = sorted(done, key=lambda trial: -trial.objective)
+    return Tuning(
+        model=fitted(copy(winner.model), data, *sources),
+        winner=winner,
+        trials=ranked,
+        split=held_out.method,
+        split_note=str(held_out),
+        interrupted=interrupted,
+    )
 
 
-def _models(
+def _starting_models(
     given: Recommender | str | Sequence[Recommender | str] | None, ratings: Ratings, feedback: str | None, n_jobs: int
 ) -> list[Recommender]:
-    """The models to start from, checked."""
+    """Return the checked, unfitted models that the search starts from, built from the `models` argument of `tune`."""
     if feedback is not None:
         check_choice("feedback", feedback, BASELINES)
     if given is None:
@@ -164,7 +173,7 @@ def _models(
         _unfitted(each) if isinstance(each, Recommender) else MODELS[check_choice("model", each, MODELS)](**arguments)
         for each in ([given] if isinstance(given, Recommender | str) else given)
     ]
-    if len({model.feedback for model in models} | ({feedback} if feedback else set())) != 1 or not models:
+    if not models or any(model.feedback != (feedback or models[0].feedback) for model in models):
         raise InputError("give at least one model, and all of one `feedback`")
     for model in models:
         model.check()
@@ -172,12 +181,17 @@ def _models(
 
 
 def _unfitted(model: Recommender) -> Recommender:
+    """Return a new, unfitted model with the same arguments."""
     return type(model)(**model.get_params(deep=False))
 
 
 def _with_trends(models: list[Recommender], ratings: Ratings, trend: bool | None) -> list[Recommender]:
-    """Each model under the trend, as it is, or both in that order."""
-    if trend is False or (trend is None and not (ratings.has_common_times and models[0].feedback == "implicit")):
+    """Wrap each model in `Trending` if `trend` is true.
+
+    If `trend` is None and ranking models have times to learn from, return each model twice: wrapped, and then plain.
+    """
+    can_use_trend = ratings.has_common_times and models[0].feedback == "implicit"
+    if trend is False or (trend is None and not can_use_trend):
         return models
     found: list[Recommender] = []
     for model in models:
@@ -191,17 +205,21 @@ def _with_trends(models: list[Recommender], ratings: Ratings, trend: bool | None
 
 
 def _winner(trials: list[Trial], validation: Validation) -> Trial:
-    """The first trial holds the title. The best untuned one may take it, and then the best of all."""
+    """Return the winning trial.
+
+    The first trial wins by default. The best untuned trial may replace it, and then the best of all trials may replace
+    that one, if `validation` confirms the lead.
+    """
     winner = trials[0]
     for rivals in ([trial for trial in trials if trial.is_untuned], trials):
-        best = max(rivals, key=lambda trial: trial.merit)
+        best = max(rivals, key=lambda trial: trial.objective)
         if validation.prefers(best, winner):
             winner = best
     return winner
 
 
 def _next_quietly(steps: Iterator[Trial]) -> Trial | None:
-    """A fit's own progress would take the place of the search's."""
+    """Run the next trial, or return None at the end. The fit's progress is hidden, so the search's bar stays."""
     with progress.watch(lambda label, done, total: None):
         return next(steps, None)
 

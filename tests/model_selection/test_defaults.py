@@ -9,7 +9,7 @@ import pytest
 import fastcf
 from fastcf import EASE, Trending
 from fastcf.evaluation.bootstrap import lead_is_clear
-from fastcf.model_selection.validation_split import choose_split
+from fastcf.model_selection.validation import choose_split
 
 START, HOUR = 1_700_000_000, 3600
 DEMO = fastcf.demo().to_frame()[["user", "item"]]
@@ -113,10 +113,9 @@ def test_the_split_has_enough_known_users_and_says_why(make, method, why):
 
 
 def test_tune_does_not_keep_a_default_that_clearly_lost(monkeypatch):
-    monkeypatch.setattr(
-        "fastcf.model_selection.trials.choose_split", lambda *_: fastcf.split(DEMO[:1])
-    )  # no second split
-    assert isinstance(fastcf.tune(DEMO, ["popular", "ease"], 0).model, EASE)
+    tune = fastcf.tune  # imported before the patch, so that only the second split fails
+    monkeypatch.setattr("fastcf.model_selection.validation.choose_split", lambda *_: fastcf.split(DEMO[:1]))
+    assert isinstance(tune(DEMO, ["popular", "ease"], 0).model, EASE)
 
 
 @pytest.mark.parametrize(("make", "method"), [(seasonal, "time"), (sessions, "last")])
