@@ -1,4 +1,4 @@
-"""A whole UserCF job beside a C++ program of the published baseline's design."""
+"""Timing a whole user-based CF job against `baseline.cpp`, which follows the design of the published baseline."""
 
 import os
 import shutil
@@ -20,34 +20,44 @@ from fastcf.runtime import memory
 
 PUBLISHED = Timing("UserCF job, all of MovieLens 1M", None, "C++, as published on other hardware", 258.97)
 _SOURCE = Path(__file__).with_name("baseline.cpp")
-_TRAIN_SHARE, _K, _N, _USER = 0.7, 10, 10, 23
-_SAMPLE_UPDATES = 1.5e7  # of ordered maps: a few seconds
-_BYTES_PER_PAIR = 170
+_TRAIN_SHARE = 0.7
+_K = 10  # neighbours for each user
+_N = 10  # items to recommend
+_TARGET_USER = 23  # the job recommends for this user, counting from 1
+_SAMPLE_MAP_UPDATES = 1.5e7  # without --full, the C++ program gets this much work, which takes a few seconds
+_BYTES_PER_PAIR = 170  # the C++ program's memory for each pair of users who share an item
+_SECONDS_PER_TIMING = 0.5
 
 
 def job(path: Path, user: int, n_jobs: int) -> tuple[UserKNN, Ranking]:
-    """Read the file, keep every user's nearest by binary cosine, and recommend for one of them."""
+    """Read `path`, find every user's neighbours by binary cosine, and return the model and the list for `user`."""
     model = UserKNN(_K, metric="cosine", shrinkage=0, discount="none", n_jobs=n_jobs).fit(read(path))
     return model, model.recommend(user, _N)
 
 
 def timing(ratings: Ratings, full: bool, seed: int, n_jobs: int, note: Callable[[str], None]) -> Timing:
+    """Time `job` and the C++ program on the same random part of `ratings`, and compare their answers.
+
+    Unless `full` is true, large data is cut to fewer users, because the C++ program is slow.
+    """
     matrix = ratings.matrix
     train = matrix.select(np.random.default_rng(seed).permutation(matrix.nnz) < _TRAIN_SHARE * matrix.nnz)
-    if not full and _updates(train) > _SAMPLE_UPDATES:
-        train = train.select(train.entry_rows() < matrix.shape[0] * (_SAMPLE_UPDATES / _updates(train)) ** 0.5)
+    if not full and _map_updates(train) > _SAMPLE_MAP_UPDATES:
+        kept_share = (_SAMPLE_MAP_UPDATES / _map_updates(train)) ** 0.5  # the work grows with the square of the users
+        train = train.select(train.entry_rows() < matrix.shape[0] * kept_share)
         note("The C++ program gets a sample of the users; --full gives it all of them.")
     users = np.flatnonzero(train.row_counts) + 1
-    memory.require(_BYTES_PER_PAIR * min(len(users) ** 2, _updates(train)), "the C++ baseline", "leave out --full")
-    user, work = int(users[:_USER][-1]), f"UserCF job, {len(users):,} users"
+    memory.require(_BYTES_PER_PAIR * min(len(users) ** 2, _map_updates(train)), "the C++ baseline", "leave out --full")
+    user = int(users[:_TARGET_USER][-1])  # or the last user, if there are fewer
+    work = f"UserCF job, {len(users):,} users"
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "train.tsv")
         np.savetxt(path, np.column_stack([train.entry_rows(), train.indices]) + 1, "%d", "\t")
-        seconds, (model, top) = timed(lambda: job(path, user, n_jobs), warm=True)
-        if not (program := _built(Path(folder, "baseline"), note)):
+        seconds, (model, top) = timed(lambda: job(path, user, n_jobs), _SECONDS_PER_TIMING, warm=True)
+        if not (program := _compile_baseline(Path(folder, "baseline"), note)):
             return Timing(work, seconds, "C++ (not run: no compiler)", None)
         command = [str(part) for part in (program, path, user, _K, _N)]
-        their_seconds, run = timed(lambda: subprocess.run(command, capture_output=True, text=True), 0)
+        their_seconds, run = timed(lambda: subprocess.run(command, capture_output=True, text=True), budget=0)
     if run.returncode:
         raise InputError(f"the C++ baseline ended with status {run.returncode}; it may have run out of memory")
     ours = [model.users.take(row[row >= 0]).tolist() for row in model.fitted.scorer.learned()["neighbors"]]
@@ -56,11 +66,13 @@ def timing(ratings: Ratings, full: bool, seed: int, n_jobs: int, note: Callable[
     return Timing(work, seconds, "C++", their_seconds, ours == theirs)
 
 
-def _updates(train: CSR) -> float:
+def _map_updates(train: CSR) -> float:
+    """Return about how many map updates the C++ program makes: one for each pair of users of each item."""
     return float(np.square(train.column_counts, dtype=float).sum())
 
 
-def _built(program: Path, note: Callable[[str], None]) -> Path | None:
+def _compile_baseline(program: Path, note: Callable[[str], None]) -> Path | None:
+    """Compile `baseline.cpp` to the path `program` and return that path. If that fails, say why and return None."""
     compilers = (shutil.which(name) for name in (os.environ.get("CXX", "c++"), "g++", "clang++"))
     if not (compiler := next(filter(None, compilers), None)):
         note("No C++ compiler was found (c++, g++, clang++ or $CXX), so the C++ baseline is not run.")

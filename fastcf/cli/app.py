@@ -1,8 +1,14 @@
-"""The commands, and the one place where an exception becomes a line of text and an exit status."""
+"""The table of commands, and the one place where an exception becomes an error message and an exit status."""
 
 import errno
+import inspect
+import os
+import signal
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import fields, is_dataclass
+from functools import wraps
 from typing import Annotated, Any
 
 import typer
@@ -12,8 +18,7 @@ from fastcf.cli.bench import bench
 from fastcf.cli.compile import compile_kernels
 from fastcf.cli.evaluate import evaluate
 from fastcf.cli.fit import fit
-from fastcf.cli.messages import complain, until_reader_leaves
-from fastcf.cli.options import Help, command
+from fastcf.cli.messages import print_error, reporting
 from fastcf.cli.predict import predict
 from fastcf.cli.recommend import recommend
 from fastcf.cli.sim import sim
@@ -33,57 +38,127 @@ COMMANDS: dict[str, Callable[..., None]] = {
     "compile": compile_kernels,
 }
 
-app = typer.Typer(add_completion=False, context_settings={"help_option_names": ["-h", "--help"]})
-for name, function in COMMANDS.items():
-    app.command(name)(command(function))
-
+SIGNAL_STATUS_BASE = 128  # by shell convention, a process that a signal ends exits with this plus the signal's number
+_ERROR_STATUS = 2
 # Typer exports no name for Click's base error, and its releases differ in where Click lives.
 _UsageError: Any = next(kind for kind in typer.BadParameter.__mro__ if kind.__name__ == "ClickException")
-# Neither Python nor Arrow has an exception type for this.
-_NO_THREAD = ("can't start new thread", "Failed to launch worker thread")
-
-
-def _version(asked: bool) -> None:
-    if asked:
-        print(f"fastcf {__version__}")
-        raise typer.Exit
-
-
-@app.callback()
-def _fastcf(
-    version: Annotated[
-        bool, typer.Option("--version", callback=_version, is_eager=True, help="Show the version and exit.")
-    ] = False,
-    show_help: Help = False,
-) -> None:
-    """Exact, fast similarity and collaborative filtering. Try: fastcf sim --between items"""
+# Neither Python nor Arrow has an exception type for failing to start a thread, so it is recognised by its text.
+_THREAD_FAILURES = ("can't start new thread", "Failed to launch worker thread")
 
 
 def run(arguments: Sequence[str]) -> int:
     """Run one command line, and return its exit status."""
     try:
-        status = typer.main.get_command(app).main(list(arguments) or ["--help"], "fastcf", standalone_mode=False)
-        with until_reader_leaves():
-            sys.stdout.flush()  # a short output fails only now
+        status = typer.main.get_command(_build_app()).main(
+            list(arguments) or ["--help"], "fastcf", standalone_mode=False
+        )
+        with _ignoring_broken_pipe():
+            sys.stdout.flush()  # a short output is still in the buffer, so a write error appears only here
         return status or 0
     except KeyboardInterrupt:
-        return 130
+        return SIGNAL_STATUS_BASE + signal.SIGINT
     except _UsageError as error:
-        complain(f"{error.format_message()} (see --help)")
+        print_error(f"{error.format_message()} (see --help)")
     except InputError as error:
-        complain(str(error))
+        print_error(str(error))
     except MemoryError:
-        complain("ran out of memory; use less data, a smaller -k or fewer --jobs")
+        print_error("ran out of memory; use less data, a smaller -k or fewer --jobs")
     except OSError as error:
-        complain(_described(error))
+        print_error(_describe_os_error(error))
     except Exception as error:
-        if not any(words in str(error) for words in _NO_THREAD):
+        if not any(words in str(error) for words in _THREAD_FAILURES):
             raise
-        complain("cannot start a thread; allow more memory or processes, or use fewer --jobs")
-    return 2
+        print_error("cannot start a thread; allow more memory or processes, or use fewer --jobs")
+    return _ERROR_STATUS
 
 
-def _described(error: OSError) -> str:
+def _build_app() -> typer.Typer:
+    app = typer.Typer(add_completion=False, context_settings={"help_option_names": ["-h", "--help"]})
+    app.callback()(_fastcf)
+    for name, function in COMMANDS.items():
+        app.command(name)(_as_command(function))
+    return app
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(f"fastcf {__version__}")
+        raise typer.Exit
+
+
+def _show_help(context: typer.Context, asked: bool) -> None:
+    """Print Typer's help without the <bool> and <str> beside flags and arguments. Typer has no setting for that."""
+    if not asked:
+        return
+    for parameter in context.command.params:
+        if parameter.param_type_name == "argument" or getattr(parameter, "is_flag", False):
+            vars(parameter)["display_type_rich"] = lambda ctx: None
+    print(context.get_help())
+    raise typer.Exit
+
+
+_Help = Annotated[
+    bool, typer.Option("--help", "-h", callback=_show_help, is_eager=True, help="Show this message and exit.")
+]
+
+
+def _fastcf(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version and exit.")
+    ] = False,
+    show_help: _Help = False,
+) -> None:
+    """Exact, fast similarity and collaborative filtering. Try: fastcf sim --between items"""
+
+
+def _as_command(function: Callable[..., None]) -> Callable[..., None]:
+    """Wrap `function` for Typer, so that each field of a dataclass parameter becomes an option.
+
+    The wrapper collects those options into their dataclasses again. It also applies --jobs and --quiet.
+    """
+    declared = inspect.signature(function, eval_str=True).parameters.values()
+    groups: dict[str, Any] = {
+        parameter.name: parameter.annotation for parameter in declared if is_dataclass(parameter.annotation)
+    }
+    parameters = [parameter for parameter in declared if parameter.name not in groups]
+    for group in groups.values():
+        parameters += inspect.signature(group, eval_str=True).parameters.values()
+    parameters.append(inspect.Parameter("show_help", inspect.Parameter.KEYWORD_ONLY, default=False, annotation=_Help))
+
+    @wraps(function)
+    def wrapper(show_help: bool, **given: Any) -> None:
+        import pyarrow as pa
+
+        from fastcf.runtime.blocks import default_threads, thread_count
+
+        jobs = given.get("jobs", -1)
+        pa.set_cpu_count(thread_count(jobs))
+        pa.enable_signal_handlers(False)  # they need a thread, and abort the process if it cannot start
+        quiet = given.get("quiet", False)
+        for name, group in groups.items():
+            given[name] = group(**{field.name: given.pop(field.name) for field in fields(group)})
+        with _ignoring_broken_pipe(), reporting(quiet), default_threads(jobs):
+            function(**given)
+
+    signature = inspect.Signature([parameter.replace(kind=parameter.KEYWORD_ONLY) for parameter in parameters])
+    vars(wrapper)["__signature__"] = signature
+    wrapper.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    return wrapper
+
+
+@contextmanager
+def _ignoring_broken_pipe() -> Iterator[None]:
+    """End the block without an error if the program that reads our output closes the pipe early, as `head` does."""
+    try:
+        yield
+    except OSError as error:
+        # Windows reports a closed pipe as an invalid argument.
+        is_windows_pipe = os.name == "nt" and error.errno == errno.EINVAL and error.filename is None
+        if not (isinstance(error, BrokenPipeError) or is_windows_pipe):
+            raise
+
+
+def _describe_os_error(error: OSError) -> str:
     if error.filename:
         return f"{error.filename}: {error.strerror}"
     if error.errno == errno.EBADF:

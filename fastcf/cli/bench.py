@@ -1,18 +1,20 @@
-"""`fastcf bench`: fastcf beside plain NumPy and a C++ baseline, on this machine."""
+"""`fastcf bench`: time fastcf against plain NumPy and a C++ baseline, on this machine."""
 
 import json
 from typing import Annotated
 
 from typer import Argument, Exit, Option
 
-from fastcf.cli.messages import complain, note
-from fastcf.cli.options import Reading, Running, load
-from fastcf.cli.output import show_columns
+from fastcf.cli.messages import note, print_error
+from fastcf.cli.options import ReadingOptions, RunOptions, load_ratings
+from fastcf.cli.output import print_table
+
+_MOVIELENS_1M_SHAPE = (6040, 3706, 1_000_209)  # users, items and ratings
 
 
 def bench(
-    reading: Reading,
-    running: Running,
+    reading: ReadingOptions,
+    running: RunOptions,
     data: Annotated[
         str | None, Argument(metavar="DATA", help="Ratings. Left out, generated ones of MovieLens 1M's shape.")
     ] = None,
@@ -27,17 +29,17 @@ def bench(
 
     threads = thread_count(running.jobs)
     if data is None:
-        ratings = generate(6040, 3706, 1_000_209, seed=running.seed)
+        ratings = generate(*_MOVIELENS_1M_SHAPE, seed=running.seed)
         note(f"No DATA given, so using {len(ratings):,} generated ratings of MovieLens 1M's shape.")
     else:
-        ratings = load(data, reading)
+        ratings = load_ratings(data, reading)
     rows = [*workloads.timings(ratings, threads, note), baseline.timing(ratings, full, running.seed, threads, note)]
     rows.append(baseline.PUBLISHED)
     if as_json:
         results = [{**row._asdict(), "speedup": row.speedup} for row in rows]
         print(json.dumps({"generated": data is None, "threads": threads, "results": results}, indent=2))
     else:
-        show_columns(
+        print_table(
             {
                 "work": [row.work for row in rows],
                 "fastcf": [duration(row.seconds) for row in rows],
@@ -48,5 +50,5 @@ def bench(
             }
         )
     if any(row.agree is False for row in rows):
-        complain("some results disagree; please report this")
+        print_error("some results disagree; please report this")
         raise Exit(1)

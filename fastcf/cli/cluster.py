@@ -1,4 +1,4 @@
-"""The --scheduler option, and what it changes about input and output."""
+"""The --scheduler option, which runs a command on Dask workers that can read and write folders of parts."""
 
 from __future__ import annotations
 
@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Option
 
 from fastcf.cli.messages import note
-from fastcf.cli.model_options import Modelling, chosen, only_model
-from fastcf.cli.options import Reading, Running, load
+from fastcf.cli.model_options import ModelOptions, build_models, single_model
+from fastcf.cli.options import ReadingOptions, RunOptions, load_ratings
 from fastcf.cli.output import check_output
 from fastcf.data.summary import counted
 from fastcf.errors import InputError
@@ -32,19 +32,21 @@ Scheduler = Annotated[
 
 
 def output_folder(scheduler: str | None, output: str | None, *inputs: str | None) -> str | None:
-    """Check -o, and return it if it names a folder for the workers to write."""
+    """Check -o. Return it if it is a folder for the workers to write, or None if this process writes the output."""
     from fastcf.io.safe_writing import check_folder
 
-    if scheduler and output not in (None, "-") and (str(output).endswith(os.sep) or not Path(str(output)).suffix):
-        check_folder(str(output), inputs)
-        return output
+    if scheduler and output is not None and output != "-":
+        names_a_folder = output.endswith(os.sep) or not Path(output).suffix
+        if names_a_folder:
+            check_folder(output, inputs)
+            return output
     check_output(output, *inputs)
     return None
 
 
 @contextmanager
-def client_of(scheduler: str | None, n_jobs: int) -> Iterator[Any]:
-    """A Dask client, or None to work in this process."""
+def dask_client(scheduler: str | None, n_jobs: int) -> Iterator[Any]:
+    """Connect to `scheduler` and yield the Dask client. Without a scheduler, yield None."""
     if scheduler is None:
         yield None
     else:
@@ -61,13 +63,13 @@ def client_of(scheduler: str | None, n_jobs: int) -> Iterator[Any]:
             logging.disable(logging.NOTSET)
 
 
-def is_for_workers(cluster: object, data: str | None) -> bool:
-    """Whether there is a cluster, and DATA is a folder of parts that its workers can read for themselves."""
+def workers_read_data(cluster: object, data: str | None) -> bool:
+    """Return whether a cluster is in use and DATA is a folder of parts, which the workers then read themselves."""
     return cluster is not None and data is not None and os.path.isdir(data)
 
 
-def model_for_workers(name: str | None, modelling: Modelling, running: Running) -> Recommender:
-    """The model that the options ask for, unfitted, if workers can fit it."""
+def model_for_workers(name: str | None, modelling: ModelOptions, running: RunOptions) -> Recommender:
+    """Return the unfitted model that the options ask for. Refuse a model that cannot be fitted on workers."""
     from fastcf.distributed.recommend import fitter_of
 
     if name is None and modelling.default_model() == "ease":
@@ -76,16 +78,16 @@ def model_for_workers(name: str | None, modelling: Modelling, running: Running) 
             "--model item-knn, or leave out --scheduler"
         )
     names = [name or modelling.default_model()]
-    model = only_model(chosen(names, modelling, running, trend=bool(modelling.trend)))
-    fitter_of(model)
+    model = single_model(build_models(names, modelling, running, trend=bool(modelling.trend)))
+    fitter_of(model)  # raises if the model has no distributed fit
     return model
 
 
 @contextmanager
-def ratings_for(client: Any, data: str | None, reading: Reading) -> Iterator[Any]:
-    """DATA: loaded here, unless it is a folder of parts that workers can read for themselves."""
-    if data is None or not is_for_workers(client, data):
-        yield load(data, reading)
+def open_ratings(client: Any, data: str | None, reading: ReadingOptions) -> Iterator[Any]:
+    """Yield the ratings in DATA: as `Parts` if the workers read them, and otherwise loaded into this process."""
+    if data is None or not workers_read_data(client, data):
+        yield load_ratings(data, reading)
     else:
         from fastcf.distributed.reading import Parts
 
@@ -94,5 +96,5 @@ def ratings_for(client: Any, data: str | None, reading: Reading) -> Iterator[Any
         note(parts.summary)
 
 
-def note_parts(rows: int, folder: str) -> None:
+def note_parts_written(rows: int, folder: str) -> None:
     note(f"The workers wrote {counted(rows, 'row')} to {folder}.")

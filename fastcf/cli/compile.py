@@ -15,7 +15,7 @@ def compile_kernels(quiet: Quiet = False) -> None:
         steps = list(precompile.steps())
         for done, step in enumerate(steps):
             progress.report("Compiling", done, len(steps))
-            with progress.watch(lambda *_: None):  # a step's own bar would displace this one
+            with progress.watch(lambda *_: None):  # hide the step's own progress, which would replace this bar
                 step()
             if tally.error:
                 raise InputError(

@@ -1,41 +1,76 @@
-"""`fastcf eval`: models side by side on held-out ratings."""
+"""`fastcf eval`: compare models on held-out ratings, and print the results as tables or JSON."""
 
 from __future__ import annotations
 
+import json
+import math
+import sys
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
-from fastcf.cli.eval_output import report, write_users
 from fastcf.cli.messages import note
-from fastcf.cli.model_options import Modelling, ModelNames, chosen, load_sources, saved_model
-from fastcf.cli.options import DataOrModel, Reading, Running, ScoreRepeats, load, load_like, parse_value
-from fastcf.cli.output import check_output
+from fastcf.cli.model_options import (
+    ModelNames,
+    ModelOptions,
+    build_models,
+    load_if_saved_model,
+    load_sources,
+    note_alpha,
+)
+from fastcf.cli.options import (
+    DataOrModel,
+    IncludeSeen,
+    ReadingOptions,
+    RunOptions,
+    load_ratings,
+    load_ratings_like,
+    parse_value,
+)
+from fastcf.cli.output import check_output, print_table, show_rows
 from fastcf.errors import InputError, check_choice, check_int
 
 if TYPE_CHECKING:
     from fastcf.data.ratings import Ratings
     from fastcf.evaluation.splits import Split
     from fastcf.io.side_tables import ListTable
+    from fastcf.model_selection.compare import Result
     from fastcf.model_selection.grid import Variant
+    from fastcf.model_selection.plot import Label
 
 
-_SPLITS = (
+_DEFAULT_FOLDS = 5
+_DEFAULT_TEST_SIZE = "0.2"
+_SPLIT_HELP = (
     "random, kfold, last (of each user), time or users (unseen). By default, the one that suits the data; "
     "or random, if --model or --test-size is given."
 )
+_ROWS_PER_BATCH = 1 << 16
+_ERROR_COLUMNS = ("rmse", "mae")
+_LIST_COLUMNS = ("precision", "recall", "mean_recall", "coverage", "popularity", "ndcg", "map", "mrr", "hit_rate")
+_COUNT_NOTES = {
+    "repeated_rows": "Left out test pairs that the models also trained on",
+    "disliked_rows": "Left out test pairs that are dislikes, and so no hits",
+    "unknown_rows": "Test rows whose user or item has no training rating, scored by a fallback",
+}
+_LIST_NOTES = {
+    "users_without_list": "tested users with no list, who score 0",
+    "repeated_listed": "repeats within a list, taken out",
+    "seen_listed": "listed items that the user has in training, taken out",
+    "unknown_listed": "listed items with no training rating, kept",
+}
 
 
 def evaluate(
-    modelling: Modelling,
-    reading: Reading,
-    running: Running,
+    modelling: ModelOptions,
+    reading: ReadingOptions,
+    running: RunOptions,
     data: DataOrModel = None,
     names: ModelNames = None,
     method: Annotated[
         str | None,
-        Option("--split", metavar="HOW", help=_SPLITS),
+        Option("--split", metavar="HOW", help=_SPLIT_HELP),
     ] = None,
     test_size: Annotated[
         str | None, Option(metavar="X", help="The share (0.2) or number to hold out; by time, also 14d or a date.")
@@ -49,7 +84,7 @@ def evaluate(
     n: Annotated[str, Option("-n", metavar="N", help="Items in each list; or several, as 10,20.")] = "10",
     rank: Annotated[bool, Option("--rank", help="Score explicit models by their lists, not their errors.")] = False,
     per_user: Annotated[str | None, Option(metavar="OUT", help="Write each user's scores to this file.")] = None,
-    include_seen: ScoreRepeats = False,
+    include_seen: IncludeSeen = False,
     as_json: Annotated[bool, Option("--json", help="Print JSON.")] = False,
     picture: Annotated[str | None, Option("--plot", metavar="PNG", help="Also draw the results.")] = None,
 ) -> None:
@@ -61,7 +96,7 @@ def evaluate(
     from fastcf.model_selection.defaults import with_default_model
     from fastcf.model_selection.grid import Variant, with_and_without_trend
     from fastcf.model_selection.plot import check_plot, plot
-    from fastcf.model_selection.validation_split import choose_split
+    from fastcf.model_selection.validation import choose_split
     from fastcf.models.registry import name_of
 
     lengths = [check_int("-n", parse_value(text)) for text in n.split(",")]
@@ -72,7 +107,8 @@ def evaluate(
         raise InputError("--lists needs the ratings that they were made from as DATA, and others as --test FILE")
     if test and (method or test_size):
         raise InputError("--test gives the test ratings, so leave out --split and --test-size")
-    if (test_size if method == "kfold" else folds) is not None:
+    size_for_other_split = test_size if method == "kfold" else folds
+    if size_for_other_split is not None:
         raise InputError("--folds is for --split kfold, and --test-size for the other splits")
     if per_user == "-":
         raise InputError("--per-user needs a file, since the table goes to standard output")
@@ -81,42 +117,46 @@ def evaluate(
     if picture:
         check_plot(picture)
         check_destination(picture, inputs)
-    core = Reading(min_user_ratings=reading.min_user_ratings, min_item_ratings=reading.min_item_ratings)
-    is_bare = not (names or method or test_size or test)
-    lists_alone = list_files and not names and modelling.is_default
-    if model := saved_model(data, running, names, modelling, core):
+
+    # Load the training data.
+    data_filters = ReadingOptions(min_user_ratings=reading.min_user_ratings, min_item_ratings=reading.min_item_ratings)
+    chooses_split = not (names or method or test_size or test)
+    may_trend = chooses_split or bool(test)
+    only_lists = list_files and not names and modelling.is_default
+    if model := load_if_saved_model(data, running, modelling, data_filters, name=names):
         if not test:
             raise InputError("a saved model has seen all its ratings; give others with --test FILE")
         train = model.fitted.ratings
     else:
-        if not lists_alone:  # a mistake in the options is found before the data is read
-            _variants(names, modelling, running, method, may_trend=is_bare or bool(test))
-        train = load(data, reading)
+        if not only_lists:  # a mistake in the options is found before the data is read
+            _variants(names, modelling, running, method, may_trend)
+        train = load_ratings(data, reading)
+
+    # Split it.
     splits: Iterable[Split]
-    if is_bare:
+    if chooses_split:
         held_out = choose_split(train, running.seed)
         note(held_out)
         method, splits = held_out.method, [(held_out.train, held_out.test)]
+    elif test:
+        splits = [(train, load_ratings_like(test, reading.for_second_file(), train))]
     else:
-        splits = (
-            [(train, load_like(test, reading.unlabelled(), train))]
-            if test
-            else _splits(train, method, test_size, folds, running)
-        )
+        splits = _splits(train, method, test_size, folds, running)
     if method == "time":
         note(next(iter(splits))[1].summary.notes[-1])
 
-    default = None
-    if model or lists_alone:
-        asked = [Variant(model, {})] if model else []
+    # Build the models, and compare them.
+    default_index = None
+    if model or only_lists:
+        variants = [Variant(model, {})] if model else []
     else:
-        asked = _variants(names, modelling, running, method, may_trend=is_bare or bool(test))
+        variants = _variants(names, modelling, running, method, may_trend)
         if modelling.trend is None and method != "kfold" and is_by_time(*next(iter(splits))):
-            asked = with_and_without_trend(asked)
-        if is_bare and modelling.is_default:
-            asked, default = with_default_model(asked, train)
+            variants = with_and_without_trend(variants)
+        if chooses_split and modelling.is_default:
+            variants, default_index = with_default_model(variants, train)
     results = compare(
-        [*(each.model for each in asked), *(_load_lists(file, reading) for file in list_files)],
+        [*(each.model for each in variants), *(_load_lists(file, reading) for file in list_files)],
         splits,
         cuts,
         refit=model is None,
@@ -126,48 +166,157 @@ def evaluate(
         random_state=running.seed,
         **load_sources(modelling, reading),
     )
-    labels = [(name_of(each.model), each.swept) for each in asked] + [(file, {}) for file in list_files]
+
+    labels = [(name_of(each.model), each.swept) for each in variants] + [(file, {}) for file in list_files]
     labels += [(name_of(added.model), {}) for added in results[len(labels) :]]  # the baseline, if it was not asked for
-    report(results, labels, cutoffs(cuts), as_json)
-    if default is not None:
-        note(f"`fastcf recommend` uses {labels[default][0]}. {results[default].model.summary}".strip())
+    _report(results, labels, cutoffs(cuts), as_json)
+    if default_index is not None:
+        note(f"`fastcf recommend` uses {labels[default_index][0]}. {results[default_index].model.summary}".strip())
     if per_user:
-        write_users(results, labels, per_user)
+        _write_user_scores(results, labels, per_user)
     if picture:
         plot(results, labels, picture)
         note(f"Drew {picture}.")
 
 
 def _variants(
-    names: list[str] | None, modelling: Modelling, running: Running, method: str | None, may_trend: bool
+    names: list[str] | None, modelling: ModelOptions, running: RunOptions, method: str | None, may_trend: bool
 ) -> list[Variant]:
-    """The models that were named, or else the usual ones for this split."""
+    """Return the unfitted models that were named, or else the usual models for the split `method`.
+
+    A trend setting, such as `--set half_life=7d`, implies --trend if the split is by time or `may_trend` is true.
+    """
     from fastcf.model_selection.defaults import usual_names
 
     names = names or usual_names(modelling.feedback_or(None), modelling.sources(), by_order=method == "last")
     implies_trend = modelling.has_trend_settings and (may_trend or method == "time")
-    return chosen(names, modelling, running, trend=implies_trend if modelling.trend is None else modelling.trend)
+    return build_models(names, modelling, running, trend=implies_trend if modelling.trend is None else modelling.trend)
 
 
 def _splits(
-    ratings: Ratings, method: str | None, test_size: str | None, folds: int | None, running: Running
+    ratings: Ratings, method: str | None, test_size: str | None, folds: int | None, running: RunOptions
 ) -> Iterable[Split]:
+    """Return the (train, test) pairs that --split, --test-size and --folds ask for."""
     from fastcf.evaluation.splits import kfold, split
 
     if method == "kfold":
-        return kfold(ratings, 5 if folds is None else folds, running.seed)
-    return [split(ratings, parse_value(test_size or "0.2"), running.seed, method=method or "random")]
+        return kfold(ratings, _DEFAULT_FOLDS if folds is None else folds, running.seed)
+    return [split(ratings, parse_value(test_size or _DEFAULT_TEST_SIZE), running.seed, method=method or "random")]
 
 
-def _load_lists(file: str, reading: Reading) -> ListTable:
+def _load_lists(file: str, reading: ReadingOptions) -> ListTable:
+    """Read a --lists file.
+
+    Another program wrote the file, so the reading options for DATA are tried only if it cannot be read without them.
+    """
     from fastcf.io.side_tables import read_lists
 
-    try:  # another program wrote it, so the options that describe DATA come second
+    try:
         table = read_lists(file)
     except InputError:
-        options = {name: getattr(reading, name) for name in ("user_col", "item_col", "sep", "encoding")}
+        options = reading.for_pair_files()
         if not any(options.values()):
             raise
         table = read_lists(file, **options)
     note(table.summary)
     return table
+
+
+def _report(results: list[Result], labels: list[Label], cuts: dict[str, int], as_json: bool) -> None:
+    """Print the scores as JSON, or as a table for each list length in `cuts`. Then print notes on the outcome."""
+    from fastcf.model_selection.plot import describe
+
+    names = [describe(*label) for label in labels]
+    if as_json:
+        rows = [_as_json(result, name) for result, (name, _) in zip(results, labels, strict=True)]
+        print(json.dumps(rows, indent=2, default=repr))
+    elif "rmse" in results[0].scores:
+        _show_tables(results, names, list(_ERROR_COLUMNS), "")
+    else:
+        for suffix, n in cuts.items():
+            _show_tables(results, names, [score + suffix for score in _LIST_COLUMNS], f"Top {n}" if suffix else "")
+    sys.stdout.flush()
+    _note_winner(results, names, next(iter(cuts.values())))
+    _note_counts(results, names)
+    note_alpha(results[0].model)
+
+
+def _write_user_scores(results: list[Result], labels: list[Label], path: str) -> None:
+    """Write a row for each model and tested user, and for each fold if there are several."""
+    import pyarrow as pa
+
+    from fastcf.model_selection.plot import describe
+
+    tables = []
+    for result, label in zip(results, labels, strict=True):
+        table = pa.Table.from_pandas(result.per_user(), preserve_index=False).replace_schema_metadata()
+        tables.append(table.add_column(0, "model", pa.repeat(describe(*label), len(table))))
+    rows = pa.concat_tables(tables)
+    show_rows(rows.to_batches(_ROWS_PER_BATCH), len(rows), path)
+
+
+def _as_json(result: Result, name: str) -> dict[str, Any]:
+    """Return one result as a dict for --json. NaN becomes None, because JSON has no NaN."""
+    from fastcf.evaluation.evaluate import is_model
+
+    return {
+        "model": name,
+        **{score: None if math.isnan(value) else value for score, value in result.scores.items()},
+        "seconds": result.seconds,
+        "baseline": result.is_baseline,
+        "loses_to_baseline": result.loses,
+        "best": result.is_best,
+        "within_noise": result.within_noise,
+        "settings": result.model.settings.get_params() if is_model(result.model) else {},
+    }
+
+
+def _show_tables(results: list[Result], names: list[str], shown: list[str], title: str) -> None:
+    """Print the metrics in `shown` for each model. If some users are unknown, add a table for the known users alone."""
+    from fastcf.evaluation.metrics import KNOWN_PREFIX
+
+    columns: dict[str, list] = {"model": names}
+    columns |= {score: [result.scores[score] for result in results] for score in shown}
+    if (deciding := results[0].deciding) in shown:
+        bounds = [(result.scores[f"{deciding}_low"], result.scores[f"{deciding}_high"]) for result in results]
+        columns[f"{deciding} +-"] = [(high - low) / 2 for low, high in bounds]
+        columns["standing"] = [_compared_with_best(result) for result in results]
+    print_table(columns, title)
+    users, unknown = results[0].scores["users"], results[0].scores["unknown_users"]
+    if 0 < unknown < users:
+        known = {score: [result.scores[KNOWN_PREFIX + score] for result in results] for score in shown}
+        print_table({"model": names, **known}, f"Known users alone: {users - unknown:,.0f} of {users:,.0f}")
+
+
+def _compared_with_best(result: Result) -> str:
+    """Return how a result compares with the best one: "best", "within noise" or "behind"."""
+    if result.is_best:
+        return "best"
+    return "within noise" if result.within_noise else "behind"
+
+
+def _note_winner(results: list[Result], names: list[str], n: int) -> None:
+    """Print which model is best, whether its lead is significant, and which models lose to the baseline."""
+
+    def names_where(attribute: str) -> str:
+        return ", ".join(name for name, result in zip(names, results, strict=True) if getattr(result, attribute))
+
+    deciding = results[0].deciding
+    judged = "predicted ratings" if deciding == "rmse" else f"top-{n} lists"
+    losing = f"Losing to the baseline, {names_where('is_baseline')}: {names_where('loses') or 'none'}."
+    note(f"Best {judged}, by {deciding}: {names_where('is_best')}. {losing}")
+    if close := names_where("within_noise"):
+        note(f"Its lead over {close} is within noise (95%, paired over users).")
+    elif len(results) > 1:
+        note("Its lead is clear (95%, paired over users).")
+
+
+def _note_counts(results: list[Result], names: list[str]) -> None:
+    """Print the counts of test rows that were left out or unknown, and of problems in the given lists."""
+    for count, text in _COUNT_NOTES.items():
+        if rows := results[0].scores[count]:
+            note(f"{text}: {rows:,.0f}.")
+    for name, result in zip(names, results, strict=True):
+        for count, text in _LIST_NOTES.items():
+            if found := result.scores.get(count):
+                note(f"{name}: {text}: {found:,.0f}.")

@@ -5,14 +5,14 @@ from typing import Annotated
 from typer import Option
 
 from fastcf.cli.messages import note
-from fastcf.cli.model_options import Modelling, ModelName, fit_model
-from fastcf.cli.options import Data, Reading, Running
+from fastcf.cli.model_options import ModelName, ModelOptions, fit_model
+from fastcf.cli.options import Data, ReadingOptions, RunOptions
 
 
 def fit(
-    modelling: Modelling,
-    reading: Reading,
-    running: Running,
+    modelling: ModelOptions,
+    reading: ReadingOptions,
+    running: RunOptions,
     output: Annotated[str, Option("-o", "--output", metavar="MODEL", help="The file to write, such as m.npz.")],
     data: Data = None,
     name: ModelName = None,

@@ -1,4 +1,4 @@
-"""The model options, and getting from them to a fitted model."""
+"""The options that choose a model, and building, fitting or loading that model."""
 
 from __future__ import annotations
 
@@ -9,29 +9,32 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Option
 
 from fastcf.cli.messages import note
-from fastcf.cli.options import Reading, Running, Settings, load, parse_settings, parse_value
+from fastcf.cli.options import ReadingOptions, RunOptions, SetOption, flag_of, load_ratings, parse_settings, parse_value
 from fastcf.errors import InputError, check_choice
 
 if TYPE_CHECKING:
     from fastcf.model_selection.grid import Variant
     from fastcf.models.base import Recommender
 
-MODEL_NAMES = (
+_MODEL_HELP = (
     "ease, item-knn, user-knn, als, next-item, trending, popular, bias; or, with --source, cmf, ust, rmgm or cst."
 )
-_TAKEN_BY = {"source": "cmf, ust, rmgm or cst", "item_source": "cst"}
-ModelName = Annotated[str | None, Option("--model", metavar="NAME", help=MODEL_NAMES, rich_help_panel="Model")]
+_MODELS_FOR_SOURCE = {"source": "cmf, ust, rmgm or cst", "item_source": "cst"}
+ModelName = Annotated[str | None, Option("--model", metavar="NAME", help=_MODEL_HELP, rich_help_panel="Model")]
 ModelNames = Annotated[
-    list[str] | None, Option("--model", metavar="NAME", help=f"Repeatable: {MODEL_NAMES}", rich_help_panel="Model")
+    list[str] | None, Option("--model", metavar="NAME", help=f"Repeatable: {_MODEL_HELP}", rich_help_panel="Model")
 ]
 
 
 def _option(*names: str, metavar: str, text: str) -> Any:
+    """Declare an option in the "Model" panel of the help."""
     return Option(*names, metavar=metavar, help=text, rich_help_panel="Model")
 
 
 @dataclass(frozen=True)
-class Modelling:
+class ModelOptions:
+    """The options that configure a model, apart from its name."""
+
     feedback: Annotated[
         str | None, _option(metavar="implicit|explicit", text="Rank from who had what, or predict rating values.")
     ] = None
@@ -53,107 +56,114 @@ class Modelling:
             text="Favour items that are popular now. The default model tries it if the data has times.",
         ),
     ] = None
-    settings: Settings = None
+    settings: SetOption = None
 
     def given(self) -> dict[str, str]:
-        """The models' arguments, as typed."""
+        """Return the model arguments from -k, --metric and --set. The values are still text, such as "5,10"."""
         flags = [f"{name}={text}" for name in ("k", "metric") if (text := getattr(self, name)) is not None]
         return parse_settings([*flags, *(self.settings or ())], str)
 
     def sources(self) -> dict[str, str]:
-        """The files of the other domains, by the names that `fit` has for them."""
-        return {name: file for name in _TAKEN_BY if (file := getattr(self, name))}
+        """Return the files of the other domains that were given, under the keys "source" and "item_source"."""
+        return {name: file for name in _MODELS_FOR_SOURCE if (file := getattr(self, name))}
 
     @property
     def is_default(self) -> bool:
         """Whether none of these options was given."""
-        return replace(self, settings=self.settings or None) == Modelling()
+        return replace(self, settings=self.settings or None) == ModelOptions()
 
     @property
     def has_trend_settings(self) -> bool:
-        from fastcf.model_selection.defaults import TREND_SETTINGS
+        from fastcf.model_selection.grid import TREND_SETTINGS
 
         return not self.given().keys().isdisjoint(TREND_SETTINGS)
 
     def feedback_or(self, usual: str | None) -> str:
-        """The feedback that was asked for; or else the `usual` one of the command."""
+        """Return the feedback from --feedback or --set. If there is none, return `usual`, or else "implicit"."""
         return self.feedback or self.given().get("feedback") or usual or "implicit"
 
     def default_model(self, feedback: str | None = None) -> str:
-        """The model to use when none is named, for a command whose usual feedback is `feedback`."""
+        """Return the name of the model to use without --model. `feedback` is the command's own default."""
         from fastcf.model_selection.defaults import default_name
 
         return default_name(self.feedback_or(feedback), self.given(), self.sources())
 
 
-def chosen(
-    names: Sequence[str], modelling: Modelling, running: Running, feedback: str | None = None, trend: bool = False
+def build_models(
+    names: Sequence[str], modelling: ModelOptions, running: RunOptions, feedback: str | None = None, trend: bool = False
 ) -> list[Variant]:
-    """The models that the options ask for. A command may set the `feedback` that it needs."""
-    from fastcf.model_selection.defaults import TREND_SETTINGS
-    from fastcf.model_selection.grid import variants, with_trend
+    """Return the unfitted models that the options ask for. A list of values, such as -k 5,10, gives a model for each.
+
+    `feedback` is the command's own default, which --feedback overrides. `trend` wraps each model in `Trending`.
+    """
+    from fastcf.model_selection.grid import build_variants
     from fastcf.models.registry import MODELS
 
-    kinds = [MODELS[check_choice("model", name, MODELS)] for name in names]
-    _check_sources(dict(zip(names, kinds, strict=True)), modelling.sources().keys())
-    lists = {name: [_value(name, text) for text in texts.split(",")] for name, texts in modelling.given().items()}
-    # A model that does only one of the two jobs decides it for all.
-    only = next((feedback for kind in kinds if len(kind.defaults) == 1 for feedback in kind.defaults), "implicit")
-    feedback = modelling.feedback or feedback or only
-    of_trend = {name: lists[name] for name in TREND_SETTINGS if name in lists}
-    own = lists if "trending" in names else {name: values for name, values in lists.items() if name not in of_trend}
-    plain = variants(names, own, feedback=feedback, n_jobs=running.jobs, random_state=running.seed)
-    if trend:
-        return [trended for each in plain for trended in with_trend(each, of_trend)]
-    if of_trend and "trending" not in names:
-        raise InputError(f"{next(iter(of_trend))} has no effect without a trend; give --trend")
-    return plain
+    _check_sources({name: MODELS[check_choice("model", name, MODELS)] for name in names}, modelling.sources().keys())
+    grid = {
+        name: [_parse_argument(name, text) for text in texts.split(",")] for name, texts in modelling.given().items()
+    }
+    feedback = modelling.feedback or feedback
+    return build_variants(names, grid, feedback=feedback, trend=trend, n_jobs=running.jobs, random_state=running.seed)
 
 
 def _check_sources(kinds: Mapping[str, type[Recommender]], given: Set[str]) -> None:
+    """Refuse a second domain that no model can use, and a transfer model that has no second domain."""
     for source in given:
         if not any(source in kind.source_names for kind in kinds.values()):
-            raise InputError(f"{next(iter(kinds))} cannot learn from `{source}`; use --model {_TAKEN_BY[source]}")
+            raise InputError(
+                f"{next(iter(kinds))} cannot learn from `{source}`; use --model {_MODELS_FOR_SOURCE[source]}"
+            )
     for name, kind in kinds.items():
         if kind.source_names and given.isdisjoint(kind.source_names):
             flags = " or ".join(f"`{source}` FILE" for source in kind.source_names)
             raise InputError(f"{name} learns from a second domain; give its ratings with {flags}")
 
 
-def only_model(variants: Sequence[Variant]) -> Recommender:
+def single_model(variants: Sequence[Variant]) -> Recommender:
+    """Return the model of the single variant. Refuse a list of values, which only `fastcf eval` takes."""
     first, *others = variants
     if others:
         raise InputError(f"give one value for {next(iter(first.swept))}; only `fastcf eval` takes a list")
     return first.model
 
 
-def _value(name: str, text: str) -> Any:
-    """`none` is a choice of its own for `center` and `discount`, and None, an exact solve, for `cg_steps`."""
+def _parse_argument(name: str, text: str) -> Any:
+    """Parse the value of a model argument.
+
+    "none" means None only for `cg_steps`, where it asks for an exact solve. For `center` and `discount` it is a choice.
+    """
     return None if (name, text.lower()) == ("cg_steps", "none") else parse_value(text.strip())
 
 
-def load_sources(modelling: Modelling, reading: Reading) -> dict[str, Any]:
-    """A source may have another scale, so it takes no threshold that was meant for the target."""
+def load_sources(modelling: ModelOptions, reading: ReadingOptions) -> dict[str, Any]:
+    """Read the files of --source and --item-source, and return their ratings as keyword arguments for `fit`.
+
+    Another domain may have another rating scale, so the rating thresholds that were given for DATA are not applied.
+    """
     dislike_below = "none" if reading.dislike_below == "none" else None
-    reading = replace(reading.unlabelled(), min_rating=None, dislike_below=dislike_below, unrated=None)
-    return {name: load(file, reading) for name, file in modelling.sources().items()}
+    reading = replace(reading.for_second_file(), min_rating=None, dislike_below=dislike_below, unrated=None)
+    return {name: load_ratings(file, reading) for name, file in modelling.sources().items()}
 
 
-def saved_model(data: str | None, running: Running, *unusable: Any) -> Recommender | None:
-    """The model in DATA, if it is a saved one. Any of the `unusable` options is then an error."""
+def load_if_saved_model(
+    data: str | None, running: RunOptions, *fit_options: Any, name: object = None
+) -> Recommender | None:
+    """Load DATA if it is a saved model, and otherwise return None.
+
+    A saved model is fitted already. So it is an error to give --model (`name`), or any option in the option groups
+    `fit_options`.
+    """
     from fastcf.io import archive
     from fastcf.models import registry
 
     if data is None or not archive.is_model(data):
         return None
-    for group in unusable:
-        if not hasattr(group, "__dataclass_fields__"):
-            used = ["model"] if group else []
-        else:
-            used = [field.name for field in fields(group) if getattr(group, field.name) not in (field.default, [])]
-        if used:
-            flag = {"k": "-k", "settings": "--set"}.get(used[0], f"--{used[0].replace('_', '-')}")
-            raise InputError(f"{flag} does not apply to a saved model; give it to `fastcf fit`")
+    given = ["model"] if name else []
+    for group in fit_options:
+        given += [field.name for field in fields(group) if getattr(group, field.name) not in (field.default, [])]
+    if given:
+        raise InputError(f"{flag_of(given[0])} does not apply to a saved model; give it to `fastcf fit`")
     model = registry.load(data).set_params(n_jobs=running.jobs)
     note(f"{data}: {model}, fitted to {model.ratings.nnz:,} ratings.")
     return model
@@ -162,18 +172,22 @@ def saved_model(data: str | None, running: Running, *unusable: Any) -> Recommend
 def fit_model(
     data: str | None,
     name: str | None,
-    reading: Reading,
-    modelling: Modelling,
-    running: Running,
+    reading: ReadingOptions,
+    modelling: ModelOptions,
+    running: RunOptions,
     feedback: str | None = None,
 ) -> Recommender:
+    """Read DATA, and return the named model, or the default model, fitted to it.
+
+    `feedback` is the command's own default. Only the default model gets a trend without --trend.
+    """
     from fastcf.model_selection.defaults import with_default_trend
     from fastcf.models.registry import fitted
 
     may_trend = modelling.trend is None and name is None
     trend = bool(modelling.trend) or (may_trend and modelling.has_trend_settings)
-    model = only_model(chosen([name or modelling.default_model(feedback)], modelling, running, feedback, trend))
-    ratings = load(data, reading)
+    model = single_model(build_models([name or modelling.default_model(feedback)], modelling, running, feedback, trend))
+    ratings = load_ratings(data, reading)
     if may_trend:
         model = with_default_trend(model, ratings)
     fitted(model, ratings, **load_sources(modelling, reading))
@@ -184,5 +198,6 @@ def fit_model(
 
 
 def note_alpha(model: Recommender) -> None:
+    """Print the weight that a UST model gave to its source domain. Other models print nothing."""
     if (alpha := getattr(model, "alpha_", None)) is not None:
         note(f"UST gives the source's similarity the weight alpha = {alpha:.3f}.")

@@ -1,24 +1,26 @@
-"""Options that several commands share, each declared once.
+"""The options that several commands share, and loading the ratings that they describe.
 
-A command takes a whole group by annotating a parameter with its dataclass: `def sim(reading: Reading)`.
+A command takes a whole group of options by annotating a parameter with the group's dataclass, as in
+`def sim(reading: ReadingOptions)`.
 """
 
 from __future__ import annotations
 
-import inspect
 from collections.abc import Callable, Collection
 from contextlib import suppress
-from dataclasses import asdict, dataclass, fields, is_dataclass, replace
-from functools import wraps
+from dataclasses import asdict, dataclass, replace
 from typing import TYPE_CHECKING, Annotated, Any
 
-from typer import Argument, Context, Exit, Option
+from typer import Argument, Option
 
-from fastcf.cli.messages import note, reporting, until_reader_leaves
+from fastcf.cli.messages import note
 from fastcf.errors import InputError
 
 if TYPE_CHECKING:
     from fastcf.data.ratings import Ratings
+
+# The reading options that also apply to the built-in demo data. The others describe a file.
+_DEMO_OPTIONS = ("min_rating", "min_user_ratings", "min_item_ratings", "dislike_below", "unrated")
 
 Data = Annotated[
     str | None,
@@ -41,33 +43,20 @@ Output = Annotated[
     str | None, Option("-o", "--output", metavar="OUT", help="Write to this .csv, .tsv, .csv.gz or .parquet file.")
 ]
 Quiet = Annotated[bool, Option("--quiet", "-q", help="No summary, notes or progress.", rich_help_panel="Running")]
-ScoreRepeats = Annotated[bool, Option("--include-seen", help="Let lists hold seen items, and count repeats as hits.")]
-Settings = Annotated[
+IncludeSeen = Annotated[bool, Option("--include-seen", help="Let lists hold seen items, and count repeats as hits.")]
+SetOption = Annotated[
     list[str] | None, Option("--set", metavar="NAME=V", help="Any other argument, such as alpha=0.3; repeatable.")
 ]
 
 
-def _show_help(context: Context, asked: bool) -> None:
-    """Typer's help, less the <bool> and <str> beside flags and arguments, which it has no setting for."""
-    if not asked:
-        return
-    for parameter in context.command.params:
-        if parameter.param_type_name == "argument" or getattr(parameter, "is_flag", False):
-            vars(parameter)["display_type_rich"] = lambda ctx: None
-    print(context.get_help())
-    raise Exit
-
-
-Help = Annotated[bool, Option("--help", "-h", callback=_show_help, is_eager=True, help="Show this message and exit.")]
-
-
 def _reading(metavar: str, text: str) -> Any:
+    """Declare an option in the "Reading" panel of the help."""
     return Option(metavar=metavar, help=text, rich_help_panel="Reading")
 
 
 @dataclass(frozen=True)
-class Reading:
-    """The arguments of `fastcf.read`."""
+class ReadingOptions:
+    """The options that say how to read DATA. Each field is an argument of `fastcf.read`."""
 
     layout: Annotated[
         str | None,
@@ -100,68 +89,43 @@ class Reading:
     labels_encoding: Annotated[str | None, _reading("NAME", "The labels file's encoding, if not UTF-8.")] = None
 
     def given(self) -> dict[str, Any]:
-        """The options that were given, as keyword arguments."""
-        given = {name: value for name, value in asdict(self).items() if value != getattr(Reading, name)}
+        """Return the options that differ from their defaults, as keyword arguments for `fastcf.read`."""
+        given = {name: value for name, value in asdict(self).items() if value != getattr(ReadingOptions, name)}
         return given | {name: parse_value(given[name]) for name in ("dislike_below", "unrated") if name in given}
 
-    def of_pairs(self) -> dict[str, Any]:
-        """The options that also apply to a file of pairs."""
+    def for_pair_files(self) -> dict[str, Any]:
+        """Return the options that also apply to a file of (user, item) pairs, such as --candidates."""
         return {name: getattr(self, name) for name in ("user_col", "item_col", "sep", "encoding")}
 
-    def of_histories(self) -> dict[str, Any]:
-        """The options that also apply to a file of visitors."""
-        return self.of_pairs() | {name: getattr(self, name) for name in ("rating_col", "time_col", "date_order")}
+    def for_visitor_file(self) -> dict[str, Any]:
+        """Return the options that also apply to the --visitors file."""
+        return self.for_pair_files() | {name: getattr(self, name) for name in ("rating_col", "time_col", "date_order")}
 
-    def without(self, names: Collection[str]) -> Reading:
-        """These options, with the named ones back at their defaults."""
-        return Reading(**{name: value for name, value in vars(self).items() if name not in names})
+    def without(self, names: Collection[str]) -> ReadingOptions:
+        """Return a copy in which the named options are reset to their defaults."""
+        return ReadingOptions(**{name: value for name, value in vars(self).items() if name not in names})
 
-    def unlabelled(self) -> Reading:
-        """The options for a second file, such as test ratings. Only DATA is cut to its core."""
+    def for_second_file(self) -> ReadingOptions:
+        """Return the options for a second file, such as test ratings: no labels, and no minimum rating counts."""
         return replace(self, labels=None, labels_encoding=None, min_user_ratings=None, min_item_ratings=None)
 
 
 @dataclass(frozen=True)
-class Running:
+class RunOptions:
+    """The options that say how a command runs."""
+
     jobs: Annotated[int, Option(metavar="N", help="Threads; -1 is every core.", rich_help_panel="Running")] = -1
     seed: Annotated[int, Option(metavar="N", help="The seed of any random choice.", rich_help_panel="Running")] = 0
     quiet: Quiet = False
 
 
-def command(function: Callable[..., None]) -> Callable[..., None]:
-    """Spread a function's dataclass parameters into options, and run it with notes and progress on."""
-    declared = inspect.signature(function, eval_str=True).parameters.values()
-    groups: dict[str, Any] = {
-        parameter.name: parameter.annotation for parameter in declared if is_dataclass(parameter.annotation)
-    }
-    spread = [parameter for parameter in declared if parameter.name not in groups]
-    for group in groups.values():
-        spread += inspect.signature(group, eval_str=True).parameters.values()
-    spread.append(inspect.Parameter("show_help", inspect.Parameter.KEYWORD_ONLY, default=False, annotation=Help))
-
-    @wraps(function)
-    def run(show_help: bool, **given: Any) -> None:
-        import pyarrow as pa
-
-        from fastcf.runtime.blocks import default_threads, thread_count
-
-        jobs = given.get("jobs", -1)
-        pa.set_cpu_count(thread_count(jobs))
-        pa.enable_signal_handlers(False)  # they need a thread, and abort the process if it cannot start
-        quiet = given.get("quiet", False)
-        for name, group in groups.items():
-            given[name] = group(**{field.name: given.pop(field.name) for field in fields(group)})
-        with until_reader_leaves(), reporting(quiet), default_threads(jobs):
-            function(**given)
-
-    signature = inspect.Signature([parameter.replace(kind=parameter.KEYWORD_ONLY) for parameter in spread])
-    vars(run)["__signature__"] = signature
-    run.__annotations__ = {parameter.name: parameter.annotation for parameter in spread}
-    return run
+def flag_of(name: str) -> str:
+    """Return the flag for a field of an option group. For example, "min_rating" gives "--min-rating"."""
+    return {"k": "-k", "settings": "--set"}.get(name, f"--{name.replace('_', '-')}")
 
 
 def parse_value(text: str) -> Any:
-    """A number, true or false as such; anything else as text."""
+    """Convert `text` to an int, a float or a bool if it spells one. Otherwise return it unchanged."""
     for kind in (int, float):
         with suppress(ValueError):
             return kind(text)
@@ -169,7 +133,7 @@ def parse_value(text: str) -> Any:
 
 
 def parse_settings(pairs: list[str] | None, parse: Callable[[str], Any] = parse_value) -> dict[str, Any]:
-    """The values of `--set NAME=V`, as keyword arguments."""
+    """Convert the NAME=VALUE strings of --set to a dict, calling `parse` on each value."""
     settings = {}
     for pair in pairs or ():
         name, _, value = (part.strip() for part in pair.partition("="))
@@ -181,23 +145,20 @@ def parse_settings(pairs: list[str] | None, parse: Callable[[str], Any] = parse_
     return settings
 
 
-_FOR_THE_DEMO = ("min_rating", "min_user_ratings", "min_item_ratings", "dislike_below", "unrated")
-
-
-def load(data: str | None, reading: Reading) -> Ratings:
-    """The ratings in DATA, or the demo if there is none, with their summary on standard error."""
+def load_ratings(data: str | None, reading: ReadingOptions) -> Ratings:
+    """Read the ratings in DATA, or the demo data if DATA is None, and print their summary to standard error."""
     from fastcf.io.archive import is_model
     from fastcf.io.reading import read
 
     if data is not None and is_model(data):
         raise InputError(f"{data}: this needs a ratings file, and that is a saved model")
-    ratings = _demo(reading) if data is None else read(data, **reading.given())
+    ratings = _load_demo(reading) if data is None else read(data, **reading.given())
     note(ratings.summary)
     return ratings
 
 
-def load_like(data: str, reading: Reading, other: Ratings) -> Ratings:
-    """As `load`, for a file that goes with `other`, and is read in the same way."""
+def load_ratings_like(data: str, reading: ReadingOptions, other: Ratings) -> Ratings:
+    """Read a second ratings file with the same schema as `other`, and print its summary to standard error."""
     from fastcf.io.reading import read_like
 
     ratings = read_like(data, other.schema, **reading.given())
@@ -205,15 +166,15 @@ def load_like(data: str, reading: Reading, other: Ratings) -> Ratings:
     return ratings
 
 
-def _demo(reading: Reading) -> Ratings:
+def _load_demo(reading: ReadingOptions) -> Ratings:
+    """Return the demo ratings, filtered by the reading options. Refuse any option that describes a file."""
     from fastcf.data.generator import demo
     from fastcf.io.options import ReadOptions
-
-    for name, value in asdict(reading).items():
-        if name not in _FOR_THE_DEMO and value != getattr(Reading, name):
-            raise InputError(f"--{name.replace('_', '-')} applies to a file, and no DATA was given")
-    ratings, options = demo(), ReadOptions(**reading.given())
-    log = replace(ratings.events(), min_rating=options.min_rating)
     from fastcf.io.reading import ratings_of_whole_log
 
+    for name in reading.given():
+        if name not in _DEMO_OPTIONS:
+            raise InputError(f"{flag_of(name)} applies to a file, and no DATA was given")
+    ratings, options = demo(), ReadOptions(**reading.given())
+    log = replace(ratings.events(), min_rating=options.min_rating)
     return ratings_of_whole_log(log, ratings.summary, ratings.schema, options)

@@ -1,22 +1,24 @@
-"""`fastcf predict`: the ratings of given pairs."""
+"""`fastcf predict`: predict the ratings of given (user, item) pairs."""
 
 from typing import Annotated
 
 from typer import Option
 
 from fastcf.cli.messages import note
-from fastcf.cli.model_options import Modelling, ModelName, fit_model, saved_model
-from fastcf.cli.options import DataOrModel, Output, Reading, Running
+from fastcf.cli.model_options import ModelName, ModelOptions, fit_model, load_if_saved_model
+from fastcf.cli.options import DataOrModel, Output, ReadingOptions, RunOptions
 from fastcf.cli.output import check_output, show_rows
 from fastcf.cli.rule_options import require_files
 from fastcf.data.summary import counted
 from fastcf.errors import InputError
 
+_ROWS_PER_BATCH = 1 << 18
+
 
 def predict(
-    modelling: Modelling,
-    reading: Reading,
-    running: Running,
+    modelling: ModelOptions,
+    reading: ReadingOptions,
+    running: RunOptions,
     pairs: Annotated[str, Option(metavar="FILE", help="The users and items, in any form that ratings take.")],
     data: DataOrModel = None,
     name: ModelName = None,
@@ -30,18 +32,18 @@ def predict(
     from fastcf.io.side_tables import read_pair_table
 
     check_output(output, data, pairs, reading.labels, *modelling.sources().values())
-    columns = reading.of_pairs()
+    columns = reading.for_pair_files()
     require_files(pairs)
-    model = saved_model(data, running, name, modelling, reading.without(columns)) or fit_model(
-        data, name, reading, modelling, running, "explicit"
-    )
+    model = load_if_saved_model(data, running, modelling, reading.without(columns), name=name)
+    model = model or fit_model(data, name, reading, modelling, running, feedback="explicit")
     asked = read_pair_table(pairs, model.fitted.ratings.schema, **columns)
     if not len(asked.user_of):
         raise InputError(f"{pairs}: there are no pairs to predict")
     if asked.summary:
         note(asked.summary)
-    users, items = asked.users.values.take(to_arrow(asked.user_of)), asked.items.values.take(to_arrow(asked.item_of))
-    rows, cols = model.users.match(users), model.items.match(items)
+    users = asked.users.values.take(to_arrow(asked.user_of))
+    items = asked.items.values.take(to_arrow(asked.item_of))
+    rows, cols = model.users.match(users), model.items.match(items)  # -1 for an unknown id
     table = {
         "user": users,
         "item": items,
@@ -49,6 +51,6 @@ def predict(
     }
     table |= label_columns(model.users, "user", to_arrow(rows, rows >= 0))
     table |= label_columns(model.items, "item", to_arrow(cols, cols >= 0))
-    show_rows(pa.Table.from_arrays(list(table.values()), list(table)).to_batches(1 << 18), len(rows), output)
+    show_rows(pa.Table.from_arrays(list(table.values()), list(table)).to_batches(_ROWS_PER_BATCH), len(rows), output)
     if unknown := int(((rows < 0) | (cols < 0)).sum()):
         note(f"For {counted(unknown, 'pair')} the user or item is unknown, so the score rests on means and biases.")

@@ -6,38 +6,49 @@ from typer import Option
 
 from fastcf.cli.cluster import (
     Scheduler,
-    client_of,
-    is_for_workers,
+    dask_client,
     model_for_workers,
-    note_parts,
+    note_parts_written,
+    open_ratings,
     output_folder,
-    ratings_for,
+    workers_read_data,
 )
 from fastcf.cli.messages import note
-from fastcf.cli.model_options import Modelling, ModelName, fit_model, saved_model
-from fastcf.cli.options import DataOrModel, Output, Reading, Running
-from fastcf.cli.output import note_namesakes, note_short_lists, on_terminal, show_ranking
-from fastcf.cli.rule_options import Filters, UserRules, check_unknown, ids_of, note_unknown, require_files, table_of
+from fastcf.cli.model_options import ModelName, ModelOptions, fit_model, load_if_saved_model
+from fastcf.cli.options import DataOrModel, Output, ReadingOptions, RunOptions
+from fastcf.cli.output import note_ambiguous_ids, note_short_lists, on_terminal, show_ranking
+from fastcf.cli.rule_options import (
+    Filters,
+    UserRules,
+    check_unknown,
+    collect_ids,
+    note_unknown,
+    read_optional_table,
+    require_files,
+)
 from fastcf.errors import InputError, check_int
 
 _WHY_SHORT = "the model has a score for no other item that may be listed"
 
 
-def _ids(flag: str, metavar: str, text: str) -> Any:
+def _id_option(flag: str, metavar: str, text: str) -> Any:
+    """Declare an option that takes one id and may be repeated."""
     return Option(flag, metavar=metavar, help=f"{text}; repeatable.")
 
 
 def recommend(
-    modelling: Modelling,
-    reading: Reading,
-    running: Running,
+    modelling: ModelOptions,
+    reading: ReadingOptions,
+    running: RunOptions,
     filters: Filters,
     rules: UserRules,
     data: DataOrModel = None,
     name: ModelName = None,
-    users: Annotated[list[str] | None, _ids("--user", "ID", "Only for this user")] = None,
+    users: Annotated[list[str] | None, _id_option("--user", "ID", "Only for this user")] = None,
     user_file: Annotated[str | None, Option(metavar="FILE", help="Only for these users, one to a line.")] = None,
-    liked: Annotated[list[str] | None, _ids("--liked", "ITEM", "For a new visitor who liked this id or label")] = None,
+    liked: Annotated[
+        list[str] | None, _id_option("--liked", "ITEM", "For a new visitor who liked this id or label")
+    ] = None,
     visitors: Annotated[
         str | None, Option(metavar="FILE", help="For each new visitor in a table of user, item[, rating, time].")
     ] = None,
@@ -62,47 +73,50 @@ def recommend(
         raise InputError(
             "--scheduler is for batches of known users; leave it out with --liked, --visitors or --explain"
         )
-    asked = ids_of(users, user_file, reading)
+    user_ids = collect_ids(users, user_file, reading)
     require_files(*files)
     check_unknown(rules.unknown)
     options: dict[str, Any] = {"n": n, "exclude_seen": not include_seen, "fill": not no_fill}
-    if is_for_workers(scheduler, data):
+    if workers_read_data(scheduler, data):
         from fastcf.distributed.recommend import lists_from_parts
 
         unfitted = model_for_workers(name, modelling, running)
         options |= rules.arguments(filters, reading, None)
-        with client_of(scheduler, running.jobs) as client:
-            with ratings_for(client, data, reading) as parts:
-                lists, unknown = lists_from_parts(parts, unfitted, client, asked, **options)
-            note_namesakes(lists.queries, users)
-            note_namesakes(lists.candidates, filters.only, filters.exclude)
+        with dask_client(scheduler, running.jobs) as client:
+            with open_ratings(client, data, reading) as parts:
+                lists, unknown = lists_from_parts(parts, unfitted, client, user_ids, **options)
+            note_ambiguous_ids(lists.queries, users)
+            note_ambiguous_ids(lists.candidates, filters.only, filters.exclude)
             note_unknown(unknown)
             if folder:
-                return note_parts(lists.write(folder), folder)
+                return note_parts_written(lists.write(folder), folder)
             top = lists.gather()
         show_ranking(top, output)
         return note_short_lists(top, n, _WHY_SHORT)
-    # A saved model has no use for reading options, but these files have.
-    for_files = reading.of_histories() if visitors else reading.of_pairs() if any(files) else {}
-    with client_of(scheduler, running.jobs) as client:
-        model = saved_model(data, running, name, modelling, reading.without(for_files)) or fit_model(
-            data, name, reading, modelling, running
-        )
+    # A saved model refuses reading options, except for those that describe one of the other input files.
+    file_options = reading.for_visitor_file() if visitors else reading.for_pair_files() if any(files) else {}
+    with dask_client(scheduler, running.jobs) as client:
+        model = load_if_saved_model(data, running, modelling, reading.without(file_options), name=name)
+        model = model or fit_model(data, name, reading, modelling, running)
         schema = model.fitted.ratings.schema
-        new = liked or table_of(read_histories, visitors, schema, reading.of_histories())
+        histories = liked or read_optional_table(read_histories, visitors, schema, reading.for_visitor_file())
         options |= rules.arguments(filters, reading, schema)
-        note_namesakes(model.users, users)
-        note_namesakes(model.items, liked, filters.only, filters.exclude)
+        note_ambiguous_ids(model.users, users)
+        note_ambiguous_ids(model.items, liked, filters.only, filters.exclude)
         if folder:
-            return note_parts(model.write_recommendations(folder, client=client, users=asked, **options), folder)
-        top = model.recommend(asked, client=client, **options) if new is None else model.recommend_new(new, **options)
-    if known := [
-        model.items.name(model.items.locate(key).item()) for key in liked or () if model.items.can_locate(key)
-    ]:
+            return note_parts_written(
+                model.write_recommendations(folder, client=client, users=user_ids, **options), folder
+            )
+        if histories is None:
+            top = model.recommend(user_ids, client=client, **options)
+        else:
+            top = model.recommend_new(histories, **options)
+    known = [model.items.name(model.items.locate(key).item()) for key in liked or () if model.items.can_locate(key)]
+    if known:
         note(f"For a visitor who liked: {'; '.join(known)}")
     note_unknown(top.unknown)
     if explain and on_terminal(output):  # only the lists that fit the screen need their reasons
-        show_ranking(top, output, lambda shown: model.with_reasons(top.lists(0, shown), new))
+        show_ranking(top, output, lambda shown: model.with_reasons(top.lists(0, shown), histories))
     else:
-        show_ranking(model.with_reasons(top, new) if explain else top, output)
+        show_ranking(model.with_reasons(top, histories) if explain else top, output)
     return note_short_lists(top, n, _WHY_SHORT)

@@ -1,4 +1,4 @@
-"""The options that say what may be listed, and reading the files that they name."""
+"""The options that limit which items may be listed, and reading the files that those options name."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Option
 
 from fastcf.cli.messages import note
-from fastcf.cli.options import Reading
+from fastcf.cli.options import ReadingOptions
 from fastcf.data.summary import counted
 from fastcf.errors import InputError, check_choice
 
@@ -21,62 +21,68 @@ if TYPE_CHECKING:
     from fastcf.io.side_tables import PairTable
 
 
-def rule(metavar: str, text: str) -> Any:
+def rule_option(metavar: str, text: str) -> Any:
+    """Declare an option in the "Rules" panel of the help."""
     return Option(metavar=metavar, help=text, rich_help_panel="Rules")
 
 
 @dataclass(frozen=True)
 class Filters:
-    """What every list chooses among."""
+    """The options that allow or exclude the same ids in every list."""
 
-    only: Annotated[list[str] | None, rule("ID", "Choose among these; repeatable.")] = None
-    only_file: Annotated[str | None, rule("FILE", "Choose among these, one to a line.")] = None
-    exclude: Annotated[list[str] | None, rule("ID", "Never list this one; repeatable.")] = None
-    exclude_file: Annotated[str | None, rule("FILE", "Never list these, one to a line.")] = None
+    only: Annotated[list[str] | None, rule_option("ID", "Choose among these; repeatable.")] = None
+    only_file: Annotated[str | None, rule_option("FILE", "Choose among these, one to a line.")] = None
+    exclude: Annotated[list[str] | None, rule_option("ID", "Never list this one; repeatable.")] = None
+    exclude_file: Annotated[str | None, rule_option("FILE", "Never list these, one to a line.")] = None
 
     @property
     def files(self) -> tuple[str | None, ...]:
         return self.only_file, self.exclude_file
 
-    def arguments(self, reading: Reading) -> dict[str, Any]:
-        """`only` and `exclude`, with the files read."""
+    def arguments(self, reading: ReadingOptions) -> dict[str, Any]:
+        """Return the keyword arguments `only` and `exclude`, each with the ids that were typed or are in its file."""
         return {
-            "only": ids_of(self.only, self.only_file, reading),
-            "exclude": ids_of(self.exclude, self.exclude_file, reading),
+            "only": collect_ids(self.only, self.only_file, reading),
+            "exclude": collect_ids(self.exclude, self.exclude_file, reading),
         }
 
 
 @dataclass(frozen=True)
 class UserRules:
-    """What differs from user to user."""
+    """The options that allow or exclude items for each user separately, and the rule for unknown ids."""
 
-    candidates: Annotated[str | None, rule("FILE", "Rank only these pairs of user and item.")] = None
-    exclude_pairs: Annotated[str | None, rule("FILE", "Never list these pairs of user and item.")] = None
+    candidates: Annotated[str | None, rule_option("FILE", "Rank only these pairs of user and item.")] = None
+    exclude_pairs: Annotated[str | None, rule_option("FILE", "Never list these pairs of user and item.")] = None
     unknown: Annotated[
-        str, rule("error|fallback", "With fallback, unknown users get the popular list and unknown items are skipped.")
+        str,
+        rule_option(
+            "error|fallback", "With fallback, unknown users get the popular list and unknown items are skipped."
+        ),
     ] = "error"
 
     @property
     def files(self) -> tuple[str | None, ...]:
         return self.candidates, self.exclude_pairs
 
-    def arguments(self, filters: Filters, reading: Reading, schema: Schema | None) -> dict[str, Any]:
-        """These options and the `filters` as arguments of `recommend`, with the files read."""
+    def arguments(self, filters: Filters, reading: ReadingOptions, schema: Schema | None) -> dict[str, Any]:
+        """Read the files of these options and of `filters`, and return keyword arguments for `recommend`."""
         from fastcf.io.side_tables import read_pair_table
         from fastcf.models.serving.request import Exclusions
 
         check_unknown(self.unknown)
         arguments = filters.arguments(reading)
-        candidates, barred = (table_of(read_pair_table, file, schema, reading.of_pairs()) for file in self.files)
+        candidates, excluded_pairs = (
+            read_optional_table(read_pair_table, file, schema, reading.for_pair_files()) for file in self.files
+        )
         return arguments | {
-            "exclude": Exclusions(arguments["exclude"], barred),
+            "exclude": Exclusions(arguments["exclude"], excluded_pairs),
             "candidates": candidates,
             "unknown": self.unknown,
         }
 
 
 def require_files(*files: str | None) -> None:
-    """Refuse a missing file before a long fit. These are read after it, in the way that the model's data was."""
+    """Refuse a missing file before a long fit starts. The files are read only later, with the model's schema."""
     for file in files:
         if file not in (None, "-") and not os.path.exists(os.path.expanduser(str(file))):
             raise InputError(f"{file}: cannot be read: {os.strerror(errno.ENOENT)}")
@@ -86,17 +92,17 @@ def check_unknown(unknown: str) -> None:
     check_choice("--unknown", unknown, ("error", "fallback"))
 
 
-def ids_of(typed: list[str] | None, file: str | None, reading: Reading) -> list[str] | None:
-    """The ids that were typed and those in a file. None is neither, which is not the same as an empty file."""
+def collect_ids(typed: list[str] | None, file: str | None, reading: ReadingOptions) -> list[str] | None:
+    """Return the `typed` ids followed by the ids in `file`. With neither, return None; an empty file gives []."""
     from fastcf.io.side_tables import read_ids
 
     return (typed or None) if file is None else [*(typed or ()), *read_ids(file, reading.encoding)]
 
 
-def table_of(
+def read_optional_table(
     read: Callable[..., PairTable], file: str | None, schema: Schema | None, options: dict[str, Any]
 ) -> PairTable | None:
-    """The table in `file`, if one was named, with a note of any rows that were skipped."""
+    """Read `file` with the function `read`, and print a note of any skipped rows. Return None if `file` is None."""
     if file is None:
         return None
     table = read(file, schema, **options)
@@ -106,6 +112,7 @@ def table_of(
 
 
 def note_unknown(unknown: Unknown) -> None:
+    """Print how many unknown users and items `--unknown fallback` let through."""
     if unknown.users:
         note(
             f"Gave {counted(unknown.users, 'user')} whom the model does not know the list for someone with no history."

@@ -7,33 +7,33 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import fields
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
 from fastcf.cli.messages import clear_progress, command_line, note, printable
-from fastcf.cli.model_options import Modelling, ModelNames, chosen, load_sources
-from fastcf.cli.options import Data, Reading, Running, ScoreRepeats, load
-from fastcf.cli.output import show_columns
+from fastcf.cli.model_options import ModelNames, ModelOptions, build_models, load_sources
+from fastcf.cli.options import Data, IncludeSeen, ReadingOptions, RunOptions, flag_of, load_ratings
+from fastcf.cli.output import print_table
 from fastcf.errors import InputError, check_int
 
 if TYPE_CHECKING:
-    from fastcf.model_selection.trials import Trial
     from fastcf.model_selection.tune import Tuning
+    from fastcf.model_selection.validation import Trial
     from fastcf.models.base import Recommender
 
-_LEADERS = 5
+_LEADERS = 5  # the table shows this many of the best trials, besides the untuned trials and the winner
 
 
 def tune(
-    modelling: Modelling,
-    reading: Reading,
-    running: Running,
+    modelling: ModelOptions,
+    reading: ReadingOptions,
+    running: RunOptions,
     data: Data = None,
     names: ModelNames = None,
     trials: Annotated[int, Option(metavar="N", help="Settings to try, after each model untuned.")] = 30,
     n: Annotated[int, Option("-n", metavar="N", help="Items in each list.")] = 10,
-    include_seen: ScoreRepeats = False,
+    include_seen: IncludeSeen = False,
     output: Annotated[
         str | None, Option("-o", "--output", metavar="MODEL", help="Save the winner, fitted to all of DATA.")
     ] = None,
@@ -48,10 +48,12 @@ def tune(
         check_destination(output, [data, reading.labels, *modelling.sources().values()])
     if not names and (modelling.given() or modelling.sources()):
         raise InputError("name the models that -k, --metric, --set or a source is for, with --model")
-    trend = modelling.trend if not modelling.has_trend_settings else modelling.trend is not False
-    models = [each.model for each in chosen(names, modelling, running, trend=bool(trend))] if names else None
-    ratings, sources = load(data, reading), load_sources(modelling, reading)
-    with _one_gentle_interrupt():
+    trend = modelling.trend
+    if trend is None and modelling.has_trend_settings:
+        trend = True
+    models = [each.model for each in build_models(names, modelling, running, trend=bool(trend))] if names else None
+    ratings, sources = load_ratings(data, reading), load_sources(modelling, reading)
+    with _interrupt_stops_search_only():
         found = tune.tune(
             ratings,
             models,
@@ -62,7 +64,7 @@ def tune(
             exclude_seen=not include_seen,
             random_state=running.seed,
             n_jobs=running.jobs,
-            on_trial=_Leads(),
+            on_trial=_LeaderNotes(),
             **sources,
         )
     if output:
@@ -75,8 +77,11 @@ def tune(
 
 
 @contextmanager
-def _one_gentle_interrupt() -> Iterator[None]:
-    """Ctrl-C usually ends the process within a moment. Here the first one only ends the search."""
+def _interrupt_stops_search_only() -> Iterator[None]:
+    """Within the block, let the first Ctrl-C end only the search, so that the winner can still be fitted and saved.
+
+    The usual handler, which ends the process within a moment, is restored for a second Ctrl-C.
+    """
     usual = signal.getsignal(signal.SIGINT)
 
     def stop_searching(*_: object) -> None:
@@ -91,21 +96,22 @@ def _one_gentle_interrupt() -> Iterator[None]:
         signal.signal(signal.SIGINT, usual)
 
 
-class _Leads:
-    """Notes each trial that takes the lead."""
+class _LeaderNotes:
+    """An `on_trial` callback that prints a note whenever a trial is the best so far."""
 
     def __init__(self) -> None:
         self._count, self._best = 0, -float("inf")
 
     def __call__(self, trial: Trial) -> None:
         self._count += 1
-        if trial.merit > self._best:
-            self._best = trial.merit
+        if trial.objective > self._best:
+            self._best = trial.objective
             clear_progress()
             note(f"Trial {self._count} leads with {trial.score:.4f}: {' '.join(_label(trial.model))}".rstrip())
 
 
 def _report(found: Tuning, n: int) -> None:
+    """Print the table of the best trials, and notes on how the winner was chosen."""
     from fastcf.data.summary import counted
 
     shown = [
@@ -114,7 +120,7 @@ def _report(found: Tuning, n: int) -> None:
     names, settings = zip(*(_label(trial.model) for trial in shown), strict=True)
     score = "rmse" if found.model.feedback == "explicit" else f"ndcg@{n}"
     marks = ["winner" if trial is found.winner else "" for trial in shown]
-    show_columns({"model": names, score: [trial.score for trial in shown], "": marks, "settings": settings})
+    print_table({"model": names, score: [trial.score for trial in shown], "": marks, "settings": settings})
     sys.stdout.flush()
     ending = "Stopped after" if found.interrupted else "Ran"
     untuned = sum(trial.is_untuned for trial in found.trials)
@@ -129,37 +135,29 @@ def _report(found: Tuning, n: int) -> None:
 
 
 def _label(model: Recommender) -> tuple[str, str]:
+    """Return the model's name and its changed settings as text, such as ("item-knn", "k=20 shrinkage=5")."""
+    from fastcf.model_selection.grid import changed_settings
     from fastcf.models.registry import name_of
 
-    return name_of(model), " ".join(f"{name}={value}" for name, value in _changed(model).items())
+    return name_of(model), " ".join(f"{name}={value}" for name, value in changed_settings(model).items())
 
 
-def _changed(model: Recommender) -> dict[str, Any]:
-    """The arguments that are not at their defaults, with those of a model under the trend."""
-    from fastcf.models.params import parameters_of
-
-    usual = parameters_of(type(model))
-    changed = {name: value for name, value in model.get_params(deep=False).items() if value != usual[name]}
-    inner = changed.pop("model", None)
-    changed.pop("n_jobs", None)
-    changed.pop("feedback", None)
-    return (_changed(inner) if inner else {}) | changed
-
-
-def _fit_command(model: Recommender, data: str | None, reading: Reading, sources: dict[str, str]) -> str:
+def _fit_command(model: Recommender, data: str | None, reading: ReadingOptions, sources: dict[str, str]) -> str:
+    """Return the `fastcf fit` command line that builds `model` again from the same data."""
+    from fastcf.model_selection.grid import changed_settings
     from fastcf.models.registry import name_of
 
     name, _, trend = name_of(model).partition("+")
     words = ["fastcf", "fit", *([data] if data else [])]
     for option in fields(reading):
         if (value := getattr(reading, option.name)) != option.default:
-            words += [f"--{option.name.replace('_', '-')}", str(value)]
+            words += [flag_of(option.name), str(value)]
     words += ["--model", name, *(["--trend"] if trend else [])]
     if len(model.defaults) > 1 and model.feedback != "implicit":
         words += ["--feedback", model.feedback]
     for source, file in sources.items():
         if source in model.sources_needed:
-            words += [f"--{source.replace('_', '-')}", file]
-    for setting, value in _changed(model).items():
+            words += [flag_of(source), file]
+    for setting, value in changed_settings(model).items():
         words += ["--set", f"{setting}={value}"]
     return command_line([*words, "-o", "model.npz"])

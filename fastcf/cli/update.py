@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option
 
 from fastcf.cli.messages import note
-from fastcf.cli.model_options import saved_model
-from fastcf.cli.options import Reading, Running
+from fastcf.cli.model_options import load_if_saved_model
+from fastcf.cli.options import ReadingOptions, RunOptions
 from fastcf.cli.rule_options import require_files
 from fastcf.data.summary import counted
 from fastcf.errors import InputError
@@ -19,8 +19,8 @@ if TYPE_CHECKING:
 
 
 def update(
-    reading: Reading,
-    running: Running,
+    reading: ReadingOptions,
+    running: RunOptions,
     path: Annotated[str, Argument(metavar="MODEL", show_default=False, help="A model that fit saved.")],
     data: Annotated[
         str | None, Argument(metavar="DATA", show_default=False, help="The new ratings, or - for standard input.")
@@ -38,11 +38,11 @@ def update(
     require_files(path)
     with locked(output or path):
         check_destination(output or path, [data, reading.labels])
-        if (model := saved_model(path, running)) is None:
+        if (model := load_if_saved_model(path, running)) is None:
             raise InputError(f"{path} is not a saved model; give the model first, and then the new ratings")
         before = model.fitted
         if data:
-            _add(model, data, reading, force)
+            _add_ratings(model, data, reading, force)
         if forget_user or forget_item:
             _forget(model, forget_user or [], forget_item or [])
         if model.fitted is before and output is None:
@@ -51,7 +51,8 @@ def update(
     return _note_changes(before.ratings, model.fitted.ratings, output or path)
 
 
-def _add(model: Recommender, data: str, reading: Reading, force: bool) -> None:
+def _add_ratings(model: Recommender, data: str, reading: ReadingOptions, force: bool) -> None:
+    """Add the new ratings in DATA to `model`. A batch that was added before is skipped, unless `force` is true."""
     from fastcf.io.update_batch import read_batch
 
     batch = read_batch(data, model.fitted.ratings, **reading.given())
@@ -62,7 +63,7 @@ def _add(model: Recommender, data: str, reading: Reading, force: bool) -> None:
 
 
 def _forget(model: Recommender, users: list[str], items: list[str]) -> None:
-    """An id that is gone already is no error, so that a job can be run again."""
+    """Delete users and items from `model`. An unknown id gets a note and no error, so that a job can be run again."""
     from fastcf.models.forgetting import held_ids
 
     for noun, keys in (("user", users), ("item", items)):
@@ -73,6 +74,7 @@ def _forget(model: Recommender, users: list[str], items: list[str]) -> None:
 
 
 def _note_changes(before: Ratings, after: Ratings, path: str) -> None:
+    """Print how the numbers of ratings, users and items changed, and how many new ids have no label."""
     gains = len(after) - len(before), len(after.users) - len(before.users), len(after.items) - len(before.items)
     note("Ratings: {:+,}; users: {:+,}; items: {:+,}.".format(*gains) + f" Saved to {path}.")
     for old, new in ((before.users, after.users), (before.items, after.items)):

@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 
 import fastcf
-from fastcf.bench import workloads
+from fastcf.bench import baseline, workloads
 
 SAMPLE = str(Path(__file__).parents[2] / "data/sample.csv")
 
@@ -179,7 +179,8 @@ def test_eval_of_a_saved_model_equals_eval_of_its_ratings(cli, folder):
     ],
 )
 def test_nonsense_gets_one_line(cli, folder, line, message):
-    cli("fit", "train.csv", "-o", "m.npz")
+    if "m.npz" in line:
+        cli("fit", "train.csv", "-o", "m.npz")
     status, out, err = cli(*line.split(), "-q")
     assert (status, out, err.count("\n")) == (2, "", 1) and message in err
 
@@ -197,7 +198,14 @@ def test_a_terminal_shows_reasons(terminal):
     assert "because you rated" in terminal("recommend", SAMPLE, "--labels", "title", "--explain", width=140)
 
 
-def test_bench_agrees_with_numpy_and_cpp(cli):
+@pytest.fixture
+def single_timings(monkeypatch):
+    """Let `bench` time each workload once, and not repeat it for its usual budget."""
+    for module in (baseline, workloads):
+        monkeypatch.setattr(module, "_SECONDS_PER_TIMING", 0)
+
+
+def test_bench_agrees_with_numpy_and_cpp(cli, single_timings):
     status, out, err = cli("bench", SAMPLE, "--json")
     *ours, cpp, published = json.loads(out)["results"]
     assert status == 0 and len(ours) == 6 and all(row["agree"] and row["speedup"] for row in ours)
@@ -205,7 +213,7 @@ def test_bench_agrees_with_numpy_and_cpp(cli):
     assert published["their_seconds"] == 258.97 and "other hardware" in published["against"]
 
 
-def test_bench_reports_a_disagreement_and_a_missing_compiler(cli, monkeypatch):
+def test_bench_reports_a_disagreement_and_a_missing_compiler(cli, monkeypatch, single_timings):
     monkeypatch.setattr(workloads.reference, "pearson", workloads.reference.cosine)
     monkeypatch.setenv("PATH", "")
     monkeypatch.delenv("CXX", raising=False)

@@ -102,7 +102,7 @@ from fastcf.model_selection import tune as tuning
 
 winner = tuning._winner
 tuning._winner = lambda *given: time.sleep(2 * cli._UNWIND_SECONDS) or winner(*given)  # as on large data
-tune._Leads.__call__ = lambda self, trial: signal.raise_signal(signal.SIGINT)
+tune._LeaderNotes.__call__ = lambda self, trial: signal.raise_signal(signal.SIGINT)
 signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts with it ignored
 cli.main()
 """
