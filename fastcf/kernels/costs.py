@@ -1,47 +1,37 @@
-"""Estimated nanoseconds on one core. `benchmarks/costs.py` measures the main ones.
+"""Estimates of how long basic operations take, in nanoseconds on one core.
 
-They choose a strategy and cut work into even blocks, so they need only be roughly right.
+They are used to cut work into blocks of similar duration, and in a few places to choose between two algorithms. So
+they need only be roughly right. The similarity strategies have their own estimates, in `similarity/costs.py`.
 """
 
-TRANSPOSE_ENTRY = 5.0
-COPIED_ENTRY = 1.0
+# General operations.
+FACTOR_PRODUCT = 0.02  # one multiply-add in a product of dense matrices
+DENSE_WEIGHT = 0.1  # adding one cell of a dense row to a sum
+SELECTED_CELL = 0.5  # checking whether one score can enter a top-n list
+COPIED_ENTRY = 1.0  # copying one entry of a sparse matrix
+SCALAR_STEP = 2.0  # one step of a loop that is not vectorised, such as adding one sparse entry to a sum
+TRANSPOSE_ENTRY = 5.0  # moving one entry of a sparse matrix into the transpose
+LISTED_ITEM = 30  # selecting and sorting one item of a top-n list
+RESULT_OVERHEAD = 150  # starting and finishing one list or one prediction
 
+# Rating prediction with k nearest neighbours.
+RATING_IN_LANES = 6.5  # weighting one rating for all the lanes of a SIMD vector
 
-# ALS. A term is an entry, or a step of the Cholesky solve; a cell is one of the normal matrix.
+# ALS with the exact solver. A term is one entry of a row, or one step of the Cholesky solve.
 EXACT_TERM = 5
-EXACT_TERM_CELL = 0.05
-CG_ENTRY = 0.03  # these three are per step and factor
+EXACT_TERM_CELL = 0.05  # per term and per cell of the normal matrix
+
+# ALS with conjugate gradient. Each cost is per step and per factor.
+CG_ENTRY = 0.03
 CG_ROW = 0.5
 CG_GRAM_CELL = 0.01
 
-# Lists and predictions.
-FACTOR_PRODUCT = 0.02  # one multiply-add of a dense product
-LISTED_ITEM = 30  # to select and sort one place of a list
-SHARED_LIST = 100  # a list cut from one order for all users
-SHARED_LIST_ITEM = 2
-PREDICTION = 200.0
-PREDICTION_RATER = 2
-PAIR_LOOKUP = 20.0  # to pick one score out of a dense row
-PAIR_TERM = 1.0  # to add one term of a pair's score
-DENSE_PAIR_TERM = 2.0  # the same, picked out of a dense matrix
-WALKED_RATING = 2.0  # to add one neighbour's rating to a mean
-RATING_IN_LANES = 6.5  # to weigh one rating for a whole vector of subjects
-SHARE_CELL = 0.02  # per entry and cell of a user's equations, to take their scores apart
-DENSE_WEIGHT = 0.1  # to add one cell of a dense row
-SELECTED_CELL = 0.5  # to filter one of a block's scores
-BLENDED_CELL = 2.0  # to score one item and blend it with the trend
-
 # EASE.
-GRAM_TERM = 1.5  # to add to a row of the Gram matrix, and clear it again
-GRAM_ENTRY = 30.0  # to lay out one like for that
-BITSET_WORD = 0.04  # to count the users that two items share in one word
-BLOCK_CELL = 0.5  # per cell of a whole block, of which half is copied
-RIDGE_CELL = 1.0  # per cell of a block, to solve it
-
-# What follows what.
-FOLLOWER = 2.0  # to count one event of a window
-REACHED_TERM = 3.0  # to add one sparse weight to a score, and offer it
-
+GRAM_TERM = 1.5  # adding one term to a row of the Gram matrix, and clearing it again
+GRAM_ENTRY = 30.0  # preparing one like for those additions
+BITSET_WORD = 0.04  # counting the common users of two items in one word of a bitset
+BLOCK_CELL = 0.5  # filling one cell of a block of the Gram matrix, of which only half is copied
+RIDGE_CELL = 1.0  # solving a block's ridge regression, per cell
 
 # RMGM and CST.
-PANEL_ENTRY = 3.0  # to take a product with one short row, and add a multiple of that row
+PANEL_ENTRY = 3.0  # a dot product with one short row, and adding a multiple of that row

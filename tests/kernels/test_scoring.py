@@ -2,12 +2,13 @@
 
 import numpy as np
 import pytest
-from hypothesis import example, given
+from hypothesis import given
 from hypothesis import strategies as st
 from support import random_matrix, seeded
 
 from fastcf.kernels.scoring.pairs import dense_dots, sparse_dots
-from fastcf.kernels.scoring.shares import Systems, entry_shares
+from fastcf.kernels.sparse.building import identity
+from fastcf.models.scorers.factors import UserEquations, entry_contributions
 from fastcf.models.scorers.queries import NOTHING, Queries
 from fastcf.models.serving.candidates import Standings, top_of_candidates
 
@@ -28,17 +29,23 @@ def test_few_or_many_pairs_in_any_order_are_entries_of_the_product(seed, count):
 
 @seeded(20)
 @given(SEEDS, st.integers(1, 40), st.integers(1, 20))
-@example(0, 32, 16)  # whole tiles, with no padding
-def test_shares_are_those_of_each_users_own_solve(seed, rank, n):
+def test_contributions_are_those_of_each_users_own_solve(seed, rank, n):
     rng, weights = np.random.default_rng(seed), random_matrix(6, 90, 0.4, "continuous", seed)
     factors = rng.normal(size=(90, rank)).astype(np.float32).astype(float)
     pulls, penalties, items = rng.normal(size=weights.nnz), rng.uniform(1, 2, (6, rank)), rng.integers(90, size=(6, n))
-    shares = entry_shares(Systems(weights, pulls, factors, factors.T @ factors, penalties), items, 2)
+    shares = entry_contributions(UserEquations(weights, pulls, factors, factors.T @ factors, penalties), items)
     for user in range(6):
         (columns, own), span = weights.row(user), slice(*weights.indptr[user : user + 2])
         system = factors.T @ factors + np.diag(penalties[user]) + (factors[columns].T * own) @ factors[columns]
         expected = pulls[span, None] * factors[columns] @ np.linalg.solve(system, factors[items[user]].T)
         np.testing.assert_allclose(shares[span], expected, atol=1e-12)
+
+
+def test_singular_equations_still_give_contributions():
+    weights = identity(1)
+    factors = np.array([[2.0, 0.0]])  # nothing determines the second factor
+    equations = UserEquations(weights, np.array([3.0]), factors, np.zeros(()), np.zeros((1, 2)))
+    np.testing.assert_allclose(entry_contributions(equations, np.array([[0]])), [[3]])
 
 
 @seeded(20)

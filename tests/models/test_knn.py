@@ -1,4 +1,4 @@
-"""The neighbourhood models and baselines against their NumPy twins."""
+"""The neighbourhood models and baselines against their NumPy reference implementations."""
 
 import numpy as np
 import pandas as pd
@@ -49,7 +49,7 @@ def test_predictions_match_the_reference(way, kind, metric, center, damping):
 @pytest.fixture(params=["walk", "lanes"])
 def means_by(request, monkeypatch):
     monkeypatch.setattr(knn_lists, "_is_walk_cheaper", lambda *_: request.param == "walk")
-    monkeypatch.setattr(knn_lists, "_SIMILARITIES", 0)  # so that there are several steps
+    monkeypatch.setattr(knn_lists, "_MAX_SIMILARITIES", 0)  # so that there are several steps
 
 
 @pytest.mark.parametrize("kind", [UserKNN, ItemKNN])
@@ -108,7 +108,7 @@ def test_visitors_compared_only_with_whom_they_overlap_get_the_same(monkeypatch,
     visits = pd.DataFrame({"user": [1, 1, 1, 2, 2, 3], "item": [5, 90, 150, 90, 30, 7], "rating": [5, 3, 4, 4, 5, 5]})
     found = []
     for share in (0, np.inf):
-        monkeypatch.setattr("fastcf.models.scorers.similarities._FEW", share)
+        monkeypatch.setattr("fastcf.models.scorers.similarities._SMALL_OVERLAP", share)
         found.append(pd.concat([model.recommend_new(rows).to_frame() for rows in (visits, visits[-1:])]))
     pd.testing.assert_frame_equal(*found)
 

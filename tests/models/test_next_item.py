@@ -1,4 +1,4 @@
-"""NextItem and its kernels, against the plain twin."""
+"""NextItem and its kernels, against the reference implementation."""
 
 import numpy as np
 import pandas as pd
@@ -38,7 +38,7 @@ def neighbors(ranking):
 
 @seeded(40)
 @given(seed=SEEDS, size=st.integers(1, 30), window=st.integers(1, 15), power=st.sampled_from([0, 0.7, 2]))
-def test_counts_match_the_twin_on_any_threads(small_blocks, seed, size, window, power):
+def test_counts_match_the_reference_on_any_threads(small_blocks, seed, size, window, power):
     histories = random_histories(seed, size)[1:]
     items = np.concatenate(histories).astype(np.int32)
     ages = np.concatenate([np.arange(len(each))[::-1] for each in histories])
@@ -58,7 +58,9 @@ def test_counts_match_the_twin_on_any_threads(small_blocks, seed, size, window, 
     recent=st.integers(2, 4),
     history=st.integers(5, 12),
 )
-def test_lists_pairs_visitors_and_reasons_match_the_twin(either_form, seed, size, window, popularity, recent, history):
+def test_lists_pairs_visitors_and_reasons_match_the_reference(
+    either_form, seed, size, window, popularity, recent, history
+):
     histories, visitor = random_histories(seed, size), list(dict.fromkeys(random_histories(seed + 1, size)[1]))
     model = NextItem(window, 0.7, None, popularity, history, recent, 0.5, 0.3).fit(log_of(histories))
     rule = {name: getattr(model.settings, name) for name in RULE}

@@ -1,4 +1,4 @@
-"""Explanations. A last row with no id makes any reasons add up, so it is that row that must be right."""
+"""Explanations. The last row is the remainder, so the reasons always add up. These tests check that remainder."""
 
 import re
 
@@ -31,9 +31,9 @@ def expected_rest(name, model):
         rest = mean + users[:, None] + items
     elif name in ("user-knn-explicit", "ust-unimputed"):
         rest = np.nanmean(RATINGS, axis=1, keepdims=True)
-    elif name in ("als-explicit", "cmf-explicit"):  # the mean and the item's bias: what a stranger is told
+    elif name in ("als-explicit", "cmf-explicit"):  # the mean and the item's bias: the prediction for an unknown user
         rest = model.predict([-1] * X.shape[1], np.arange(X.shape[1]))
-    elif name == "rmgm":  # what someone with no ratings is told
+    elif name == "rmgm":  # the prediction for a user with no ratings
         rest = model.fitted.score_pairs(model.fitted.stranger(X.shape[1], 1), np.arange(X.shape[1]))
     else:
         rest = (RATINGS >= 3).sum(axis=0) if name == "popular" else 0

@@ -1,1 +1,1 @@
-"""What models score with: each user's best items, and the scores of given pairs."""
+"""Kernels that models score with: the top-n items of each user, and the scores of given (user, item) pairs."""

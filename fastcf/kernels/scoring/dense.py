@@ -1,4 +1,8 @@
-"""Each user's best items, where every item has a score: a block of users at a time."""
+"""Top-n lists for models that score every item, and the matrix products that compute such scores.
+
+Users are processed a block at a time. A block is a float32 array with a row of scores for each user. The kernels pass
+the scores to a shortlist (see `topk/shortlist.py`), which keeps the best n.
+"""
 
 from collections.abc import Callable, Sequence
 
@@ -11,8 +15,8 @@ from numba.extending import intrinsic
 
 from fastcf.kernels import costs
 from fastcf.kernels.factors.products import PANEL, multiply
-from fastcf.kernels.jit import helper, kernel
-from fastcf.kernels.scoring.lists import Lists, Request
+from fastcf.kernels.jit import helper, inlined, kernel
+from fastcf.kernels.scoring.lists import LABEL, Lists, ListTask, Request
 from fastcf.kernels.simd import (
     F32,
     I64,
@@ -32,24 +36,42 @@ from fastcf.kernels.sparse.csr import CSR, Rows, span_of
 from fastcf.kernels.topk import shortlist as short
 from fastcf.runtime import blocks
 
-# Takes rows, and a float32 block of zeros with a line for each, to add their scores to. Lines may have spare room.
+# add_scores(rows, block) adds the scores of rows[i] to block[i]. The block comes from `new_block`, and holds zeros.
 AddScores = Callable[[np.ndarray, np.ndarray], None]
 
-_BLOCK_USERS = 96
-_BLOCK_CELLS = 1 << 22
-_BAND = 256  # columns whose share of a matrix stays in the cache while a block's users pass over it
-_STRIP = 128
+_BLOCK_USERS = 96  # the most users in one block
+_BLOCK_CELLS = 1 << 22  # the most scores in one block, which limits memory on a large catalogue
+_BAND = 256  # columns multiplied at once, so that they stay in the cache for all the users of a block
+_STRIP = 128  # columns summed at once, so that their sums stay in registers
 
 
-def new_block(rows: int, items: int) -> np.ndarray:
-    """Zeros for the scores of `rows` users, with the spare room that the kernels here need."""
-    return aligned(rows * padded(items), np.float32).reshape(rows, padded(items))
+def top_of_blocks(add_scores: AddScores, request: Request, cost_per_user: float) -> Lists:
+    """Return the top-n lists of `request`, from the scores that `add_scores` writes into blocks.
+
+    `add_scores` is called from several threads. `cost_per_user` estimates its nanoseconds for one user.
+    """
+    rows, n, barred, allowed, n_jobs = request
+    items, scores = short.empty_lists(len(rows), n)
+    all_items = np.arange(len(allowed), dtype=np.uint32)
+
+    def list_best(part: slice, block: np.ndarray) -> None:
+        add_scores(rows[part], block)
+        task = ListTask(rows[part], barred.arrays, allowed, items[part], scores[part])
+        _list_block(block, all_items, short.new_shortlist(n), task)
+
+    estimate = cost_per_user + costs.SELECTED_CELL * len(allowed) + costs.LISTED_ITEM * n
+    run_blocks(list_best, len(rows), len(allowed), estimate, n_jobs, LABEL)
+    return items, scores
 
 
 def run_blocks(
     use: Callable[[slice, np.ndarray], None], users: int, size: int, cost_per_user: float, n_jobs: int, label: str
 ) -> None:
-    """From several threads, call `use` with a few of the users and a block for them, which it must leave at 0."""
+    """Split range(users) into slices, and call `use(slice, block)` for each from several threads.
+
+    The block has a row of zeros for each user of the slice, with room for `size` scores. Blocks are reused, so `use`
+    must reset the block to 0.
+    """
     step = min(_BLOCK_CELLS // size + 1, _BLOCK_USERS)
 
     def task(part: slice) -> None:
@@ -62,113 +84,113 @@ def run_blocks(
     blocks.run(task, [(slice(span.start * step, min(span.stop * step, users)),) for (span,) in spans], n_jobs, label)
 
 
-def top_of_blocks(add_scores: AddScores, request: Request, cost_per_user: float) -> Lists:
-    """The lists of the scores that `add_scores` gives, which is called from several threads."""
-    rows, n, barred, allowed, n_jobs = request
-    items, scores = short.empty_lists(len(rows), n)
-    everything = np.arange(len(allowed), dtype=np.uint32)
-
-    def list_best(part: slice, block: np.ndarray) -> None:
-        add_scores(rows[part], block)
-        shortlist = short.new_shortlist(n)
-        _take_best(block, rows[part], barred.arrays, allowed, everything, shortlist, items[part], scores[part])
-
-    estimate = cost_per_user + costs.SELECTED_CELL * len(allowed) + costs.LISTED_ITEM * n
-    run_blocks(list_best, len(rows), len(allowed), estimate, n_jobs, "Recommending")
-    return items, scores
+def new_block(rows: int, items: int) -> np.ndarray:
+    """Return a float32 array of zeros for the scores of `rows` users. Rows are padded beyond `items`, for SIMD."""
+    return aligned(rows * padded(items), np.float32).reshape(rows, padded(items))
 
 
 @kernel
-def _take_best(
-    block: np.ndarray,
-    rows: np.ndarray,
-    barred: Rows,
-    allowed: np.ndarray,
-    everything: np.ndarray,
-    shortlist: np.ndarray,
-    items: np.ndarray,
-    scores: np.ndarray,
-) -> None:
-    short.start(shortlist, items.shape[1], -np.inf)
-    for place, row in enumerate(rows):
-        shut = barred.indices[span_of(barred, row)]
-        take_best_of_line(block[place], shut, allowed, everything, shortlist)
-        short.drain(shortlist, items[place], scores[place])
+def _list_block(block: np.ndarray, all_items: np.ndarray, shortlist: np.ndarray, task: ListTask) -> None:
+    """Fill the task's lists with the best items in each row of `block`, and reset the block to 0."""
+    short.start(shortlist, task.items.shape[1], -np.inf)
+    for place, row in enumerate(task.rows):
+        barred_items = task.barred.indices[span_of(task.barred, row)]
+        offer_and_clear(block[place], barred_items, task.allowed, all_items, shortlist)
+        short.drain(shortlist, task.items[place], task.scores[place])
 
 
 @helper
-def take_best_of_line(
-    line: np.ndarray, barred: np.ndarray, allowed: np.ndarray, everything: np.ndarray, shortlist: np.ndarray
+def offer_and_clear(
+    row_scores: np.ndarray, barred: np.ndarray, allowed: np.ndarray, all_items: np.ndarray, shortlist: np.ndarray
 ) -> None:
-    """Offer a line's scores of the items that may be listed, and leave it at 0."""
+    """Offer one user's scores to `shortlist`, then reset the scores to 0.
+
+    Items that are barred or not allowed are skipped. `all_items` is the array 0, 1, 2, ...
+    """
     for i in range(len(allowed)):
-        line[i] *= np.float32(allowed[i])
+        row_scores[i] *= np.float32(allowed[i])
     for item in barred:
-        line[item] = np.nan
-    short.offer(shortlist, line, everything, len(allowed), False)
-    for i in range(len(line)):
-        line[i] = 0
+        row_scores[item] = np.nan
+    short.offer(shortlist, row_scores, all_items, len(allowed), False)
+    for i in range(len(row_scores)):
+        row_scores[i] = 0
 
 
 def add_dense_rows(histories: CSR, rows: np.ndarray, weights: np.ndarray, block: np.ndarray) -> None:
-    """block += histories[rows] @ weights, for dense float32 `weights`."""
+    """Add `histories[rows] @ weights` to `block`, where `weights` is dense and float32."""
     _add_dense_rows(histories.arrays, rows, np.ascontiguousarray(weights), block)
-
-
-@intrinsic
-def _add_strip(
-    _: object, sources: NumbaType, shares: NumbaType, weights: NumbaType, line: NumbaType, left: NumbaType
-) -> Definition:
-    """line += shares @ weights[sources], in one strip of columns from `left`, whose sums stay in registers."""
-
-    def build(context: Context, builder: Builder, signature: Signature, args: Sequence[Value]) -> None:
-        sources, shares, weights, line, left = arguments(context, builder, signature, args)
-        strip, cells = ir.VectorType(F32, _STRIP), line.cell(left)
-        total = cgutils.alloca_once_value(builder, load(builder, cells, strip))
-        with cgutils.for_range(builder, sources.size) as loop:
-            source = builder.zext(builder.load(sources.pointer(loop.index)), I64)
-            share = splat(builder, builder.fptrunc(builder.load(shares.pointer(loop.index)), F32), _STRIP)
-            # Not fused, so that it rounds as the last columns do, and equal columns tie.
-            term = builder.fmul(share, load(builder, weights.cell(source, left), strip))
-            builder.store(builder.fadd(builder.load(total), term), total)
-        store(builder, builder.load(total), cells)
-
-    return types.void(sources, shares, weights, line, types.int64), build
 
 
 @kernel
 def _add_dense_rows(histories: Rows, rows: np.ndarray, weights: np.ndarray, block: np.ndarray) -> None:
     for left in range(0, weights.shape[1], _STRIP):
         for place, row in enumerate(rows):
-            own = slice(histories.indptr[row], histories.indptr[row + 1])
-            sources, shares = histories.indices[own], histories.data[own]
+            entries = slice(histories.indptr[row], histories.indptr[row + 1])
+            sources, multipliers = histories.indices[entries], histories.data[entries]
             if left + _STRIP <= weights.shape[1]:
-                _add_strip(sources, shares, weights, block[place], left)
+                _add_strip(sources, multipliers, weights, block[place], left)
                 continue
-            line = block[place, left:]
+            row_scores = block[place, left:]
             for at, source in enumerate(sources):
-                rest, share = weights[source, left:], np.float32(shares[at])
+                rest, weight = weights[source, left:], np.float32(multipliers[at])
                 for i in range(len(rest)):
-                    line[i] += share * rest[i]
+                    row_scores[i] += weight * rest[i]
+
+
+@intrinsic
+def _add_strip(
+    _: object, sources: NumbaType, multipliers: NumbaType, weights: NumbaType, row_scores: NumbaType, left: NumbaType
+) -> Definition:
+    """Add `multipliers @ weights[sources]` to `row_scores`, in the `_STRIP` columns that start at `left`."""
+
+    def build(context: Context, builder: Builder, signature: Signature, args: Sequence[Value]) -> None:
+        sources, multipliers, weights, row_scores, left = arguments(context, builder, signature, args)
+        strip, cells = ir.VectorType(F32, _STRIP), row_scores.cell(left)
+        total = cgutils.alloca_once_value(builder, load(builder, cells, strip))
+        with cgutils.for_range(builder, sources.size) as loop:
+            source = builder.zext(builder.load(sources.pointer(loop.index)), I64)
+            weight = splat(builder, builder.fptrunc(builder.load(multipliers.pointer(loop.index)), F32), _STRIP)
+            # A fused multiply-add would round differently from the loop over the last columns, and break ties.
+            term = builder.fmul(weight, load(builder, weights.cell(source, left), strip))
+            builder.store(builder.fadd(builder.load(total), term), total)
+        store(builder, builder.load(total), cells)
+
+    return types.void(sources, multipliers, weights, row_scores, types.int64), build
 
 
 def add_sparse_rows(histories: CSR, rows: np.ndarray, weights: CSR, block: np.ndarray) -> None:
-    """block += histories[rows] @ weights, for sparse `weights`."""
+    """Add `histories[rows] @ weights` to `block`, where `weights` is sparse."""
     _add_sparse_rows(histories.arrays, rows, weights.arrays, block)
 
 
 @kernel
 def _add_sparse_rows(histories: Rows, rows: np.ndarray, weights: Rows, block: np.ndarray) -> None:
     for place, row in enumerate(rows):
-        line = block[place]
+        row_scores = block[place]
         for entry in range(histories.indptr[row], histories.indptr[row + 1]):
-            item, weight = histories.indices[entry], histories.data[entry]
-            for at in range(weights.indptr[item], weights.indptr[item + 1]):
-                line[weights.indices[at]] += weight * weights.data[at]
+            add_weighted_row(weights, histories.indices[entry], histories.data[entry], row_scores, None, 0)
+
+
+@inlined
+def add_weighted_row(
+    matrix: Rows, row: int, weight: float, sums: np.ndarray, touched: np.ndarray | None, count: int
+) -> int:
+    """Add `weight * matrix[row]` to the dense vector `sums`. This is the inner loop of a sparse product.
+
+    If `touched` is given, append to touched[:count] each column whose sum was 0 before, and return the new count.
+    `touched` needs one spare place. If it is None, Numba compiles the loop without that step.
+    """
+    for entry in range(matrix.indptr[row], matrix.indptr[row + 1]):
+        column = matrix.indices[entry]
+        if touched is not None:
+            touched[np.uint32(count)] = column  # always written, which avoids an unpredictable branch
+            count += sums[column] == 0
+        sums[column] += sums.dtype.type(weight * matrix.data[entry])
+    return count
 
 
 @kernel
 def set_products(users: np.ndarray, panels: np.ndarray, block: np.ndarray) -> None:
-    """block = users @ the matrix in `panels`."""
+    """Overwrite `block` with `users @ item_factors.T`, where `panels` is `transposed_panels(item_factors)`."""
     for first in range(0, len(panels), _BAND // PANEL):
         multiply(users, panels[first : first + _BAND // PANEL], block[:, first * PANEL :])

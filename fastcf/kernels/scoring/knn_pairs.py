@@ -1,6 +1,13 @@
-"""Rating prediction from the k most similar rows among those that have the target rating."""
+"""k-nearest-neighbour sums for given pairs, from which a kNN model predicts ratings.
+
+The same code serves user-based and item-based kNN, so it uses neutral words. The subject is the one whose neighbours
+are sought, the target is what is predicted for the subject, and the raters are the possible neighbours that have a
+value for the target. In user-based kNN, the subject is a user, the target is an item, and the raters are the item's
+users. In item-based kNN, the subject is an item, the target is a user, and the raters are the user's items.
+"""
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,52 +21,28 @@ from fastcf.kernels.topk import shortlist as short
 from fastcf.kernels.topk.shortlist import HEADER, SIZE
 from fastcf.runtime import blocks
 
-# stream(rows, consume, costs) feeds `consume` the dense similarities of `rows`; see `Comparison.stream`.
+# stream(rows, consume, costs) computes the dense similarities of `rows`, and passes them to `consume` a block at a
+# time. `costs` estimates what `consume` takes for each row. See `Comparison.stream`.
 Stream = Callable[[np.ndarray, Consumer, np.ndarray], None]
 
 
-@kernel
-def _average(
-    similarities: np.ndarray,
-    selves: np.ndarray,
-    starts: np.ndarray,
-    targets: np.ndarray,
-    raters: Rows,
-    k: int,
-    batch: Batch,
-    shortlist: np.ndarray,
-    sums: np.ndarray,
-) -> None:
-    for place, line in enumerate(similarities):
-        own = line[selves[place]] if selves[place] >= 0 else np.float32(0)
-        if own:
-            line[selves[place]] = 0  # a row is never its own neighbour
-        for pair in range(starts[place], starts[place + 1]):
-            span = slice(raters.indptr[targets[pair]], raters.indptr[targets[pair] + 1])
-            others, values = raters.indices[span], raters.data[span]
-            short.start(shortlist, k, 0.0)
-            for base in range(0, len(others), BATCH):
-                some = others[base : base + BATCH]
-                for i in range(len(some)):
-                    batch.scores[i], batch.tags[i] = line[some[i]], base + i
-                short.offer(shortlist, batch.scores, batch.tags, len(some), False)
-            short.trim(shortlist, np.int64(0))
-            weighted = weights = 0.0
-            for key in shortlist[HEADER : HEADER + shortlist[SIZE]]:
-                weighted += short.score_of(key) * values[short.tag_of(key)]
-                weights += short.score_of(key)
-            sums[pair, 0], sums[pair, 1] = weighted, weights
-        if own:
-            line[selves[place]] = own
+class _Subjects(NamedTuple):
+    """A block of subjects, and the targets to predict for each."""
+
+    similarities: np.ndarray  # of shape (subjects, possible neighbours)
+    selves: np.ndarray  # each subject's own column in `similarities`, or -1 if it has none
+    starts: np.ndarray  # subject i has targets[starts[i] : starts[i + 1]]
+    targets: np.ndarray
 
 
-def neighbour_sums(
+def neighbor_sums(
     stream: Stream, rows: np.ndarray, targets: np.ndarray, raters: CSR, k: int, among_raters: bool
 ) -> tuple[np.ndarray, np.ndarray]:
-    """For each pair (rows[i], targets[i]): the sums of similarity times value, and of similarity.
+    """Return two arrays: the sum of similarity * value, and the sum of similarity, for each pair.
 
-    They run over the k candidates most similar to the row, above 0, in row targets[i] of `raters`.
-    `among_raters` says that `rows` number the same things as those candidates.
+    Pair i has the subject rows[i] and the target targets[i]. Its sums cover the k raters in raters[targets[i]] that are
+    most similar to the subject. Only positive similarities count. Set `among_raters` if subjects and raters share one
+    numbering, so that a subject is not taken as its own neighbour.
     """
     groups = Groups.of(rows, int(rows.max(initial=0)) + 1)
     ordered, sums = frozen(targets[groups.order], np.uint32), np.empty((len(rows), 2))
@@ -68,11 +51,10 @@ def neighbour_sums(
 
     def consume(part: slice, similarities: np.ndarray) -> None:
         starts = groups.starts[part.start : part.stop + 1]
-        _average(
-            similarities, selves[part], starts, ordered, raters.arrays, k, new_batch(), short.new_shortlist(k), sums
-        )
+        subjects = _Subjects(similarities, selves[part], starts, ordered)
+        _sum_nearest(subjects, raters.arrays, k, new_batch(), short.new_shortlist(k), sums)
 
-    per_pair = costs.PREDICTION + costs.PREDICTION_RATER * raters.row_counts[ordered]
+    per_pair = costs.RESULT_OVERHEAD + costs.SCALAR_STEP * raters.row_counts[ordered]
     stream(groups.keys, consume, np.add.reduceat(per_pair, groups.starts[:-1]))
     result = np.empty_like(sums)
     result[groups.order] = sums
@@ -80,27 +62,62 @@ def neighbour_sums(
 
 
 @kernel
-def _shared_means(values: Rows, graph: Rows, first: int, stop: int, line: np.ndarray, means: np.ndarray) -> None:
-    for row in range(first, stop):
-        own = slice(values.indptr[row], values.indptr[row + 1])
-        for i, column in enumerate(values.indices[own]):
-            line[column] = values.data[own][i]
-        for entry in range(graph.indptr[row], graph.indptr[row + 1]):
-            other, total, count = graph.indices[entry], 0.0, 0
-            for column in values.indices[values.indptr[other] : values.indptr[other + 1]]:
-                total += line[column]
-                count += line[column] > 0
-            means[entry] = total / max(count, 1)
-        for column in values.indices[own]:
-            line[column] = 0
+def _sum_nearest(
+    subjects: _Subjects, raters: Rows, k: int, batch: Batch, shortlist: np.ndarray, sums: np.ndarray
+) -> None:
+    """Set sums[pair] to (sum of similarity * value, sum of similarity) over the target's k most similar raters."""
+    similarities, selves, starts, targets = subjects
+    for place, dense_row in enumerate(similarities):
+        own = dense_row[selves[place]] if selves[place] >= 0 else np.float32(0)
+        if own:
+            dense_row[selves[place]] = 0  # a subject is never its own neighbour
+        for pair in range(starts[place], starts[place + 1]):
+            span = slice(raters.indptr[targets[pair]], raters.indptr[targets[pair] + 1])
+            others, values = raters.indices[span], raters.data[span]
+            short.start(shortlist, k, 0.0)
+            for base in range(0, len(others), BATCH):
+                some = others[base : base + BATCH]
+                for i in range(len(some)):
+                    batch.scores[i], batch.tags[i] = dense_row[some[i]], base + i
+                short.offer(shortlist, batch.scores, batch.tags, len(some), False)
+            short.trim(shortlist, np.int64(0))
+            weighted = weights = 0.0
+            for key in shortlist[HEADER : HEADER + shortlist[SIZE]]:
+                weighted += short.score_of(key) * values[short.tag_of(key)]
+                weights += short.score_of(key)
+            sums[pair, 0], sums[pair, 1] = weighted, weights
+        if own:
+            dense_row[selves[place]] = own
 
 
-def shared_means(values: CSR, graph: CSR, n_jobs: int) -> np.ndarray:
-    """For each entry of `graph`, the mean of its row's positive `values` in the columns that both rows have."""
-    means, line = np.empty(graph.nnz), blocks.per_thread(lambda: np.zeros(values.shape[1]))
+def mean_over_shared_columns(values: CSR, graph: CSR, n_jobs: int) -> np.ndarray:
+    """Return, for each entry (a, b) of `graph`, the mean of values[a] over the columns that values[b] also has.
+
+    For example, this is the mean recency of user a's likes among the items that neighbour b also likes. The values must
+    be positive. Two rows with no column in common give 0.
+    """
+    means, dense_row = np.empty(graph.nnz), blocks.per_thread(lambda: np.zeros(values.shape[1]))
 
     def task(part: slice) -> None:
-        _shared_means(values.arrays, graph.arrays, part.start, part.stop, line(), means)
+        _mean_over_shared_columns(values.arrays, graph.arrays, part.start, part.stop, dense_row(), means)
 
     blocks.run_parts(task, graph.row_counts * (values.nnz / values.shape[0]) + 1, n_jobs)
     return means
+
+
+@kernel
+def _mean_over_shared_columns(
+    values: Rows, graph: Rows, first: int, stop: int, dense_row: np.ndarray, means: np.ndarray
+) -> None:
+    for row in range(first, stop):
+        own = slice(values.indptr[row], values.indptr[row + 1])
+        for i, column in enumerate(values.indices[own]):
+            dense_row[column] = values.data[own][i]
+        for entry in range(graph.indptr[row], graph.indptr[row + 1]):
+            other, total, count = graph.indices[entry], 0.0, 0
+            for column in values.indices[values.indptr[other] : values.indptr[other + 1]]:
+                total += dense_row[column]
+                count += dense_row[column] > 0
+            means[entry] = total / max(count, 1)
+        for column in values.indices[own]:
+            dense_row[column] = 0

@@ -1,4 +1,8 @@
-"""Each user's best items, where scores are a sparse product or the same for all."""
+"""Top-n lists: the types that all list kernels share, and the simplest ways to make lists.
+
+`SparseTop` is for scores that are a sparse product, and `SharedTop` is for scores that are the same for all users.
+`listable` and `append_best` rank candidates that the caller supplies for each user.
+"""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -13,64 +17,54 @@ from fastcf.kernels.sparse.csr import CSR, Rows, span_of
 from fastcf.kernels.topk import shortlist as short
 from fastcf.runtime import blocks
 
-_LABEL = "Recommending"
-_SUM = Formula()
+LABEL = "Recommending"  # shown beside the progress bar
+_SUM = Formula()  # the default formula is the plain sum of products
 
-Lists = tuple[np.ndarray, np.ndarray]  # items and scores, best first, padded with item -1 and score 0
+# (items, scores), each of shape (rows, n). The best item comes first. Short lists are padded with item -1 and score 0.
+Lists = tuple[np.ndarray, np.ndarray]
 
 
 class Request(NamedTuple):
-    """Whose lists are wanted, and which items may be in them."""
+    """A request for top-n lists: which rows need one, and which items may be in them."""
 
-    rows: np.ndarray  # uint32, read-only
-    n: int
-    barred: CSR  # items that each row must not get; it may be empty
-    allowed: np.ndarray  # per item: 1 if it may be listed, else NaN
+    rows: np.ndarray  # the rows (usually users) that need a list; uint32 and read-only
+    n: int  # the length of each list
+    barred: CSR  # the items that each row must not get; the matrix may be empty
+    allowed: np.ndarray  # for each item, 1 if it may be listed and NaN if not
     n_jobs: int = -1
 
 
-def fill_lists(
-    fill: Callable[..., None], scored: object, request: Request, estimate: Callable[[], np.ndarray]
-) -> Lists:
-    """Share the requested rows out to `fill(scored, request, rows, items, scores)`."""
-    rows = request.rows
-    items, scores = short.empty_lists(len(rows), request.n)
-    if len(rows) == 1:  # planning would take longer than the work
-        fill(scored, request, rows, items, scores)
-        return items, scores
+class ListTask(NamedTuple):
+    """The part of a `Request` that one kernel call handles, and the arrays that the call fills."""
 
-    def task(part: slice) -> None:
-        fill(scored, request, rows[part], items[part], scores[part])
+    rows: np.ndarray
+    barred: Rows
+    allowed: np.ndarray
+    items: np.ndarray  # output, of shape (len(rows), n)
+    scores: np.ndarray  # output, of the same shape
 
-    blocks.run_parts(task, estimate(), request.n_jobs, _LABEL)
+
+def fill_lists(fill: Callable[[ListTask], None], request: Request, estimate_costs: Callable[[], np.ndarray]) -> Lists:
+    """Return the lists of `request`, made by calling `fill` on parts of it from several threads.
+
+    `estimate_costs` returns the nanoseconds that each requested row is expected to take.
+    """
+    items, scores = short.empty_lists(len(request.rows), request.n)
+
+    def fill_part(part: slice) -> None:
+        fill(ListTask(request.rows[part], request.barred.arrays, request.allowed, items[part], scores[part]))
+
+    if len(request.rows) == 1:  # planning would take longer than the work
+        fill_part(slice(1))
+    else:
+        blocks.run_parts(fill_part, estimate_costs(), request.n_jobs, LABEL)
     return items, scores
 
 
-@kernel
-def _best_sums(
-    queries: Rows,
-    rows: np.ndarray,
-    columns: Rows,
-    barred: Rows,
-    allowed: np.ndarray,
-    scratch: Scratch,
-    shortlist: np.ndarray,
-    items: np.ndarray,
-    scores: np.ndarray,
-) -> None:
-    # Named tuples are free in here. Each one passed from Python is typed on every call, which one user's list feels.
-    # A sum is divided by its item's term, so a NaN in `allowed` drops the item.
-    operands = Operands(
-        queries=queries, query_terms=allowed[:0], columns=columns, candidate_terms=allowed, barred=barred
-    )
-    output = Output(shortlist=shortlist, tags=items, scores=scores, dense=scores[:0])
-    scatter_rows(_SUM, operands, rows, scratch, output)
-
-
 class SparseTop:
-    """Scores that are a sparse product: a user's row of `queries`, times `columns`.
+    """Makes top-n lists when the scores are the sparse product `queries @ columns`.
 
-    It is the similarity engine's scattered strategy with the plain sum as its formula.
+    The work is done by the similarity engine's scatter strategy, with the plain sum as the formula.
     """
 
     def __init__(self, columns: CSR):
@@ -78,51 +72,63 @@ class SparseTop:
         self._scratch = blocks.per_thread(lambda: new_scratch(columns.shape[1], PRODUCTS))
 
     def top(self, queries: CSR, request: Request) -> Lists:
-        """The lists of the requested rows of `queries`."""
-        lengths, size = self.columns.row_counts, len(request.allowed)
-        return fill_lists(
-            self._fill, queries, request, lambda: row_costs(queries, request.rows, lengths, size, PRODUCTS)
-        )
+        """Return the best items of each requested row of `queries @ columns`."""
 
-    def _fill(self, queries: CSR, request: Request, rows: np.ndarray, items: np.ndarray, scores: np.ndarray) -> None:
-        columns, barred = self.columns.arrays, request.barred.arrays
-        shortlist = short.new_shortlist(request.n)
-        _best_sums(queries.arrays, rows, columns, barred, request.allowed, self._scratch(), shortlist, items, scores)
+        def fill(task: ListTask) -> None:
+            _list_products(queries.arrays, self.columns.arrays, self._scratch(), short.new_shortlist(request.n), task)
+
+        lengths, size = self.columns.row_counts, len(request.allowed)
+        return fill_lists(fill, request, lambda: row_costs(queries, request.rows, lengths, size, PRODUCTS))
 
 
 @kernel
-def _first_unbarred(
+def _list_products(queries: Rows, columns: Rows, scratch: Scratch, shortlist: np.ndarray, task: ListTask) -> None:
+    """Fill the task's lists with the largest entries in its rows of `queries @ columns`."""
+    # The named tuples are built here because Numba must work out the type of each one that is passed from Python.
+    # Each sum is divided by the item's candidate term, so a NaN in `allowed` drops the item.
+    allowed = task.allowed
+    operands = Operands(
+        queries=queries, query_terms=allowed[:0], columns=columns, candidate_terms=allowed, barred=task.barred
+    )
+    output = Output(shortlist=shortlist, tags=task.items, scores=task.scores, dense=task.scores[:0])
+    scatter_rows(_SUM, operands, task.rows, scratch, output)
+
+
+class SharedTop:
+    """Makes top-n lists when all users have the same order of items, as with popularity."""
+
+    def __init__(self, item_scores: np.ndarray):
+        self._scores = np.append(item_scores, 0).astype(np.float32)  # the extra 0 is the score of padding (item -1)
+        self._order = np.argsort(-self._scores[:-1], kind="stable").astype(np.uint32)
+
+    def top(self, request: Request) -> Lists:
+        """Return, for each requested row, the highest-scoring items that are allowed and not barred for that row."""
+        rows, n, barred, allowed, n_jobs = request
+        items = np.empty((len(rows), n), np.int32)
+        # A single row reads only the start of the order, so filtering all of it first would not pay.
+        order = self._order if len(rows) == 1 else self._order[allowed[self._order] == 1]
+
+        def task(part: slice) -> None:
+            _list_in_order(order, rows[part], barred.arrays, allowed, np.zeros(len(allowed), np.int32), items[part])
+
+        blocks.run_parts(task, np.full(len(rows), costs.RESULT_OVERHEAD + costs.SCALAR_STEP * n), n_jobs, LABEL)
+        return items, self._scores[items]
+
+
+@kernel
+def _list_in_order(
     order: np.ndarray, rows: np.ndarray, barred: Rows, allowed: np.ndarray, marks: np.ndarray, items: np.ndarray
 ) -> None:
-    """List the first items in `order` that each row may get. Each row has its own mark, so none needs clearing."""
+    """Fill each row of `items` with the first items of `order` that are allowed and not barred, padded with -1."""
     for place, row in enumerate(rows):
+        mark = place + 1  # differs for each row, so `marks` never needs clearing
         for item in barred.indices[span_of(barred, row)]:
-            marks[item] = place + 1
+            marks[item] = mark
         count = 0
         for item in order:
             if count == items.shape[1]:
                 break
             items[place, count] = item
-            count += marks[item] != place + 1 and allowed[item] == 1
+            count += marks[item] != mark and allowed[item] == 1
         for rest in range(count, items.shape[1]):
             items[place, rest] = -1
-
-
-class SharedTop:
-    """Scores that put the items in the same order for every user."""
-
-    def __init__(self, item_scores: np.ndarray):
-        self._scores = np.append(item_scores, 0).astype(np.float32)  # index -1 is the padding
-        self._order = np.argsort(-self._scores[:-1], kind="stable").astype(np.uint32)
-
-    def top(self, request: Request) -> Lists:
-        """The lists of the requested rows, which differ only by what is barred."""
-        rows, n, barred, allowed, n_jobs = request
-        items = np.empty((len(rows), n), np.int32)
-        order = self._order if len(rows) == 1 else self._order[allowed[self._order] == 1]  # one row stops early
-
-        def task(part: slice) -> None:
-            _first_unbarred(order, rows[part], barred.arrays, allowed, np.zeros(len(allowed), np.int32), items[part])
-
-        blocks.run_parts(task, np.full(len(rows), costs.SHARED_LIST + costs.SHARED_LIST_ITEM * n), n_jobs, _LABEL)
-        return items, self._scores[items]

@@ -1,7 +1,8 @@
-"""How often each item follows each other within a window.
+"""Kernels of the next-item model: count which items follow which, and make lists from the resulting weights.
 
-One thread sums a whole row, in the order of the events, so the thread count changes nothing. A first pass only
-sizes the rows, so that a result that cannot fit is refused before it is allocated.
+An item's score is `history @ weights` plus the item's offset. Only items that the history reaches, through at least one
+weight, are listed. Histories and weights are positive, so a sum of 0 means that an item was not reached. The entries
+within a row need not be sorted.
 """
 
 from typing import NamedTuple
@@ -11,7 +12,7 @@ import numpy as np
 from fastcf.kernels import costs
 from fastcf.kernels.jit import frozen, inlined, kernel
 from fastcf.kernels.scoring import dense
-from fastcf.kernels.scoring.lists import Lists, Request
+from fastcf.kernels.scoring.lists import Lists, ListTask, Request, fill_lists
 from fastcf.kernels.scoring.pairs import dense_dots, sparse_dots
 from fastcf.kernels.simd import prefetch
 from fastcf.kernels.sparse.csr import CSR, Rows, span_of
@@ -19,34 +20,71 @@ from fastcf.kernels.sparse.sorting import Groups, offsets_of
 from fastcf.kernels.topk import shortlist as short
 from fastcf.runtime import blocks, memory
 
-_AHEAD = 8  # events between asking for a window's cache lines and reading them
-_PAIR_BYTES = 20  # an index, a count, and the weight that the caller makes of it
+_PREFETCH_AHEAD = 8  # how many windows ahead to prefetch
+_ITEMS_PER_CACHE_LINE = 16  # 64 bytes of uint32
+_PAIR_BYTES = 20  # memory for one pair of items: an index, a count, and the weight that the caller computes from it
+# When more than this share of all item pairs has a weight, a dense matrix is faster and at most three times as large.
+_DENSE_SHARE = 1 / 8
 
 
 class _Windows(NamedTuple):
-    """The events grouped by item: group g has the places from `starts[g]` to `starts[g + 1]`."""
+    """Each event's window of following events. The windows are grouped by the item of the event that they follow."""
 
-    items: np.ndarray  # of every event, in the order of the histories
-    starts: np.ndarray
-    firsts: np.ndarray  # for each place, where its window begins in `items`
-    lengths: np.ndarray  # and how many events the window holds
+    items: np.ndarray  # the item of every event, with the histories end to end
+    starts: np.ndarray  # group g has the windows from starts[g] up to starts[g + 1]
+    firsts: np.ndarray  # where each window begins in `items`
+    lengths: np.ndarray  # how many events each window holds
 
 
-@inlined
-def _window(windows: _Windows, place: int) -> slice:
-    """Where the followers of one place lie in `items`."""
-    soon = windows.firsts[min(place + _AHEAD, len(windows.firsts) - 1)]
-    prefetch(windows.items, soon)
-    prefetch(windows.items, soon + 16)
-    first = windows.firsts[place]
-    return slice(first, first + windows.lengths[place])
+class _SumScratch(NamedTuple):
+    """One thread's working memory for summing a sparse row."""
+
+    cells: np.ndarray  # each item's running sum; all 0 between rows
+    touched: np.ndarray  # the items whose sum is not 0, with one spare place
+
+
+def follow_counts(items: np.ndarray, ages: np.ndarray, size: int, by_distance: np.ndarray, n_jobs: int = -1) -> CSR:
+    """Return a sparse (size, size) matrix whose entry (a, b) is the weighted count of item b following item a.
+
+    Each time that b comes d events after a, it adds by_distance[d - 1], which must be positive. `items` holds all
+    histories end to end, and ages[i] is the number of later events in the history of event i. The entries within a row
+    are not sorted.
+
+    One thread sums a whole row in the order of the events, so the result does not depend on the number of threads. A
+    first pass only measures the rows, so that a result that is too large is refused before it is allocated.
+    """
+    groups = Groups.of(items, size)
+    lengths = np.minimum(ages, len(by_distance)).astype(np.int32).take(groups.order)
+    windows = _Windows(frozen(items, np.int32).view(np.uint32), groups.starts, groups.order + 1, lengths)
+    estimates = costs.SCALAR_STEP * np.diff(offsets_of(lengths + 1)[groups.starts])
+
+    sizes = np.empty(len(groups.keys), np.int64)
+    marks = blocks.per_thread(lambda: np.zeros(size, np.uint32))
+    blocks.run_parts(
+        lambda part: _count_distinct_followers(windows, part.start, part.stop, marks(), sizes), estimates, n_jobs
+    )
+    offsets = offsets_of(sizes)
+    memory.require(_PAIR_BYTES * int(offsets[-1]), "counting what follows each item", "lower `window`")
+
+    indices, counts = np.empty(offsets[-1], np.int32), np.empty(offsets[-1])
+    scratch = blocks.per_thread(lambda: _new_scratch(size))
+
+    def task(part: slice) -> None:
+        span = slice(offsets[part.start], offsets[part.stop])
+        _sum_followers(windows, part.start, part.stop, by_distance, scratch(), indices[span], counts[span])
+
+    blocks.run_parts(task, estimates, n_jobs, "Counting")
+    row_sizes = np.zeros(size, np.int64)
+    row_sizes[groups.keys] = sizes
+    return CSR.trusted(offsets_of(row_sizes), indices, counts, (size, size))
 
 
 @kernel
-def _size_rows(windows: _Windows, start: int, stop: int, marks: np.ndarray, sizes: np.ndarray) -> None:
-    """Count each group's distinct followers. Each group has its own mark, so none needs clearing."""
+def _count_distinct_followers(windows: _Windows, start: int, stop: int, marks: np.ndarray, sizes: np.ndarray) -> None:
+    """Set sizes[g] to the number of distinct items in the windows of group g, for g in range(start, stop)."""
     for group in range(start, stop):
-        size, mark = 0, np.uint32(group + 1)
+        size = 0
+        mark = np.uint32(group + 1)  # differs for each group, so `marks` never needs clearing
         for place in range(windows.starts[group], windows.starts[group + 1]):
             followers = windows.items[_window(windows, place)]
             for i in range(len(followers)):
@@ -56,17 +94,20 @@ def _size_rows(windows: _Windows, start: int, stop: int, marks: np.ndarray, size
 
 
 @kernel
-def _sum_rows(
+def _sum_followers(
     windows: _Windows,
     start: int,
     stop: int,
     by_distance: np.ndarray,
-    cells: np.ndarray,
-    touched: np.ndarray,
+    scratch: _SumScratch,
     indices: np.ndarray,
     counts: np.ndarray,
 ) -> None:
-    """Write these groups' rows one after another, and leave `cells` at 0."""
+    """Sum the weight of each following item for the groups in range(start, stop).
+
+    Each group gives one sparse row. The rows are written end to end into `indices` and `counts`.
+    """
+    cells, touched = scratch
     written = 0
     for group in range(start, stop):
         size = 0
@@ -74,7 +115,7 @@ def _sum_rows(
             followers = windows.items[_window(windows, place)]
             for i in range(len(followers)):
                 item = followers[i]
-                touched[np.uint32(size)] = item  # kept only if it is new, which spares an unpredictable branch
+                touched[np.uint32(size)] = item  # always written, which avoids an unpredictable branch
                 size += cells[item] == 0
                 cells[item] += by_distance[i]
         for item in touched[:size]:
@@ -84,131 +125,75 @@ def _sum_rows(
             written += 1
 
 
-def follow_counts(items: np.ndarray, ages: np.ndarray, size: int, by_distance: np.ndarray, n_jobs: int = -1) -> CSR:
-    """Row b sums `by_distance[d - 1]`, which is above 0, over the times that each item comes d events after b.
-
-    `items` holds the histories end to end, and `ages` how many events of its history follow each. Rows are not sorted.
-    """
-    groups = Groups.of(items, size)
-    lengths = np.minimum(ages, len(by_distance)).astype(np.int32).take(groups.order)
-    windows = _Windows(frozen(items, np.int32).view(np.uint32), groups.starts, groups.order + 1, lengths)
-    estimates = costs.FOLLOWER * np.diff(offsets_of(lengths + 1)[groups.starts])
-
-    sizes = np.empty(len(groups.keys), np.int64)
-    marks = blocks.per_thread(lambda: np.zeros(size, np.uint32))
-    blocks.run_parts(lambda part: _size_rows(windows, part.start, part.stop, marks(), sizes), estimates, n_jobs)
-    offsets = offsets_of(sizes)
-    memory.require(_PAIR_BYTES * int(offsets[-1]), "counting what follows each item", "lower `window`")
-
-    indices, counts = np.empty(offsets[-1], np.int32), np.empty(offsets[-1])
-    scratch = blocks.per_thread(lambda: (np.zeros(size), np.empty(size + 1, np.uint32)))
-
-    def task(part: slice) -> None:
-        span = slice(offsets[part.start], offsets[part.stop])
-        _sum_rows(windows, part.start, part.stop, by_distance, *scratch(), indices[span], counts[span])
-
-    blocks.run_parts(task, estimates, n_jobs, "Counting")
-    row_sizes = np.zeros(size, np.int64)
-    row_sizes[groups.keys] = sizes
-    return CSR.trusted(offsets_of(row_sizes), indices, counts, (size, size))
+@inlined
+def _window(windows: _Windows, place: int) -> slice:
+    """Return the slice of `windows.items` that window number `place` covers, and prefetch a later window."""
+    soon = windows.firsts[min(place + _PREFETCH_AHEAD, len(windows.firsts) - 1)]
+    prefetch(windows.items, soon)
+    prefetch(windows.items, soon + _ITEMS_PER_CACHE_LINE)
+    first = windows.firsts[place]
+    return slice(first, first + windows.lengths[place])
 
 
-# Each user's best items among those that their history reaches: its row times the weights, plus the item's offset.
-#
-# Histories and weights are above 0, so a sum of 0 marks an item that was not reached. Rows need not be sorted.
-_DENSE_SHARE = 1 / 8  # of the pairs; from here on whole rows are faster, and at most thrice the size
+def _new_scratch(items: int) -> _SumScratch:
+    return _SumScratch(np.zeros(items), np.empty(items + 1, np.uint32))
 
 
-class _Scratch(NamedTuple):
-    cells: np.ndarray  # each item's running sum
-    touched: np.ndarray  # the items reached, with one spare place
+class SparseNextItems:
+    """Scores next items from sparse weights. The time depends on the items reached, not on the catalogue's size."""
+
+    def __init__(self, weights: CSR, offsets: np.ndarray):
+        size = len(offsets)
+        self._weights = weights
+        self._offsets = offsets
+        self._scratch = blocks.per_thread(lambda: _new_scratch(size))
+
+    def top(self, histories: CSR, request: Request) -> Lists:
+        """Return the best reached items for each requested row of `histories`."""
+
+        def fill(task: ListTask) -> None:
+            shortlist = short.new_shortlist(request.n)
+            _list_reached(histories.arrays, self._weights.arrays, self._offsets, self._scratch(), shortlist, task)
+
+        def estimate_costs() -> np.ndarray:
+            requested = histories.take(request.rows)
+            terms = np.diff(offsets_of(self._weights.row_counts[requested.indices])[requested.indptr])
+            return costs.SCALAR_STEP * terms + costs.LISTED_ITEM * request.n
+
+        return fill_lists(fill, request, estimate_costs)
+
+    def sums(self, histories: CSR, rows: np.ndarray, items: np.ndarray, n_jobs: int) -> np.ndarray:
+        """Return (histories @ weights)[rows[i], items[i]] for each i. The item's offset is not included."""
+        return sparse_dots(histories, rows, self._weights, items, n_jobs)
 
 
 @kernel
-def _best_reached(
-    histories: Rows,
-    rows: np.ndarray,
-    weights: Rows,
-    offsets: np.ndarray,
-    barred: Rows,
-    allowed: np.ndarray,
-    scratch: _Scratch,
-    shortlist: np.ndarray,
-    items: np.ndarray,
-    scores: np.ndarray,
+def _list_reached(
+    histories: Rows, weights: Rows, offsets: np.ndarray, scratch: _SumScratch, shortlist: np.ndarray, task: ListTask
 ) -> None:
+    """Fill the task's lists with the best items among those that each history reaches."""
+    rows, barred, allowed, items, scores = task
     cells, touched = scratch
     short.start(shortlist, items.shape[1], -np.inf)
     for place, row in enumerate(rows):
         size = 0
         for entry in range(histories.indptr[row], histories.indptr[row + 1]):
             source, share = histories.indices[entry], histories.data[entry]
-            for at in range(weights.indptr[source], weights.indptr[source + 1]):
-                item = weights.indices[at]
-                touched[np.uint32(size)] = item
-                size += cells[item] == 0
-                cells[item] += share * weights.data[at]
+            size = dense.add_weighted_row(weights, source, share, cells, touched, size)
         for item in barred.indices[span_of(barred, row)]:
             cells[item] = 0
-        least = np.float32(-np.inf)
+        threshold = np.float32(-np.inf)
         for item in touched[:size]:
             score = np.float32(cells[item] + offsets[item])
-            if score >= least and cells[item] > 0 and allowed[item] == 1:
+            if score >= threshold and cells[item] > 0 and allowed[item] == 1:
                 short.push(shortlist, short.key_of(score, item))
-                least = short.score_of(shortlist[short.THRESHOLD])
+                threshold = short.score_of(shortlist[short.THRESHOLD])
             cells[item] = 0
         short.drain(shortlist, items[place], scores[place])
 
 
-class SparseReach:
-    """Reads back only the items that a history reached, so the cost does not follow the catalogue's size."""
-
-    def __init__(self, weights: CSR, offsets: np.ndarray):
-        size = len(offsets)
-        self._weights = weights
-        self._offsets = offsets
-        self._scratch = blocks.per_thread(lambda: _Scratch(np.zeros(size), np.empty(size + 1, np.uint32)))
-
-    def top(self, histories: CSR, request: Request) -> Lists:
-        """The lists of the requested rows of `histories`."""
-        rows, n, barred, allowed, n_jobs = request
-        items, scores = short.empty_lists(len(rows), n)
-
-        def task(part: slice) -> None:
-            operands = histories.arrays, rows[part], self._weights.arrays, self._offsets, barred.arrays, allowed
-            _best_reached(*operands, self._scratch(), short.new_shortlist(n), items[part], scores[part])
-
-        if len(rows) == 1:  # planning would take longer than the work
-            task(slice(0, 1))
-            return items, scores
-        asked = histories.take(rows)
-        terms = np.diff(offsets_of(self._weights.row_counts[asked.indices])[asked.indptr])
-        blocks.run_parts(task, costs.REACHED_TERM * terms + costs.LISTED_ITEM * n, n_jobs, "Recommending")
-        return items, scores
-
-    def sums(self, histories: CSR, rows: np.ndarray, items: np.ndarray, n_jobs: int) -> np.ndarray:
-        """What reaches items[i] from rows[i], without the offset."""
-        return sparse_dots(histories, rows, self._weights, items, n_jobs)
-
-
-@kernel
-def _spread(weights: Rows, start: int, stop: int, matrix: np.ndarray) -> None:
-    for row in range(start, stop):
-        line = matrix[row]
-        for entry in range(weights.indptr[row], weights.indptr[row + 1]):
-            line[weights.indices[entry]] = weights.data[entry]
-
-
-@kernel
-def _add_offsets(offsets: np.ndarray, block: np.ndarray) -> None:
-    for place in range(len(block)):
-        line = block[place]
-        for i in range(len(offsets)):
-            line[i] = line[i] + offsets[i] if line[i] > 0 else np.float32(np.nan)
-
-
-class DenseReach:
-    """Adds whole rows, for a catalogue in which many of the pairs have a weight."""
+class DenseNextItems:
+    """Scores next items from a dense copy of the weights, which is faster when many pairs of items have a weight."""
 
     def __init__(self, weights: CSR, offsets: np.ndarray, n_jobs: int):
         memory.require(4 * len(offsets) ** 2, "listing what follows each item", "lower `window`")
@@ -216,12 +201,12 @@ class DenseReach:
         self._offsets = offsets.astype(np.float32)
 
         def task(part: slice) -> None:
-            _spread(weights.arrays, part.start, part.stop, self._matrix)
+            _copy_to_dense(weights.arrays, part.start, part.stop, self._matrix)
 
         blocks.run_parts(task, costs.TRANSPOSE_ENTRY * (weights.row_counts + 1), n_jobs)
 
     def top(self, histories: CSR, request: Request) -> Lists:
-        """The lists of the requested rows of `histories`."""
+        """Return the best reached items for each requested row of `histories`."""
 
         def add_scores(rows: np.ndarray, block: np.ndarray) -> None:
             dense.add_dense_rows(histories, rows, self._matrix, block)
@@ -231,12 +216,30 @@ class DenseReach:
         return dense.top_of_blocks(add_scores, request, costs.DENSE_WEIGHT * len(self._matrix) * mean_length)
 
     def sums(self, histories: CSR, rows: np.ndarray, items: np.ndarray, n_jobs: int) -> np.ndarray:
-        """What reaches items[i] from rows[i], without the offset."""
+        """Return (histories @ weights)[rows[i], items[i]] for each i. The item's offset is not included."""
         return dense_dots(histories, rows, self._matrix, items, n_jobs)
 
 
-def reach_of(weights: CSR, offsets: np.ndarray, n_jobs: int) -> SparseReach | DenseReach:
-    """The faster of the two ways to list."""
+@kernel
+def _copy_to_dense(weights: Rows, start: int, stop: int, matrix: np.ndarray) -> None:
+    """Copy the sparse rows in range(start, stop) of `weights` into the dense `matrix`."""
+    for row in range(start, stop):
+        row_values = matrix[row]
+        for entry in range(weights.indptr[row], weights.indptr[row + 1]):
+            row_values[weights.indices[entry]] = weights.data[entry]
+
+
+@kernel
+def _add_offsets(offsets: np.ndarray, block: np.ndarray) -> None:
+    """Add each item's offset to the positive scores in `block`. Set the other scores to NaN, which is never listed."""
+    for place in range(len(block)):
+        row_values = block[place]
+        for i in range(len(offsets)):
+            row_values[i] = row_values[i] + offsets[i] if row_values[i] > 0 else np.float32(np.nan)
+
+
+def next_items_of(weights: CSR, offsets: np.ndarray, n_jobs: int) -> SparseNextItems | DenseNextItems:
+    """Return the sparse or the dense scorer of next items, whichever is faster for these weights."""
     if weights.nnz > _DENSE_SHARE * len(offsets) ** 2:
-        return DenseReach(weights, offsets, n_jobs)
-    return SparseReach(weights, offsets)
+        return DenseNextItems(weights, offsets, n_jobs)
+    return SparseNextItems(weights, offsets)

@@ -1,9 +1,9 @@
-"""Scores that are products of user and item factors."""
+"""The scorer of matrix factorisation models, such as ALS. A score is the dot product of user and item factors."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,7 +13,6 @@ from fastcf.kernels.factors.products import pair_products, transposed_panels, wi
 from fastcf.kernels.scoring.dense import AddScores, set_products
 from fastcf.kernels.scoring.factor_lists import FactorTop
 from fastcf.kernels.scoring.lists import Lists, Request
-from fastcf.kernels.scoring.shares import Systems, entry_shares
 from fastcf.kernels.sparse.csr import CSR
 from fastcf.kernels.sparse.sums import row_means
 from fastcf.models.factorization import Problem
@@ -22,14 +21,17 @@ from fastcf.models.scorers.constant import Biases
 from fastcf.models.scorers.queries import Queries, per_user
 from fastcf.models.scorers.reasons import Causes, MainReasons, Reasons
 
-_STEPS = 4
+_REFINING_STEPS = 4  # conjugate gradient steps that adapt a known user's learned factors to the recency weights
+_MIN_PENALTY = 1e-9  # keeps a user's equations solvable when there is no regularisation
 
 
 @dataclass(frozen=True, eq=False)
 class Factors(PairScorer):
-    """A score is the product of two rows of factors, whose last columns are the biases, scaled back to a rating.
+    """Scores a (user, item) pair by the dot product of their factors, scaled back to a rating if needed.
 
-    `columns` names the problem's columns, in order: first the "item"s that are scored, then any others.
+    The last columns of the factors hold the biases. `columns` gives the ids of the rows of `item_factors`, by kind and
+    in order. The "item" kind comes first and is the only one that is scored. Others may follow, such as the items of a
+    source domain.
     """
 
     problem: Problem
@@ -51,100 +53,120 @@ class Factors(PairScorer):
         return transposed_panels(self._scored_factors)
 
     @cached_property
-    def _fixed(self) -> tuple[np.ndarray, np.ndarray]:
-        """What folding a history in needs of the items: their factors, and those factors' Gram matrix."""
+    def _fold_in_inputs(self) -> tuple[np.ndarray, np.ndarray]:
+        """Return what is needed to solve for a user's factors: the padded item factors and their Gram matrix."""
         fixed = widened(self.item_factors)
         return fixed, gram_matrix(fixed, self.problem.item_weights)
 
     @per_user
     def _targets(self, queries: Queries) -> CSR:
+        """Return the values that each user's factors are fitted to, with a row for each row of `queries.ratings`."""
         if not queries.known:
             return self.problem.encoding.targets(queries.ratings)
         targets = self.problem.targets
         if (recency := queries.recency) is None:
             return targets
-        # Trust moves from a user's old likes to their new ones, and its sum stays.
-        trust = np.ones(targets.nnz)
-        trust[targets.indices < recency.shape[1]] = recency.data / recency.spread(row_means(recency))
-        return targets.with_data(targets.data * trust)
+        # Dividing by the user's mean recency moves weight from old likes to new ones, and keeps the total weight.
+        recency_weights = np.ones(targets.nnz)
+        recency_weights[targets.indices < recency.shape[1]] = recency.data / recency.spread(row_means(recency))
+        return targets.with_data(targets.data * recency_weights)
 
     @per_user
-    def _factors(self, queries: Queries) -> np.ndarray:
+    def _query_factors(self, queries: Queries) -> np.ndarray:
+        """Return the factors for each row of `queries.ratings`. Visitors, and users under a trend, are folded in."""
         if queries.known and queries.recency is None:
             return self.user_factors
-        problem, targets, (fixed, gram) = self.problem, self._targets(queries), self._fixed
-        # Learned factors are a near start, from which a few steps do. A visitor's are solved outright.
-        factors = widened(self.user_factors) if queries.known else problem.start(targets.shape[0], problem.user_tail)
-        problem.user_sweep(targets, _STEPS if queries.known else None, queries.n_jobs)(fixed, factors, gram)
+        problem, targets = self.problem, self._targets(queries)
+        if queries.known:  # the learned factors are a close start, so a few steps are enough
+            factors, steps = widened(self.user_factors), _REFINING_STEPS
+        else:  # a visitor's factors are solved exactly
+            factors, steps = problem.start(targets.shape[0], problem.user_tail), None
+        item_factors, gram = self._fold_in_inputs
+        problem.user_sweep(targets, steps, queries.n_jobs)(item_factors, factors, gram)
         return np.ascontiguousarray(factors[:, : problem.size])
 
     def as_blocks(self, queries: Queries) -> AddScores:
-        factors = self._factors(queries)
+        factors = self._query_factors(queries)
         return lambda rows, block: set_products(factors.take(rows, axis=0), self._panels, block)
 
     def history_lengths(self, queries: Queries) -> np.ndarray:
+        """Return how many values each user's factors are fitted to, including those from a source domain."""
         return self._targets(queries).row_counts
 
     def score_pairs(self, queries: Queries, items: np.ndarray) -> np.ndarray:
         problem = self.problem
-        # An unknown item is like one with no ratings: its factors are still those that it would start with.
+        # An unknown item is treated as an item with no ratings, which keeps its initial factors.
         unknown = problem.start(1, problem.item_tail[:1])[0, : problem.size]
-        products = pair_products(self._factors(queries), queries.rows, self.item_factors, items, unknown, unknown)
+        products = pair_products(self._query_factors(queries), queries.rows, self.item_factors, items, unknown, unknown)
         return problem.encoding.decoded(products)
 
     def top(self, queries: Queries, n: int) -> Lists:
-        indices, scores = self._top.top(self._factors(queries), queries.request(n))
+        indices, scores = self._top.top(self._query_factors(queries), queries.request(n))
         if self.problem.encoding.rescales:
             scores = np.where(indices < 0, 0, self.problem.encoding.decoded(scores))
         return indices, scores
 
     @property
-    def _rest(self) -> str:
+    def _remainder_name(self) -> str:
+        """Return what explanations call the part of a score that comes from no history entry."""
         return "baseline" if self.problem.user_biases else "rest"
 
     def explain(self, queries: Queries, items: np.ndarray) -> list[Reasons]:
-        histories, parts = self._parts(queries, items[None])
+        histories, parts = self._contributions(queries, items[None])
         scores = self.score_pairs(for_each(queries, items), items)
         return [
-            Reasons(score, self._causes(histories.indices, own), self._rest)
+            Reasons(score, self._causes_by_kind(histories.indices, own), self._remainder_name)
             for score, own in zip(scores, parts.T, strict=True)
         ]
 
     def main_reasons(self, queries: Queries, lists: np.ndarray) -> MainReasons:
         scores = self.score_pairs(*listed_pairs(queries, lists))
-        return MainReasons.of_parts(scores, lists, *self._parts(queries, lists), self.columns, self._rest)
+        return MainReasons.of_parts(
+            scores, lists, *self._contributions(queries, lists), self.columns, self._remainder_name
+        )
 
     @cached_property
     def _is_free(self) -> np.ndarray:
-        """Which of a user's factors are solved for, and not held."""
+        """Return a boolean for each user factor: True if it is solved for, and False if it is held constant."""
         return np.append(np.ones(self.problem.rank, bool), np.less(self.problem.user_biases, HELD))
 
     @cached_property
     def _free_factors(self) -> np.ndarray:
         return np.ascontiguousarray(self.item_factors[:, self._is_free])
 
-    def _parts(self, queries: Queries, lists: np.ndarray) -> tuple[CSR, np.ndarray]:
-        """The queries' histories, and what each entry adds to the scores of its query's row of `lists`."""
+    def _contributions(self, queries: Queries, lists: np.ndarray) -> tuple[CSR, np.ndarray]:
+        """Return the histories of `queries`, and what each history entry adds to the score of each listed item.
+
+        `lists` has shape (queries, n), and the contributions have shape (entries, n).
+        """
         problem, free = self.problem, self._is_free
         histories = self._targets(queries).take(queries.rows)
         columns, values = histories.indices, histories.data
         scale = np.ones(len(columns)) if problem.item_weights is None else problem.item_weights[columns]
         if problem.alpha is None:
-            gram, weights, pulls = np.zeros(()), scale, scale * values
+            gram, weights, right_sides = np.zeros(()), scale, scale * values
         else:
-            gram = self._fixed[1][: problem.rank, : problem.rank]
-            weights, pulls = scale * problem.alpha * values, scale * (1 + problem.alpha * values)
+            gram = self._fold_in_inputs[1][: problem.rank, : problem.rank]
+            weights, right_sides = scale * problem.alpha * values, scale * (1 + problem.alpha * values)
         for held in np.flatnonzero(~free):
-            users = histories.spread(self._factors(queries)[queries.rows, held].astype(float))
-            pulls = pulls - weights * users * self.item_factors[columns, held]
+            # A factor that is held constant moves to the right side of the equations.
+            users = histories.spread(self._query_factors(queries)[queries.rows, held].astype(float))
+            right_sides = right_sides - weights * users * self.item_factors[columns, held]
         penalties = np.empty((len(lists), problem.size))
         penalties[:, : problem.rank] = problem.penalties(histories.row_counts)[:, None]
         penalties[:, problem.rank :] = problem.user_biases
-        pulls = problem.encoding.spread * pulls
-        systems = Systems(histories.with_data(weights), pulls, self._free_factors, gram, penalties[:, free] + 1e-9)
-        return histories, entry_shares(systems, lists, queries.n_jobs)
+        right_sides = problem.encoding.spread * right_sides
+        equations = UserEquations(
+            weights=histories.with_data(weights),
+            right_sides=right_sides,
+            factors=self._free_factors,
+            gram=gram,
+            penalties=penalties[:, free] + _MIN_PENALTY,
+        )
+        return histories, entry_contributions(equations, lists)
 
-    def _causes(self, columns: np.ndarray, parts: np.ndarray) -> list[Causes]:
+    def _causes_by_kind(self, columns: np.ndarray, parts: np.ndarray) -> list[Causes]:
+        """Split the contributions `parts` of the history entries `columns` into one `Causes` for each kind of item."""
         causes, first = [], 0
         for kind, ids in self.columns.items():
             own = (columns >= first) & (columns < first + len(ids))
@@ -153,14 +175,15 @@ class Factors(PairScorer):
         return causes
 
     @cached_property
-    def _item_cosines(self) -> "Cosines":
-        return Cosines(self._scored_factors[:, : self.problem.rank])
+    def _item_cosines(self) -> "_FactorCosines":
+        return _FactorCosines(self._scored_factors[:, : self.problem.rank])
 
     def similar_items(self, request: Request) -> Lists:
         return self._item_cosines.top(request)
 
     def similar_users(self, request: Request) -> Lists:
-        return Cosines(self.user_factors[:, : self.problem.rank]).top(request)
+        """Return the nearest users to each requested user, by the cosine of their factors."""
+        return _FactorCosines(self.user_factors[:, : self.problem.rank]).top(request)
 
     def learned(self) -> Mapping[str, Any]:
         return {"user_factors": self.user_factors, "item_factors": self.item_factors}
@@ -171,7 +194,11 @@ class Factors(PairScorer):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class PlainFactors(Factors):
-    """Explicit factors without biases. They would predict 0 for an id with no ratings, so means stand in."""
+    """Scores explicit ratings from factors that have no biases.
+
+    Such factors would predict 0 for a user or item with no ratings. So an item with no ratings gets the user's mean,
+    and a user with no factors gets the prediction of `biases`.
+    """
 
     ratings: CSR
     biases: Biases
@@ -182,25 +209,63 @@ class PlainFactors(Factors):
 
     @per_user
     def _has_no_factors(self, queries: Queries) -> np.ndarray:
-        return np.count_nonzero(self._factors(queries), axis=1) == 0
+        return np.count_nonzero(self._query_factors(queries), axis=1) == 0
 
     def score_pairs(self, queries: Queries, items: np.ndarray) -> np.ndarray:
         scores, rows = super().score_pairs(queries, items), queries.rows
         unrated = at_or(self.ratings.column_counts, items, 0) == 0
         scores[unrated] = self._means(queries)[rows[unrated]]
-        blank = self._has_no_factors(queries)[rows] | (unrated & (queries.ratings.matrix.row_counts[rows] == 0))
-        scores[blank] = self.biases.score_pairs(queries.take(blank), items[blank])
+        has_no_mean = queries.ratings.matrix.row_counts[rows] == 0
+        needs_biases = self._has_no_factors(queries)[rows] | (unrated & has_no_mean)
+        scores[needs_biases] = self.biases.score_pairs(queries.take(needs_biases), items[needs_biases])
         return scores
 
     def top(self, queries: Queries, n: int) -> Lists:
         indices, scores = super().top(queries, n)
-        if (blank := self._has_no_factors(queries)[queries.rows]).any():
-            indices[blank], scores[blank] = self.biases.top(queries.take(blank), n)
+        if (needs_biases := self._has_no_factors(queries)[queries.rows]).any():
+            indices[needs_biases], scores[needs_biases] = self.biases.top(queries.take(needs_biases), n)
         return indices, scores
 
 
-class Cosines:
-    """The nearest rows by the cosine of their factors. A row of zeros has no direction, and so no neighbours."""
+class UserEquations(NamedTuple):
+    """The least-squares equations `A x = b` that give each user's factors x.
+
+    With sums over the entries of the user's history, where y is the factors of the entry's item:
+    A = gram + diag(penalties) + sum(weight * outer(y, y)), and b = sum(right_side * y).
+    """
+
+    weights: CSR  # of shape (users, items)
+    right_sides: np.ndarray  # one for each entry of `weights`
+    factors: np.ndarray  # of shape (items, factors)
+    gram: np.ndarray  # of shape (factors, factors), or the scalar 0
+    penalties: np.ndarray  # of shape (users, factors)
+
+
+def entry_contributions(equations: UserEquations, lists: np.ndarray) -> np.ndarray:
+    """Return what each history entry adds to the score of each item in its user's list, with shape (entries, n).
+
+    `lists` has shape (users, n). An entry adds `right_side * y @ inv(A) @ v` to the score of an item with factors v.
+    See Hu, Koren and Volinsky (2008), "Collaborative Filtering for Implicit Feedback Datasets".
+    """
+    from scipy.linalg import cho_factor, cho_solve, pinvh
+
+    weights, factors = equations.weights, equations.factors
+    contributions = np.empty((weights.nnz, lists.shape[1]))
+    for user, items in enumerate(np.maximum(lists, 0)):
+        entries = slice(weights.indptr[user], weights.indptr[user + 1])
+        history = factors[weights.indices[entries]].astype(float)
+        listed = factors[items].T.astype(float)
+        matrix = equations.gram + np.diag(equations.penalties[user]) + (history.T * weights.data[entries]) @ history
+        try:
+            solved = cho_solve(cho_factor(matrix, check_finite=False), listed, check_finite=False)
+        except np.linalg.LinAlgError:  # with almost no regularisation, rounding can make the matrix singular
+            solved = pinvh(matrix, lower=False) @ listed
+        contributions[entries] = equations.right_sides[entries, None] * (history @ solved)
+    return contributions
+
+
+class _FactorCosines:
+    """Finds the nearest rows of a factor matrix by cosine. A row of zeros has no neighbours and is never listed."""
 
     def __init__(self, factors: np.ndarray):
         norms = np.linalg.norm(factors, axis=1)

@@ -1,4 +1,8 @@
-"""Scores that are sums of the weights that lead to an item from the items of a history."""
+"""Scorers for item-to-item models, such as ItemKNN and EASE.
+
+The model is a matrix of weights from source items to target items. An item's score is the sum of the weights into it
+from the items in the user's history. The matrix may be sparse or dense, and may have a low-rank part.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -22,7 +26,10 @@ from fastcf.models.scorers.reasons import Causes, MainReasons, Reasons
 
 
 def as_graph(neighbors: np.ndarray, weights: np.ndarray, size: int) -> CSR:
-    """Padded lists as sparse rows. They stay in the lists' order, which the scoring kernels allow."""
+    """Turn neighbour lists, padded with -1, into a sparse matrix with `size` columns.
+
+    The entries of a row keep the order of the list and are not sorted by column. The scoring kernels allow this.
+    """
     listed = neighbors >= 0
     indptr = offsets_of(np.count_nonzero(listed, axis=1))
     return CSR.trusted(indptr, neighbors[listed], weights[listed], (len(neighbors), size))
@@ -30,26 +37,26 @@ def as_graph(neighbors: np.ndarray, weights: np.ndarray, size: int) -> CSR:
 
 @dataclass(frozen=True, eq=False)
 class ItemItem(PairScorer):
-    """What every form of the weights shares. An item's similar items are those with the most weight into it."""
+    """The base class of item-to-item scorers. An item's similar items are those with the largest weights into it."""
 
     items: Ids
 
-    def between(self, sources: np.ndarray, targets: np.ndarray) -> np.ndarray:
-        """The weights from each of the rising `sources` to each of `targets`."""
+    def weights_between(self, sources: np.ndarray, targets: np.ndarray) -> np.ndarray:
+        """Return the weights from `sources` to `targets`, with shape (sources, targets). `sources` must be sorted."""
         raise NotImplementedError
 
     def add_scores(self, histories: CSR, rows: np.ndarray, block: np.ndarray) -> None:
-        """Add the scores of these rows to a `dense.new_block`."""
+        """Add the scores of all items for histories[rows] to `block`, which comes from `dense.new_block`."""
         raise NotImplementedError
 
     def add_weights_into(self, targets: np.ndarray, block: np.ndarray) -> None:
-        """Add to each line of a block the weights from every item into one of `targets`."""
+        """Add to block[i] the weights from every item into the item targets[i]."""
         raise NotImplementedError
 
     def explain(self, queries: Queries, items: np.ndarray) -> list[Reasons]:
         sources, weights = queries.weights.row(queries.rows[0])
-        shares = weights * self.between(sources, items).T
-        return [Reasons(parts.sum(), [Causes("item", self.items, sources, parts)]) for parts in shares]
+        contributions = weights * self.weights_between(sources, items).T
+        return [Reasons(parts.sum(), [Causes("item", self.items, sources, parts)]) for parts in contributions]
 
     def main_reasons(self, queries: Queries, lists: np.ndarray) -> MainReasons:
         histories = queries.weights.take(queries.rows)
@@ -57,7 +64,7 @@ class ItemItem(PairScorer):
         for place, items in enumerate(np.maximum(lists, 0)):
             sources, weights = histories.row(place)
             own = parts[histories.indptr[place] : histories.indptr[place + 1]]
-            scores[place] = np.multiply(weights[:, None], self.between(sources, items), out=own).sum(axis=0)
+            scores[place] = np.multiply(weights[:, None], self.weights_between(sources, items), out=own).sum(axis=0)
         return MainReasons.of_parts(scores[lists >= 0], lists, histories, parts, {"item": self.items}, "baseline")
 
     def as_blocks(self, queries: Queries) -> dense.AddScores:
@@ -69,7 +76,11 @@ class ItemItem(PairScorer):
 
 @dataclass(frozen=True, eq=False)
 class SparseWeights(ItemItem):
-    """Each item's row of `neighbors` and `weights` leads into it if `incoming`, and else out of it."""
+    """Item-to-item weights stored as a list of neighbours for each item.
+
+    If `incoming` is true, weights[i, j] leads from item neighbors[i, j] to item i. Otherwise it leads from item i to
+    item neighbors[i, j].
+    """
 
     neighbors: np.ndarray
     weights: np.ndarray
@@ -85,19 +96,21 @@ class SparseWeights(ItemItem):
         return as_graph(self.neighbors, self.weights, len(self.items))
 
     @property
-    def _into(self) -> CSR:
+    def _incoming_weights(self) -> CSR:
+        """Return the weights as a sparse matrix with a row for each target item."""
         return self._graph if self.incoming else self._graph.transpose()
 
     @property
     def outgoing(self) -> CSR:
+        """Return the weights as a sparse matrix with a row for each source item."""
         return self._graph.transpose() if self.incoming else self._graph
 
     @cached_property
     def _top(self) -> SparseTop:
         return SparseTop(self.outgoing)
 
-    def between(self, sources: np.ndarray, targets: np.ndarray) -> np.ndarray:
-        into, found = self._into.take(targets), np.zeros((len(sources) + 1, len(targets)))
+    def weights_between(self, sources: np.ndarray, targets: np.ndarray) -> np.ndarray:
+        into, found = self._incoming_weights.take(targets), np.zeros((len(sources) + 1, len(targets)))
         places = np.searchsorted(sources, into.indices)
         is_source = np.append(sources, -1)[places] == into.indices
         found[places[is_source], into.entry_rows()[is_source]] = into.data[is_source]
@@ -107,7 +120,7 @@ class SparseWeights(ItemItem):
         dense.add_sparse_rows(histories, rows, self.outgoing, block)
 
     def add_weights_into(self, targets: np.ndarray, block: np.ndarray) -> None:
-        into = self._into.take(targets)
+        into = self._incoming_weights.take(targets)
         block[into.entry_rows(), into.indices] += into.data
 
     def score_pairs(self, queries: Queries, items: np.ndarray) -> np.ndarray:
@@ -132,11 +145,11 @@ class SparseWeights(ItemItem):
 
 @dataclass(frozen=True, eq=False)
 class DenseWeights(ItemItem):
-    """`weights[i, j]` leads from item i to item j."""
+    """Item-to-item weights stored as a dense matrix, where weights[i, j] leads from item i to item j."""
 
     weights: np.ndarray
 
-    def between(self, sources: np.ndarray, targets: np.ndarray) -> np.ndarray:
+    def weights_between(self, sources: np.ndarray, targets: np.ndarray) -> np.ndarray:
         return self.weights[np.ix_(sources, targets)]
 
     def add_scores(self, histories: CSR, rows: np.ndarray, block: np.ndarray) -> None:
@@ -149,7 +162,8 @@ class DenseWeights(ItemItem):
         return dense_dots(queries.weights, queries.rows, self.weights, items, queries.n_jobs)
 
     def top(self, queries: Queries, n: int) -> Lists:
-        return self._top_of_blocks(queries, n, costs.DENSE_WEIGHT * len(self.weights) * _mean_length(queries))
+        mean_length = queries.weights.nnz / queries.weights.shape[0]
+        return self._top_of_blocks(queries, n, costs.DENSE_WEIGHT * len(self.weights) * mean_length)
 
     def similar_items(self, request: Request) -> Lists:
         return dense.top_of_blocks(self.add_weights_into, request, costs.DENSE_WEIGHT * len(self.weights))
@@ -160,7 +174,7 @@ class DenseWeights(ItemItem):
 
 @dataclass(frozen=True, eq=False)
 class WithLowRank(ItemItem):
-    """The weights of `base`, plus sources[i] . targets[j] from item i to item j."""
+    """The weights of `base` plus a low-rank part, which adds `sources[i] @ targets[j]` from item i to item j."""
 
     base: ItemItem
     sources: np.ndarray
@@ -170,25 +184,25 @@ class WithLowRank(ItemItem):
     def _target_panels(self) -> np.ndarray:
         return transposed_panels(self.targets)
 
-    def _tastes(self, histories: CSR, rows: np.ndarray) -> np.ndarray:
-        tastes = widened(np.zeros((len(rows), self.sources.shape[1]), np.float32))
-        dense.add_dense_rows(histories, rows, self.sources, tastes)
-        return tastes[:, : self.sources.shape[1]]
+    def _user_factors(self, histories: CSR, rows: np.ndarray) -> np.ndarray:
+        """Return `histories[rows] @ sources`, which acts as the users' factors in the low-rank part."""
+        user_factors = widened(np.zeros((len(rows), self.sources.shape[1]), np.float32))
+        dense.add_dense_rows(histories, rows, self.sources, user_factors)
+        return user_factors[:, : self.sources.shape[1]]
 
-    def between(self, sources: np.ndarray, targets: np.ndarray) -> np.ndarray:
-        return self.base.between(sources, targets) + self.sources[sources] @ self.targets[targets].T
+    def weights_between(self, sources: np.ndarray, targets: np.ndarray) -> np.ndarray:
+        return self.base.weights_between(sources, targets) + self.sources[sources] @ self.targets[targets].T
 
     def add_scores(self, histories: CSR, rows: np.ndarray, block: np.ndarray) -> None:
-        dense.set_products(self._tastes(histories, rows), self._target_panels, block)
+        dense.set_products(self._user_factors(histories, rows), self._target_panels, block)
         self.base.add_scores(histories, rows, block)
 
     def score_pairs(self, queries: Queries, items: np.ndarray) -> np.ndarray:
         rows, row_of = np.unique(queries.rows, return_inverse=True)
-        tastes = self._tastes(queries.weights, frozen(rows, np.uint32))
-        unused = np.zeros(tastes.shape[1])
-        return self.base.score_pairs(queries, items) + pair_products(
-            tastes, row_of, self.targets, items, unused, unused
-        )
+        user_factors = self._user_factors(queries.weights, frozen(rows, np.uint32))
+        unknown = np.zeros(user_factors.shape[1])  # the factors of an unknown user or item
+        low_rank_scores = pair_products(user_factors, row_of, self.targets, items, unknown, unknown)
+        return self.base.score_pairs(queries, items) + low_rank_scores
 
     def top(self, queries: Queries, n: int) -> Lists:
         return self._top_of_blocks(queries, n, costs.FACTOR_PRODUCT * self.targets.size)
@@ -204,7 +218,3 @@ class WithLowRank(ItemItem):
 
     def learned(self) -> Mapping[str, Any]:
         return {**self.base.learned(), "source_factors": self.sources, "target_factors": self.targets}
-
-
-def _mean_length(queries: Queries) -> float:
-    return queries.weights.nnz / queries.weights.shape[0]

@@ -1,4 +1,8 @@
-"""Predicting a rating as a similarity-weighted mean of the neighbours that have it."""
+"""Scorers that predict a rating as the similarity-weighted mean of the k nearest neighbours' ratings.
+
+`UserMean` is user-based kNN, and `ItemMean` is item-based kNN. The words subject and target are explained in
+`kernels/scoring/knn_pairs.py`.
+"""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -11,7 +15,7 @@ from fastcf.data.ratings import Ratings
 from fastcf.kernels import costs, top_k
 from fastcf.kernels.jit import frozen
 from fastcf.kernels.scoring.knn_lists import RatingLists, Scales, TakeMeans, neighbor_means
-from fastcf.kernels.scoring.knn_pairs import Stream, neighbour_sums
+from fastcf.kernels.scoring.knn_pairs import Stream, neighbor_sums
 from fastcf.kernels.scoring.lists import Lists, Request
 from fastcf.kernels.similarity.job import Consumer
 from fastcf.kernels.sparse.csr import CSR
@@ -21,38 +25,44 @@ from fastcf.models.scorers.base import PairScorer, at_or, for_each
 from fastcf.models.scorers.constant import Biases
 from fastcf.models.scorers.queries import NOTHING, Queries, per_user
 from fastcf.models.scorers.reasons import Causes, Reasons
-from fastcf.models.scorers.similarities import MetricSimilarities, Similarities, in_use
+from fastcf.models.scorers.similarities import MetricSimilarities, Similarities, drop_empty_columns
 from fastcf.runtime import blocks
 
 CENTERS = ("none", "mean", "zscore", "baseline")
-_FEW_ITEMS = 1 / 8  # of the catalogue; so few are scored faster pair by pair
-_LIST_PLACES, _LIST_ROOM = 1 << 22, 30  # places of lists in the making, and those that each has beyond its length
-_HELD_SIMILARITIES = 1 << 26
+_FEW_ITEMS = 1 / 8  # when less than this share of the catalogue is allowed, scoring pair by pair is faster
+_MAX_LIST_PLACES = 1 << 22  # the total length of the lists that are collected at once, which limits memory
+_LIST_OVERHEAD = 30  # the extra memory of each such list, counted in places
+_MAX_SIMILARITIES = 1 << 26  # the largest dense matrix of similarities that `ItemMean` computes in advance
+_NO_SPREAD = 1e-9  # a standard deviation below this share of the overall one is only rounding error
 
 
 class _Moments(NamedTuple):
-    """Of each user's or item's ratings. The mean is NaN where there are none."""
+    """The mean and standard deviation of each user's or item's ratings. The mean is NaN if there are no ratings."""
 
     means: np.ndarray
     spreads: np.ndarray
 
 
-class _Search(NamedTuple):
-    """For each pair, the neighbours of `subjects[i]` are sought in row `targets[i]` of `deviations`."""
+class _NeighborSearch(NamedTuple):
+    """Where to find the neighbours for each prediction.
+
+    Prediction i uses the entries of deviations[targets[i]] that are most similar to subjects[i].
+    """
 
     subjects: np.ndarray
     targets: np.ndarray
     deviations: CSR
-    ids: Ids
-    among_neighbors: bool  # whether a subject could be found as its own neighbour
+    ids: Ids  # of the possible neighbours
+    among_neighbors: bool  # whether the subjects are among the possible neighbours, and so must be skipped
 
 
 @dataclass(frozen=True, eq=False)
 class NeighborMean(PairScorer):
-    """offset + unit * sum(similarity * deviation) / (sum(similarity) + damping), over the k nearest.
+    """Predicts offset + unit * sum(similarity * deviation) / (sum(similarity) + damping) over the k nearest.
 
-    A deviation is (rating - offset) / unit. `center` picks the offset: the overall mean ("none"), the user's or
-    item's mean ("mean", and "zscore" with its spread as the unit), or the mean plus both biases ("baseline").
+    A deviation is a neighbour's (rating - offset) / unit. `center` chooses the offset. It is the overall mean for
+    "none", the user's or item's mean for "mean" and "zscore", and the overall mean plus both biases for "baseline". The
+    unit is the user's or item's standard deviation for "zscore", and otherwise 1.
     """
 
     ratings: Ratings
@@ -62,63 +72,82 @@ class NeighborMean(PairScorer):
     center: str
     damping: float
 
-    def _search(self, queries: Queries, items: np.ndarray) -> _Search:
+    def _search(self, queries: Queries, items: np.ndarray) -> _NeighborSearch:
+        """Return where to find the neighbours that predict items[i] for the i-th query."""
         raise NotImplementedError
 
     def _pair_moments(self, queries: Queries, items: np.ndarray) -> _Moments:
+        """Return the mean and standard deviation that normalise each (query, item) pair: the user's or the item's."""
         raise NotImplementedError
 
-    def _means(self, queries: Queries, lists: RatingLists) -> None:
-        """Offer `lists` the mean deviation of every item for each of `queries`."""
+    def _offer_means(self, queries: Queries, lists: RatingLists) -> None:
+        """Compute the neighbours' mean deviation for every query and every item, and offer the means to `lists`."""
         raise NotImplementedError
 
     def _scales(self, queries: Queries) -> tuple[Scales, Scales]:
-        """The offsets and units as a part for each query and one for each item. All must have ratings, or none."""
-        items = np.arange(len(queries.allowed))
-        offsets, units = self._offsets(for_each(queries, items), items)
-        item = self.ratings.matrix.indices[0]  # any with ratings will do, to measure the others from
-        of_users = Scales(*self._offsets(queries, np.full(len(queries.rows), item)))
-        return of_users, Scales(offsets - offsets[item], units / units[item])
+        """Split the offsets and units into a part for each query and a part for each item, and return both parts.
 
-    def _streamed(self, queries: Queries, search: _Search) -> tuple[Stream, _Search]:
-        """The similarities that `search` needs, and the search as it is in their columns."""
+        Either all of `queries` must have ratings, or none of them.
+        """
+        items = np.arange(len(queries.allowed))
+        offsets, units = self._offsets_and_units(for_each(queries, items), items)
+        item = self.ratings.matrix.indices[0]  # the item that the others are measured from; any rated one will do
+        user_scales = Scales(*self._offsets_and_units(queries, np.full(len(queries.rows), item)))
+        return user_scales, Scales(offsets - offsets[item], units / units[item])
+
+    def _similarity_stream(self, queries: Queries, search: _NeighborSearch) -> tuple[Stream, _NeighborSearch]:
+        """Return a stream of the similarities that `search` needs, and the search to use with that stream.
+
+        A subclass may stream fewer columns, and then returns a search that is renumbered to match.
+        """
         return self.similarities.stream(queries), search
 
     def score_pairs(self, queries: Queries, items: np.ndarray) -> np.ndarray:
         known = np.flatnonzero(items >= 0)
-        stream, search = self._streamed(queries, self._search(queries.take(known), items[known]))
+        stream, search = self._similarity_stream(queries, self._search(queries.take(known), items[known]))
         weighted, weights = np.zeros((2, len(items)))
-        weighted[known], weights[known] = neighbour_sums(
+        weighted[known], weights[known] = neighbor_sums(
             stream, search.subjects, search.targets, search.deviations, self.k, search.among_neighbors
         )
-        offsets, units = self._offsets(queries, items)
+        offsets, units = self._offsets_and_units(queries, items)
         return offsets + units * weighted / np.where(weights > 0, weights + self.damping, 1)
 
     def _is_faster_by_pairs(self, queries: Queries) -> bool:
+        """Return whether to make lists by scoring each allowed item as a pair, and not all items at once."""
         return int(np.count_nonzero(queries.allowed == 1)) < _FEW_ITEMS * len(queries.allowed)
 
     def top(self, queries: Queries, n: int) -> Lists:
         if self._is_faster_by_pairs(queries):
             return super().top(queries, n)
         indices, scores = empty_lists(len(queries.rows), n)
-        has_ratings, step = queries.ratings.matrix.row_counts[queries.rows] > 0, _LIST_PLACES // (n + _LIST_ROOM) + 1
-        for alike in (np.flatnonzero(has_ratings), np.flatnonzero(~has_ratings)):
-            for start in range(0, len(alike), step):
-                places = alike[start : start + step]
+        has_ratings = queries.ratings.matrix.row_counts[queries.rows] > 0
+        step = _MAX_LIST_PLACES // (n + _LIST_OVERHEAD) + 1
+        for group in (np.flatnonzero(has_ratings), np.flatnonzero(~has_ratings)):
+            for start in range(0, len(group), step):
+                places = group[start : start + step]
                 some = queries.take(places)
                 lists = RatingLists(some.request(n), *self._scales(some))
-                self._means(some, lists)
+                self._offer_means(some, lists)
                 indices[places], scores[places] = lists.finished()
         return indices, scores
 
-    def _each_mean(self, queries: Queries, search: _Search, take: TakeMeans) -> None:
-        """Hand `take` the means of the search's subjects, for all rows of its deviations."""
-        stream, (subjects, _, deviations, _, among_neighbors) = self._streamed(queries, search)
-        neighbor_means(stream, subjects, deviations, self.k, self.damping, among_neighbors, take, queries.n_jobs)
+    def _compute_means(self, queries: Queries, search: _NeighborSearch, take: TakeMeans) -> None:
+        """Compute the mean deviation for each subject of `search` and every target, and pass the means to `take`."""
+        stream, search = self._similarity_stream(queries, search)
+        neighbor_means(
+            stream,
+            search.subjects,
+            search.deviations,
+            k=self.k,
+            damping=self.damping,
+            among_raters=search.among_neighbors,
+            take=take,
+            n_jobs=queries.n_jobs,
+        )
 
     def explain(self, queries: Queries, items: np.ndarray) -> list[Reasons]:
         pairs = for_each(queries, items)
-        search, (offsets, units) = self._search(pairs, items), self._offsets(pairs, items)
+        search, (offsets, units) = self._search(pairs, items), self._offsets_and_units(pairs, items)
         subjects, subject_of = np.unique(search.subjects, return_inverse=True)
         similarities = np.empty((len(subjects), len(search.ids)), np.float32)
         self.similarities.stream(queries)(subjects, similarities.__setitem__, np.zeros(len(subjects)))
@@ -134,8 +163,8 @@ class NeighborMean(PairScorer):
             found.append(Reasons(offsets[place] + parts.sum(), [causes]))
         return found
 
-    def _offsets(self, queries: Queries, items: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Each pair's (offset, unit). Where there is no mean to go by, the offset is the baseline."""
+    def _offsets_and_units(self, queries: Queries, items: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return the offset and unit of each (query, item) pair. A pair with no mean gets the baseline as offset."""
         offsets, units = np.full(len(items), np.nan), np.ones(len(items))
         if self.center == "none":
             has_user = queries.known | (queries.ratings.matrix.row_counts[queries.rows] > 0)
@@ -152,33 +181,37 @@ class NeighborMean(PairScorer):
 
     @per_user
     def _deviations(self, queries: Queries) -> CSR:
+        """Return the matrix of `queries.ratings`, with each rating replaced by (rating - offset) / unit."""
         matrix = queries.ratings.matrix
-        offsets, units = self._offsets(queries._replace(rows=frozen(matrix.entry_rows(), np.uint32)), matrix.indices)
+        offsets, units = self._offsets_and_units(
+            queries._replace(rows=frozen(matrix.entry_rows(), np.uint32)), matrix.indices
+        )
         return matrix.with_data((matrix.data - offsets) / units)
 
     @cached_property
-    def _usual_spread(self) -> float:
+    def _overall_spread(self) -> float:
         return float(self.ratings.matrix.data.std()) or 1.0
 
     def _row_moments(self, matrix: CSR) -> _Moments:
+        """Return each row's mean and standard deviation. A row of equal values gets the overall standard deviation."""
         means, counts = row_means(matrix), matrix.row_counts
         squares = row_sums(matrix.with_data(matrix.data - matrix.spread(means)), squared=True)
         spreads = np.sqrt(squares / np.maximum(counts, 1))
-        spreads[spreads <= 1e-9 * self._usual_spread] = self._usual_spread
+        spreads[spreads <= _NO_SPREAD * self._overall_spread] = self._overall_spread
         return _Moments(np.where(counts > 0, means, np.nan), spreads)
 
 
 class UserMean(NeighborMean):
-    """The neighbours are the users who rated the item."""
+    """User-based kNN: the neighbours are the most similar users who rated the item."""
 
-    def _search(self, queries: Queries, items: np.ndarray) -> _Search:
+    def _search(self, queries: Queries, items: np.ndarray) -> _NeighborSearch:
         deviations = self._deviations(queries._replace(ratings=self.ratings, known=True))
         raters = deviations.transpose(queries.n_jobs)
-        return _Search(queries.rows.astype(np.int64), items, raters, self.ratings.users, queries.known)
+        return _NeighborSearch(queries.rows.astype(np.int64), items, raters, self.ratings.users, queries.known)
 
-    def _means(self, queries: Queries, lists: RatingLists) -> None:
+    def _offer_means(self, queries: Queries, lists: RatingLists) -> None:
         search = self._search(queries, np.arange(len(queries.allowed)))
-        self._each_mean(queries, search, lambda users, means: lists.offer(users, slice(None), means))
+        self._compute_means(queries, search, lambda users, means: lists.offer(users, slice(None), means))
 
     @per_user
     def _user_moments(self, queries: Queries) -> _Moments:
@@ -190,31 +223,37 @@ class UserMean(NeighborMean):
 
 
 class ItemMean(NeighborMean):
-    """The neighbours are the items that the user rated."""
+    """Item-based kNN: the neighbours are the most similar items that the user rated."""
 
     similarities: MetricSimilarities
 
-    def _search(self, queries: Queries, items: np.ndarray) -> _Search:
-        return _Search(items, queries.rows, self._deviations(queries), self.ratings.items, True)
+    def _search(self, queries: Queries, items: np.ndarray) -> _NeighborSearch:
+        return _NeighborSearch(items, queries.rows, self._deviations(queries), self.ratings.items, True)
 
-    def _means(self, queries: Queries, lists: RatingLists) -> None:
+    def _offer_means(self, queries: Queries, lists: RatingLists) -> None:
         histories = self._deviations(queries).take(queries.rows)
         items, users = np.arange(len(queries.allowed)), np.arange(len(queries.rows))
-        search = _Search(items, users, histories, self.ratings.items, True)
-        self._each_mean(queries, search, lambda items, means: lists.offer(slice(None), items, means.T))
+        search = _NeighborSearch(items, users, histories, self.ratings.items, True)
+        self._compute_means(queries, search, lambda items, means: lists.offer(slice(None), items, means.T))
 
-    def _streamed(self, queries: Queries, search: _Search) -> tuple[Stream, _Search]:
-        """A few histories have far fewer items than are scored, and then only those are compared with the rest."""
+    def _similarity_stream(self, queries: Queries, search: _NeighborSearch) -> tuple[Stream, _NeighborSearch]:
+        """Return a stream of item similarities, and the search to use with that stream.
+
+        A few users have rated far fewer items than are scored for them. In that case only the rated items are compared
+        with the catalogue, and the search is renumbered to have only those items as columns.
+        """
         counts = self.ratings.matrix.column_counts
         is_asked, is_scored = np.zeros(search.deviations.shape[0], bool), np.zeros(len(counts), bool)
         is_asked[search.targets] = is_scored[search.subjects] = True
         users = np.flatnonzero(is_asked)
         if search.deviations.row_counts[users].sum() > len(counts):
-            return super()._streamed(queries, search)
-        rated, histories = in_use(search.deviations.take(users))
-        if len(rated) * len(counts) > _HELD_SIMILARITIES or counts[rated].sum() >= counts[is_scored].sum():
-            return super()._streamed(queries, search)
-        similarities = self.similarities.towards(rated, queries.n_jobs)
+            return super()._similarity_stream(queries, search)
+        rated, histories = drop_empty_columns(search.deviations.take(users))
+        fits_in_memory = len(rated) * len(counts) <= _MAX_SIMILARITIES
+        is_less_work = counts[rated].sum() < counts[is_scored].sum()
+        if not (fits_in_memory and is_less_work):
+            return super()._similarity_stream(queries, search)
+        similarities = self.similarities.similarities_to(rated, queries.n_jobs)
         similarities[np.arange(len(rated)), rated] = 0
 
         def stream(items: np.ndarray, consume: Consumer, costs: np.ndarray) -> None:
@@ -233,7 +272,10 @@ class ItemMean(NeighborMean):
             listed[np.arange(len(listed)), rows[part]] = np.nan
             indices[part], scores[part] = top_k(listed, request.n, n_jobs=1)
 
-        stream = self.similarities.stream(Queries(self.ratings, rows, True, request.allowed, NOTHING, request.n_jobs))
+        queries = Queries(
+            self.ratings, rows, known=True, allowed=request.allowed, barred=NOTHING, n_jobs=request.n_jobs
+        )
+        stream = self.similarities.stream(queries)
         stream(rows, take_best, np.full(len(rows), costs.SELECTED_CELL * size))
         return indices, scores
 
@@ -243,4 +285,4 @@ class ItemMean(NeighborMean):
 
     def _pair_moments(self, queries: Queries, items: np.ndarray) -> _Moments:
         means, spreads = self._item_moments
-        return _Moments(at_or(means, items, np.nan), at_or(spreads, items, self._usual_spread))
+        return _Moments(at_or(means, items, np.nan), at_or(spreads, items, self._overall_spread))

@@ -1,4 +1,4 @@
-"""Similarities that a neighbourhood scorer computes as it needs them."""
+"""Similarities between users or between items, which the kNN scorers compute on demand and do not store."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -18,40 +18,55 @@ from fastcf.kernels.sparse.csr import CSR
 from fastcf.models.scorers.base import Derived
 from fastcf.models.scorers.queries import Queries
 
-_FEW = 1 / 16  # of the known users; an overlap below this is compared on its own
+# If the visitors' items have at most this many ratings per known user, only the users of those items are compared.
+_SMALL_OVERLAP = 1 / 16
 
 
 class Similarities(Protocol):
+    """A source of similarities for a kNN scorer."""
+
     def stream(self, queries: Queries) -> Stream:
-        """The similarities of the items, or else of the queries' histories, to all known ones."""
+        """Return a function that computes dense rows of similarities, a block at a time.
+
+        An item-based model compares items with all items. A user-based model compares the histories in `queries` with
+        all known users.
+        """
 
 
 @dataclass(frozen=True, eq=False)
 class MetricSimilarities(Derived):
-    """Similarities between the users or the items of `ratings`, as `measure` says."""
+    """Similarities between the users, or between the items, of `ratings`. `measure` gives the metric and the side."""
 
     ratings: Ratings
     measure: Measure
     n_jobs: int
 
     def among_known(self) -> Comparison:
+        """Return the comparison of all known users with each other, or of all items if the measure is over items."""
         known = self._prepared[1]
         return Comparison.between(self.measure, known, known)
 
-    def narrowed(self, queries: Queries) -> tuple[Comparison, np.ndarray | None]:
-        """The comparison for `queries`. If its candidates are only the users that some visitors overlap, those too."""
+    def comparison_for(self, queries: Queries) -> tuple[Comparison, np.ndarray | None]:
+        """Return (comparison, users), where the comparison computes the similarities that `queries` need.
+
+        `users` is usually None, which means that the candidates are all known users or items. If the queries are
+        visitors who share items with few known users, only those users are candidates, and `users` holds their
+        positions.
+        """
         prepare, known = self._prepared
         if self.measure.rows_are_items:
             return self.among_known(), None
-        raters = known.matrix.transpose(queries.n_jobs)  # without it, the engine would pass over all ratings each time
+        # The matrix keeps its transpose. Without one, the engine would read all the ratings on every call.
+        raters = known.matrix.transpose(queries.n_jobs)
         if queries.known:
             return self.among_known(), None
         visitors = prepare(compared(queries.ratings, self.measure))
         whole = Comparison.between(self.measure, visitors, known)
-        if raters.row_counts[visitors.matrix.indices].sum() > _FEW * known.matrix.shape[0]:
+        overlapping_ratings = raters.row_counts[visitors.matrix.indices].sum()
+        if overlapping_ratings > _SMALL_OVERLAP * known.matrix.shape[0]:
             return whole, None
-        items, own = in_use(visitors.matrix)
-        users, overlap = in_use(raters.take(items))
+        items, own = drop_empty_columns(visitors.matrix)
+        users, overlap = drop_empty_columns(raters.take(items))
         if not len(users):
             return whole, None
         terms = (frozen(each[users], np.float64) for each in (known.as_query, known.as_candidate))
@@ -59,31 +74,35 @@ class MetricSimilarities(Derived):
         return Comparison(whole.formula, visitors._replace(matrix=own), candidates), users
 
     def stream(self, queries: Queries) -> Stream:
-        comparison, users = self.narrowed(queries)
+        comparison, users = self.comparison_for(queries)
         stream = partial(comparison.stream, n_jobs=queries.n_jobs, label="Predicting")
         if users is None:
             return stream
 
-        def stream_of_all(rows: np.ndarray, consume: Consumer, costs: np.ndarray) -> None:
-            def spread(part: slice, similarities: np.ndarray) -> None:
+        def stream_all_users(rows: np.ndarray, consume: Consumer, costs: np.ndarray) -> None:
+            def widen(part: slice, similarities: np.ndarray) -> None:
                 line = np.zeros((1, len(self.ratings.users)), np.float32)
                 for place, own in enumerate(similarities, part.start):
                     line[0, users] = own
                     consume(slice(place, place + 1), line)
 
-            stream(rows, spread, costs)
+            stream(rows, widen, costs)
 
-        return stream_of_all
+        return stream_all_users
 
-    def towards(self, rows: np.ndarray, n_jobs: int) -> np.ndarray:
-        """For each of `rows`, the similarity of every known one to it. A metric need not be symmetric."""
+    def similarities_to(self, rows: np.ndarray, n_jobs: int) -> np.ndarray:
+        """Return a dense array whose cell (i, j) is the similarity of the known user or item j to rows[i].
+
+        The direction matters, because a metric need not be symmetric.
+        """
         known = self._prepared[1]
-        known.matrix.transpose(n_jobs)
+        known.matrix.transpose(n_jobs)  # the matrix keeps its transpose, which the engine then uses
         reverse = known._replace(as_query=known.as_candidate, as_candidate=known.as_query)
         return Comparison.between(self.measure, reverse, reverse).dense(rows, n_jobs)
 
     @cached_property
     def _prepared(self) -> tuple[Callable[[CSR], PreparedRows], PreparedRows]:
+        """Return the function that prepares rows for the metric, and the known rows prepared by that function."""
         matrix = compared(self.ratings, self.measure)
         if self.measure.rows_are_items:
             matrix = matrix.transpose(self.n_jobs)
@@ -91,12 +110,16 @@ class MetricSimilarities(Derived):
         return prepare, prepare(matrix)
 
 
-def in_use(matrix: CSR) -> tuple[np.ndarray, CSR]:
-    """The columns that have entries, and the matrix of only those."""
+def drop_empty_columns(matrix: CSR) -> tuple[np.ndarray, CSR]:
+    """Return the positions of the columns that have entries, and the matrix with only those columns."""
     columns, indices = np.unique(matrix.indices, return_inverse=True)
     return columns, CSR.trusted(matrix.indptr, indices, matrix.data, (matrix.shape[0], len(columns)))
 
 
 def compared(ratings: Ratings, measure: Measure) -> CSR:
-    """A metric that centres or compares the values needs the low ones too. Any other would take them as likes."""
+    """Return the matrix from which `measure` computes similarities: all the ratings, or only the likes.
+
+    A metric that centres or compares values, such as Pearson, needs the low ratings too. Any other metric would count a
+    low rating as a like.
+    """
     return ratings.scale.without_unrated(ratings.matrix) if measure.metric.needs_values else ratings.likes

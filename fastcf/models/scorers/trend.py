@@ -1,4 +1,4 @@
-"""Another scorer's scores, brought up to date."""
+"""The scorer of `Trending`, which adjusts another scorer's scores to favour items that are popular now."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -12,19 +12,19 @@ from fastcf.kernels.jit import frozen
 from fastcf.kernels.scoring import dense
 from fastcf.kernels.scoring.lists import Lists, Request
 from fastcf.kernels.scoring.pairs import Pairs
-from fastcf.kernels.scoring.trend import Blend, BlendedTop, blend_block, blended_pairs
+from fastcf.kernels.scoring.trend import MIN_BEST_SCORE, Blend, BlendedTop, blend_block, blended_pairs
 from fastcf.kernels.sparse.csr import CSR
 from fastcf.models.scorers.base import PairScorer, Scorer, for_each, listed_pairs
 from fastcf.models.scorers.constant import Constant
 from fastcf.models.scorers.queries import NOTHING, Queries, as_allowed
 from fastcf.models.scorers.reasons import MainReasons, Reasons
 
-# The weight of the heat where it only puts in order what the model has no score for. That is all it does for a
-# visitor, who named a few favourites and wants those answered.
+# The smallest boost. It is just enough to order the items that the model gives no score. Visitors get only this
+# boost and no gain, because they named a few favourites and expect items like those.
 _FILL_WEIGHT = 0.015
-_LEAST_HEAT = 0.05  # added to every item's, so that one that nobody wants now can still win on the model's score
-_FALLBACK_WEIGHT = 1.5  # the score of the hottest item, for someone with no likes
-_REPEAT = "bought before"
+_LEAST_HEAT = 0.05  # added to each item's relative heat, so that an unpopular item can still win on the model's score
+_FALLBACK_WEIGHT = 1.5  # the score of the most popular item, for a user with no likes
+_REPEAT_REASON = "bought before"
 
 
 class Heat(NamedTuple):
@@ -36,10 +36,14 @@ class Heat(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class WithTrend(PairScorer):
-    """The blend of `kernels.scoring.blend`. `recency` and `bonuses` have the entries of the known users' likes.
+    """Blends the scores of `inner` with each item's current popularity. `kernels/scoring/trend.py` has the formula.
 
-    A `strength` up to 1 is the power of the momentum, and whatever it has beyond 1 is the power of the heat. Both
-    multiply the inner score, so lists stay personal. `boost` times the heat is added, which makes lists alike.
+    An item's gain is about `momentum ** min(strength, 1) * heat ** max(strength - 1, 0)`, where heat is its recent
+    likes relative to the most popular item's. The gain multiplies the inner score, so lists stay personal. `boost *
+    heat` is added to the score, which makes the lists of different users more alike.
+
+    `recency` holds a weight for each like of the known users, and `bonuses` holds their bonuses for buying an item
+    again.
     """
 
     inner: Scorer
@@ -59,38 +63,46 @@ class WithTrend(PairScorer):
 
     @cached_property
     def trend(self) -> Constant:
+        """Return the scorer that ranks by current popularity alone, for users with no likes."""
         return Constant(_FALLBACK_WEIGHT * self._relative_heat, "trending")
 
     @cached_property
-    def _order(self) -> np.ndarray:
+    def _items_by_heat(self) -> np.ndarray:
         return frozen(np.argsort(-self.trend.scores, kind="stable"), np.uint32)
 
     @cached_property
-    def _of_known(self) -> tuple[np.ndarray, np.ndarray]:
+    def _known_user_terms(self) -> tuple[np.ndarray, np.ndarray]:
+        """Return each item's gain and boost for known users."""
         gains = self.heat.momentum ** min(self.strength, 1)
         gains *= (self._relative_heat + _LEAST_HEAT) ** max(self.strength - 1, 0)
         boosts = max(self.boost, _FILL_WEIGHT) * self._relative_heat
         return frozen(gains, np.float32), frozen(boosts, np.float32)
 
     @cached_property
-    def _of_visitors(self) -> tuple[np.ndarray, np.ndarray]:
-        return frozen(np.ones(len(self.heat.momentum)), np.float32), frozen(
-            _FILL_WEIGHT * self._relative_heat, np.float32
-        )
+    def _visitor_terms(self) -> tuple[np.ndarray, np.ndarray]:
+        """Return each item's gain and boost for visitors."""
+        gains = np.ones(len(self.heat.momentum))
+        boosts = _FILL_WEIGHT * self._relative_heat
+        return frozen(gains, np.float32), frozen(boosts, np.float32)
 
     @cached_property
     def _sparse_top(self) -> BlendedTop:
         return BlendedTop(len(self.heat.momentum))
 
-    def _dated(self, queries: Queries) -> tuple[Queries, Blend]:
-        """What the inner scorer is asked, and how its answers are blended. Only known users' likes have dates."""
+    def _queries_and_blend(self, queries: Queries) -> tuple[Queries, Blend]:
+        """Return the queries to pass to the inner scorer, and the blend to apply to its scores.
+
+        Known users get recency weights and bonuses. Visitors get neither, because their likes have no dates.
+        """
         seen = queries.ratings.matrix.arrays
         if not queries.known:
-            return queries, Blend(*self._of_visitors, self._order, seen, NOTHING.arrays)
-        return queries._replace(recency=self.recency), Blend(*self._of_known, self._order, seen, self.bonuses.arrays)
+            return queries, Blend(*self._visitor_terms, self._items_by_heat, seen, NOTHING.arrays)
+        return queries._replace(recency=self.recency), Blend(
+            *self._known_user_terms, self._items_by_heat, seen, self.bonuses.arrays
+        )
 
     def top(self, queries: Queries, n: int) -> Lists:
-        queries, blend = self._dated(queries)
+        queries, blend = self._queries_and_blend(queries)
         if product := self.inner.as_sparse_product(queries):
             return self._sparse_top.top(*product, blend, queries.request(n))
         add_scores = self.inner.as_blocks(queries)
@@ -99,54 +111,59 @@ class WithTrend(PairScorer):
             add_scores(rows, block)
             blend_block(block, rows, blend)
 
-        return dense.top_of_blocks(add_blended, queries.request(n), costs.BLENDED_CELL * len(self.heat.momentum))
+        return dense.top_of_blocks(add_blended, queries.request(n), costs.SCALAR_STEP * len(self.heat.momentum))
 
-    def _parts(self, queries: Queries, items: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """For each pair: what multiplies the inner score, the trend's boost, and the bonus for repeats."""
-        dated, blend = self._dated(queries)
+    def _blend_terms(self, queries: Queries, items: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Return three arrays over the (query, item) pairs: the inner score's multiplier, the boost, and the bonus."""
+        inner_queries, blend = self._queries_and_blend(queries)
         rows, row_of = np.unique(queries.rows, return_inverse=True)
-        unseen = dated._replace(rows=frozen(rows, np.uint32), allowed=self._listable, barred=queries.ratings.matrix)
+        unseen = inner_queries._replace(
+            rows=frozen(rows, np.uint32), allowed=self._listable, barred=queries.ratings.matrix
+        )
         best = self.inner.top(unseen, 1)[1][row_of, 0]
-        factors = blend.gains[items] / np.where(best > 1e-30, best, np.inf)
+        multipliers = blend.gains[items] / np.where(best > MIN_BEST_SCORE, best, np.inf)
         bonuses = np.zeros(len(items))
         if len(blend.bonuses.data):
             entries = self.bonuses.find(queries.rows, items)
             bonuses[entries >= 0] = self.bonuses.data[entries[entries >= 0]]
-        return factors, blend.boosts[items], bonuses
+        return multipliers, blend.boosts[items], bonuses
 
     def score_pairs(self, queries: Queries, items: np.ndarray) -> np.ndarray:
-        (queries, blend), pairs = self._dated(queries), Pairs(queries.rows, items)
+        queries, blend = self._queries_and_blend(queries)
+        pairs = Pairs(queries.rows, items)
         if product := self.inner.as_sparse_product(queries):
             return self._sparse_top.score_pairs(*product, blend, pairs, queries.n_jobs)
         return blended_pairs(self.inner.as_blocks(queries), blend, pairs, queries.n_jobs)
 
     def explain(self, queries: Queries, items: np.ndarray) -> list[Reasons]:
         found = []
-        own = self.inner.explain(self._dated(queries)[0], items)
-        for reasons, factor, boost, bonus in zip(own, *self._parts(for_each(queries, items), items), strict=True):
-            factor = float(factor) if reasons.score > 0 else 0.0
-            causes = [each._replace(parts=factor * each.parts) for each in reasons.causes]
-            others = {self.trend.reason: float(boost), _REPEAT: float(bonus)}
+        inner_reasons = self.inner.explain(self._queries_and_blend(queries)[0], items)
+        for reasons, multiplier, boost, bonus in zip(
+            inner_reasons, *self._blend_terms(for_each(queries, items), items), strict=True
+        ):
+            multiplier = float(multiplier) if reasons.score > 0 else 0.0
+            causes = [each._replace(parts=multiplier * each.parts) for each in reasons.causes]
+            others = {self.trend.reason: float(boost), _REPEAT_REASON: float(bonus)}
             found.append(
-                reasons._replace(score=factor * reasons.score + sum(others.values()), causes=causes, others=others)
+                reasons._replace(score=multiplier * reasons.score + sum(others.values()), causes=causes, others=others)
             )
         return found
 
     def main_reasons(self, queries: Queries, lists: np.ndarray) -> MainReasons:
-        own = self.inner.main_reasons(self._dated(queries)[0], lists)
-        factors, boosts, bonuses = self._parts(*listed_pairs(queries, lists))
-        factors = np.where(own.scores > 0, factors, 0.0)
-        return own._replace(
-            scores=factors * own.scores + (boosts + bonuses),
-            parts=factors[:, None] * own.parts,
-            others={self.trend.reason: boosts, _REPEAT: bonuses},
+        inner_reasons = self.inner.main_reasons(self._queries_and_blend(queries)[0], lists)
+        multipliers, boosts, bonuses = self._blend_terms(*listed_pairs(queries, lists))
+        multipliers = np.where(inner_reasons.scores > 0, multipliers, 0.0)
+        return inner_reasons._replace(
+            scores=multipliers * inner_reasons.scores + (boosts + bonuses),
+            parts=multipliers[:, None] * inner_reasons.parts,
+            others={self.trend.reason: boosts, _REPEAT_REASON: bonuses},
         )
 
     def similar_items(self, request: Request) -> Lists:
         return self.inner.similar_items(request)
 
     def history_lengths(self, queries: Queries) -> np.ndarray:
-        return self.inner.history_lengths(self._dated(queries)[0])
+        return self.inner.history_lengths(self._queries_and_blend(queries)[0])
 
     def can_list(self, like_counts: np.ndarray) -> np.ndarray:
         return self.inner.can_list(like_counts)

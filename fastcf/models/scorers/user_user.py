@@ -1,4 +1,4 @@
-"""Scores that are sums over the nearest users."""
+"""The scorer of user-based kNN for ranking. For predicted ratings, see `neighbor_mean.py`."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from fastcf.data.ids import Ids
-from fastcf.kernels.scoring.knn_pairs import shared_means
+from fastcf.kernels.scoring.knn_pairs import mean_over_shared_columns
 from fastcf.kernels.scoring.lists import Lists, SparseTop
 from fastcf.kernels.scoring.pairs import sparse_dots
 from fastcf.kernels.sparse.csr import CSR
@@ -21,7 +21,10 @@ from fastcf.models.scorers.similarities import MetricSimilarities
 
 @dataclass(frozen=True, eq=False)
 class UserUser(PairScorer):
-    """An item scores the summed similarity of the nearest users who like it."""
+    """Scores an item by the sum of the similarities of the user's nearest neighbours who like the item.
+
+    `neighbors` and `weights` hold each known user's nearest users, padded with -1, and their similarities.
+    """
 
     neighbors: np.ndarray
     weights: np.ndarray
@@ -29,14 +32,15 @@ class UserUser(PairScorer):
     lists_all = False
 
     @per_user
-    def _graph(self, queries: Queries) -> CSR:
+    def _neighbor_graph(self, queries: Queries) -> CSR:
+        """Return the weights of the nearest known users, as a sparse row for each row of `queries.ratings`."""
         if queries.known:
             graph = as_graph(self.neighbors, self.weights, len(self.neighbors))
             if queries.recency is None:
                 return graph
-            # A neighbour counts by how recent the user's likes are that the two share.
-            return graph.with_data(graph.data * shared_means(queries.recency, graph, queries.n_jobs))
-        comparison, users = self.similarities.narrowed(queries)
+            # A neighbour counts more if the likes that it shares with the user are among the user's recent ones.
+            return graph.with_data(graph.data * mean_over_shared_columns(queries.recency, graph, queries.n_jobs))
+        comparison, users = self.similarities.comparison_for(queries)
         nearest = comparison.top(self.neighbors.shape[1], None, queries.n_jobs)
         graph = as_graph(nearest.indices, nearest.scores, len(self.neighbors))
         return graph if users is None else CSR.trusted(graph.indptr, users[graph.indices], graph.data, graph.shape)
@@ -45,28 +49,31 @@ class UserUser(PairScorer):
     def _top(self) -> SparseTop:
         return SparseTop(self.similarities.ratings.liked)
 
-    def _fans(self, queries: Queries) -> CSR:
-        return self.similarities.ratings.liked.transpose(queries.n_jobs)
-
     def score_pairs(self, queries: Queries, items: np.ndarray) -> np.ndarray:
-        return sparse_dots(self._graph(queries), queries.rows, self.similarities.ratings.liked, items, queries.n_jobs)
+        return sparse_dots(
+            self._neighbor_graph(queries), queries.rows, self.similarities.ratings.liked, items, queries.n_jobs
+        )
 
     def top(self, queries: Queries, n: int) -> Lists:
-        return self._top.top(self._graph(queries), queries.request(n))
+        return self._top.top(self._neighbor_graph(queries), queries.request(n))
 
     def as_sparse_product(self, queries: Queries) -> tuple[CSR, CSR]:
-        return self._graph(queries), self.similarities.ratings.liked
+        return self._neighbor_graph(queries), self.similarities.ratings.liked
 
     def explain(self, queries: Queries, items: np.ndarray) -> list[Reasons]:
-        nearest, fans = self._graph(queries).row(queries.rows[0]), self._fans(queries)
-        return [_shared_terms(self.similarities.ratings.users, nearest, fans.row(item)) for item in items]
+        nearest = self._neighbor_graph(queries).row(queries.rows[0])
+        item_users = self.similarities.ratings.liked.transpose(queries.n_jobs)
+        return [_dot_product_reasons(self.similarities.ratings.users, nearest, item_users.row(item)) for item in items]
 
     def learned(self) -> Mapping[str, Any]:
         return {"neighbors": self.neighbors, "similarities": self.weights}
 
 
-def _shared_terms(ids: Ids, one: tuple[np.ndarray, np.ndarray], other: tuple[np.ndarray, np.ndarray]) -> Reasons:
-    """The terms of the dot product of two sparse rows, each given as (positions, values)."""
+def _dot_product_reasons(ids: Ids, one: tuple[np.ndarray, np.ndarray], other: tuple[np.ndarray, np.ndarray]) -> Reasons:
+    """Return the dot product of two sparse rows as `Reasons`, with one cause for each position that both rows have.
+
+    Each row is given as (positions, values).
+    """
     shared, in_one, in_other = np.intersect1d(one[0], other[0], return_indices=True)
     parts = one[1][in_one] * other[1][in_other]
     return Reasons(parts.sum(), [Causes(ids.noun, ids, shared, parts)])
