@@ -1,5 +1,6 @@
 """The scorer of matrix factorisation models, such as ALS. A score is the dot product of user and item factors."""
 
+import threading
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -20,9 +21,11 @@ from fastcf.models.scorers.base import PairScorer, at_or, for_each, listed_pairs
 from fastcf.models.scorers.constant import Biases
 from fastcf.models.scorers.queries import Queries, per_user
 from fastcf.models.scorers.reasons import Causes, MainReasons, Reasons
+from fastcf.runtime import blocks
 
 _REFINING_STEPS = 4  # conjugate gradient steps that adapt a known user's learned factors to the recency weights
 _MIN_PENALTY = 1e-9  # keeps a user's equations solvable when there is no regularisation
+_BLAS_LIMIT_LOCK = threading.Lock()  # the limit is global, so overlapping calls would restore the wrong one
 
 
 @dataclass(frozen=True, eq=False)
@@ -251,16 +254,18 @@ def entry_contributions(equations: UserEquations, lists: np.ndarray) -> np.ndarr
 
     weights, factors = equations.weights, equations.factors
     contributions = np.empty((weights.nnz, lists.shape[1]))
-    for user, items in enumerate(np.maximum(lists, 0)):
-        entries = slice(weights.indptr[user], weights.indptr[user + 1])
-        history = factors[weights.indices[entries]].astype(float)
-        listed = factors[items].T.astype(float)
-        matrix = equations.gram + np.diag(equations.penalties[user]) + (history.T * weights.data[entries]) @ history
-        try:
-            solved = cho_solve(cho_factor(matrix, check_finite=False), listed, check_finite=False)
-        except np.linalg.LinAlgError:  # with almost no regularisation, rounding can make the matrix singular
-            solved = pinvh(matrix, lower=False) @ listed
-        contributions[entries] = equations.right_sides[entries, None] * (history @ solved)
+    # On matrices this small, the BLAS threads of NumPy and of SciPy mostly wait for each other, which is far slower.
+    with _BLAS_LIMIT_LOCK, blocks.library_threads(1):
+        for user, items in enumerate(np.maximum(lists, 0)):
+            entries = slice(weights.indptr[user], weights.indptr[user + 1])
+            history = factors[weights.indices[entries]].astype(float)
+            listed = factors[items].T.astype(float)
+            matrix = equations.gram + np.diag(equations.penalties[user]) + (history.T * weights.data[entries]) @ history
+            try:
+                solved = cho_solve(cho_factor(matrix, check_finite=False), listed, check_finite=False)
+            except np.linalg.LinAlgError:  # with almost no regularisation, rounding can make the matrix singular
+                solved = pinvh(matrix, lower=False) @ listed
+            contributions[entries] = equations.right_sides[entries, None] * (history @ solved)
     return contributions
 
 
