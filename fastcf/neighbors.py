@@ -1,4 +1,4 @@
-"""Similar users or items, by id."""
+"""`fastcf.similarity`: find the most similar users or items, and report them by id."""
 
 from __future__ import annotations
 
@@ -20,9 +20,10 @@ from fastcf.kernels.sparse.biases import aggregator_of
 from fastcf.kernels.sparse.csr import CSR
 from fastcf.types import Client, IdsLike, PartsLike, RatingsLike
 
-# Without these, most places in a co-rated list go to pairs that agree on two ratings by chance.
-CORATED_SUPPORT, CORATED_SHRINKAGE = 3, 50.0
-# Likewise under plain cosine, where two items that one person rated score 1.
+# Defaults for co-rated metrics. Without them, most neighbours are pairs that agree on two ratings by chance.
+CORATED_SUPPORT = 3
+CORATED_SHRINKAGE = 50.0
+# For when no metric is named. Without shrinkage, two items that only one person rated have a cosine of 1.
 DEFAULT_SHRINKAGE = 20.0
 
 
@@ -42,7 +43,7 @@ def similarity(
     client: Client | None = None,
     **settings: Any,
 ) -> Ranking:
-    """The k nearest neighbours of every user or item, or only of `ids`.
+    """Return the k nearest neighbours of every user or item, or only of `ids`.
 
     Parameters
     ----------
@@ -58,7 +59,8 @@ def similarity(
     ids : id, label or a list of them, optional
         Whose neighbours to find. By default, everyone's.
     only, exclude : id, label or a list of them, optional
-        The neighbours to choose among, and those never to list. They apply before the cut, and change no score.
+        The neighbours to choose among, and those never to list. They apply before the top k are taken, and change no
+        score.
     unknown : {"error", "fallback"}, default "error"
         With "fallback", ids in `only` and `exclude` that the ratings lack are skipped, and counted in the result.
     min_support : int, optional
@@ -93,7 +95,7 @@ def similarity(
     measure = measure_for(scale=data.scale)
     require_values(measure, data.has_values)
     vocabulary = data.items if measure.rows_are_items else data.users
-    rows, k, names = asked_rows(vocabulary, ids, k, measure)
+    rows, k, names = resolve_request(vocabulary, ids, k, measure)
     matrix = _oriented(compared_values(data.matrix, data.scale, measure), measure.rows_are_items, n_jobs)
     if is_filtered:
         allowed = lookup.allowed(vocabulary, np.ones(len(vocabulary)), only, exclude)
@@ -114,12 +116,15 @@ def checked_measure(
     scale: Scale,
     **settings: Any,
 ) -> Measure:
-    """The measure that these arguments of `similarity` ask for, on values of this scale."""
+    """Check these arguments of `similarity`, fill in their defaults, and return the measure that they describe.
+
+    `scale` describes the data's values, and decides the default when no metric is named.
+    """
     if "rows_are_items" in settings:
         raise InputError("rows_are_items is for the kernels; use between")
     binary = settings.pop("binary", None)
     if metric is None and scale.is_measured and not binary:
-        metric = "cosine"
+        metric = "cosine"  # values such as embeddings are compared as they are, with no shrinkage
     settings["binary"] = metric is None if binary is None else binary
     if metric is None:
         metric = "cosine"
@@ -134,10 +139,10 @@ def checked_measure(
     )
 
 
-def asked_rows(
+def resolve_request(
     vocabulary: Ids, ids: IdsLike | None, k: int, measure: Measure
 ) -> tuple[np.ndarray | None, int, tuple[str, str]]:
-    """The rows wanted, the longest that a list can be, and the names of the result's columns."""
+    """Return the positions of `ids` (None for all), k limited to the rows that exist, and the result's column names."""
     names = "item" if measure.rows_are_items else "user", "neighbor"
     try:
         rows = None if ids is None else vocabulary.locate(ids)
@@ -147,34 +152,42 @@ def asked_rows(
 
 
 def _top_among(
-    measure: Measure, matrix: CSR, wanted: np.ndarray, k: int, rows: np.ndarray | None, n_jobs: int
+    measure: Measure, matrix: CSR, allowed_rows: np.ndarray, k: int, rows: np.ndarray | None, n_jobs: int
 ) -> Neighbors:
-    """The k best of the `wanted` rows for each of `rows`. Weights such as IDF still come from the whole matrix."""
+    """Return the k nearest of `allowed_rows` for each of `rows`, or for every row if that is None.
+
+    Weights such as IDF still come from the whole matrix, so filtering changes no score.
+    """
     prepare = measure.preparer(aggregator_of(matrix))
-    comparison = Comparison.between(measure, prepare(matrix), prepare(matrix.take(wanted)))
+    comparison = Comparison.between(measure, prepare(matrix), prepare(matrix.take(allowed_rows)))
     lists = comparison.top(k + 1, rows, n_jobs, details=measure.metric.corated)  # one may be the row itself
-    indices = np.append(wanted, -1).astype(np.int32)[lists.indices]
+    indices = np.append(allowed_rows, -1).astype(np.int32)[lists.indices]
     is_self = indices == (np.arange(matrix.shape[0]) if rows is None else rows)[:, None]
+    # From the row's own position onwards, each entry moves up by one place.
     past_self = np.logical_or.accumulate(is_self, axis=1)[:, :k]
 
-    def others(values: np.ndarray) -> np.ndarray:
+    def without_self(values: np.ndarray) -> np.ndarray:
         return np.where(past_self, values[:, 1:], values[:, :k])
 
-    details = {name: others(values) for name, values in lists.details.items()}
-    return Neighbors(others(indices), others(lists.scores), details)
+    details = {name: without_self(values) for name, values in lists.details.items()}
+    return Neighbors(without_self(indices), without_self(lists.scores), details)
 
 
 def compared_values(matrix: CSR, scale: Scale, measure: Measure) -> CSR:
-    """A like with no rating is left out by a metric that compares ratings. Any other takes it as a typical like."""
+    """Return `matrix` as `measure` should see it, when some entries are likes without a rating.
+
+    A metric that compares ratings leaves those entries out. Any other metric gives them the value of a typical like.
+    """
     return scale.without_unrated(matrix) if measure.metric.needs_values else scale.with_unrated_filled(matrix)
 
 
 def _oriented(matrix: CSR, by_item: bool, n_jobs: int = -1) -> CSR:
-    """The matrix whose rows are the items, or the users."""
+    """Return the users x items `matrix`, transposed if the rows should be items."""
     return matrix.transpose(n_jobs) if by_item else matrix
 
 
 def require_values(measure: Measure, has_values: bool) -> None:
+    """Raise InputError if the metric compares rating values and the data has none."""
     if measure.metric.needs_values and not has_values:
         raise InputError(
             f"{measure.name} compares rating values and this data has none; "
@@ -183,7 +196,7 @@ def require_values(measure: Measure, has_values: bool) -> None:
 
 
 def with_support(ranking: Ranking, ratings: Ratings, shown: int) -> Ranking:
-    """The first `shown` lists of `ranking`, with the number of ratings behind each pair."""
+    """Return the first `shown` lists of `ranking`, with a `support` column that counts each pair's shared ratings."""
     first = ranking.lists(0, shown)
     if "support" not in first.extras:
         counting = Comparison.of(Measure("cooccurrence"), _oriented(ratings.matrix, ranking.names[0] == "item"))

@@ -1,4 +1,4 @@
-"""Reaching a cluster, checking that it can run fastcf, and waiting for its work."""
+"""Connecting to a Dask cluster, checking that it can run fastcf, submitting tasks, and waiting for them."""
 
 from __future__ import annotations
 
@@ -20,12 +20,13 @@ CONNECT_SECONDS = 5
 # Ctrl-C reaches local workers too. They need not print a traceback each: they end when this process does.
 _IGNORE_INTERRUPTS = ["import signal\nsignal.signal(signal.SIGINT, signal.SIG_IGN)"]
 _NO_WORKERS_SECONDS = 60  # long enough for a worker to be started, or restarted
-_USUAL_MEMORY = 8e9  # what to plan for on a worker with no limit
+_ASSUMED_MEMORY = 8e9  # the bytes to plan for on a worker with no memory limit
+_POLL_SECONDS = 0.25  # how often a wait reports progress and checks for errors
 
 
 @contextmanager
 def connect(address: str, n_jobs: int = -1) -> Iterator[Client]:
-    """A client of the scheduler at `address`. "local" starts `n_jobs` one-thread workers on loopback."""
+    """Yield a client of the scheduler at `address`. The address "local" starts `n_jobs` one-thread workers here."""
     distributed = import_extra("distributed", "dask")
     with ExitStack() as stack:
         target: Any = address
@@ -34,41 +35,21 @@ def connect(address: str, n_jobs: int = -1) -> Iterator[Client]:
                 "host": "127.0.0.1",
                 "silence_logs": logging.CRITICAL,
                 "preload": _IGNORE_INTERRUPTS,
+                "dashboard_address": "127.0.0.1:0",
+                "scheduler_kwargs": {"dashboard": False},
             }
-            options |= {"dashboard_address": "127.0.0.1:0", "scheduler_kwargs": {"dashboard": False}}
-            target = stack.enter_context(distributed.LocalCluster(None, blocks.thread_count(n_jobs), 1, **options))
+            cluster = distributed.LocalCluster(n_workers=blocks.thread_count(n_jobs), threads_per_worker=1, **options)
+            target = stack.enter_context(cluster)
         try:
             client = distributed.Client(target, timeout=CONNECT_SECONDS, set_as_default=False)
         except (OSError, ValueError) as error:
             raise InputError(f"no Dask scheduler answers at {address}; start one, or use local ({error})") from None
-        with client, _scheduler_needed(client):
+        with client, _reporting_lost_scheduler(client):
             yield client
 
 
-@contextmanager
-def _scheduler_needed(client: Client) -> Iterator[None]:
-    """Name a lost scheduler. Dask raises one of many errors, depending on what it was doing."""
-    try:
-        yield
-    except InputError:
-        raise
-    except Exception as error:
-        if not _is_lost(client, error):
-            raise
-        raise InputError("lost the connection to the Dask scheduler; see its log, and run again") from error
-
-
-def _is_lost(client: Client, error: Exception) -> bool:
-    from distributed.comm import CommClosedError
-
-    # The client may not have noticed yet, or may have reconnected to a scheduler that forgot the work.
-    forgotten = isinstance(error, CancelledError) and "scheduler-connection-lost" in str(error)
-    stream = client.scheduler_comm
-    return forgotten or isinstance(error, CommClosedError) or stream is None or stream.closed()
-
-
 class Session:
-    """A client whose scheduler and workers all have this version of fastcf."""
+    """Runs tasks through a Dask client, after checking that the scheduler and workers have this version of fastcf."""
 
     def __init__(self, client: Client):
         self._dask = import_extra("distributed", "dask")
@@ -79,8 +60,9 @@ class Session:
         self._first_task = self.submit(int)
         self.wait([self._first_task], "Waiting for a worker")
 
+        # A nested function is pickled as code, so this runs even where fastcf is not installed.
         def probe(dask_worker: Any = None) -> tuple[str | None, float, int]:
-            """Nested, so that it travels as code and runs even where fastcf is missing."""
+            """Return this process's fastcf version, memory limit and thread count."""
             manager = getattr(dask_worker, "memory_manager", None)  # a scheduler has none
             limit, threads = (manager.memory_limit or 0, dask_worker.state.nthreads) if manager else (0, 0)
             try:
@@ -88,7 +70,7 @@ class Session:
             except ImportError:
                 return None, limit, threads
 
-        with _scheduler_needed(client):
+        with _reporting_lost_scheduler(client):
             workers = client.run(probe)
             scheduler = client.run_on_scheduler(probe)
         named = {f"the worker {address}": found for address, found in workers.items()}
@@ -97,66 +79,89 @@ class Session:
                 has = f"fastcf {version}" if version else "no fastcf"
                 raise InputError(f"{name} has {has}; install fastcf {__version__} there, with its dask extra")
         self.memory_limit = min(limit or math.inf for _, limit, _ in workers.values())
-        self.memory_per_thread = min((limit or _USUAL_MEMORY) / threads for _, limit, threads in workers.values())
+        self.memory_per_thread = min((limit or _ASSUMED_MEMORY) / threads for _, limit, threads in workers.values())
         self._homes = [address for address, (_, _, threads) in sorted(workers.items()) for _ in range(threads)]
         self.threads = len(self._homes)
 
     def submit(self, function: Callable[..., Any], *arguments: object, **options: Any) -> Future:
-        with _scheduler_needed(self.client):
+        """Run `function(*arguments)` on any worker, and return its future. `options` go to Dask's `submit`."""
+        with _reporting_lost_scheduler(self.client):
             return self.client.submit(function, *arguments, pure=False, **options)
 
     def home(self, shard: int) -> str:
-        """The worker that keeps the shard of this number. Each thread gets one in turn."""
+        """Return the address of the worker that keeps this shard. Shards are dealt to the threads in turn."""
         return self._homes[shard % self.threads]
 
     def submit_near(self, shard: int, function: Callable[..., Any], *arguments: object) -> Future:
-        """Run at a shard's home, so that ratings stay where they are. Another worker may stand in."""
+        """Run a task on the worker that keeps `shard` if possible, so that the ratings need not move."""
         return self.submit(function, *arguments, workers=[self.home(shard)], allow_other_workers=True)
 
     def hold(self, value: object) -> Future:
-        """A future of `value`. Unlike scattered data, the scheduler can send it again if a worker dies."""
+        """Send `value` to the cluster, and return its future. Unlike scattered data, it survives a worker's death."""
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Sending large graph")
-            return self.submit(_Held(value))
+            return self.submit(_ConstantTask(value))
 
     def wait(self, futures: Sequence[Future], label: str) -> None:
-        """Wait for all, with progress. The first error ends the wait."""
-        with _scheduler_needed(self.client):
+        """Wait for all `futures`, and report progress under `label`. The first task that fails raises its error."""
+        with _reporting_lost_scheduler(self.client):
             self._wait(futures, label)
 
     def _wait(self, futures: Sequence[Future], label: str) -> None:
-        left, staffed = set(futures), time.monotonic()
-        while left:
+        unfinished, last_had_workers = set(futures), time.monotonic()
+        while unfinished:
             with suppress(TimeoutError), self.client.as_current():
-                self._dask.wait(left, timeout=0.25)
-            for future in [future for future in left if future.done()]:
-                left.remove(future)
+                self._dask.wait(unfinished, timeout=_POLL_SECONDS)
+            for future in [future for future in unfinished if future.done()]:
+                unfinished.remove(future)
                 if future.status != "finished":
                     self._result(future)
-            if not left or self.client.nthreads():
-                staffed = time.monotonic()
-            elif time.monotonic() - staffed > _NO_WORKERS_SECONDS:
+            if not unfinished or self.client.nthreads():
+                last_had_workers = time.monotonic()
+            elif time.monotonic() - last_had_workers > _NO_WORKERS_SECONDS:
                 raise InputError("the cluster has no workers; see their logs, or start some with `dask worker ADDRESS`")
-            progress.report(label, len(futures) - len(left), len(futures))
+            progress.report(label, len(futures) - len(unfinished), len(futures))
 
     def _result(self, future: Future) -> Any:
         try:
-            with _scheduler_needed(self.client):
+            with _reporting_lost_scheduler(self.client):
                 return future.result()
         except self._dask.KilledWorker:
             raise InputError("workers keep dying on one task; give each more memory, or fewer threads") from None
 
     def results(self, futures: Sequence[Future], label: str) -> Iterator[Any]:
-        """The results in order, fetched one at a time."""
+        """Wait for all `futures`, and return an iterator that fetches their results in order, one at a time."""
         self.wait(futures, label)
         return map(self._result, futures)
 
 
-class _Held:
-    """A value as a task. Given as an argument, Dask would search it for futures and rebuild its tuples."""
+class _ConstantTask:
+    """A task that returns a value. If the value were an argument, Dask would search it and rebuild its tuples."""
 
     def __init__(self, value: Any):
         self.value = value
 
     def __call__(self) -> Any:
         return self.value
+
+
+@contextmanager
+def _reporting_lost_scheduler(client: Client) -> Iterator[None]:
+    """Turn any error that a lost scheduler caused into one clear InputError. Dask raises many different ones."""
+    try:
+        yield
+    except InputError:
+        raise
+    except Exception as error:
+        if not _scheduler_is_lost(client, error):
+            raise
+        raise InputError("lost the connection to the Dask scheduler; see its log, and run again") from error
+
+
+def _scheduler_is_lost(client: Client, error: Exception) -> bool:
+    from distributed.comm import CommClosedError
+
+    # The client may not have noticed yet, or may have reconnected to a scheduler that forgot the work.
+    forgotten = isinstance(error, CancelledError) and "scheduler-connection-lost" in str(error)
+    stream = client.scheduler_comm
+    return forgotten or isinstance(error, CommClosedError) or stream is None or stream.closed()

@@ -1,11 +1,11 @@
-"""Cutting the rows to be compared into shards."""
+"""Choosing which rows go to which shard, and counting or transposing a matrix that is held in shards."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Sequence
 from operator import itemgetter
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -19,50 +19,61 @@ from fastcf.kernels.sparse.value_stats import ValueStats
 from fastcf.runtime import blocks, memory
 from fastcf.types import Future
 
-# What a task may need at its peak, with room to spare for the data that its worker is holding.
-_BYTES_PER_RATING, _BYTES_PER_PLACE = 150, 150
-_BYTES_PER_FITTED = 200  # for a rating that a model is fitted to
-_TASKS_PER_THREAD = 4
-_ROW_COST = 30  # the ratings that take as long as a row itself
+Shard = tuple[np.ndarray, CSR]  # sorted row positions in the whole matrix, and those rows
+
+# Estimates of a task's peak memory, with room to spare for the data that its worker is holding.
+_BYTES_PER_COMPARED_RATING = 150
+_BYTES_PER_NEIGHBOR = 150
+_BYTES_PER_FITTED_RATING = 200
+_TASKS_PER_THREAD = 4  # the fewest comparisons of two shards to aim for
+_ROW_COST = 30  # the fixed cost of a row equals that of this many ratings
 
 
-class Sharded(NamedTuple):
-    """Futures of (rows, matrix): sorted positions in `ids`, and those rows of the whole matrix."""
+class ShardedRows(NamedTuple):
+    """The users or items to be compared, as shards on the workers."""
 
     ids: Ids
-    shards: list[Any]
+    shards: list[Future]  # each gives a `Shard`, whose rows are positions in `ids`
     has_values: bool
     scale: Scale
 
 
-def plan(counts: np.ndarray, k: int, session: Session) -> list[np.ndarray]:
-    """Each shard's rows. Shards go from the longest rows to the shortest, as tiles do on one machine."""
+def plan_comparison(counts: np.ndarray, k: int, session: Session) -> list[np.ndarray]:
+    """Return the rows of each shard for an all-pairs comparison, given each row's number of ratings.
+
+    The first shard has the longest rows and the last has the shortest, like the tiles on one machine. There are enough
+    shards to keep every thread busy, and to fit each task in memory.
+    """
     if not len(counts):
         return [counts]
     memory.require(8 * min(k, len(counts)) ** 2, f"keeping {k:,} neighbours", "lower k")
     order = np.argsort(-counts, kind="stable")
     ends = np.cumsum(counts[order] + 0.5 * counts.mean() + 1)  # many short rows are work too
-    size = _BYTES_PER_RATING * ends[-1] + _BYTES_PER_PLACE * min(k, len(counts)) * len(counts)
+    size = _BYTES_PER_COMPARED_RATING * ends[-1] + _BYTES_PER_NEIGHBOR * min(k, len(counts)) * len(counts)
+    # n shards make about n² / 2 pairs, and each pair is a task.
     shards = max(math.sqrt(2 * _TASKS_PER_THREAD * session.threads), size / session.memory_per_thread)
     return [np.sort(order[slice(*span)]) for span in blocks.cut_every(ends, (ends[-1] + 1) / math.ceil(shards))]
 
 
-def even_runs(counts: np.ndarray, session: Session) -> list[np.ndarray]:
-    """Each shard's rows, for work that is done row by row: runs of equal cost, as many for each thread."""
+def plan_row_ranges(counts: np.ndarray, session: Session) -> list[np.ndarray]:
+    """Return the rows of each shard for row-by-row work, given each row's number of ratings.
+
+    The shards are consecutive ranges of about equal cost, and each thread gets the same number of them.
+    """
     ends = np.cumsum(counts + _ROW_COST)
-    per_thread = math.ceil(_BYTES_PER_FITTED * ends[-1] / session.memory_per_thread / session.threads)
+    per_thread = math.ceil(_BYTES_PER_FITTED_RATING * ends[-1] / session.memory_per_thread / session.threads)
     return [np.arange(*span) for span in blocks.cut_every(ends, (ends[-1] + 1) / (per_thread * session.threads))]
 
 
-def from_ratings(ratings: Ratings, by_item: bool, k: int, session: Session) -> Sharded:
-    """Shard ratings that this process holds."""
+def shard_ratings(ratings: Ratings, by_item: bool, k: int, session: Session) -> ShardedRows:
+    """Send `ratings` from this process to the workers, as shards of items or of users, for an all-pairs comparison."""
     matrix = ratings.matrix.transpose() if by_item else ratings.matrix
-    shards = [session.hold((rows, matrix.take(rows))) for rows in plan(matrix.row_counts, k, session)]
-    return Sharded(ratings.items if by_item else ratings.users, shards, ratings.has_values, ratings.scale)
+    shards = [session.hold((rows, matrix.take(rows))) for rows in plan_comparison(matrix.row_counts, k, session)]
+    return ShardedRows(ratings.items if by_item else ratings.users, shards, ratings.has_values, ratings.scale)
 
 
-class Outline(NamedTuple):
-    """All that a CSR tells of itself but its entries."""
+class ShardedMatrixStats(NamedTuple):
+    """The counts and value statistics of a sharded matrix, without its entries."""
 
     row_counts: np.ndarray
     column_counts: np.ndarray
@@ -77,38 +88,47 @@ class Outline(NamedTuple):
         return int(self.row_counts.sum())
 
 
-def outline_of(session: Session, shards: Sequence[Future]) -> Outline:
-    futures = [session.submit_near(at, _outline, shard) for at, shard in enumerate(shards)]
-    outlines = session.results(futures, "Counting")
-    first = next(outlines)
+def matrix_stats(session: Session, shards: Sequence[Future]) -> ShardedMatrixStats:
+    """Return the statistics of a whole matrix, given futures of its consecutive blocks of rows as CSR matrices."""
+    futures = [session.submit_near(at, _shard_stats, shard) for at, shard in enumerate(shards)]
+    all_stats = session.results(futures, "Counting")
+    first = next(all_stats)
     row_counts, column_counts, values = [first.row_counts], first.column_counts, first.value_stats
-    for outline in outlines:  # one at a time, since each counts every column
-        row_counts.append(outline.row_counts)
-        column_counts = column_counts + outline.column_counts
-        values |= outline.value_stats
-    return Outline(np.concatenate(row_counts), column_counts, values)
+    for stats in all_stats:  # one at a time, since each counts every column
+        row_counts.append(stats.row_counts)
+        column_counts = column_counts + stats.column_counts
+        values |= stats.value_stats
+    return ShardedMatrixStats(np.concatenate(row_counts), column_counts, values)
 
 
-def transposed(session: Session, shards: Sequence[Future], planned: list[np.ndarray]) -> list[Future]:
-    """Futures of (rows, matrix): for each of the `planned` sets of columns, those rows of the transpose."""
+def transpose_shards(session: Session, shards: Sequence[Future], planned: list[np.ndarray]) -> list[Future]:
+    """Transpose a matrix whose consecutive blocks of rows are the futures in `shards`.
+
+    `planned` lists the columns for each new shard. Return a future of each new `Shard`, which has those columns as
+    rows.
+    """
     held, pieces = session.hold(planned), []
     for at, shard in enumerate(shards):
-        split = session.submit_near(at, _split, shard, held)
+        split = session.submit_near(at, _split_columns, shard, held)
         pieces.append([session.submit(itemgetter(to), split, priority=1) for to in range(len(planned))])
-    return [session.submit_near(at, _joined, at, held, *own) for at, own in enumerate(zip(*pieces, strict=True))]
+    return [session.submit_near(at, _join_pieces, at, held, *own) for at, own in enumerate(zip(*pieces, strict=True))]
 
 
-def _outline(matrix: CSR) -> Outline:
-    return Outline(matrix.row_counts, matrix.column_counts, matrix.value_stats)
+def _shard_stats(matrix: CSR) -> ShardedMatrixStats:
+    return ShardedMatrixStats(matrix.row_counts, matrix.column_counts, matrix.value_stats)
 
 
-def _split(matrix: CSR, planned: list[np.ndarray]) -> list[CSR]:
-    columns = matrix.with_data(matrix.data).transpose(1)  # of a twin, so that the shard does not keep it
+def _split_columns(matrix: CSR, planned: list[np.ndarray]) -> list[CSR]:
+    """Return one transposed piece of `matrix` for each set of columns in `planned`."""
+    columns = matrix.with_data(matrix.data).transpose(1)  # via a shallow copy, so that the shard does not cache it
     return [columns.take(rows) for rows in planned]
 
 
-def _joined(at: int, planned: list[np.ndarray], *pieces: CSR) -> tuple[np.ndarray, CSR]:
-    """The pieces side by side. SciPy's `hstack` would copy them twice more, for which a worker has no room."""
+def _join_pieces(at: int, planned: list[np.ndarray], *pieces: CSR) -> Shard:
+    """Return shard number `at`, made by joining `pieces` side by side.
+
+    SciPy's `hstack` would copy the pieces twice more, and a worker has no memory to spare for that.
+    """
     indptr = offsets_of(np.sum([piece.row_counts for piece in pieces], axis=0))
     indices, data = np.empty(indptr[-1], np.int32), np.empty(indptr[-1])
     filled, columns = indptr[:-1], 0

@@ -1,4 +1,4 @@
-"""All-pairs similarity, shard against shard."""
+"""All-pairs similarity on a cluster. Each task compares two shards, and each row's best neighbours are merged."""
 
 from __future__ import annotations
 
@@ -13,6 +13,7 @@ from fastcf.data.rating_scale import Scale
 from fastcf.distributed import reading, shards
 from fastcf.distributed.results import Block, Pending
 from fastcf.distributed.session import Session
+from fastcf.distributed.shards import Shard
 from fastcf.errors import check_int
 from fastcf.io.reading import as_ratings
 from fastcf.io.safe_writing import check_folder
@@ -20,97 +21,10 @@ from fastcf.kernels.similarity.engine import Comparison, Neighbors
 from fastcf.kernels.similarity.metrics import Measure, PreparedRows
 from fastcf.kernels.sparse.csr import CSR
 from fastcf.kernels.topk.selection import merge_order
-from fastcf.neighbors import asked_rows, checked_measure, compared_values, require_values
-from fastcf.types import Client, IdsLike, PartsLike, Path, RatingsLike
+from fastcf.neighbors import checked_measure, compared_values, require_values, resolve_request
+from fastcf.types import Client, Future, IdsLike, PartsLike, Path, RatingsLike
 
-Shard = tuple[np.ndarray, PreparedRows]
-
-
-def _applied(function: Callable[[CSR], Any], shard: tuple[np.ndarray, CSR]) -> Any:
-    return function(shard[1])
-
-
-def _prepared(prepare: Callable[[CSR], PreparedRows], shard: tuple[np.ndarray, CSR]) -> Shard:
-    return shard[0], prepare(shard[1])
-
-
-def _block(rows: np.ndarray, lists: Neighbors, candidates: np.ndarray) -> Block:
-    """Lists within a shard, as positions in the whole."""
-    return rows, lists._replace(indices=np.append(candidates, -1).astype(np.int32)[lists.indices])
-
-
-def _compared(measure: Measure, k: int, wanted: np.ndarray | None, first: Shard, second: Shard | None) -> list[Block]:
-    """The first shard's lists of the second's rows, or of its own; unless `wanted`, the reverse too."""
-    details = measure.metric.corated
-    rows, queries = first[0], first[1].borrowed()
-    others, candidates = (rows, queries) if second is None else (second[0], second[1].borrowed())
-    if second is None or wanted is not None:
-        picks = None if wanted is None else np.flatnonzero(np.isin(rows, wanted))
-        lists = Comparison.between(measure, queries, candidates).top(k, picks, 1, details)
-        return [_block(rows if picks is None else rows[picks], lists, others)]
-    # The second shard has the shorter rows, which are the cheaper ones to query with.
-    back, there = Comparison.between(measure, candidates, queries).top_both_ways(k, 1, details)
-    return [_block(rows, there, others), _block(others, back, rows)]
-
-
-def _merged(one: Block, other: Block) -> Block:
-    (rows, a), (_, b) = one, other
-    order = merge_order(a.indices, a.scores, b.indices, b.scores)
-
-    def best(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-        return np.hstack([first, second]).take(order)
-
-    details = {name: best(values, b.details[name]) for name, values in a.details.items()}
-    return rows, Neighbors(best(a.indices, b.indices), best(a.scores, b.scores), details)
-
-
-def prepare_shards(session: Session, measure: Measure, shards: list[Any]) -> list[Any]:
-    """Futures of the shards, ready to be compared. It empties `shards`."""
-
-    def aggregate(function: Callable[[CSR], Any]) -> Any:
-        held = session.hold(function)
-        return reduce(add, session.results([session.submit(_applied, held, shard) for shard in shards], ""))
-
-    prepare = session.hold(measure.preparer(aggregate))
-    prepared = [session.submit(_prepared, prepare, shard) for shard in shards]
-    shards.clear()  # so that the cluster can drop the unprepared ones
-    return prepared
-
-
-def compare_shards(
-    session: Session, measure: Measure, prepared: list[Any], k: int, wanted: np.ndarray | None
-) -> list[Any]:
-    """Futures of each shard's finished lists: of all its rows, or of those in `wanted`."""
-    best: dict[int, Any] = {}
-    ticks = []
-    for first in range(len(prepared)):
-        for second in range(first if wanted is None else 0, len(prepared)):
-            pair = session.submit(
-                _compared, measure, k, wanted, prepared[first], None if first == second else prepared[second]
-            )
-            ticks.append(session.submit(len, pair, priority=1))  # progress, without keeping the pair's lists
-            for place, shard in enumerate([first] if first == second or wanted is not None else [first, second]):
-                block = session.submit(itemgetter(place), pair, priority=1)
-                best[shard] = session.submit(_merged, best[shard], block, priority=1) if shard in best else block
-    session.wait(ticks, "Comparing")
-    return list(best.values())
-
-
-def _scored_back(measure: Measure, block: Block, own: Shard, other: Shard) -> Block:
-    """The same lists, in which each of the other shard's rows has its score of the list's owner."""
-    rows, lists = block
-    owners, ranks = np.nonzero(np.isin(lists.indices, other[0]))
-    listed = np.searchsorted(other[0], lists.indices[owners, ranks])
-    scores = lists.scores.copy()
-    scores[owners, ranks] = Comparison.between(measure, other[1].borrowed(), own[1].borrowed()).at(listed, owners, 1)
-    return rows, lists._replace(scores=scores)
-
-
-def scored_back(session: Session, measure: Measure, prepared: list[Any], blocks: list[Any]) -> list[Any]:
-    """Every shard's lists, with each score running from the neighbour to the row."""
-    for other in prepared:
-        blocks = [session.submit(_scored_back, measure, *each, other) for each in zip(blocks, prepared, strict=True)]
-    return blocks
+PreparedShard = tuple[np.ndarray, PreparedRows]  # row positions, and those rows as the metric compares them
 
 
 def write_similarity(
@@ -122,7 +36,7 @@ def write_similarity(
     ids: IdsLike | None = None,
     **options: Any,
 ) -> int:
-    """As `similarity` on a cluster, but the workers write the result as Parquet parts.
+    """Compute `similarity` on a cluster, and have the workers write the result as Parquet parts.
 
     Parameters
     ----------
@@ -145,27 +59,138 @@ def write_similarity(
         The number of rows written.
     """
     check_folder(folder)
-    return neighbors_on_cluster(ratings, partial(checked_measure, **options), check_int("k", k), ids, client).write(
-        folder
-    )
+    lists = neighbors_on_cluster(ratings, partial(checked_measure, **options), check_int("k", k), ids, client)
+    return lists.write(folder)
 
 
 def neighbors_on_cluster(
     ratings: RatingsLike | PartsLike, measure_for: Callable[..., Measure], k: int, ids: IdsLike | None, client: Client
 ) -> Pending:
-    cluster, by_item = Session(client), measure_for(scale=Scale()).rows_are_items
+    """Find the k nearest neighbours of `ids` (or of every row), and return the lists, which stay on the workers.
+
+    `measure_for(scale=...)` gives the measure. It is a function because the rating scale is known only after reading.
+    """
+    session, by_item = Session(client), measure_for(scale=Scale()).rows_are_items
     if reading.is_in_parts(ratings):
-        sharded = reading.from_parts(reading.as_parts(ratings), by_item, k, cluster)
+        sharded = reading.shard_parts(reading.as_parts(ratings), by_item, k, session)
     else:
-        sharded = shards.from_ratings(as_ratings(ratings), by_item, k, cluster)
+        sharded = shards.shard_ratings(as_ratings(ratings), by_item, k, session)
     measure = measure_for(scale=sharded.scale)
     require_values(measure, sharded.has_values)
     if sharded.scale.unrated is not None:
-        sharded.shards[:] = [cluster.submit(_compared_shard, shard, sharded.scale, measure) for shard in sharded.shards]
-    rows, k, names = asked_rows(sharded.ids, ids, k, measure)
-    blocks = compare_shards(cluster, measure, prepare_shards(cluster, measure, sharded.shards), k, rows)
-    return Pending(cluster, sharded.ids, sharded.ids, rows, k, names, blocks)
+        sharded.shards[:] = [
+            session.submit(_with_compared_values, shard, sharded.scale, measure) for shard in sharded.shards
+        ]
+    rows, k, names = resolve_request(sharded.ids, ids, k, measure)
+    blocks = compare_shards(session, measure, prepare_shards(session, measure, sharded.shards), k, rows)
+    return Pending(session, sharded.ids, sharded.ids, rows, k, names, blocks)
 
 
-def _compared_shard(shard: tuple[np.ndarray, CSR], scale: Scale, measure: Measure) -> tuple[np.ndarray, CSR]:
+def _with_compared_values(shard: Shard, scale: Scale, measure: Measure) -> Shard:
+    """Return `shard` with its unrated likes dropped or filled in, as the metric requires."""
     return shard[0], compared_values(shard[1], scale, measure)
+
+
+def prepare_shards(session: Session, measure: Measure, shards: list[Future]) -> list[Future]:
+    """Return futures of the shards, weighted and centred as the metric needs. The list `shards` is emptied."""
+
+    def aggregate(function: Callable[[CSR], Any]) -> Any:
+        held = session.hold(function)
+        return reduce(add, session.results([session.submit(_apply_to_matrix, held, shard) for shard in shards], ""))
+
+    prepare = session.hold(measure.preparer(aggregate))
+    prepared = [session.submit(_prepare_shard, prepare, shard) for shard in shards]
+    shards.clear()  # so that the cluster can drop the unprepared ones
+    return prepared
+
+
+def _apply_to_matrix(function: Callable[[CSR], Any], shard: Shard) -> Any:
+    return function(shard[1])
+
+
+def _prepare_shard(prepare: Callable[[CSR], PreparedRows], shard: Shard) -> PreparedShard:
+    return shard[0], prepare(shard[1])
+
+
+def compare_shards(
+    session: Session, measure: Measure, prepared: list[Future], k: int, wanted: np.ndarray | None
+) -> list[Future]:
+    """Compare all pairs of shards, and return a future of each shard's finished `Block` of k-nearest lists.
+
+    Lists are made for the rows in `wanted`, or for all rows if it is None.
+    """
+    best: dict[int, Future] = {}
+    progress_markers = []
+    for first in range(len(prepared)):
+        for second in range(first if wanted is None else 0, len(prepared)):
+            pair = session.submit(
+                _compare_pair, measure, k, wanted, prepared[first], None if first == second else prepared[second]
+            )
+            progress_markers.append(
+                session.submit(len, pair, priority=1)
+            )  # shows progress without keeping the pair's lists
+            is_both_ways = first != second and wanted is None
+            for place, shard in enumerate([first, second] if is_both_ways else [first]):
+                block = session.submit(itemgetter(place), pair, priority=1)
+                best[shard] = session.submit(_merge_blocks, best[shard], block, priority=1) if shard in best else block
+    session.wait(progress_markers, "Comparing")
+    return list(best.values())
+
+
+def _compare_pair(
+    measure: Measure, k: int, wanted: np.ndarray | None, first: PreparedShard, second: PreparedShard | None
+) -> list[Block]:
+    """Return the k nearest rows in shard `second` for each row of shard `first`, as a list of one or two blocks.
+
+    If `second` is None, the first shard is compared with itself. If `wanted` is given, only those rows get lists.
+    Otherwise two different shards give a second block, with the lists in the opposite direction.
+    """
+    details = measure.metric.corated
+    rows, queries = first[0], first[1].borrowed()
+    others, candidates = (rows, queries) if second is None else (second[0], second[1].borrowed())
+    if second is None or wanted is not None:
+        picks = None if wanted is None else np.flatnonzero(np.isin(rows, wanted))
+        lists = Comparison.between(measure, queries, candidates).top(k, picks, 1, details)
+        return [_with_global_indices(rows if picks is None else rows[picks], lists, others)]
+    # The second shard has the shorter rows, which are the cheaper ones to query with.
+    backward, forward = Comparison.between(measure, candidates, queries).top_both_ways(k, 1, details)
+    return [_with_global_indices(rows, forward, others), _with_global_indices(others, backward, rows)]
+
+
+def _with_global_indices(rows: np.ndarray, lists: Neighbors, candidates: np.ndarray) -> Block:
+    """Return the block of `rows`, with neighbour indices converted from one shard's to the whole matrix's.
+
+    `candidates` holds that shard's row positions. Padding (-1) is kept.
+    """
+    return rows, lists._replace(indices=np.append(candidates, -1).astype(np.int32)[lists.indices])
+
+
+def _merge_blocks(one: Block, other: Block) -> Block:
+    """Merge two blocks for the same rows, keeping each row's k best neighbours."""
+    (rows, a), (_, b) = one, other
+    order = merge_order(a.indices, a.scores, b.indices, b.scores)
+
+    def best(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+        return np.hstack([first, second]).take(order)
+
+    details = {name: best(values, b.details[name]) for name, values in a.details.items()}
+    return rows, Neighbors(best(a.indices, b.indices), best(a.scores, b.scores), details)
+
+
+def reverse_scores(session: Session, measure: Measure, prepared: list[Future], blocks: list[Future]) -> list[Future]:
+    """Return futures of `blocks` with each score recomputed in the other direction, from the neighbour to the row."""
+    for other in prepared:
+        blocks = [
+            session.submit(_reverse_block_scores, measure, *each, other) for each in zip(blocks, prepared, strict=True)
+        ]
+    return blocks
+
+
+def _reverse_block_scores(measure: Measure, block: Block, own: PreparedShard, other: PreparedShard) -> Block:
+    """Return `block`, the lists of shard `own`, with reversed scores for the neighbours that are in shard `other`."""
+    rows, lists = block
+    owners, ranks = np.nonzero(np.isin(lists.indices, other[0]))
+    listed = np.searchsorted(other[0], lists.indices[owners, ranks])
+    scores = lists.scores.copy()
+    scores[owners, ranks] = Comparison.between(measure, other[1].borrowed(), own[1].borrowed()).at(listed, owners, 1)
+    return rows, lists._replace(scores=scores)

@@ -1,8 +1,8 @@
-"""What ALS and CMF share: their arguments, and the way from a factorisation problem to a scorer."""
+"""The base class of ALS and CMF, and the steps from a model's settings to an objective and a scorer."""
 
 from __future__ import annotations
 
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, cast
 
@@ -13,9 +13,16 @@ from fastcf.data.ratings import Ratings
 from fastcf.errors import InputError, check_choice, check_int, check_number
 from fastcf.io.archive import Archive
 from fastcf.kernels.factors.als import HELD
-from fastcf.kernels.sparse.csr import CSR
 from fastcf.models.base import Recommender
-from fastcf.models.factorization import LARGEST_FACTOR, PENALTY_POWERS, Encoding, Problem
+from fastcf.models.factorization import (
+    LARGEST_FACTOR,
+    PENALTY_POWERS,
+    Encoding,
+    MatrixStats,
+    Objective,
+    Problem,
+    default_regularization,
+)
 from fastcf.models.params import (
     Ranges,
     Settings,
@@ -35,17 +42,20 @@ if TYPE_CHECKING:
     from fastcf.types import IdsLike
 
 check_factors = partial(check_int, most=4096)
-# The penalty on an implicit item's bias, for each user. Under a weak one the bias takes over, and lists get worse.
+# With implicit feedback, the penalty on an item's bias is this times the number of users. Under a weak penalty the
+# bias takes over, and lists get worse.
 _POPULARITY_PENALTY = 3.0
 
 
-def _check_steps(name: str, value: Any) -> None:
+def _check_cg_steps(name: str, value: Any) -> None:
     if value is not None:
         check_iterations(name, value)
 
 
 @dataclass(eq=False, repr=False)
 class FactorModel(Recommender):
+    """A model that scores by products of user and item factors. A subclass defines `_problem`."""
+
     factors: int | None = argument(check_factors)
     _: KW_ONLY
     iterations: int | None = argument(check_iterations)
@@ -54,7 +64,7 @@ class FactorModel(Recommender):
     binary: bool | None = argument(check_flag)
     biases: bool | None = argument(check_flag)
     penalty: str | None = argument(partial(check_choice, options=PENALTY_POWERS))
-    cg_steps: int | None = argument(_check_steps, 3)
+    cg_steps: int | None = argument(_check_cg_steps, 3)
     random_state: int | None = argument(check_seed, 0)
 
     def _check_together(self, settings: Settings) -> None:
@@ -68,13 +78,13 @@ class FactorModel(Recommender):
         return {"factors": Span(16, 256), "regularization": regularization, "alpha": Span(0.3, 40.0)}
 
     def _problem(self, ratings: Ratings, settings: Settings) -> Problem:
-        """The factorisation to solve. Its first columns are the items of `ratings`."""
+        """Return the factorisation to solve. Its first columns are the items of `ratings`."""
         raise NotImplementedError
 
     def build(self, ratings: Ratings, settings: Settings) -> Scorer:
         problem = self._problem(ratings, settings)
         users, items = problem.solve(settings.iterations, settings.cg_steps, settings.random_state, settings.n_jobs)
-        return scorer_of(problem, users, items, ratings)
+        return factor_scorer(problem, users, items, ratings)
 
     def restore(self, stored: Archive, ratings: Ratings, settings: Settings) -> Scorer:
         problem = self._problem(ratings, settings)
@@ -82,50 +92,53 @@ class FactorModel(Recommender):
             stored.array(name, np.float32, (count, problem.size), -LARGEST_FACTOR, LARGEST_FACTOR)
             for name, count in zip(("user_factors", "item_factors"), problem.targets.shape, strict=True)
         )
-        return scorer_of(problem, users, items, ratings)
+        return factor_scorer(problem, users, items, ratings)
 
     @property
     def user_factors(self) -> np.ndarray:
-        """A row for each user, with any biases last."""
+        """The fitted factors, with one row for each user. Any bias columns come last."""
         return cast(Factors, self.fitted.scorer).user_factors
 
     @property
     def item_factors(self) -> np.ndarray:
-        """A row for each item, with any biases last."""
+        """The fitted factors, with one row for each item. Any bias columns come last."""
         return cast(Factors, self.fitted.scorer).item_factors
 
     def similar_users(self, users: IdsLike | None = None, k: int = 10) -> Ranking:
-        """The `k` users whose factors are nearest by cosine to each of `users`, or to every user."""
+        """Return the `k` nearest users to each of `users` (by default, all), by the cosine of their factors."""
         fitted = self.fitted
         return nearest(fitted.ratings.users, cast(Factors, fitted.scorer).similar_users, users, k, self.n_jobs)
 
 
 def encoding_of(ratings: Ratings, settings: Settings) -> Encoding:
-    """With explicit biases, ratings on any scale are made alike. Otherwise they stay as they are."""
+    """Return how ratings become targets. Only explicit models with biases standardise the ratings."""
     if settings.alpha is not None:
         return Encoding(binary=settings.binary, non_negative=True)
     return Encoding.standardising(ratings.matrix.data) if settings.biases else Encoding()
 
 
-def basic_problem(targets: CSR, encoding: Encoding, settings: Settings, **more: Any) -> Problem:
-    """The problem that the shared arguments describe. `more` adds weights, or explicit biases."""
-    if settings.alpha is not None and settings.biases:
-        # Under implicit feedback only items have a bias, which learns their popularity. Users end with a 1.
-        more |= {"user_biases": (HELD,), "item_biases": (_POPULARITY_PENALTY * targets.shape[0],)}
-        more |= {"user_tail": np.ones((1, 1)), "item_tail": np.zeros((1, 1))}
-    power = PENALTY_POWERS[settings.penalty]
-    problem = Problem(targets, settings.factors, settings.regularization, power, settings.alpha, encoding, **more)
-    if settings.regularization is None:
-        return problem._replace(regularization=problem.usual_regularization())
-    return problem
+def base_objective(targets: MatrixStats, encoding: Encoding, settings: Settings) -> Objective:
+    """Return the objective that the arguments of `FactorModel` describe. Subclasses add any explicit biases."""
+    power, regularization = PENALTY_POWERS[settings.penalty], settings.regularization
+    if regularization is None:
+        regularization = default_regularization(targets, settings.alpha, power)
+    objective = Objective(
+        rank=settings.factors, regularization=regularization, power=power, alpha=settings.alpha, encoding=encoding
+    )
+    if settings.alpha is None or not settings.biases:
+        return objective
+    # With implicit feedback only items have a bias, which learns their popularity. Users end with a constant 1.
+    return replace(
+        objective,
+        user_biases=(HELD,),
+        item_biases=(_POPULARITY_PENALTY * targets.shape[0],),
+        user_tail=np.ones((1, 1)),
+        item_tail=np.zeros((1, 1)),
+    )
 
 
-def scorer_of(
-    problem: Problem,
-    users: np.ndarray,
-    items: np.ndarray,
-    ratings: Ratings,
-) -> Scorer:
+def factor_scorer(problem: Problem, users: np.ndarray, items: np.ndarray, ratings: Ratings) -> Scorer:
+    """Return the scorer for the solved `users` and `items` factors of `problem`."""
     columns = {"item": ratings.items} | {f"{name} item": source.items for name, source in ratings.sources.items()}
     parts = problem, users, items, columns, {"regularization": problem.regularization}
     if problem.alpha is None and not problem.user_biases:

@@ -1,7 +1,14 @@
-"""Alternating half-sweeps until both sides' factors fit."""
+"""The least-squares problem behind the factor models, and its solution by alternating least squares.
+
+A half-sweep solves every row of one side (users or items) while the factors of the other side stay fixed.
+The kernels need "widened" factors, whose rows are padded with zeros to a whole number of SIMD panels.
+"""
+
+from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from dataclasses import dataclass, field
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
@@ -10,23 +17,52 @@ from fastcf.errors import InputError
 from fastcf.kernels.factors.als import HalfSweep
 from fastcf.kernels.factors.products import wide_zeros, widened
 from fastcf.kernels.sparse.csr import CSR
+from fastcf.kernels.sparse.value_stats import ValueStats
 from fastcf.models.update import Change
 from fastcf.runtime import blocks, memory, progress
 
+# For each value of the `penalty` argument: a row's penalty grows with its number of ratings to this power.
 PENALTY_POWERS = {"plain": 0.0, "sqrt": 0.5, "count": 1.0}
-_START, _IMPLICIT_START = 0.3, 0.15  # the range of the random starting factors
-_OVERSHOOT = 0.4  # with it, five implicit sweeps rank as well as ten without
-_NEWCOMER = 0.1  # of that range, for a new item among learned ones; at 0, it and its new users would stay there
-_STALE_GROWTH = 1.02  # an item is solved again each time that its ratings have grown by this factor
-_MOVED_ROWS = 1 << 15
-_EXACT_UP_TO = 16  # factors; so few are solved outright about as fast as they are iterated
-_ITERATED_UP_TO = 1e4  # explicit targets; conjugate gradient meets their sixth power, in float32
-_LARGEST_TARGET = 1e12
-LARGEST_FACTOR = 1e15  # float32 sums of their products stay finite
+LARGEST_FACTOR = 1e15  # up to this, float32 sums of products of factors stay finite
+
+# The width of the interval that random starting factors are drawn from.
+_EXPLICIT_START_RANGE = 0.3
+_IMPLICIT_START_RANGE = 0.15
+# In an update, a new item starts at this share of that range. At 0, the item and its new users would stay at 0.
+_NEW_ITEM_START_SCALE = 0.1
+_OVERSHOOT = 0.4  # over-relaxation; with it, five implicit sweeps rank as well as ten without
+_STALE_GROWTH = 1.02  # an update solves an item again each time that its ratings have grown by this factor
+_COPIED_ROWS_PER_TASK = 1 << 15
+_MAX_EXACT_FACTORS = 16  # up to this, an exact solve is about as fast as conjugate gradient
+_MAX_CG_TARGET = 1e4  # conjugate gradient computes the sixth power of explicit targets, in float32
+_MAX_TARGET = 1e12
+_NEGLIGIBLE_SPREAD = 1e-12  # a standard deviation below this share of the mean is rounding error
+
+# The constants of `default_regularization`, which were fitted to measurements.
+_EXPLICIT_PENALTY_SCALE = 1.2
+_IMPLICIT_PENALTY_SCALE = 1.5
+_CONFIDENCE_POWER = 0.6  # the implicit penalty grows as (1 + alpha) to this power
+_SPARSE_ROW_RATINGS = 4  # rows with about this many ratings, or fewer, need a clearly stronger penalty
+_MAX_SPARSITY_BOOST = 4
+
+
+class MatrixStats(Protocol):
+    """What choosing an objective needs to know about a matrix. A `CSR` has it, and so has a matrix on a cluster."""
+
+    @property
+    def shape(self) -> tuple[int, int]: ...
+    @property
+    def nnz(self) -> int: ...
+    @property
+    def row_counts(self) -> np.ndarray: ...
+    @property
+    def column_counts(self) -> np.ndarray: ...
+    @property
+    def value_stats(self) -> ValueStats: ...
 
 
 class Encoding(NamedTuple):
-    """How likes become the targets of factors: as ones, as ln(1 + value), or as (value - mean) / spread."""
+    """How ratings become the targets that factors are fitted to: as 1, ln(1 + value), or (value - mean) / spread."""
 
     binary: bool = False
     non_negative: bool = False
@@ -35,18 +71,21 @@ class Encoding(NamedTuple):
     log: bool = False
 
     @classmethod
-    def standardising(cls, values: np.ndarray) -> "Encoding":
-        return cls.around(float(values.mean()), float(values.std()))
+    def standardising(cls, values: np.ndarray) -> Encoding:
+        """Return the encoding that gives `values` a mean of 0 and a standard deviation of 1."""
+        return cls.from_moments(float(values.mean()), float(values.std()))
 
     @classmethod
-    def around(cls, mean: float, spread: float) -> "Encoding":
-        return cls(mean=mean, spread=spread if spread > 1e-12 * abs(mean) else 1.0)
+    def from_moments(cls, mean: float, spread: float) -> Encoding:
+        """Return the encoding that subtracts `mean` and divides by `spread`. Constant values are only centred."""
+        return cls(mean=mean, spread=spread if spread > _NEGLIGIBLE_SPREAD * abs(mean) else 1.0)
 
     @property
     def rescales(self) -> bool:
         return self.mean != 0 or self.spread != 1
 
     def targets(self, ratings: Ratings) -> CSR:
+        """Return the encoded users x items matrix. Dislikes are left out."""
         if self.binary:
             return ratings.liked
         likes = ratings.likes
@@ -57,128 +96,165 @@ class Encoding(NamedTuple):
         return likes.with_data((likes.data - self.mean) / self.spread) if self.rescales else likes
 
     def decoded(self, products: np.ndarray) -> np.ndarray:
+        """Convert products of factors back to the scale of the ratings."""
         return self.mean + self.spread * products
 
 
-class Problem(NamedTuple):
-    """What to factorise. A side's factors end with its biases, each with its own penalty, or HELD."""
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Objective:
+    """The loss that a factorisation minimises, without the matrix. Workers that each hold some rows can share it.
 
-    targets: CSR
+    A row of factors has `rank` latent factors, followed by bias columns. A bias column whose penalty is `HELD` is a
+    constant, and keeps its starting value.
+    """
+
     rank: int
     regularization: float
-    power: float = 0.0  # a row's penalty grows with its count to this power
-    alpha: float | None = None  # None for explicit feedback
-    encoding: Encoding = Encoding()
-    item_weights: np.ndarray | None = None
+    power: float = 0.0  # one of PENALTY_POWERS
+    alpha: float | None = None  # an implicit entry r has the confidence 1 + alpha * r; None for explicit feedback
+    encoding: Encoding = field(default_factory=Encoding)
+    item_weights: np.ndarray | None = None  # the weight of each item's errors in the loss
+    # The penalty on each bias column.
     user_biases: Sequence[float] = ()
     item_biases: Sequence[float] = ()
-    user_tail: np.ndarray = np.empty((1, 0))  # the biases' starting values: one row for all, or one each
-    item_tail: np.ndarray = np.empty((1, 0))
+    # The starting values of the bias columns: a single row that all share, or one row for each user or item.
+    user_tail: np.ndarray = field(default_factory=lambda: np.empty((1, 0)))
+    item_tail: np.ndarray = field(default_factory=lambda: np.empty((1, 0)))
 
     @property
     def size(self) -> int:
+        """The length of a row of factors, including the bias columns."""
         return self.rank + len(self.user_biases)
 
+    def with_targets(self, targets: CSR) -> Problem:
+        """Return the problem of minimising this loss on `targets`, an encoded users x items matrix."""
+        return Problem(**vars(self) | {"targets": targets})
+
     def start(self, count: int, tail: np.ndarray) -> np.ndarray:
-        """`count` widened rows of zeros, with the biases at their starting values."""
+        """Return `count` widened rows of zeros, with the bias columns set to `tail`."""
         factors = wide_zeros(count, self.size)
         factors[:, self.rank : self.size] = tail
         return factors
 
-    def usual_regularization(self) -> float:
-        """A measured rule: the fewer ratings a row has, the more of what a factor could fit is noise."""
-        counts = self.targets.row_counts, self.targets.column_counts
-        each = self.targets.nnz / sum(map(np.count_nonzero, counts))
-        at_root = min(1 + 4 / each, 4) ** 0.5
-        if self.alpha is None:
-            at_root *= 1.2
-        else:
-            at_root *= 1.5 * (1 + self.alpha) ** 0.6
-        return float(at_root * (2 * each) ** (0.5 - self.power))
+    def random_items(self, count: int, seed: int) -> np.ndarray:
+        """Return widened random starting factors for `count` items."""
+        items = self.start(count, self.item_tail)
+        items[:, : self.rank] = self._random_factors(count, seed)
+        return items
+
+    def _random_factors(self, count: int, seed: int) -> np.ndarray:
+        factors = np.random.default_rng(seed).random((count, self.rank), np.float32)
+        # An explicit model without biases must explain the mean rating with its factors, so those start positive.
+        if self.alpha is not None or self.user_biases:
+            factors -= 0.5
+            factors *= _EXPLICIT_START_RANGE if self.alpha is None else _IMPLICIT_START_RANGE
+        return factors
 
     def penalties(self, counts: np.ndarray) -> np.ndarray:
+        """Return the L2 penalty on each row's latent factors, given each row's number of ratings."""
         return self.regularization * np.maximum(counts, 1) ** self.power
 
     def user_sweep(self, targets: CSR, cg_steps: int | None, n_jobs: int) -> HalfSweep:
+        """Plan the half-sweep that solves the users in `targets`, a users x items matrix."""
         penalties = self.penalties(targets.row_counts)
         return HalfSweep(
             targets, self.size, penalties, self.alpha, self.item_weights, self.user_biases, cg_steps, n_jobs
         )
 
     def item_sweep(self, targets: CSR, cg_steps: int | None, n_jobs: int) -> HalfSweep:
-        """The rows of these `targets` are items."""
+        """Plan the half-sweep that solves the items in `targets`, an items x users matrix."""
         penalties = self.penalties(targets.row_counts)
         if self.item_weights is not None:  # weighting a whole row is the same as dividing its penalty
             penalties = penalties / self.item_weights
         return HalfSweep(targets, self.size, penalties, self.alpha, None, self.item_biases, cg_steps, n_jobs)
 
     def overshoots(self, iteration: int, iterations: int) -> tuple[float, float]:
-        """How far the users, and the items, go past their solutions: not from the random start, nor at the very end."""
+        """Return how far the (users, items) step past their solutions in this iteration, as a share of the step.
+
+        Only implicit models overshoot, and never in the first iteration or in the very last half-sweep.
+        """
         if self.alpha is None or iteration == 0:
             return 0.0, 0.0
         return _OVERSHOOT, _OVERSHOOT if iteration < iterations - 1 else 0.0
 
+    def solver_steps(self, targets: MatrixStats, cg_steps: int | None) -> int | None:
+        """Return `cg_steps`, or None if an exact solve is as fast, or conjugate gradient would overflow."""
+        largest = targets.value_stats.largest
+        if largest > _MAX_TARGET:
+            raise InputError(f"values of size {largest:g} are past this model's limit of 1e12; rescale them")
+        would_overflow = self.alpha is None and largest > _MAX_CG_TARGET
+        return None if self.size <= _MAX_EXACT_FACTORS or would_overflow else cg_steps
+
+    def finished(self, users: np.ndarray, items: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return the widened (user, item) factors without their padding. Raise InputError if any overflowed."""
+        _require_finite(users, items)
+        return self._unpadded(users), self._unpadded(items)
+
+    def _unpadded(self, factors: np.ndarray) -> np.ndarray:
+        return np.ascontiguousarray(factors[:, : self.size])
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Problem(Objective):
+    """An objective together with the encoded users x items matrix to factorise."""
+
+    targets: CSR
+
     def solve(self, iterations: int, cg_steps: int | None, seed: int, n_jobs: int) -> tuple[np.ndarray, np.ndarray]:
-        """The (user, item) factors."""
-        (rows, columns), size = self.targets.shape, self.size
-        memory.require(12 * (rows + columns) * (size + 16), f"a model with {self.rank:,} factors", "lower factors")
-        users, items, steps = self.start(rows, self.user_tail), self.random_items(seed), self.steps(cg_steps)
+        """Run ALS from a random start, and return the (user, item) factors, each with `size` columns."""
+        user_count, item_count = self.targets.shape
+        needed = 12 * (user_count + item_count) * (self.size + 16)  # room for three padded float32 copies
+        memory.require(needed, f"a model with {self.rank:,} factors", "lower factors")
+        users, items = self.start(user_count, self.user_tail), self.random_items(item_count, seed)
+        steps = self.solver_steps(self.targets, cg_steps)
         update_users = self.user_sweep(self.targets, steps, n_jobs)
         update_items = self.item_sweep(self.targets.transpose(n_jobs), steps, n_jobs)
         for iteration in range(iterations):
-            of_users, of_items = self.overshoots(iteration, iterations)
-            update_users(items, users, overshoot=of_users)
-            update_items(users, items, overshoot=of_items)
+            user_overshoot, item_overshoot = self.overshoots(iteration, iterations)
+            update_users(items, users, overshoot=user_overshoot)
+            update_items(users, items, overshoot=item_overshoot)
             progress.report("Factorising", iteration + 1, iterations)
         return self.finished(users, items)
 
-    def solve_again(
+    def solve_changed(
         self, old: tuple[np.ndarray, np.ndarray], change: Change, cg_steps: int | None, seed: int, n_jobs: int
     ) -> tuple[np.ndarray, np.ndarray]:
-        """The (user, item) factors, of which only the touched users' and the stale items' are solved again."""
-        targets, steps = self.targets, self.steps(cg_steps)
-        users = _moved(old[0], change.users, self.start(targets.shape[0], self.user_tail), n_jobs)
-        items = _moved(old[1], change.items, self.start(targets.shape[1], self.item_tail), n_jobs)
-        new = np.delete(np.arange(len(items)), change.items)
-        items[new, : self.rank] = _NEWCOMER * self._random_factors(len(new), seed)
+        """Return the (user, item) factors after an update, starting from the `old` factors.
+
+        Only the users with new ratings, and the stale items (whose ratings have grown enough), are solved again.
+        """
+        targets, steps = self.targets, self.solver_steps(self.targets, cg_steps)
+        users, items = self.start(targets.shape[0], self.user_tail), self.start(targets.shape[1], self.item_tail)
+        _copy_rows(old[0], users, change.users, n_jobs)
+        _copy_rows(old[1], items, change.items, n_jobs)
+        new_items = np.delete(np.arange(len(items)), change.items)
+        items[new_items, : self.rank] = _NEW_ITEM_START_SCALE * self._random_factors(len(new_items), seed)
+
         touched, stale = change.touched_users(), change.stale_items(_STALE_GROWTH)
         is_stale = np.zeros(targets.shape[1], bool)
         is_stale[stale] = True
-        # The stale items are solved from their fans' factors, so their new fans go first.
-        newest_fans = np.unique(change.pairs.entry_rows()[is_stale[change.pairs.indices]])
-        fans = targets.select(is_stale[targets.indices]).transpose(n_jobs).take(stale)
-        _solve_rows(self.user_sweep(targets.take(newest_fans), steps, n_jobs), items, users, newest_fans)
-        _solve_rows(self.item_sweep(fans, steps, n_jobs), users, items, stale)
+        stale_targets = targets.select(is_stale[targets.indices]).transpose(n_jobs).take(stale)
+        # A stale item is solved from its users' factors, so the users who have just rated one are solved first.
+        new_raters = np.unique(change.pairs.entry_rows()[is_stale[change.pairs.indices]])
+        _solve_rows(self.user_sweep(targets.take(new_raters), steps, n_jobs), items, users, new_raters)
+        _solve_rows(self.item_sweep(stale_targets, steps, n_jobs), users, items, stale)
         _solve_rows(self.user_sweep(targets.take(touched), steps, n_jobs), items, users, touched)
         _require_finite(users[touched], items[stale])
-        return self._trimmed(users), self._trimmed(items)
+        return self._unpadded(users), self._unpadded(items)
 
-    def random_items(self, seed: int) -> np.ndarray:
-        items = self.start(self.targets.shape[1], self.item_tail)
-        items[:, : self.rank] = self._random_factors(len(items), seed)
-        return items
 
-    def _random_factors(self, count: int, seed: int) -> np.ndarray:
-        start = np.random.default_rng(seed).random((count, self.rank), np.float32)
-        # With nothing else to explain the mean rating, the factors must start on its side of zero.
-        if self.alpha is not None or self.user_biases:
-            start -= 0.5
-            start *= _START if self.alpha is None else _IMPLICIT_START
-        return start
+def default_regularization(targets: MatrixStats, alpha: float | None, power: float) -> float:
+    """Return a penalty that suits the density of `targets`. `alpha` and `power` are as in `Objective`.
 
-    def steps(self, cg_steps: int | None) -> int | None:
-        """The steps of conjugate gradient that suit these targets; None to solve exactly."""
-        largest = self.targets.value_stats.largest
-        if largest > _LARGEST_TARGET:
-            raise InputError(f"values of size {largest:g} are past this model's limit of 1e12; rescale them")
-        return None if self.size <= _EXACT_UP_TO or (self.alpha is None and largest > _ITERATED_UP_TO) else cg_steps
-
-    def finished(self, users: np.ndarray, items: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        _require_finite(users, items)
-        return self._trimmed(users), self._trimmed(items)
-
-    def _trimmed(self, factors: np.ndarray) -> np.ndarray:
-        return np.ascontiguousarray(factors[:, : self.size])
+    The fewer ratings a row has, the more of what a factor could fit is noise.
+    """
+    used_rows = np.count_nonzero(targets.row_counts) + np.count_nonzero(targets.column_counts)
+    ratings_per_row = targets.nnz / used_rows
+    sparsity_boost = min(1 + _SPARSE_ROW_RATINGS / ratings_per_row, _MAX_SPARSITY_BOOST)
+    scale = _EXPLICIT_PENALTY_SCALE if alpha is None else _IMPLICIT_PENALTY_SCALE * (1 + alpha) ** _CONFIDENCE_POWER
+    # The rule is for the "sqrt" penalty. Under another power, a typical row gets the same total penalty.
+    typical_count = 2 * ratings_per_row  # each rating belongs to a user and to an item
+    return float(sparsity_boost**0.5 * scale * typical_count ** (PENALTY_POWERS["sqrt"] - power))
 
 
 def _require_finite(*sides: np.ndarray) -> None:
@@ -186,17 +262,17 @@ def _require_finite(*sides: np.ndarray) -> None:
         raise InputError("the factors overflowed; rescale the values, or lower alpha")
 
 
-def _moved(old: np.ndarray, rows: np.ndarray, factors: np.ndarray, n_jobs: int) -> np.ndarray:
-    """`factors`, with the `old` ones put in these rows."""
+def _copy_rows(old: np.ndarray, factors: np.ndarray, rows: np.ndarray, n_jobs: int) -> None:
+    """Copy row i of `old` into row `rows[i]` of the widened `factors`."""
 
     def task(part: slice) -> None:
         factors[rows[part], : old.shape[1]] = old[part]
 
-    blocks.run(task, blocks.every(len(rows), _MOVED_ROWS), n_jobs)
-    return factors
+    blocks.run(task, blocks.every(len(rows), _COPIED_ROWS_PER_TASK), n_jobs)
 
 
 def _solve_rows(sweep: HalfSweep, fixed: np.ndarray, factors: np.ndarray, rows: np.ndarray) -> None:
+    """Update these `rows` of `factors` in place, with a half-sweep that was planned for just those rows."""
     part = widened(factors[rows])
     sweep(fixed, part)
     factors[rows] = part

@@ -1,4 +1,4 @@
-"""Plain NumPy twins of the kernels: slow, obvious, and sharing no code with what they check.
+"""Reference implementations in plain NumPy. They are slow and simple, and share no code with what they check.
 
 Ratings are a dense float array with NaN where there is no rating.
 """
@@ -8,13 +8,14 @@ from fastcf.reference.models import (
     als_loss,
     als_update,
     ease_weights,
+    follow_counts,
     item_knn_scores,
     knn_predictions,
+    next_item_scores,
     trend_scores,
     user_knn_scores,
     ust_similarities,
 )
-from fastcf.reference.sequences import follow_counts, next_item_scores
 from fastcf.reference.transfer import (
     cmf_scores,
     cst_factors,

@@ -1,15 +1,24 @@
-"""Every metric as a few matrix products, or a row at a time where those would cancel."""
+"""Reference implementations of the similarity metrics and of top-k selection.
+
+In the helpers, `x` holds the values with 0 for no rating, and `has` is 1 where there is a rating.
+"""
 
 from typing import Any
 
 import numpy as np
 
+# Metrics that use only the columns that both rows have.
 CORATED = ("pearson", "corated_cosine", "adjusted_cosine", "pearson_baseline", "msd")
+# Metrics that ignore the values.
 ON_SETS = ("cooccurrence", "jaccard", "dice", "tversky")
+
+_CENTERING_NOISE = 1e-15  # a centred value below this share of the original is rounding error
+_SCORE_NOISE = 1e-13  # a score below this is what remains of a sum that cancelled
+_MAX_EXACT_RATING = 100  # sums of products of half-integer ratings up to this are exact
 
 
 def dense(matrix: Any) -> np.ndarray:
-    """Any sparse matrix as a dense array with NaN for no rating. An array passes through."""
+    """Return a sparse matrix as a dense float array, with NaN for no rating. A NumPy array keeps its values."""
     if isinstance(matrix, np.ndarray):
         return np.asarray(matrix, float)
     matrix = matrix.tocsr() if hasattr(matrix, "tocsr") else matrix
@@ -21,7 +30,7 @@ def dense(matrix: Any) -> np.ndarray:
 def baseline(
     ratings: np.ndarray, sweeps: int = 10, user_penalty: float = 15, item_penalty: float = 10
 ) -> tuple[float, np.ndarray, np.ndarray]:
-    """The mean, user biases and item biases of a users x items array."""
+    """Return the overall mean, the user biases and the item biases of a users x items array."""
     has = ~np.isnan(ratings)
     mean = np.nansum(ratings) / max(has.sum(), 1)
     users, items = np.zeros(ratings.shape[0]), np.zeros(ratings.shape[1])
@@ -35,26 +44,28 @@ def _mean(x: np.ndarray, has: np.ndarray, axis: int) -> np.ndarray:
     return x.sum(axis, keepdims=True) / np.maximum(has.sum(axis, keepdims=True), 1)
 
 
-def _prepared(x: np.ndarray, has: np.ndarray, metric: str, rows_are_items: bool, s: dict[str, float]) -> np.ndarray:
-    """The values that a metric multiplies."""
+def _transform_values(
+    x: np.ndarray, has: np.ndarray, metric: str, rows_are_items: bool, settings: dict[str, float]
+) -> np.ndarray:
+    """Return the values after the metric's own weighting (TF-IDF, BM25) or centring."""
     if metric in ("tfidf", "bm25"):
         idf = np.log(len(x)) - np.log1p(has.sum(axis=0))
         if metric == "tfidf":
             return np.sqrt(x) * idf
-        k1, b, lengths = s.get("k1", 1.2), s.get("b", 0.75), x.sum(axis=1, keepdims=True)
+        k1, b, lengths = settings.get("k1", 1.2), settings.get("b", 0.75), x.sum(axis=1, keepdims=True)
         return np.nan_to_num(x * (k1 + 1) / (k1 * (1 - b + b * lengths / lengths.mean()) + x)) * idf
     if metric in ("centered_cosine", "adjusted_cosine"):
         axis = 0 if metric == "adjusted_cosine" else 1
         rough = (x - _mean(x, has, axis)) * has
-        left = rough - _mean(rough, has, axis)  # what the first mean lost to rounding
+        centered = rough - _mean(rough, has, axis)  # what the first mean lost to rounding
     elif metric == "pearson_baseline":
         ratings = np.where(has, x, np.nan)
         mean, users, items = baseline(ratings.T if rows_are_items else ratings)
         centre = mean + users[:, None] + items
-        left = x - (centre.T if rows_are_items else centre)
+        centered = x - (centre.T if rows_are_items else centre)
     else:
         return x
-    return np.where(np.abs(left) > 1e-15 * np.abs(x), left, 0) * has
+    return np.where(np.abs(centered) > _CENTERING_NOISE * np.abs(x), centered, 0) * has
 
 
 def _weighted(x: np.ndarray, weights: np.ndarray) -> np.ndarray:
@@ -62,47 +73,61 @@ def _weighted(x: np.ndarray, weights: np.ndarray) -> np.ndarray:
 
 
 def _deviations(x: np.ndarray, shared: np.ndarray) -> np.ndarray:
-    """Each row less its mean over `shared`. The largest goes first, which leaves equal values exactly 0."""
+    """Return each row minus its mean over the `shared` columns, and 0 in the other columns.
+
+    The row's largest value is subtracted first, so that equal values give exactly 0.
+    """
     largest = np.where(shared, x, -np.inf).max(axis=1, keepdims=True, initial=-np.inf)
     x = np.where(shared, x - largest, 0)
     return (x - _mean(x, shared, 1)) * shared
 
 
-def _by_definition(own: np.ndarray, others: np.ndarray, shared: np.ndarray, metric: str) -> np.ndarray:
-    """One row's `msd` or `pearson` with every row, over the columns that it has."""
+def _scores_by_definition(own: np.ndarray, others: np.ndarray, shared: np.ndarray, metric: str) -> np.ndarray:
+    """Return the `msd` or `pearson` of the row `own` with each row of `others`, over their `shared` columns."""
     if metric == "msd":
         return 1 / (1 + ((own - others) ** 2 * shared).sum(axis=1) / shared.sum(axis=1))
     x, y = _deviations(own, shared), _deviations(others, shared)
     return (x * y).sum(axis=1) / np.sqrt((x * x).sum(axis=1) * (y * y).sum(axis=1))
 
 
-def _corated(x: np.ndarray, has: np.ndarray, weights: np.ndarray, n: np.ndarray, metric: str) -> np.ndarray:
-    # These two subtract large sums from each other, which is safe only where the sums are exact.
-    if metric in ("msd", "pearson") and not (np.abs(x).max(initial=0) <= 100 and (2 * x == np.rint(2 * x)).all()):
+def _corated_scores(
+    x: np.ndarray, has: np.ndarray, weights: np.ndarray, support: np.ndarray, metric: str
+) -> np.ndarray:
+    """Return a co-rated metric for all pairs of rows. `support` counts the columns that each pair shares."""
+    # The product formulas of msd and pearson subtract large sums, which is safe only if the sums are exact.
+    sums_are_exact = np.abs(x).max(initial=0) <= _MAX_EXACT_RATING and (2 * x == np.rint(2 * x)).all()
+    if metric in ("msd", "pearson") and not sums_are_exact:
         rated = has > 0
-        return np.array([_by_definition(x[i, own], x[:, own], rated[:, own], metric) for i, own in enumerate(rated)])
+        return np.array(
+            [_scores_by_definition(x[i, own], x[:, own], rated[:, own], metric) for i, own in enumerate(rated)]
+        )
     weighted = _weighted(x, weights)
     xy, xx = weighted @ x.T, (weighted * x) @ has.T
     if metric == "msd":
-        return 1 / (1 + (xx + xx.T - 2 * xy) / n)
+        return 1 / (1 + (xx + xx.T - 2 * xy) / support)
     if metric == "pearson":
         sums = x @ has.T
-        xy, xx = n * xy - sums * sums.T, n * xx - sums * sums
+        xy, xx = support * xy - sums * sums.T, support * xx - sums * sums
     return xy / np.sqrt(xx * xx.T)
 
 
-def _whole_row(x: np.ndarray, weights: np.ndarray, metric: str, shrinkage: float, s: dict[str, float]) -> np.ndarray:
+def _whole_row_scores(
+    x: np.ndarray, weights: np.ndarray, metric: str, shrinkage: float, settings: dict[str, float]
+) -> np.ndarray:
+    """Return the scores of all pairs of rows, for a metric that takes a missing rating as 0."""
     if metric == "rp3beta":
-        out, back = (np.nan_to_num(x / x.sum(axis, keepdims=True)) ** s.get("alpha", 1) * (x > 0) for axis in (1, 0))
-        return (out * weights) @ back.T / x.sum(axis=1) ** s.get("beta", 0.5)
+        out, back = (
+            np.nan_to_num(x / x.sum(axis, keepdims=True)) ** settings.get("alpha", 1) * (x > 0) for axis in (1, 0)
+        )
+        return (out * weights) @ back.T / x.sum(axis=1) ** settings.get("beta", 0.5)
     xy = _weighted(x, weights) @ x.T
     if metric in ("cooccurrence", "dot", "bm25"):
         return xy
     own = np.diag(xy)[:, None]
     if metric in ON_SETS:
-        alpha, beta = (0.5, 0.5) if metric == "dice" else (s.get("alpha", 1), s.get("beta", 1))
+        alpha, beta = (0.5, 0.5) if metric == "dice" else (settings.get("alpha", 1), settings.get("beta", 1))
         return xy / (xy + alpha * (own - xy) + beta * (own.T - xy) + shrinkage)
-    alpha = s.get("alpha", 0.5)
+    alpha = settings.get("alpha", 0.5)
     return xy / (own**alpha * own.T ** (1 - alpha) + shrinkage)
 
 
@@ -118,7 +143,7 @@ def similarity(
     undefined: float = 0.0,
     **settings: float,
 ) -> np.ndarray:
-    """Every pair of rows' score, with `undefined` where there is none."""
+    """Return the rows x rows array of similarities. A pair that has no score gets the value `undefined`."""
     ratings = dense(matrix)
     has = 1.0 - np.isnan(ratings)
     with np.errstate(divide="ignore", invalid="ignore"):
@@ -126,17 +151,17 @@ def similarity(
         weights = {"none": counts**0, "log": 1 / np.log1p(counts), "sqrt": counts**-0.5}[discount]
         weights = weights * has.sum() / (has * weights).sum()
         x = has if binary or metric in ON_SETS else np.nan_to_num(ratings)
-        x = _prepared(x, has, metric, rows_are_items, settings)
+        x = _transform_values(x, has, metric, rows_are_items, settings)
         if metric in CORATED or min_support > 1 or undefined != 0:
-            n = has @ has.T
-            enough = n >= max(min_support, 2 if metric == "pearson_baseline" else 1)
+            support = has @ has.T
+            enough = support >= max(min_support, 2 if metric == "pearson_baseline" else 1)
         else:
             enough = np.True_  # rows that share nothing score 0 anyway
         if metric in CORATED:
-            scores = _corated(x, has, weights, n, metric)
-            scores = scores * (n - 1) / (n - 1 + shrinkage) if shrinkage else scores
+            scores = _corated_scores(x, has, weights, support, metric)
+            scores = scores * (support - 1) / (support - 1 + shrinkage) if shrinkage else scores
         else:
-            scores = _whole_row(x, weights, metric, shrinkage, settings)
+            scores = _whole_row_scores(x, weights, metric, shrinkage, settings)
     return np.where(enough & np.isfinite(scores), scores, undefined)
 
 
@@ -153,7 +178,10 @@ def pearson(matrix: Any) -> np.ndarray:
 
 
 def top_k(scores: np.ndarray, k: int, above: float = -np.inf) -> tuple[np.ndarray, np.ndarray]:
-    """Each row's k largest scores greater than `above`, ties to the lower index, padded with -1 and 0."""
+    """Return the (indices, scores) of each row's k largest scores that are greater than `above`.
+
+    Ties go to the lower index. Short lists are padded with the index -1 and the score 0.
+    """
     costs = np.where(scores > above, -scores, np.inf)
     costs = np.pad(costs, ((0, 0), (0, max(k - costs.shape[1], 0))), constant_values=np.inf)
     # Partition for the k-th cost, so that only what reaches it is sorted.
@@ -170,9 +198,9 @@ def top_k(scores: np.ndarray, k: int, above: float = -np.inf) -> tuple[np.ndarra
 def neighbors(
     matrix: Any, metric: str = "cosine", k: int = 10, *, min_score: float = 0.0, **settings: Any
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Each row's k nearest other rows. Scores are ranked as float32, which is how fastcf reports them."""
+    """Return the (indices, scores) of each row's k nearest other rows. Scores are ranked as float32, as in fastcf."""
     scores = similarity(matrix, metric, undefined=np.nan if min_score < 0 else 0.0, **settings)
-    noise = 0 if metric == "msd" else 1e-13  # what is left of a sum that cancelled
+    noise = 0 if metric == "msd" else _SCORE_NOISE
     scores = np.where(np.abs(scores) > noise, scores, scores * 0).astype(np.float32)
     np.fill_diagonal(scores, np.nan)
     return top_k(scores, k, min_score)

@@ -1,38 +1,56 @@
-"""The models' scores, straight from their definitions."""
+"""Reference implementations of the single-domain models, written straight from their definitions."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from fastcf.reference.metrics import CORATED, baseline, neighbors, similarity
 
+Histories = Sequence[Sequence[int]]  # each user's item positions, oldest first
 
-def _graph(ratings: np.ndarray, k: int, **measure: Any) -> np.ndarray:
-    """Each row's similarity to its k nearest, and 0 to the rest."""
+# These repeat the models' constants on purpose: a change to a model's formula must fail a test.
+_MIN_SIMILARITY = 1e-13  # anything smaller is rounding error
+
+_EASE_NEIGHBOR_SHRINKAGE = 10
+_EASE_LOW_RANK_WEIGHT = 0.6
+_EASE_LOW_RANK_POPULARITY_POWER = 0.4
+
+_TREND_HALF_LIFE_SHARE = 0.02  # the default half-life, as a share of all events
+_TREND_RECENCY_POWER = 0.35  # a user's n-th newest like has the weight n to the minus this power
+_TREND_MOMENTUM_DAMPING = 10  # pseudo-events that pull an item's momentum towards 1
+_TREND_POPULARITY_FLOOR = 0.05
+_TREND_MIN_BOOST = 0.015
+_REPEAT_HALF_LIFE_SHARE = 0.7  # the half-life of a user's own purchases, as a share of all events
+_REPEAT_WEIGHT = 28
+
+
+def _neighbor_graph(ratings: np.ndarray, k: int, **measure: Any) -> np.ndarray:
+    """Return a rows x rows array with each row's similarity to its k nearest rows, and 0 elsewhere."""
     indices, scores = neighbors(ratings, k=k, **measure)
     graph = np.zeros((len(ratings), len(ratings) + 1))  # the padding index, -1, finds the spare column
     np.put_along_axis(graph, indices, scores, axis=1)
     return graph[:, :-1]
 
 
-def _compared(ratings: np.ndarray, dislike_below: float, metric: str) -> np.ndarray:
-    """A metric that centres or compares the values keeps the dislikes."""
+def _ratings_to_compare(ratings: np.ndarray, dislike_below: float, metric: str) -> np.ndarray:
+    """Return the ratings without the dislikes, unless the metric centres or compares the values."""
     keeps_all = metric in (*CORATED, "centered_cosine")
     return ratings if keeps_all else np.where(ratings >= dislike_below, ratings, np.nan)
 
 
 def user_knn_scores(ratings: np.ndarray, k: int, dislike_below: float = -np.inf, **measure: Any) -> np.ndarray:
-    """Users x items: the summed similarity of each user's k nearest users who like the item."""
-    compared = _compared(ratings, dislike_below, measure.get("metric", "cosine"))
-    return _graph(compared, k, **measure) @ (ratings >= dislike_below)
+    """Return users x items scores: the summed similarity of those of the user's k nearest users who like the item."""
+    compared = _ratings_to_compare(ratings, dislike_below, measure.get("metric", "cosine"))
+    return _neighbor_graph(compared, k, **measure) @ (ratings >= dislike_below)
 
 
 def item_knn_scores(
     ratings: np.ndarray, k: int, scoring: str = "gather", dislike_below: float = -np.inf, **measure: Any
 ) -> np.ndarray:
-    """Users x items: the summed similarity of the user's liked items to each item."""
-    compared = _compared(ratings, dislike_below, measure.get("metric", "cosine")).T
-    nearest = _graph(compared, k, rows_are_items=True, **measure) > 0
+    """Return users x items scores: the summed similarity from the user's liked items, counting only k-nearest pairs."""
+    compared = _ratings_to_compare(ratings, dislike_below, measure.get("metric", "cosine")).T
+    nearest = _neighbor_graph(compared, k, rows_are_items=True, **measure) > 0
     counted = nearest.T if scoring == "gather" else nearest
     return (ratings >= dislike_below) @ (similarity(compared, rows_are_items=True, **measure) * counted)
 
@@ -40,7 +58,11 @@ def item_knn_scores(
 def knn_predictions(
     ratings: np.ndarray, similarities: np.ndarray, k: int, center: str, damping: float, by_item: bool = False
 ) -> np.ndarray:
-    """Users x items: every rating, from the k most similar rows that have it, clipped to the scale."""
+    """Return users x items predicted ratings, clipped to the range of the known ratings.
+
+    Each is a weighted mean over the k most similar users who rated the item, or with `by_item`, over the k most similar
+    items that the user rated.
+    """
     mean, users, items = baseline(ratings)
     estimates = mean + users[:, None] + items
     if by_item:
@@ -53,7 +75,7 @@ def knn_predictions(
     for row, column in np.ndindex(ratings.shape):
         weights = np.where(np.isnan(ratings[:, column]), 0, similarities[row]).astype(np.float32)
         weights[row] = 0
-        best = [other for other in np.argsort(-weights, kind="stable")[:k] if weights[other] > 1e-13]
+        best = [other for other in np.argsort(-weights, kind="stable")[:k] if weights[other] > _MIN_SIMILARITY]
         if best:
             average = weights[best] @ deviations[best, column] / (weights[best].sum() + damping)
             predictions[row, column] = offsets[row, column] + units[row, 0] * average
@@ -61,13 +83,17 @@ def knn_predictions(
 
 
 def ust_similarities(target: np.ndarray, source: np.ndarray, alpha: float) -> np.ndarray:
-    """The blend of the two domains' Pearson. `source` is filled in or not; an absent user's row is all NaN."""
+    """Return users x users similarities: alpha * the source's Pearson + (1 - alpha) * the target's.
+
+    `source` may be imputed or not. A user whose row in it is all NaN is compared by the target alone.
+    """
     known = ~np.isnan(source).all(axis=1)
     share = alpha * np.outer(known, known)
     return share * similarity(source, "pearson") + (1 - share) * similarity(target, "pearson")
 
 
 def _weights_and_targets(ratings: np.ndarray, alpha: float | None, column_weights: Any) -> tuple[np.ndarray, ...]:
+    """Return the weight and the target of every cell in the ALS loss. `alpha` is None for explicit feedback."""
     has, values = ~np.isnan(ratings), np.nan_to_num(ratings)
     weights, targets = (has, values) if alpha is None else (1 + alpha * values, has)
     return weights * column_weights, targets
@@ -84,7 +110,7 @@ def als_update(
     bias_penalties: Any = (),
     cg_steps: int | None = None,
 ) -> np.ndarray:
-    """One half-sweep, with the arguments of `kernels.als_update`, for all rows at once."""
+    """Return the factors of every row after one ALS half-sweep. The arguments are those of `kernels.als_update`."""
     weights, targets = _weights_and_targets(ratings, alpha, column_weights)
     x = np.zeros((len(ratings), fixed.shape[1])) if start is None else np.array(start, float)
     penalties = np.reshape(regularization, (-1, 1)) + np.zeros(x.shape)
@@ -116,7 +142,7 @@ def als_update(
 def als_loss(
     ratings: np.ndarray, users: np.ndarray, items: np.ndarray, regularization: float, alpha: float | None = None
 ) -> float:
-    """The objective that alternating `als_update` lowers."""
+    """Return the weighted squared error plus the L2 penalty, which is the loss that `als_update` lowers."""
     weights, targets = _weights_and_targets(ratings, alpha, 1.0)
     users, items = users.astype(float), items.astype(float)
     return (weights * (targets - users @ items.T) ** 2).sum() + regularization * ((users**2).sum() + (items**2).sum())
@@ -131,9 +157,13 @@ def ease_weights(
     popularity: float = 0.0,
     factors: int = 0,
 ) -> np.ndarray:
-    """Items x items: what liking the row's item adds to the column's score. `likes` holds 1 and 0."""
-    of_user, of_item, size = np.maximum(likes.sum(axis=1), 1), np.maximum(likes.sum(axis=0), 1), likes.shape[1]
-    user_weights = of_user**-user_discount
+    """Return EASE's items x items weights, given a users x items array of 1 and 0.
+
+    Cell (a, b) is what liking item a adds to the score of item b.
+    """
+    user_counts, item_counts = np.maximum(likes.sum(axis=1), 1), np.maximum(likes.sum(axis=0), 1)
+    size = likes.shape[1]
+    user_weights = user_counts**-user_discount
     user_weights /= (user_weights @ likes).sum() / likes.sum()
     gram = (likes.T * user_weights) @ likes
     system = gram + np.diag(regularization + gram.diagonal() * dropout / (1 - dropout))
@@ -142,12 +172,14 @@ def ease_weights(
         weights = np.eye(size) - inverse / inverse.diagonal()
     else:
         weights = np.zeros((size, size))
-        for item, nearest in enumerate(neighbors(np.where(likes.T > 0, 1, np.nan), k=k, shrinkage=10)[0]):
+        lists, _ = neighbors(np.where(likes.T > 0, 1, np.nan), k=k, shrinkage=_EASE_NEIGHBOR_SHRINKAGE)
+        for item, nearest in enumerate(lists):
             nearest = nearest[nearest >= 0]
             weights[nearest, item] = np.linalg.solve(system[np.ix_(nearest, nearest)], gram[nearest, item])
-    weights *= (of_item / of_item[:, None]) ** popularity
-    vectors = np.linalg.svd(likes / np.sqrt(np.outer(of_user, of_item)), full_matrices=False).Vh[:factors]
-    return weights + 0.6 * (vectors.T @ vectors) * (of_item / of_item[:, None]) ** 0.4
+    weights *= (item_counts / item_counts[:, None]) ** popularity
+    vectors = np.linalg.svd(likes / np.sqrt(np.outer(user_counts, item_counts)), full_matrices=False).Vh[:factors]
+    low_rank = (vectors.T @ vectors) * (item_counts / item_counts[:, None]) ** _EASE_LOW_RANK_POPULARITY_POWER
+    return weights + _EASE_LOW_RANK_WEIGHT * low_rank
 
 
 def trend_scores(
@@ -159,18 +191,71 @@ def trend_scores(
     strength: float = 1.0,
     boost: float = 0.0,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """For a log of likes, oldest first: each item's heat, and the users x items scores of `weights` under the trend."""
-    shape, newer = (users.max() + 1, len(weights)), (times > times[:, None]).mean(axis=1)
-    halvings = newer / 0.02 if half_life is None else (times.max() - times) / half_life
-    heat, counts = np.bincount(items, 0.5**halvings, shape[1]), np.bincount(items, minlength=shape[1])
+    """Return each item's time-decayed count of likes, and the users x items scores under the trend.
+
+    `users`, `items` and `times` are a log of likes, oldest first. `weights` is the base model's items x items matrix.
+    """
+    shape = users.max() + 1, len(weights)
+    newer = (times > times[:, None]).mean(axis=1)  # for each event, the share of all events that came later
+    halvings = newer / _TREND_HALF_LIFE_SHARE if half_life is None else (times.max() - times) / half_life
+    recent_counts, counts = np.bincount(items, 0.5**halvings, shape[1]), np.bincount(items, minlength=shape[1])
     recency, purchases = np.zeros(shape), np.zeros(shape)
     for event, (user, item) in enumerate(zip(users, items, strict=True)):
-        recency[user, item] = (users[event:] == user).sum() ** -0.35
-        purchases[user, item] += 0.5 ** (newer[event] / 0.7)
+        recency[user, item] = (users[event:] == user).sum() ** -_TREND_RECENCY_POWER
+        purchases[user, item] += 0.5 ** (newer[event] / _REPEAT_HALF_LIFE_SHARE)
     scores = np.maximum(recency @ weights, 0)
     best = np.where(recency > 0, 0, scores).max(axis=1, keepdims=True)
-    momentum = (heat * counts.sum() / heat.sum() + 10) / (counts + 10)
-    repeats = 28 * (1 - np.count_nonzero(recency) / len(items)) * np.sqrt(purchases)
-    now = heat / heat.max()
-    gains = momentum ** min(strength, 1) * (now + 0.05) ** max(strength - 1, 0)
-    return heat, gains * scores / np.where(best > 0, best, np.inf) + max(boost, 0.015) * now + repeats
+    momentum = (recent_counts * counts.sum() / recent_counts.sum() + _TREND_MOMENTUM_DAMPING) / (
+        counts + _TREND_MOMENTUM_DAMPING
+    )
+    repeats = _REPEAT_WEIGHT * (1 - np.count_nonzero(recency) / len(items)) * np.sqrt(purchases)
+    recent_popularity = recent_counts / recent_counts.max()
+    gains = momentum ** min(strength, 1) * (recent_popularity + _TREND_POPULARITY_FLOOR) ** max(strength - 1, 0)
+    return recent_counts, gains * scores / np.where(best > 0, best, np.inf) + max(
+        boost, _TREND_MIN_BOOST
+    ) * recent_popularity + repeats
+
+
+def follow_counts(histories: Histories, size: int, window: int, distance_power: float) -> np.ndarray:
+    """Return an items x items array that counts how often the column's item follows the row's item.
+
+    An item that comes d events later, with d at most `window`, counts as d ** -distance_power.
+    """
+    counts = np.zeros((size, size))
+    for history in histories:
+        for distance in range(1, window + 1):
+            for earlier, later in zip(history, history[distance:], strict=False):
+                counts[earlier, later] += distance**-distance_power
+    return counts
+
+
+def next_item_scores(
+    histories: Histories,
+    asked: Histories,
+    size: int,
+    *,
+    window: int,
+    distance_power: float,
+    strength: float,
+    popularity: float,
+    history: int,
+    recent: int,
+    decay: float,
+    older_share: float,
+) -> np.ndarray:
+    """Return NextItem's scores of all items for each history in `asked`, after learning from `histories`.
+
+    An item that never followed any event of a history scores 0 for it.
+    """
+    weights = np.log1p(strength * follow_counts(histories, size, window, distance_power))
+    events = np.array([sum(list(each).count(item) for each in histories) for item in range(size)])
+    offsets = popularity * np.log((1 + events) / (1 + events.max() if popularity < 0 else 1))
+    scores = np.zeros((len(asked), size))
+    for row, items in zip(scores, asked, strict=True):
+        latest = list(items)[::-1][:history]
+        newer, older = latest[:recent], latest[recent:]
+        if newer:
+            row += np.average(weights[newer], axis=0, weights=decay ** np.arange(len(newer)))
+        if older:
+            row[:] = (1 - older_share) * row + older_share * weights[older].mean(axis=0)
+    return np.where(scores > 0, scores + offsets, 0)

@@ -1,19 +1,24 @@
-"""CMF, RMGM and CST, straight from their objectives."""
+"""Reference implementations of CMF, RMGM and CST, written straight from their objectives."""
 
 import numpy as np
 
-_SHARED_PENALTY, _ITEM_PENALTY, _POPULARITY_PENALTY = 5.0, 3.0, 3.0  # the last is for each user
+# These repeat the models' constants on purpose: a change to a model's formula must fail a test.
+_CMF_SHARED_BIAS_PENALTY = 5.0
+_CMF_ITEM_BIAS_PENALTY = 3.0
+_CMF_POPULARITY_PENALTY = 3.0  # multiplied by the number of users
+_CST_COUNT_DAMPING = 5
 
 
 def _ridge(features: np.ndarray, weights: np.ndarray, targets: np.ndarray, penalties: np.ndarray) -> np.ndarray:
-    """For each row, the x with the least sum(weights * (targets - features @ x)²) + sum(penalties * x²)."""
+    """Return, for each row, the x that minimises sum(weights * (targets - features @ x)²) + sum(penalties * x²)."""
     systems = np.einsum("rc,ci,cj->rij", weights, features, features) + penalties[:, None] * np.eye(features.shape[1])
     return np.linalg.solve(systems, ((weights * targets) @ features)[..., None])[..., 0]
 
 
-def _penalties(of_factors: np.ndarray, factors: int, of_biases: np.ndarray) -> np.ndarray:
-    biases = np.broadcast_to(of_biases, (len(of_factors), of_biases.shape[-1]))
-    return np.hstack([np.repeat(of_factors[:, None], factors, axis=1), biases])
+def _penalties(factor_penalties: np.ndarray, factors: int, bias_penalties: np.ndarray) -> np.ndarray:
+    """Return the penalty on each unknown of each row: `factors` columns for the factors, and then the biases."""
+    biases = np.broadcast_to(bias_penalties, (len(factor_penalties), bias_penalties.shape[-1]))
+    return np.hstack([np.repeat(factor_penalties[:, None], factors, axis=1), biases])
 
 
 def cmf_scores(
@@ -29,10 +34,11 @@ def cmf_scores(
     power: float = 0.0,
     iterations: int = 300,
 ) -> np.ndarray:
-    """Users x target items, unclipped. Both domains have a row for every user; `alpha` makes the feedback implicit.
+    """Return CMF's unclipped users x target items scores. Giving `alpha` makes the feedback implicit.
 
-    The factors of a user or item with n ratings are penalised by `regularization` * n ** `power`.
-    The start is not the model's, so the two agree once both have converged.
+    Both domains have a row for every user. The factors of a user or item with n ratings are penalised by
+    `regularization` * n ** `power`. The starting point differs from the model's, so the two agree only once both have
+    converged.
     """
     explicit, mean, spread = alpha is None, 0.0, 1.0
     if explicit and biases:
@@ -50,12 +56,12 @@ def cmf_scores(
     user_penalties = _penalties(
         regularization * np.maximum(has.sum(axis=1), 1) ** power,
         factors,
-        np.array([_SHARED_PENALTY, offset_regularization, offset_regularization])[:user_biases],
+        np.array([_CMF_SHARED_BIAS_PENALTY, offset_regularization, offset_regularization])[:user_biases],
     )
     item_penalties = _penalties(
         regularization * np.maximum(has.sum(axis=0), 1) ** power,
         factors,
-        np.outer(shares, [_ITEM_PENALTY if explicit else _POPULARITY_PENALTY * len(target)] * item_biases),
+        np.outer(shares, [_CMF_ITEM_BIAS_PENALTY if explicit else _CMF_POPULARITY_PENALTY * len(target)] * item_biases),
     )
 
     items, item_bias = np.random.default_rng(0).random((len(shares), factors)), np.zeros(len(shares))
@@ -68,31 +74,37 @@ def cmf_scores(
     return mean + spread * (users @ items.T + user_bias + item_bias)[:, ~in_source]
 
 
-def _joint_chances(levels: np.ndarray, users: np.ndarray, items: np.ndarray, table: np.ndarray) -> np.ndarray:
-    """Users x items x user clusters x item clusters: p(k | u) p(l | i) p(r | k, l), for the pair's own level r."""
+def _joint_probabilities(levels: np.ndarray, users: np.ndarray, items: np.ndarray, table: np.ndarray) -> np.ndarray:
+    """Return p(k | u) p(l | i) p(r | k, l), indexed by [user u, item i, user cluster k, item cluster l].
+
+    The level r is the one that user u gave to item i.
+    """
     return np.einsum("uk,il,kuil->uikl", users, items, table[:, np.nan_to_num(levels).astype(int)])
 
 
 def rmgm_log_likelihood(levels: np.ndarray, users: np.ndarray, items: np.ndarray, table: np.ndarray) -> float:
-    """Of one domain's ratings, as `levels` from 0, given the memberships and `table[k, r, l]` = p(r | k, l)."""
-    return float(np.log(_joint_chances(levels, users, items, table).sum(axis=(2, 3)))[~np.isnan(levels)].sum())
+    """Return the log-likelihood of one domain's rating `levels` (0, 1, 2, ...).
+
+    `users` and `items` are the cluster memberships, and `table[k, r, l]` is p(level r | clusters k and l).
+    """
+    return float(np.log(_joint_probabilities(levels, users, items, table).sum(axis=(2, 3)))[~np.isnan(levels)].sum())
 
 
 def rmgm_step(
     levels: np.ndarray, users: np.ndarray, items: np.ndarray, table: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The E step: the ratings expected in each user's clusters, in each item's, and in each cell of the table."""
-    joint = _joint_chances(levels, users, items, table)
+    """Run RMGM's E step. Return the expected counts by (user, cluster), by (item, cluster), and by table cell."""
+    joint = _joint_probabilities(levels, users, items, table)
     posteriors = joint / joint.sum(axis=(2, 3), keepdims=True) * ~np.isnan(levels)[:, :, None, None]
     by_level = [posteriors[levels == level].sum(axis=0) for level in range(table.shape[1])]
     return posteriors.sum(axis=(1, 3)), posteriors.sum(axis=(0, 2)), np.stack(by_level, axis=1)
 
 
 def principal_coordinates(source: np.ndarray, factors: int) -> np.ndarray:
-    """CST's anchor for the rows of `source`, none of which may be empty. Each column's mean square is 1."""
+    """Return CST's anchor for the rows of `source`, none of which may be empty. Each column's mean square is 1."""
     has = ~np.isnan(source)
     entries = np.nan_to_num(1 + (source - np.nanmean(source)) / (np.nanstd(source) or 1))
-    entries /= np.sqrt(np.outer(has.sum(axis=1) + 5, has.sum(axis=0) + 5))
+    entries /= np.sqrt(np.outer(has.sum(axis=1) + _CST_COUNT_DAMPING, has.sum(axis=0) + _CST_COUNT_DAMPING))
     return np.linalg.svd(entries)[0][:, :factors] * np.sqrt(len(source))
 
 
@@ -103,10 +115,10 @@ def cst_loss(
     weights: tuple[float, float],
     penalty: float,
 ) -> float:
-    """Of the `factors` (U, B, V). The `anchors` and their `weights` are the users' and the items'."""
+    """Return CST's loss for the `factors` (U, B, V). `anchors` and `weights` are each a pair: (users, items)."""
     users, core, items = factors
-    pulls = weights[0] * np.square(users - anchors[0]).sum() + weights[1] * np.square(items - anchors[1]).sum()
-    return float(np.nansum(np.square(target - users @ core @ items.T)) + pulls + penalty * np.square(core).sum())
+    anchor_loss = weights[0] * np.square(users - anchors[0]).sum() + weights[1] * np.square(items - anchors[1]).sum()
+    return float(np.nansum(np.square(target - users @ core @ items.T)) + anchor_loss + penalty * np.square(core).sum())
 
 
 def cst_factors(
@@ -116,10 +128,10 @@ def cst_factors(
     penalty: float,
     iterations: int = 300,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The (U, B, V) of the least `cst_loss`, where the columns of U and V are orthogonal with a mean square of 1.
+    """Return the (U, B, V) that minimise `cst_loss`. The columns of U and V are orthogonal, with a mean square of 1.
 
-    Once the gaps are filled with predictions, each of the three has a closed form. The model takes other steps, so
-    the two agree once both have converged.
+    Once the missing ratings are filled with predictions, each of the three has a closed form. The model takes different
+    steps, so the two agree only once both have converged.
     """
 
     def nearest_orthonormal(matrix: np.ndarray) -> np.ndarray:

@@ -48,7 +48,7 @@ def test_sparse_data_chosen_ids_and_negative_scores(client):
 @pytest.mark.parametrize("between", ["users", "items"])
 @pytest.mark.parametrize("reading", [{}, {"duplicates": "first"}, {"duplicates": "sum", "min_rating": 5}])
 def test_parts_follow_the_local_rules(client, messy, between, reading):
-    client.run(lambda: vars(import_module("fastcf.distributed.reading")).update(_SORTED_AT_ONCE=700))
+    client.run(lambda: vars(import_module("fastcf.distributed.reading")).update(_RATINGS_PER_SORT=700))
     parts, local = fastcf.Parts(messy, **reading), fastcf.read(messy, **reading)
     assert_same(fastcf.similarity(parts, between=between, client=client), fastcf.similarity(local, between=between))
     facts = ("users", "items", "ratings", "merged", "skipped", "columns")
@@ -72,7 +72,7 @@ def test_batch_recommendations(client, name, tmp_path):
     assert model.write_recommendations(tmp_path / "out", client=client, n=3) == len(pd.read_parquet(tmp_path / "out"))
 
 
-def test_rules_and_strangers_on_a_cluster(client, tmp_path):
+def test_rules_and_unknown_users_on_a_cluster(client, tmp_path):
     model = fit_example("ease")
     pairs = pd.DataFrame({"user": ["u7", "zed"] * 20, "item": [f"i{item}" for item in range(40)]})
     for rules in ({"candidates": pairs}, {"exclude": pairs}):

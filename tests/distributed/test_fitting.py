@@ -81,8 +81,8 @@ def test_more_shards_than_workers_and_fewer(client, shop, tmp_path, monkeypatch)
     pd.DataFrame({"user": [1], "item": [1]}).to_parquet(tmp_path / "0.parquet")
     for model in (SMALL_ALS, fastcf.ItemKNN()):
         assert_local(client, tmp_path, model, exclude_seen=False)
-    monkeypatch.setattr(shards, "_BYTES_PER_FITTED", Session(client).memory_per_thread / 1500)
-    monkeypatch.setattr("fastcf.distributed.als._STEP_SHARE", 10_000 / Session(client).memory_limit)
+    monkeypatch.setattr(shards, "_BYTES_PER_FITTED_RATING", Session(client).memory_per_thread / 1500)
+    monkeypatch.setattr("fastcf.distributed.als._JOIN_STEP_SHARE", 10_000 / Session(client).memory_limit)
     assert_local(client, shop, SMALL_ALS)
 
 
@@ -96,7 +96,7 @@ RULES = [
 
 
 @pytest.mark.parametrize("rules", RULES, ids=lambda rules: "+".join(rules))
-def test_rules_and_strangers(client, shop, rules):
+def test_rules_and_unknown_users(client, shop, rules):
     assert_local(client, shop, fastcf.ItemKNN(k=2), **rules)
 
 
@@ -136,7 +136,7 @@ def test_what_cannot_run_says_so_and_writes_nothing(client, shop, tmp_path, mode
 
 
 def test_factors_that_no_worker_could_hold_are_refused(client, shop, monkeypatch):
-    monkeypatch.setattr("fastcf.distributed.als.LARGEST_SHARE", 1e-12)
+    monkeypatch.setattr("fastcf.distributed.als._MAX_FACTORS_SHARE", 1e-12)
     with pytest.raises(fastcf.InputError, match="20 factors for 200 users need .* lower factors"):
         lists_from_parts(shop, SMALL_ALS, client)
 

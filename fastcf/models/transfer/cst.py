@@ -1,9 +1,15 @@
-"""Coordinate system transfer, reconstructed from descriptions of Pan, Xiang, Liu and Yang's paper of 2010."""
+"""Coordinate system transfer (CST), which predicts ratings with help from two other domains.
+
+The target is factorised as U B V', where B is a small "core" matrix. U and V are orthonormal, and are pulled towards
+"anchors": the principal coordinates of the same users and items in the other domains.
+
+Here orthonormal means U'U = n I, for the n rows that have ratings. A coordinate is then about 1 at any size of data.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
@@ -31,156 +37,70 @@ from fastcf.models.training_data import over_items
 from fastcf.runtime import blocks, memory, progress
 
 if TYPE_CHECKING:
-    pass
     from scipy.sparse.linalg import LinearOperator
 
-# CST's factorisation U B V', whose orthonormal U and V stay near the principal coordinates of other ratings.
-#
-# Here orthonormal means U'U = n I, for the n rows that count. Then a coordinate is about 1 at any size of data.
-_COUNT_DAMPING = 5.0
-_OVERSAMPLING = 6
-_CORE_TOLERANCE, _CORE_STEPS = 0.01, 30
-_STEP_LENGTHS = 1.0, 0.5, 0.25, 0.1, 0.01
+_USER_BIAS_PENALTY = 5.0
+_ITEM_BIAS_PENALTY = 3.0
+_VISITOR_PENALTY = 1.0  # a visitor has no anchor, and is known only to have coordinates of about 1
+
+# Choosing `regularization`. The first candidate suits real ratings, and the others suit data with less noise.
+_CORE_PENALTIES = (12.0, 3.0, 0.75, 0.2, 0.05)
+_VALIDATION_SHARE = 0.1
+_MIN_VALIDATION_RATINGS = 30
+
+# Finding the anchors.
+_COUNT_DAMPING = 5.0  # added to each user's and item's count of ratings before dividing by its square root
+_OVERSAMPLING = 6  # extra vectors in the subspace iteration, which make the leading ones more accurate
+_MIN_SINGULAR_SHARE = 0.01  # a vector is dropped if its value is at most this share of the largest
+
+# The solver.
+_CORE_TOLERANCE = 0.01  # the relative residual at which conjugate gradient stops
+_MAX_CORE_STEPS = 30
+_BYTES_PER_FACTOR = 40  # an estimate of the peak memory, for each coordinate of each user and item
+_STEP_LENGTHS = 1.0, 0.5, 0.25, 0.1, 0.01  # tried in turn, until one lowers the loss
+
+_check_weight = partial(check_number, chosen_errors=0.001, most=1e6)
 
 
 class Side(NamedTuple):
-    """The users or the items: the target with them as its rows, and their orthonormal anchor, with its weight."""
+    """What the solver needs to know about the users, or about the items."""
 
-    targets: CSR
-    anchor: np.ndarray
-    weight: float
+    targets: CSR  # the target domain, with this side as its rows
+    anchor: np.ndarray  # this side's orthonormal coordinates in the source domain
+    weight: float  # the penalty on the squared distance from the anchor
     size: int  # the n of U'U = n I
 
 
 class Solution(NamedTuple):
+    """The fitted U, B and V."""
+
     users: np.ndarray
     core: np.ndarray
     items: np.ndarray
     losses: np.ndarray  # after each sweep
 
 
-def principal_coordinates(source: CSR, rank: int, seed: int, n_jobs: int) -> np.ndarray:
-    """The leading right singular vectors of `source`, as `rank` columns, or fewer if it has no more.
-
-    An entry is 1 plus its standardised value, so both having an item and liking it count. The roots of both sides'
-    counts divide it, or the most active would own every vector.
-    """
-    encoding = Encoding.standardising(source.data)
-    rows, columns = ((counts + _COUNT_DAMPING) ** -0.5 for counts in (source.row_counts, source.column_counts))
-    entries = (1 + (source.data - encoding.mean) / encoding.spread) * source.spread(rows) * columns[source.indices]
-    matrix = source.with_data(entries)
-    products = _operator(matrix, n_jobs), _operator(matrix.transpose(n_jobs), n_jobs)
-    values, vectors = by_subspace_iteration(*products, panel_width(rank + _OVERSAMPLING), seed)
-    return vectors[:rank][values[:rank] > 0.01 * values[0]].T.astype(float)
-
-
-def _operator(matrix: CSR, n_jobs: int) -> LinearOperator:
-    """Products with `matrix` on every thread, where SciPy's take one. They are minus the error's slope at zero."""
-    from scipy.sparse.linalg import LinearOperator
-
-    def times(columns: np.ndarray) -> np.ndarray:
-        zeros = np.broadcast_to(np.float32(0), (matrix.shape[0], columns.shape[1]))
-        return -squared_error(matrix, zeros, widened(columns), n_jobs)[1]
-
-    return LinearOperator(matrix.shape, times, matmat=times, dtype=np.float32)
-
-
-def orthonormal(factors: np.ndarray, size: int) -> np.ndarray:
-    """The nearest matrix to `factors` whose columns are orthogonal, with the squared length `size`."""
-    squares, rotation = np.linalg.eigh(factors.T @ factors / size)
-    return factors @ ((rotation / np.sqrt(squares)) @ rotation.T)
-
-
-def solve(users: Side, items: Side, penalty: float, iterations: int, n_jobs: int) -> Solution:
-    """Minimise the squared error, plus each side's weighted squared distance from its anchor, plus penalty |B|²."""
-    left, right = users.anchor, items.anchor
-    core, losses = np.zeros((left.shape[1], right.shape[1])), np.empty(iterations)
-    for sweep in range(iterations):
-        if len(left) <= len(right):  # its dense work is on the rows, so the smaller side gives them
-            core = _least_squares(users.targets, left, core, right, penalty, n_jobs)
-        else:
-            core = _least_squares(items.targets, right, core.T, left, penalty, n_jobs).T
-        left, _ = _stepped(users, left, core, right, penalty, n_jobs)
-        right, loss = _stepped(items, right, core.T, left, penalty, n_jobs)
-        losses[sweep] = loss + _pull(users, left) + penalty * np.square(core).sum()
-        progress.report("Factorising", sweep + 1, iterations)
-    return Solution(left, core, right, losses)
-
-
-def _least_squares(
-    targets: CSR, left: np.ndarray, core: np.ndarray, right: np.ndarray, penalty: float, n_jobs: int
-) -> np.ndarray:
-    """The best core, by conjugate gradient from the last. Each of its steps lowers the loss."""
-    from scipy.sparse.linalg import LinearOperator, cg
-
-    fixed, zeros = widened(right), targets.with_data(np.zeros(targets.nnz))
-
-    def slope(matrix: CSR, flat: np.ndarray) -> np.ndarray:
-        slopes = squared_error(matrix, left @ flat.reshape(core.shape), fixed, n_jobs)[1]
-        return (left.T @ slopes).ravel() + penalty * flat
-
-    curvature = LinearOperator((core.size, core.size), lambda flat: slope(zeros, flat), dtype=float)
-    step, _ = cg(curvature, -slope(targets, core.ravel()), rtol=_CORE_TOLERANCE, maxiter=_CORE_STEPS)
-    return core + step.reshape(core.shape)
-
-
-def _stepped(
-    side: Side, own: np.ndarray, core: np.ndarray, other: np.ndarray, penalty: float, n_jobs: int
-) -> tuple[np.ndarray, float]:
-    """One side after a step that keeps it orthonormal, and its error plus its pull. No step may raise those."""
-    other = widened(other)
-    error, slopes = squared_error(side.targets, own @ core, other, n_jobs)
-    loss = error + _pull(side, own)
-    gradient = _tangent(side, own, slopes @ core.T + side.weight * (own - side.anchor))
-
-    # Nearly Newton's step: the other side is orthonormal, so each of a row's ratings adds about B B' to its curvature.
-    squares, rotation = np.linalg.eigh(core @ core.T)
-    curvatures = np.outer(side.targets.row_counts + penalty / side.size, squares) + side.weight
-    direction = _tangent(side, own, (gradient @ rotation / curvatures) @ rotation.T)
-    for length in _STEP_LENGTHS:
-        moved = orthonormal(own - length * direction, side.size)
-        moved_loss = squared_error(side.targets, moved @ core, other, n_jobs)[0] + _pull(side, moved)
-        if moved_loss < loss:
-            return moved, moved_loss
-    return own, loss
-
-
-def _tangent(side: Side, own: np.ndarray, direction: np.ndarray) -> np.ndarray:
-    """The part of a direction that leaves `own` orthonormal, to first order."""
-    overlap = own.T @ direction / side.size
-    return direction - own @ ((overlap + overlap.T) / 2)
-
-
-def _pull(side: Side, own: np.ndarray) -> float:
-    """The weighted squared distance from the anchor. Both have the same length, so one product gives it."""
-    return 2 * side.weight * float(side.size * own.shape[1] - np.vdot(own, side.anchor))
-
-
-_USER_PENALTY, _ITEM_PENALTY = 5.0, 3.0  # on the biases
-_PENALTIES = (12.0, 3.0, 0.75, 0.2, 0.05)  # the first suits real ratings, and the others data with less noise
-_HELD_OUT, _FEWEST_HELD_OUT = 0.1, 30
-_VISITOR_PENALTY = 1.0  # a visitor has no anchor, and is known only to have coordinates of about 1
-_check_weight = partial(check_number, least=0.001, most=1e6)
-
-
 @dataclass(eq=False, repr=False)
 class CST(ExplicitRecommender):
-    """Predicts from users' and items' coordinates, which stay near those that they have in other domains.
+    """Predicts ratings from user and item coordinates that stay near those learned in other domains.
 
     `fit` takes `source`, the same users' ratings or clicks of other items, and `item_source`, other users' ratings or
-    clicks of the same items. The target stands in for one that is left out.
+    clicks of the same items. The target is used in place of a source that is left out.
+
+    This is reconstructed from descriptions of Pan, Xiang, Liu and Yang (2010), "Transfer Learning in Collaborative
+    Filtering for Sparsity Reduction".
 
     Parameters
     ----------
     factors : int, default 10
-        The coordinates of each user and item.
+        The number of coordinates (latent factors) for each user and item.
     iterations : int, default 3
         Sweeps over the core, the users and the items.
     regularization : float, optional
         The penalty on the core, for each user and item of the target. By default it is 12, or less if that predicts
         a held-out tenth of the ratings clearly better.
     source_weight, item_source_weight : float, default 1
-        How firmly the users, and the items, are held to their coordinates.
+        How strongly the users, and the items, are pulled towards their coordinates in the other domain.
     random_state : int or None, default 0
         The seed of the singular value decompositions.
     feedback : {"explicit"}, default "explicit"
@@ -204,7 +124,7 @@ class CST(ExplicitRecommender):
     @property
     def losses_(self) -> np.ndarray:
         """The loss after each sweep."""
-        return cast(_Scorer, self.fitted.scorer).losses
+        return cast(_CSTScorer, self.fitted.scorer).losses
 
     def ranges(self, ratings: Ratings, settings: Settings) -> Ranges:
         weight = Span(0.3, 30.0)
@@ -218,17 +138,22 @@ class CST(ExplicitRecommender):
     def calibrate(self, ratings: Ratings, settings: Settings) -> Settings:
         if settings.regularization is not None:
             return settings
-        if _HELD_OUT * len(ratings) < _FEWEST_HELD_OUT:
-            return settings.replaced(regularization=_PENALTIES[0])
-        train, test = split(ratings, _HELD_OUT, settings.random_state)
+        if _VALIDATION_SHARE * len(ratings) < _MIN_VALIDATION_RATINGS:
+            return settings.replaced(regularization=_CORE_PENALTIES[0])
+        train, test = split(ratings, _VALIDATION_SHARE, settings.random_state)
         factorize = _Factorizer(train.with_side_data_of(ratings), settings)
-        chosen, least = _PENALTIES[0], factorize.squared_errors(_PENALTIES[0], test.matrix)
-        for penalty in _PENALTIES[1:]:
+        chosen, chosen_errors = _CORE_PENALTIES[0], factorize.squared_errors(_CORE_PENALTIES[0], test.matrix)
+        for penalty in _CORE_PENALTIES[1:]:
             errors = factorize.squared_errors(penalty, test.matrix)
-            gains = lead_is_clear(-errors, -least) if chosen == _PENALTIES[0] else errors.sum() < least.sum()
-            if not gains:
+            # Leaving the first candidate needs a statistically clear gain. After that, any gain will do.
+            is_better = (
+                lead_is_clear(-errors, -chosen_errors)
+                if chosen == _CORE_PENALTIES[0]
+                else errors.sum() < chosen_errors.sum()
+            )
+            if not is_better:
                 break
-            chosen, least = penalty, errors
+            chosen, chosen_errors = penalty, errors
         return settings.replaced(regularization=chosen)
 
     def build(self, ratings: Ratings, settings: Settings) -> Scorer:
@@ -239,7 +164,9 @@ class CST(ExplicitRecommender):
         user_factors = np.column_stack([found.users, baseline.rows(problem.targets), np.ones(len(found.users))])
         item_factors = np.column_stack([item_factors, np.ones(len(item_factors)), baseline.columns])
         factors = user_factors.astype(np.float32, order="C"), item_factors.astype(np.float32, order="C")
-        return _Scorer(problem._replace(rank=len(found.core)), *factors, {"item": ratings.items}, losses=found.losses)
+        return _CSTScorer(
+            replace(problem, rank=len(found.core)), *factors, {"item": ratings.items}, losses=found.losses
+        )
 
     def restore(self, stored: Archive, ratings: Ratings, settings: Settings) -> Scorer:
         rank = int(stored.array("rank", np.int64, (), 1, settings.factors))
@@ -248,64 +175,193 @@ class CST(ExplicitRecommender):
             for side, count in zip(("user", "item"), ratings.shape, strict=True)
         )
         losses = stored.array("losses", np.float64, (None,))
-        return _Scorer(_problem(ratings, rank), users, items, {"item": ratings.items}, losses=losses)
+        return _CSTScorer(_visitor_problem(ratings, rank), users, items, {"item": ratings.items}, losses=losses)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class _CSTScorer(Factors):
+    """A factor scorer that also keeps the loss after each sweep."""
+
+    losses: np.ndarray
+
+    def explain(self, queries: Queries, items: np.ndarray) -> list[Reasons]:
+        """Return the reasons for each item's score.
+
+        A known user's ratings get the credit that they would get for a visitor. The anchor explains the difference.
+        """
+        found = super().explain(queries, items)
+        return [reasons._replace(rest="baseline and anchor") for reasons in found] if queries.known else found
+
+    def learned(self) -> Mapping[str, Any]:
+        return {**super().learned(), "rank": np.int64(self.problem.rank), "losses": self.losses}
 
 
 class _Factorizer:
-    """The biases and the anchors of some ratings, which serve to factorise them under any penalty."""
+    """Computes the biases and anchors once, so that the ratings can be factorised under several penalties."""
 
     def __init__(self, ratings: Ratings, settings: Settings):
-        self.settings, self.problem = settings, _problem(ratings, settings.factors)
+        self.settings, self.problem = settings, _visitor_problem(ratings, settings.factors)
         targets = self.problem.targets
-        self.baseline = fit_baseline(aggregator_of(targets), False, SWEEPS, _USER_PENALTY, _ITEM_PENALTY)
+        self.baseline = fit_baseline(aggregator_of(targets), False, SWEEPS, _USER_BIAS_PENALTY, _ITEM_BIAS_PENALTY)
         residuals = targets.with_data(targets.data - self.baseline.estimates(targets))
-        of_users = ratings.sources.get("source", ratings).matrix.transpose(settings.n_jobs)
-        of_items = (
+        user_source = ratings.sources.get("source", ratings).matrix.transpose(settings.n_jobs)
+        item_source = (
             over_items(ratings.sources["item_source"], ratings.items)
             if "item_source" in ratings.sources
             else ratings.matrix
         )
-        cells = (sum(of_users.shape) + sum(of_items.shape)) * (settings.factors + 16)
-        memory.require(40 * cells, f"a model with {settings.factors:,} factors", "lower factors")
-        self.rated = np.count_nonzero(residuals.row_counts) + np.count_nonzero(residuals.column_counts)
-        with blocks.library_threads(1):  # its products are too thin to gain from more, which could change their sums
-            self.users = _side(residuals, of_users, settings.source_weight, settings)
-            self.items = _side(residuals.transpose(settings.n_jobs), of_items, settings.item_source_weight, settings)
+        cells = (sum(user_source.shape) + sum(item_source.shape)) * (settings.factors + 16)
+        memory.require(_BYTES_PER_FACTOR * cells, f"a model with {settings.factors:,} factors", "lower factors")
+        self.used_rows = np.count_nonzero(residuals.row_counts) + np.count_nonzero(residuals.column_counts)
+        # These products are too thin to gain from more BLAS threads, and threads could change the rounding.
+        with blocks.library_threads(1):
+            self.users = _anchored_side(residuals, user_source, settings.source_weight, settings)
+            self.items = _anchored_side(
+                residuals.transpose(settings.n_jobs), item_source, settings.item_source_weight, settings
+            )
 
     def __call__(self, penalty: float) -> Solution:
         with blocks.library_threads(1):
-            return solve(self.users, self.items, penalty * self.rated, self.settings.iterations, self.settings.n_jobs)
+            return solve(
+                self.users, self.items, penalty * self.used_rows, self.settings.iterations, self.settings.n_jobs
+            )
 
     def squared_errors(self, penalty: float, held_out: CSR) -> np.ndarray:
-        """Each user's summed squared error on other ratings, under this penalty."""
+        """Factorise under this `penalty`, and return each user's summed squared error on the `held_out` ratings."""
         found, users, items = self(penalty), held_out.entry_rows(), held_out.indices
         scores = np.einsum("uk,uk->u", np.einsum("uj,jk->uk", found.users, found.core)[users], found.items[items])
         scores += self.baseline.rows(self.problem.targets)[users] + self.baseline.columns[items]
         return np.bincount(users, np.square(self.problem.encoding.decoded(scores) - held_out.data))
 
 
-def _side(targets: CSR, source: CSR, weight: float, settings: Settings) -> Side:
-    """The rows of `targets`, anchored by a source that has them as its columns."""
+def _anchored_side(targets: CSR, source: CSR, weight: float, settings: Settings) -> Side:
+    """Return the `Side` for the rows of `targets`. Its anchor comes from `source`, which has those rows as columns."""
     count = int(np.count_nonzero(targets.row_counts + source.column_counts))
     coordinates = principal_coordinates(source, settings.factors, settings.random_state, settings.n_jobs)
     return Side(targets, orthonormal(coordinates, count), weight, count)
 
 
-def _problem(ratings: Ratings, rank: int) -> Problem:
-    """The ridge regression that gives a visitor their coordinates and their bias."""
+def _visitor_problem(ratings: Ratings, rank: int) -> Problem:
+    """Return the ridge regression that finds a visitor's coordinates and bias from the visitor's ratings."""
     encoding = Encoding.standardising(ratings.matrix.data)
-    plain = Problem(encoding.targets(ratings), rank, _VISITOR_PENALTY, encoding=encoding)
-    return plain._replace(user_biases=(_USER_PENALTY, HELD), user_tail=np.array([[0, 1]]), item_tail=np.array([[1, 0]]))
+    return Problem(
+        targets=encoding.targets(ratings),
+        rank=rank,
+        regularization=_VISITOR_PENALTY,
+        encoding=encoding,
+        user_biases=(_USER_BIAS_PENALTY, HELD),
+        user_tail=np.array([[0, 1]]),
+        item_tail=np.array([[1, 0]]),
+    )
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
-class _Scorer(Factors):
-    losses: np.ndarray
+def principal_coordinates(source: CSR, rank: int, seed: int, n_jobs: int) -> np.ndarray:
+    """Return the leading right singular vectors of `source`, as an array with at most `rank` columns.
 
-    def explain(self, queries: Queries, items: np.ndarray) -> list[Reasons]:
-        """A user's ratings explain what they would give a visitor. The anchor explains the difference."""
-        found = super().explain(queries, items)
-        return [reasons._replace(rest="baseline and anchor") for reasons in found] if queries.known else found
+    Each entry is first replaced by 1 plus its standardised value, so both having an item and liking it count. It is
+    then divided by the square roots of its row's and column's counts. Otherwise the most active users and items would
+    dominate every vector.
+    """
+    encoding = Encoding.standardising(source.data)
+    rows, columns = ((counts + _COUNT_DAMPING) ** -0.5 for counts in (source.row_counts, source.column_counts))
+    entries = (1 + (source.data - encoding.mean) / encoding.spread) * source.spread(rows) * columns[source.indices]
+    matrix = source.with_data(entries)
+    products = _threaded_operator(matrix, n_jobs), _threaded_operator(matrix.transpose(n_jobs), n_jobs)
+    values, vectors = by_subspace_iteration(*products, panel_width(rank + _OVERSAMPLING), seed)
+    return vectors[:rank][values[:rank] > _MIN_SINGULAR_SHARE * values[0]].T.astype(float)
 
-    def learned(self) -> Mapping[str, Any]:
-        return {**super().learned(), "rank": np.int64(self.problem.rank), "losses": self.losses}
+
+def _threaded_operator(matrix: CSR, n_jobs: int) -> LinearOperator:
+    """Wrap `matrix` as an operator whose products use `n_jobs` threads. SciPy's sparse products use only one."""
+    from scipy.sparse.linalg import LinearOperator
+
+    def times(columns: np.ndarray) -> np.ndarray:
+        zeros = np.broadcast_to(np.float32(0), (matrix.shape[0], columns.shape[1]))
+        # At factors of zero, the gradient of the squared error is minus the product that we want.
+        return -squared_error(matrix, zeros, widened(columns), n_jobs)[1]
+
+    return LinearOperator(matrix.shape, times, matmat=times, dtype=np.float32)
+
+
+def solve(users: Side, items: Side, penalty: float, iterations: int, n_jobs: int) -> Solution:
+    """Fit U, B and V by alternating steps, starting from the anchors.
+
+    The loss is the squared error, plus each side's weighted squared distance from its anchor, plus penalty * |B|².
+    """
+    left, right = users.anchor, items.anchor
+    core, losses = np.zeros((left.shape[1], right.shape[1])), np.empty(iterations)
+    for sweep in range(iterations):
+        if len(left) <= len(right):  # the dense work grows with the rows, so the smaller side is used as the rows
+            core = _solve_core(users.targets, left, core, right, penalty, n_jobs)
+        else:
+            core = _solve_core(items.targets, right, core.T, left, penalty, n_jobs).T
+        left, _ = _update_side(users, left, core, right, penalty, n_jobs)
+        right, loss = _update_side(items, right, core.T, left, penalty, n_jobs)
+        losses[sweep] = loss + _anchor_loss(users, left) + penalty * np.square(core).sum()
+        progress.report("Factorising", sweep + 1, iterations)
+    return Solution(left, core, right, losses)
+
+
+def _solve_core(
+    targets: CSR, left: np.ndarray, core: np.ndarray, right: np.ndarray, penalty: float, n_jobs: int
+) -> np.ndarray:
+    """Return the core that best fits `targets` as left @ core @ right.T, with `left` and `right` fixed.
+
+    Conjugate gradient starts from the given `core`, so stopping early cannot raise the loss.
+    """
+    from scipy.sparse.linalg import LinearOperator, cg
+
+    fixed, zeros = widened(right), targets.with_data(np.zeros(targets.nnz))
+
+    def slope(matrix: CSR, flat: np.ndarray) -> np.ndarray:
+        slopes = squared_error(matrix, left @ flat.reshape(core.shape), fixed, n_jobs)[1]
+        return (left.T @ slopes).ravel() + penalty * flat
+
+    curvature = LinearOperator((core.size, core.size), lambda flat: slope(zeros, flat), dtype=float)
+    step, _ = cg(curvature, -slope(targets, core.ravel()), rtol=_CORE_TOLERANCE, maxiter=_MAX_CORE_STEPS)
+    return core + step.reshape(core.shape)
+
+
+def _update_side(
+    side: Side, own: np.ndarray, core: np.ndarray, other: np.ndarray, penalty: float, n_jobs: int
+) -> tuple[np.ndarray, float]:
+    """Take one descent step on the coordinates `own`, and keep them orthonormal.
+
+    Return the new coordinates and their loss, which is the squared error plus the anchor loss. If no step length lowers
+    the loss, the coordinates are returned unchanged.
+    """
+    other = widened(other)
+    error, slopes = squared_error(side.targets, own @ core, other, n_jobs)
+    loss = error + _anchor_loss(side, own)
+    gradient = _tangent(side, own, slopes @ core.T + side.weight * (own - side.anchor))
+
+    # Nearly Newton's step: the other side is orthonormal, so each of a row's ratings adds about B B' to its curvature.
+    squares, rotation = np.linalg.eigh(core @ core.T)
+    curvatures = np.outer(side.targets.row_counts + penalty / side.size, squares) + side.weight
+    direction = _tangent(side, own, (gradient @ rotation / curvatures) @ rotation.T)
+    for length in _STEP_LENGTHS:
+        moved = orthonormal(own - length * direction, side.size)
+        moved_loss = squared_error(side.targets, moved @ core, other, n_jobs)[0] + _anchor_loss(side, moved)
+        if moved_loss < loss:
+            return moved, moved_loss
+    return own, loss
+
+
+def orthonormal(factors: np.ndarray, size: int) -> np.ndarray:
+    """Return the nearest matrix to `factors` whose columns are orthogonal and have the squared length `size`."""
+    squares, rotation = np.linalg.eigh(factors.T @ factors / size)
+    return factors @ ((rotation / np.sqrt(squares)) @ rotation.T)
+
+
+def _tangent(side: Side, own: np.ndarray, direction: np.ndarray) -> np.ndarray:
+    """Return the part of `direction` that keeps `own` orthonormal, to first order."""
+    overlap = own.T @ direction / side.size
+    return direction - own @ ((overlap + overlap.T) / 2)
+
+
+def _anchor_loss(side: Side, own: np.ndarray) -> float:
+    """Return the weighted squared distance between the coordinates `own` and the side's anchor.
+
+    Both have the same known norm, so one dot product gives the distance.
+    """
+    return 2 * side.weight * float(side.size * own.shape[1] - np.vdot(own, side.anchor))

@@ -1,4 +1,4 @@
-"""User-similarity transfer, after Ke Liangwen and Wang Jing. Their formulas are reconstructed from their prose."""
+"""User-similarity transfer (UST): UserKNN with a similarity that blends two domains."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import KW_ONLY, dataclass
@@ -26,26 +26,32 @@ from fastcf.models.scorers.neighbor_mean import CENTERS, UserMean
 from fastcf.models.scorers.queries import Queries
 from fastcf.models.scorers.similarities import MetricSimilarities
 
-_SWEEPS = 15
-_FEW_USERS = 2
-_BIAS_PENALTIES = 5.0, 3.0  # for users and items; the usual ones are too strong for so few ratings
+_SWEEPS = 15  # for each domain's factorisation, and for the biases
+_FEW_USERS = 2  # up to this many lists, scoring pair by pair is faster when the source is imputed
+# These are weaker than the usual bias penalties, which are too strong for a target domain with few ratings.
+_USER_BIAS_PENALTY = 5.0
+_ITEM_BIAS_PENALTY = 3.0
 
 
 @dataclass(eq=False, repr=False)
 class UST(Recommender):
-    """A predicting UserKNN whose similarity is alpha * the source's Pearson + (1 - alpha) * the target's.
+    """Predicts ratings like UserKNN, with a similarity that blends the Pearson correlations of two domains.
+
+    The similarity is alpha * the source's correlation + (1 - alpha) * the target's. The method is from a paper by Ke
+    Liangwen and Wang Jing, and its formulas are reconstructed from their prose.
 
     Parameters
     ----------
     k : int, default 50
-        The neighbours that count.
+        The number of neighbours behind a prediction.
     factors : int, default 4
     regularization : float, default 1
         These two are for the factorisation of each domain.
     alpha : float, optional
-        By default it measures how far the domains' user factors differ. `alpha_` is the value used.
+        The weight of the source's similarity. By default it measures how far the two domains' user factors differ.
+        `alpha_` is the value used.
     impute : bool, default True
-        Take the source's Pearson between rows that the factorisation filled in.
+        Fill in the source domain with its factorisation before computing its Pearson correlations.
     center : {"none", "mean", "zscore", "baseline"}, default "baseline"
     damping : float, default 30; with another center, 0
         As in `UserKNN`. The paper has `center="mean", damping=0`, which loses to biases alone.
@@ -79,7 +85,8 @@ class UST(Recommender):
         return {**super()._defaults(), **({} if self.center in (None, "baseline") else {"damping": 0.0})}
 
     def check(self) -> None:
-        """A saved model is not held to this, since its settings have the alpha that the factors gave."""
+        """Raise InputError if `fit` would refuse an argument, or if an argument would have no effect."""
+        # This is not in `_check_together`, which also sees saved models. Their settings always have an alpha.
         super().check()
         if self.alpha is not None and not self.impute:
             for name in ("factors", "regularization"):
@@ -88,35 +95,41 @@ class UST(Recommender):
 
     def build(self, ratings: Ratings, settings: Settings) -> Scorer:
         target, source = ratings.matrix, ratings.sources["source"].matrix
-        users, items = _factorised(source, settings)
+        users, items = _factorize(source, settings)
         alpha = settings.alpha
         if alpha is None:
             shared = (target.row_counts > 0) & (source.row_counts > 0)
-            alpha = _largest_sine(_factorised(target, settings)[0][shared], users[shared])
-        blend = _Blend(ratings, source, alpha, _tastes(users, items[source.column_counts > 0]), settings.impute)
-        return _Scorer.of(ratings, blend, settings)
+            alpha = _subspace_distance(_factorize(target, settings)[0][shared], users[shared])
+        blend = _BlendedSimilarities(
+            ratings, source, alpha, _pearson_vectors(users, items[source.column_counts > 0]), settings.impute
+        )
+        return _USTScorer.of(ratings, blend, settings)
 
     def restore(self, stored: Archive, ratings: Ratings, settings: Settings) -> Scorer:
         tastes = stored.array("tastes", np.float32, (len(ratings.users), None), -2, 2)
-        blend = _Blend(ratings, ratings.sources["source"].matrix, settings.alpha or 0.0, tastes, settings.impute)
-        return _Scorer.of(ratings, blend, settings)
+        blend = _BlendedSimilarities(
+            ratings, ratings.sources["source"].matrix, settings.alpha or 0.0, tastes, settings.impute
+        )
+        return _USTScorer.of(ratings, blend, settings)
 
 
-def _factorised(ratings: CSR, settings: Settings) -> list[np.ndarray]:
-    problem = Problem(ratings, settings.factors, settings.regularization)
+def _factorize(ratings: CSR, settings: Settings) -> list[np.ndarray]:
+    """Return the [user, item] factors of one domain, fitted by explicit ALS without biases."""
+    problem = Problem(targets=ratings, rank=settings.factors, regularization=settings.regularization)
     return [side.astype(float) for side in problem.solve(_SWEEPS, None, settings.random_state, settings.n_jobs)]
 
 
-def _largest_sine(one: np.ndarray, other: np.ndarray) -> float:
-    """The sine of the largest angle between the spaces that two sets of columns span."""
+def _subspace_distance(one: np.ndarray, other: np.ndarray) -> float:
+    """Return the sine of the largest principal angle between the column spaces of two matrices, from 0 to 1."""
     cosine = np.linalg.svd(np.linalg.qr(one).Q.T @ np.linalg.qr(other).Q, compute_uv=False).min()
     return float(np.sqrt(max(1 - cosine**2, 0)))
 
 
-def _tastes(users: np.ndarray, items: np.ndarray) -> np.ndarray:
-    """Unit rows whose products are the Pearson between rows of users @ items.T, which is never built.
+def _pearson_vectors(users: np.ndarray, items: np.ndarray) -> np.ndarray:
+    """Return a unit vector for each user. Their dot products are the Pearson correlations of rows of users @ items.T.
 
-    That Pearson is the cosine between rows of users @ R.T, where Q R is the centred item matrix.
+    That large matrix is never built. If Q R is the centred item matrix, the correlation is the cosine between rows of
+    users @ R.T.
     """
     tastes = users @ np.linalg.qr(items - items.mean(axis=0)).R.T
     norms = np.linalg.norm(tastes, axis=1, keepdims=True)
@@ -124,13 +137,13 @@ def _tastes(users: np.ndarray, items: np.ndarray) -> np.ndarray:
 
 
 @dataclass(frozen=True, eq=False)
-class _Blend(Derived):
-    """The two domains' similarities, blended. Where a user is absent from the source, the target's alone counts."""
+class _BlendedSimilarities(Derived):
+    """The blended user similarities. If either user is absent from the source, only the target's similarity counts."""
 
     target: Ratings
     source: CSR
     alpha: float
-    tastes: np.ndarray
+    tastes: np.ndarray  # from `_pearson_vectors`; a saved model stores them under this name
     impute: bool
 
     @cached_property
@@ -139,7 +152,7 @@ class _Blend(Derived):
 
     @cached_property
     def _in_source(self) -> Callable[[np.ndarray], np.ndarray]:
-        """alpha times the source's similarities of some users to all."""
+        """A function that takes some users, and returns alpha times their source similarities to all users."""
         alpha, tastes = np.float32(self.alpha), self.tastes
         if not self.impute:
             comparison = Comparison.of(Measure("pearson"), self.source)
@@ -148,15 +161,16 @@ class _Blend(Derived):
         return lambda rows: product(alpha * tastes[rows], panels)[:, : len(tastes)]
 
     def stream(self, queries: Queries) -> Stream:
+        """Return a function that passes blocks of blended similarities to a consumer. Visitors have only the target's."""
         in_target_stream = self._in_target.stream(queries)
         if not queries.known:
             return in_target_stream
         in_source, present = self._in_source, self.source.row_counts > 0
-        shares = np.where(present, 1 - self.alpha, 1).astype(np.float32)
+        target_weights = np.where(present, 1 - self.alpha, 1).astype(np.float32)
 
         def stream(rows: np.ndarray, consume: Consumer, costs: np.ndarray) -> None:
             def blend(part: slice, in_target: np.ndarray) -> None:
-                blended = np.multiply(in_target, shares)
+                blended = np.multiply(in_target, target_weights)
                 absent = ~present[rows[part]]
                 blended[absent] = in_target[absent]
                 blended += in_source(rows[part])
@@ -168,16 +182,21 @@ class _Blend(Derived):
 
 
 @dataclass(frozen=True, eq=False)
-class _Scorer(UserMean):
-    similarities: _Blend
+class _USTScorer(UserMean):
+    """Predicts the neighbours' weighted mean rating, using the blended similarities."""
+
+    similarities: _BlendedSimilarities
 
     @classmethod
-    def of(cls, ratings: Ratings, blend: _Blend, settings: Settings) -> "_Scorer":
-        biases = Biases(ratings.matrix, (_SWEEPS, *_BIAS_PENALTIES))
+    def of(cls, ratings: Ratings, blend: _BlendedSimilarities, settings: Settings) -> "_USTScorer":
+        biases = Biases(ratings.matrix, (_SWEEPS, _USER_BIAS_PENALTY, _ITEM_BIAS_PENALTY))
         return cls(ratings, blend, biases, settings.k, settings.center, settings.damping)
 
     def _is_faster_by_pairs(self, queries: Queries) -> bool:
-        """Imputing makes half of all users neighbours. For a few lists, putting so many in order does not pay."""
+        """Return whether to score each pair separately.
+
+        Imputing makes half of all users neighbours, and sorting so many does not pay for only a few lists.
+        """
         is_few = self.similarities.impute and queries.known and len(queries.rows) <= _FEW_USERS
         return is_few or super()._is_faster_by_pairs(queries)
 

@@ -69,6 +69,6 @@ def test_a_source_helps_where_the_target_is_thin():
     split = [fastcf.split(target, 0.85)]
     for model in (CMF(), CMF(feedback="implicit")):
         assert not fastcf.compare([model], split, source=source.assign(rating=10 * source.rating - 10))[0].loses
-    stranger = CMF(feedback="implicit").fit(target[target.user != 1], source=source)
-    best = stranger.recommend(1).to_frame()["item"][0]
-    assert stranger.explain(1, best).kind[0] == "source item"
+    without_user = CMF(feedback="implicit").fit(target[target.user != 1], source=source)
+    best = without_user.recommend(1).to_frame()["item"][0]
+    assert without_user.explain(1, best).kind[0] == "source item"

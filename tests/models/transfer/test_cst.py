@@ -79,13 +79,13 @@ def test_each_source_with_the_same_planted_factors_helps(seed):
 
 
 def test_an_item_source_is_matched_by_item_id_only():
-    strangers = SAME_ITEMS.assign(user="z" + SAME_ITEMS.user)
-    one, other = (CST().fit(TARGET, item_source=source) for source in (SAME_ITEMS, strangers))
+    other_users = SAME_ITEMS.assign(user="z" + SAME_ITEMS.user)
+    one, other = (CST().fit(TARGET, item_source=source) for source in (SAME_ITEMS, other_users))
     assert one.recommend().to_arrow().equals(other.recommend().to_arrow()) and set(other.users) == set(TARGET.user)
     with pytest.raises(InputError, match="share no item"):
         CST().fit(TARGET, item_source=SAME_ITEMS.assign(item="z" + SAME_ITEMS.item))
     with pytest.raises(InputError, match="share no user"):
-        CST().fit(TARGET, source=strangers)
+        CST().fit(TARGET, source=other_users)
 
 
 def test_a_source_of_clicks_with_two_items_gives_two_coordinates(tmp_path):

@@ -10,7 +10,7 @@ import fastcf
 from fastcf import RMGM, InputError, kernels, reference
 from fastcf.kernels.factors.products import widened
 from fastcf.kernels.transfer_steps import expectation
-from fastcf.models.transfer.rmgm import scale_of, source_domain, starting_memberships
+from fastcf.models.transfer.rmgm import level_values, source_domain, starting_memberships
 
 TARGET, SOURCE = rated_frame(), rated_frame(50, 30, seed=1)
 
@@ -89,8 +89,8 @@ def test_a_source_with_the_same_planted_clusters_helps_and_another_does_not(seed
 
 
 def test_only_the_order_of_a_source_s_ratings_counts_and_none_of_its_ids():
-    strangers = SOURCE.assign(user="z" + SOURCE.user, item="z" + SOURCE.item, rating=10.0**SOURCE.rating)
-    one, other, alone = (RMGM().fit(TARGET, source).recommend().to_arrow() for source in (SOURCE, strangers, None))
+    other_users = SOURCE.assign(user="z" + SOURCE.user, item="z" + SOURCE.item, rating=10.0**SOURCE.rating)
+    one, other, alone = (RMGM().fit(TARGET, source).recommend().to_arrow() for source in (SOURCE, other_users, None))
     assert one.equals(other) and not one.equals(alone)
 
 
@@ -107,8 +107,8 @@ def test_a_source_that_has_one_value_says_nothing():
 
 
 def test_continuous_ratings_are_binned():
-    assert scale_of(one_row([0.1, 0.3, 1, 2, 7, 9]), 3).tolist() == [0.2, 1.5, 8]
-    assert scale_of(one_row([1] * 20 + [2, 3, 4]), 3).tolist() == [1, 3]
+    assert level_values(one_row([0.1, 0.3, 1, 2, 7, 9]), 3).tolist() == [0.2, 1.5, 8]
+    assert level_values(one_row([1] * 20 + [2, 3, 4]), 3).tolist() == [1, 3]
     train, test = fastcf.split(fastcf.generate(200, 100, 6000, values="continuous"))
     assert RMGM().fit(train, SOURCE).score(test) > 1.05 * fastcf.Bias().fit(train).score(test)
 
