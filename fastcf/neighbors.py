@@ -1,7 +1,5 @@
 """`fastcf.similarity`: find the most similar users or items, and report them by id."""
 
-from __future__ import annotations
-
 from functools import partial
 from typing import Any
 
@@ -19,6 +17,7 @@ from fastcf.kernels.similarity.metrics import Measure, metric_named
 from fastcf.kernels.sparse.biases import aggregator_of
 from fastcf.kernels.sparse.csr import CSR
 from fastcf.types import Client, IdsLike, PartsLike, RatingsLike
+lazy from fastcf.distributed.similarity import neighbors_on_cluster
 
 # Defaults for co-rated metrics. Without them, most neighbours are pairs that agree on two ratings by chance.
 CORATED_SUPPORT = 3
@@ -88,7 +87,6 @@ def similarity(
     if client is not None:
         if is_filtered:
             raise InputError("`only` and `exclude` work on one machine; leave out `client`")
-        from fastcf.distributed.similarity import neighbors_on_cluster
 
         return neighbors_on_cluster(ratings, measure_for, k, ids, client).gather()
     data = as_ratings(ratings)

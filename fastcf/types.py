@@ -1,14 +1,11 @@
 """Type aliases for the arguments of the public functions.
 
-An alias that needs another library is a string, which only a type checker reads, so this module imports nothing heavy.
-Use the aliases under `from __future__ import annotations`, because `"text"
-
-None` fails at run time.
+Python evaluates an alias only on demand, so this module imports nothing heavy.
 """
 
 import os
 from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     import dask.dataframe as dd
@@ -26,30 +23,30 @@ if TYPE_CHECKING:
     from fastcf.kernels.sparse.csr import CSR
 
 # The id of a user or an item, as results give it.
-Id: TypeAlias = int | str
+type Id = int | str
 # One id as a caller gives it. If the data has labels, it may also be a label.
-IdLike: TypeAlias = "Id | np.integer"
+type IdLike = Id | np.integer
 # One id or many: a list, a set, `Ids`, or a NumPy, pandas, Polars or Arrow column.
-IdsLike: TypeAlias = "IdLike | Iterable[IdLike]"
+type IdsLike = IdLike | Iterable[IdLike]
 
-Path: TypeAlias = str | os.PathLike
-Frame: TypeAlias = "pd.DataFrame | pl.DataFrame | pa.Table"
-SparseLike: TypeAlias = "CSR | sparse.spmatrix | sparse.sparray"
-RatingsLike: TypeAlias = "Ratings | Frame | SparseLike"
+type Path = str | os.PathLike
+type Frame = pd.DataFrame | pl.DataFrame | pa.Table
+type SparseLike = CSR | sparse.spmatrix | sparse.sparray
+type RatingsLike = Ratings | Frame | SparseLike
 # Recommendations from anywhere: a table or file has a user and an item in each row.
-ListsLike: TypeAlias = "Ranking | Frame | Path | ListTable"
+type ListsLike = Ranking | Frame | Path | ListTable
 # A table or file with a user and an item in each row.
-PairsLike: TypeAlias = "Ranking | Frame | Path | PairTable"
+type PairsLike = Ranking | Frame | Path | PairTable
 # One visitor's items, or `{item: rating}`; or a table of user, item, and perhaps rating and time.
-VisitorsLike: TypeAlias = "IdsLike | Mapping[Id, float] | Frame | os.PathLike | PairTable"
+type VisitorsLike = IdsLike | Mapping[Id, float] | Frame | os.PathLike | PairTable
 # Names for items: a column of the data, a file or table of ids and names, or names by id.
-LabelsLike: TypeAlias = "Path | Frame | pd.Series | Mapping[Any, str]"
+type LabelsLike = Path | Frame | pd.Series | Mapping[Any, str]
 
-Client: TypeAlias = "distributed.Client"
-Future: TypeAlias = "distributed.Future"
+type Client = distributed.Client
+type Future = distributed.Future
 # Ratings that workers read in parts, so that no one process holds them.
-PartsSource: TypeAlias = "Path | dd.DataFrame"
-PartsLike: TypeAlias = "Parts | PartsSource"
+type PartsSource = Path | dd.DataFrame
+type PartsLike = Parts | PartsSource
 
 # A column's name, or its number counted from 1. None lets fastcf find the column.
-ColumnChoice: TypeAlias = str | int | None
+type ColumnChoice = str | int | None

@@ -1,7 +1,7 @@
 """The command line, which only parses options, calls the library and prints.
 
 This file sets up the process: its signals and standard streams. `app.py` lists the commands, and each command has its
-own file. Heavy libraries are imported inside functions, so that `fastcf --help` stays quick.
+own file. They import the library lazily, so that `fastcf --help` stays quick.
 """
 
 import gc
@@ -59,8 +59,8 @@ def _interrupt(number: int, _: Any) -> None:
 def _exit_now(number: int) -> NoReturn:
     """Delete unfinished output files and exit because of signal `number`, without waiting for busy threads."""
     with suppress(Exception):
-        if safe_writing := sys.modules.get("fastcf.io.safe_writing"):  # if it was never imported, nothing was written
-            safe_writing.discard_unfinished()
+        if writing := sys.modules.get("fastcf.io.writing"):  # if it was never imported, nothing was written
+            writing.discard_unfinished()
         if sys.stderr.isatty():
             os.write(2, _SHOW_CURSOR)  # a progress bar may have hidden it
     os._exit(SIGNAL_STATUS_BASE + number)

@@ -12,6 +12,7 @@ from functools import wraps
 from typing import Annotated, Any
 
 import typer
+lazy import pyarrow as pa
 
 from fastcf import __version__
 from fastcf.cli.bench import bench
@@ -25,6 +26,7 @@ from fastcf.cli.sim import sim
 from fastcf.cli.tune import tune
 from fastcf.cli.update import update
 from fastcf.errors import InputError
+lazy from fastcf.runtime.blocks import default_threads, thread_count
 
 COMMANDS: dict[str, Callable[..., None]] = {
     "sim": sim,
@@ -127,10 +129,6 @@ def _as_command(function: Callable[..., None]) -> Callable[..., None]:
 
     @wraps(function)
     def wrapper(show_help: bool, **given: Any) -> None:
-        import pyarrow as pa
-
-        from fastcf.runtime.blocks import default_threads, thread_count
-
         jobs = given.get("jobs", -1)
         pa.set_cpu_count(thread_count(jobs))
         pa.enable_signal_handlers(False)  # they need a thread, and abort the process if it cannot start

@@ -8,6 +8,10 @@ from typer import Argument, Exit, Option
 from fastcf.cli.messages import note, print_error
 from fastcf.cli.options import ReadingOptions, RunOptions, load_ratings
 from fastcf.cli.output import print_table
+lazy from fastcf.bench import baseline, workloads
+lazy from fastcf.bench.workloads import duration
+lazy from fastcf.data.generator import generate
+lazy from fastcf.runtime.blocks import thread_count
 
 _MOVIELENS_1M_SHAPE = (6040, 3706, 1_000_209)  # users, items and ratings
 
@@ -22,11 +26,6 @@ def bench(
     as_json: Annotated[bool, Option("--json", help="Print JSON.")] = False,
 ) -> None:
     """Time the kernels against NumPy and a whole job against C++, checking that the answers agree."""
-    from fastcf.bench import baseline, workloads
-    from fastcf.bench.workloads import duration
-    from fastcf.data.generator import generate
-    from fastcf.runtime.blocks import thread_count
-
     threads = thread_count(running.jobs)
     if data is None:
         ratings = generate(*_MOVIELENS_1M_SHAPE, seed=running.seed)

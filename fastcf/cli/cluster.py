@@ -1,13 +1,11 @@
 """The --scheduler option, which runs a command on Dask workers that can read and write folders of parts."""
 
-from __future__ import annotations
-
 import logging
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 from typer import Option
 
@@ -17,9 +15,11 @@ from fastcf.cli.options import ReadingOptions, RunOptions, load_ratings
 from fastcf.cli.output import check_output
 from fastcf.data.summary import counted
 from fastcf.errors import InputError
-
-if TYPE_CHECKING:
-    from fastcf.models.base import Recommender
+lazy from fastcf.distributed.reading import Parts
+lazy from fastcf.distributed.recommend import fitter_of
+lazy from fastcf.distributed.session import connect
+lazy from fastcf.io.writing import check_folder
+lazy from fastcf.models.base import Recommender
 
 Scheduler = Annotated[
     str | None,
@@ -33,8 +33,6 @@ Scheduler = Annotated[
 
 def output_folder(scheduler: str | None, output: str | None, *inputs: str | None) -> str | None:
     """Check -o. Return it if it is a folder for the workers to write, or None if this process writes the output."""
-    from fastcf.io.safe_writing import check_folder
-
     if scheduler and output is not None and output != "-":
         names_a_folder = output.endswith(os.sep) or not Path(output).suffix
         if names_a_folder:
@@ -50,8 +48,6 @@ def dask_client(scheduler: str | None, n_jobs: int) -> Iterator[Any]:
     if scheduler is None:
         yield None
     else:
-        from fastcf.distributed.session import connect
-
         # After Ctrl-C, the helper process that cleans up for Dask would complain at the next prompt.
         os.environ.setdefault("PYTHONWARNINGS", "ignore:resource_tracker")
         # Dask logs a lost connection at length, and the error that follows says it in a line.
@@ -70,8 +66,6 @@ def workers_read_data(cluster: object, data: str | None) -> bool:
 
 def model_for_workers(name: str | None, modelling: ModelOptions, running: RunOptions) -> Recommender:
     """Return the unfitted model that the options ask for. Refuse a model that cannot be fitted on workers."""
-    from fastcf.distributed.recommend import fitter_of
-
     if name is None and modelling.default_model() == "ease":
         raise InputError(
             "the default model, ease, and its trend need all the ratings in one process; give --model als or "
@@ -89,8 +83,6 @@ def open_ratings(client: Any, data: str | None, reading: ReadingOptions) -> Iter
     if data is None or not workers_read_data(client, data):
         yield load_ratings(data, reading)
     else:
-        from fastcf.distributed.reading import Parts
-
         parts = Parts(data, **reading.given())
         yield parts
         note(parts.summary)

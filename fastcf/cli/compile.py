@@ -4,13 +4,12 @@ from fastcf.cli.messages import clear_progress, note
 from fastcf.cli.options import Quiet
 from fastcf.errors import InputError
 from fastcf.runtime import progress
+lazy from fastcf import precompile
+lazy from fastcf.kernels import cache
 
 
 def compile_kernels(quiet: Quiet = False) -> None:
     """Build every kernel into the cache on disk, so that no later command or request waits for one."""
-    from fastcf import precompile
-    from fastcf.kernels import cache
-
     with cache.tallying() as tally:
         steps = list(precompile.steps())
         for done, step in enumerate(steps):

@@ -1,14 +1,13 @@
 """`fastcf eval`: compare models on held-out ratings, and print the results as tables or JSON."""
 
-from __future__ import annotations
-
 import json
 import math
 import sys
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 from typer import Option
+lazy import pyarrow as pa
 
 from fastcf.cli.messages import note
 from fastcf.cli.model_options import (
@@ -30,15 +29,18 @@ from fastcf.cli.options import (
 )
 from fastcf.cli.output import check_output, print_table, show_rows
 from fastcf.errors import InputError, check_choice, check_int
-
-if TYPE_CHECKING:
-    from fastcf.data.ratings import Ratings
-    from fastcf.evaluation.splits import Split
-    from fastcf.io.side_tables import ListTable
-    from fastcf.model_selection.compare import Result
-    from fastcf.model_selection.grid import Variant
-    from fastcf.model_selection.plot import Label
-
+lazy from fastcf.data.ratings import Ratings
+lazy from fastcf.evaluation.evaluate import cutoffs, is_model
+lazy from fastcf.evaluation.metrics import KNOWN_PREFIX
+lazy from fastcf.evaluation.splits import METHODS, Split, kfold, split
+lazy from fastcf.io.side_tables import ListTable, read_lists
+lazy from fastcf.io.writing import check_destination
+lazy from fastcf.model_selection.compare import Result, compare, is_by_time
+lazy from fastcf.model_selection.defaults import usual_names, with_default_model
+lazy from fastcf.model_selection.grid import Variant, with_and_without_trend
+lazy from fastcf.model_selection.plot import Label, check_plot, describe, plot
+lazy from fastcf.model_selection.validation import choose_split
+lazy from fastcf.models.registry import name_of
 
 _DEFAULT_FOLDS = 5
 _DEFAULT_TEST_SIZE = "0.2"
@@ -89,16 +91,6 @@ def evaluate(
     picture: Annotated[str | None, Option("--plot", metavar="PNG", help="Also draw the results.")] = None,
 ) -> None:
     """Score the default model and its usual rivals, or those named, beside a baseline. A list (-k 5,10,20) sweeps."""
-    from fastcf.evaluation.evaluate import cutoffs
-    from fastcf.evaluation.splits import METHODS
-    from fastcf.io.safe_writing import check_destination
-    from fastcf.model_selection.compare import compare, is_by_time
-    from fastcf.model_selection.defaults import with_default_model
-    from fastcf.model_selection.grid import Variant, with_and_without_trend
-    from fastcf.model_selection.plot import check_plot, plot
-    from fastcf.model_selection.validation import choose_split
-    from fastcf.models.registry import name_of
-
     lengths = [check_int("-n", parse_value(text)) for text in n.split(",")]
     cuts = lengths if len(lengths) > 1 else lengths[0]
     list_files = list_files or []
@@ -186,8 +178,6 @@ def _variants(
 
     A trend setting, such as `--set half_life=7d`, implies --trend if the split is by time or `may_trend` is true.
     """
-    from fastcf.model_selection.defaults import usual_names
-
     names = names or usual_names(modelling.feedback_or(None), modelling.sources(), by_order=method == "last")
     implies_trend = modelling.has_trend_settings and (may_trend or method == "time")
     return build_models(names, modelling, running, trend=implies_trend if modelling.trend is None else modelling.trend)
@@ -197,8 +187,6 @@ def _splits(
     ratings: Ratings, method: str | None, test_size: str | None, folds: int | None, running: RunOptions
 ) -> Iterable[Split]:
     """Return the (train, test) pairs that --split, --test-size and --folds ask for."""
-    from fastcf.evaluation.splits import kfold, split
-
     if method == "kfold":
         return kfold(ratings, _DEFAULT_FOLDS if folds is None else folds, running.seed)
     return [split(ratings, parse_value(test_size or _DEFAULT_TEST_SIZE), running.seed, method=method or "random")]
@@ -209,8 +197,6 @@ def _load_lists(file: str, reading: ReadingOptions) -> ListTable:
 
     Another program wrote the file, so the reading options for DATA are tried only if it cannot be read without them.
     """
-    from fastcf.io.side_tables import read_lists
-
     try:
         table = read_lists(file)
     except InputError:
@@ -224,8 +210,6 @@ def _load_lists(file: str, reading: ReadingOptions) -> ListTable:
 
 def _report(results: list[Result], labels: list[Label], cuts: dict[str, int], as_json: bool) -> None:
     """Print the scores as JSON, or as a table for each list length in `cuts`. Then print notes on the outcome."""
-    from fastcf.model_selection.plot import describe
-
     names = [describe(*label) for label in labels]
     if as_json:
         rows = [_as_json(result, name) for result, (name, _) in zip(results, labels, strict=True)]
@@ -243,10 +227,6 @@ def _report(results: list[Result], labels: list[Label], cuts: dict[str, int], as
 
 def _write_user_scores(results: list[Result], labels: list[Label], path: str) -> None:
     """Write a row for each model and tested user, and for each fold if there are several."""
-    import pyarrow as pa
-
-    from fastcf.model_selection.plot import describe
-
     tables = []
     for result, label in zip(results, labels, strict=True):
         table = pa.Table.from_pandas(result.per_user(), preserve_index=False).replace_schema_metadata()
@@ -257,8 +237,6 @@ def _write_user_scores(results: list[Result], labels: list[Label], path: str) ->
 
 def _as_json(result: Result, name: str) -> dict[str, Any]:
     """Return one result as a dict for --json. NaN becomes None, because JSON has no NaN."""
-    from fastcf.evaluation.evaluate import is_model
-
     return {
         "model": name,
         **{score: None if math.isnan(value) else value for score, value in result.scores.items()},
@@ -273,8 +251,6 @@ def _as_json(result: Result, name: str) -> dict[str, Any]:
 
 def _show_tables(results: list[Result], names: list[str], shown: list[str], title: str) -> None:
     """Print the metrics in `shown` for each model. If some users are unknown, add a table for the known users alone."""
-    from fastcf.evaluation.metrics import KNOWN_PREFIX
-
     columns: dict[str, list] = {"model": names}
     columns |= {score: [result.scores[score] for result in results] for score in shown}
     if (deciding := results[0].deciding) in shown:

@@ -7,6 +7,7 @@ from typer import Option
 from fastcf.cli.messages import note
 from fastcf.cli.model_options import ModelName, ModelOptions, fit_model
 from fastcf.cli.options import Data, ReadingOptions, RunOptions
+lazy from fastcf.io.writing import check_destination
 
 
 def fit(
@@ -18,8 +19,6 @@ def fit(
     name: ModelName = None,
 ) -> None:
     """Fit a model and save it for recommend, predict and eval. The default model is ease."""
-    from fastcf.io.safe_writing import check_destination
-
     check_destination(output, [data, reading.labels, *modelling.sources().values()])
     model = fit_model(data, name, reading, modelling, running)
     model.save(output)

@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext, suppress
 
 from fastcf.runtime.progress_bar import Bar
+lazy from fastcf.kernels import jit
 
 # Control characters, and the Unicode marks that change the direction of the text around them.
 _UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
@@ -69,8 +70,6 @@ def _print_to_stderr(text: str) -> None:
 @contextmanager
 def reporting(quiet: bool) -> Iterator[None]:
     """Within the block, show a progress bar and a note when kernels compile. `quiet` hides the bar and all notes."""
-    from fastcf.kernels import jit
-
     global _quiet
     _quiet = quiet
     logging.getLogger("fastcf").addHandler(_NO_LOG)

@@ -1,20 +1,20 @@
 """The options that choose a model, and building, fitting or loading that model."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass, fields, replace
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 from typer import Option
 
 from fastcf.cli.messages import note
 from fastcf.cli.options import ReadingOptions, RunOptions, SetOption, flag_of, load_ratings, parse_settings, parse_value
 from fastcf.errors import InputError, check_choice
-
-if TYPE_CHECKING:
-    from fastcf.model_selection.grid import Variant
-    from fastcf.models.base import Recommender
+lazy from fastcf.io import archive
+lazy from fastcf.model_selection.defaults import default_name, with_default_trend
+lazy from fastcf.model_selection.grid import TREND_SETTINGS, Variant, build_variants
+lazy from fastcf.models import registry
+lazy from fastcf.models.base import Recommender
+lazy from fastcf.models.registry import MODELS, fitted
 
 _MODEL_HELP = (
     "ease, item-knn, user-knn, als, next-item, trending, popular, bias; or, with --source, cmf, ust, rmgm or cst."
@@ -74,8 +74,6 @@ class ModelOptions:
 
     @property
     def has_trend_settings(self) -> bool:
-        from fastcf.model_selection.grid import TREND_SETTINGS
-
         return not self.given().keys().isdisjoint(TREND_SETTINGS)
 
     def feedback_or(self, usual: str | None) -> str:
@@ -84,8 +82,6 @@ class ModelOptions:
 
     def default_model(self, feedback: str | None = None) -> str:
         """Return the name of the model to use without --model. `feedback` is the command's own default."""
-        from fastcf.model_selection.defaults import default_name
-
         return default_name(self.feedback_or(feedback), self.given(), self.sources())
 
 
@@ -96,9 +92,6 @@ def build_models(
 
     `feedback` is the command's own default, which --feedback overrides. `trend` wraps each model in `Trending`.
     """
-    from fastcf.model_selection.grid import build_variants
-    from fastcf.models.registry import MODELS
-
     _check_sources({name: MODELS[check_choice("model", name, MODELS)] for name in names}, modelling.sources().keys())
     grid = {
         name: [_parse_argument(name, text) for text in texts.split(",")] for name, texts in modelling.given().items()
@@ -154,9 +147,6 @@ def load_if_saved_model(
     A saved model is fitted already. So it is an error to give --model (`name`), or any option in the option groups
     `fit_options`.
     """
-    from fastcf.io import archive
-    from fastcf.models import registry
-
     if data is None or not archive.is_model(data):
         return None
     given = ["model"] if name else []
@@ -181,9 +171,6 @@ def fit_model(
 
     `feedback` is the command's own default. Only the default model gets a trend without --trend.
     """
-    from fastcf.model_selection.defaults import with_default_trend
-    from fastcf.models.registry import fitted
-
     may_trend = modelling.trend is None and name is None
     trend = bool(modelling.trend) or (may_trend and modelling.has_trend_settings)
     model = single_model(build_models([name or modelling.default_model(feedback)], modelling, running, feedback, trend))

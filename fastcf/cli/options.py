@@ -4,20 +4,20 @@ A command takes a whole group of options by annotating a parameter with the grou
 `def sim(reading: ReadingOptions)`.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Collection
 from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
 from fastcf.cli.messages import note
 from fastcf.errors import InputError
-
-if TYPE_CHECKING:
-    from fastcf.data.ratings import Ratings
+lazy from fastcf.data.generator import demo
+lazy from fastcf.data.ratings import Ratings
+lazy from fastcf.io.archive import is_model
+lazy from fastcf.io.options import ReadOptions
+lazy from fastcf.io.reading import ratings_of_whole_log, read, read_like
 
 # The reading options that also apply to the built-in demo data. The others describe a file.
 _DEMO_OPTIONS = ("min_rating", "min_user_ratings", "min_item_ratings", "dislike_below", "unrated")
@@ -147,9 +147,6 @@ def parse_settings(pairs: list[str] | None, parse: Callable[[str], Any] = parse_
 
 def load_ratings(data: str | None, reading: ReadingOptions) -> Ratings:
     """Read the ratings in DATA, or the demo data if DATA is None, and print their summary to standard error."""
-    from fastcf.io.archive import is_model
-    from fastcf.io.reading import read
-
     if data is not None and is_model(data):
         raise InputError(f"{data}: this needs a ratings file, and that is a saved model")
     ratings = _load_demo(reading) if data is None else read(data, **reading.given())
@@ -159,8 +156,6 @@ def load_ratings(data: str | None, reading: ReadingOptions) -> Ratings:
 
 def load_ratings_like(data: str, reading: ReadingOptions, other: Ratings) -> Ratings:
     """Read a second ratings file with the same schema as `other`, and print its summary to standard error."""
-    from fastcf.io.reading import read_like
-
     ratings = read_like(data, other.schema, **reading.given())
     note(ratings.summary)
     return ratings
@@ -168,10 +163,6 @@ def load_ratings_like(data: str, reading: ReadingOptions, other: Ratings) -> Rat
 
 def _load_demo(reading: ReadingOptions) -> Ratings:
     """Return the demo ratings, filtered by the reading options. Refuse any option that describes a file."""
-    from fastcf.data.generator import demo
-    from fastcf.io.options import ReadOptions
-    from fastcf.io.reading import ratings_of_whole_log
-
     for name in reading.given():
         if name not in _DEMO_OPTIONS:
             raise InputError(f"{flag_of(name)} applies to a file, and no DATA was given")

@@ -1,20 +1,23 @@
 """Printing results: a table on a terminal, the whole CSV in a pipe, or the file that -o names."""
 
-from __future__ import annotations
-
 import shutil
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+lazy import pyarrow as pa
+lazy from rich import box
+lazy from rich.cells import cell_len
+lazy from rich.console import Console
+lazy from rich.table import Table
+lazy from rich.text import Text
 
 from fastcf.cli.messages import clear_progress, note, printable
 from fastcf.data.summary import counted
-
-if TYPE_CHECKING:
-    import pyarrow as pa
-
-    from fastcf.data.ids import Ids
-    from fastcf.data.ranking import Ranking
+lazy from fastcf.data.ids import Ids
+lazy from fastcf.data.ranking import Ranking
+lazy from fastcf.io.writing import check_destination, describe_guarded, table_format, write
+lazy from fastcf.runtime.progress import report
 
 _MAX_TERMINAL_ROWS = 200  # the limit even for lists that were asked for by id
 _MIN_SCREEN_LINES = 28
@@ -28,9 +31,6 @@ _MAX_UNSPLIT_COLUMNS = 3  # a table with more columns is split in two if it does
 
 def check_output(output: str | None, *inputs: str | None) -> None:
     """Refuse an -o that cannot be written, has an unknown format or is one of the `inputs`, before the work starts."""
-    from fastcf.io.safe_writing import check_destination
-    from fastcf.io.writer import table_format
-
     if output is not None and output != "-":
         check_destination(output, inputs)
         table_format(output)
@@ -65,8 +65,6 @@ def show_ranking(ranking: Ranking, output: str | None, detail: Callable[[int], R
 
 def show_rows(batches: Iterable[pa.RecordBatch], total: int, output: str | None) -> None:
     """Write `batches`, which hold `total` rows, to `output`. A terminal gets only the first screenful."""
-    from fastcf.io.writer import describe_guarded, write
-
     if on_terminal(output):
         first = next(iter(batches))[: _screen_lines() - _LINES_PER_HEADING]
         print_table(first.to_pydict())
@@ -88,12 +86,6 @@ def print_table(columns: Mapping[str, Sequence[Any]], title: str = "") -> None:
     A column such as "item_label" is shown next to "item". To fit the terminal, text is wrapped and a very wide table
     is split in two. Numbers are never cut.
     """
-    from rich import box
-    from rich.cells import cell_len
-    from rich.console import Console
-    from rich.table import Table
-    from rich.text import Text
-
     clear_progress()
     console = Console(highlight=False, width=None if sys.stdout.isatty() else _PIPE_WIDTH)
     names = _labels_after_ids(columns)
@@ -189,8 +181,6 @@ def _note_hidden_rows(shown: int, total: int) -> None:
 
 
 def _with_progress(batches: Iterable[pa.RecordBatch], total: int) -> Iterator[pa.RecordBatch]:
-    from fastcf.runtime.progress import report
-
     done = 0
     for batch in batches:
         yield batch

@@ -3,6 +3,7 @@
 from typing import Annotated
 
 from typer import Option
+lazy import pyarrow as pa
 
 from fastcf.cli.messages import note
 from fastcf.cli.model_options import ModelName, ModelOptions, fit_model, load_if_saved_model
@@ -11,6 +12,9 @@ from fastcf.cli.output import check_output, show_rows
 from fastcf.cli.rule_options import require_files
 from fastcf.data.summary import counted
 from fastcf.errors import InputError
+lazy from fastcf.data.arrays import to_arrow
+lazy from fastcf.data.ids import label_columns
+lazy from fastcf.io.side_tables import read_pair_table
 
 _ROWS_PER_BATCH = 1 << 18
 
@@ -25,12 +29,6 @@ def predict(
     output: Output = None,
 ) -> None:
     """Predict a rating for each pair in a file, in its order. The default model is explicit als."""
-    import pyarrow as pa
-
-    from fastcf.data.arrays import to_arrow
-    from fastcf.data.ids import label_columns
-    from fastcf.io.side_tables import read_pair_table
-
     check_output(output, data, pairs, reading.labels, *modelling.sources().values())
     columns = reading.for_pair_files()
     require_files(pairs)

@@ -27,6 +27,8 @@ from fastcf.cli.rule_options import (
     require_files,
 )
 from fastcf.errors import InputError, check_int
+lazy from fastcf.distributed.recommend import lists_from_parts
+lazy from fastcf.io.side_tables import read_histories
 
 _WHY_SHORT = "the model has a score for no other item that may be listed"
 
@@ -60,8 +62,6 @@ def recommend(
     scheduler: Scheduler = None,
 ) -> None:
     """List the best items for every user, some users, or new visitors. The default model is ease."""
-    from fastcf.io.side_tables import read_histories
-
     check_int("-n", n)
     if sum(map(bool, (users or user_file, liked, visitors))) > 1:
         raise InputError("--user is for known users, --liked for a new visitor and --visitors for many; give only one")
@@ -78,8 +78,6 @@ def recommend(
     check_unknown(rules.unknown)
     options: dict[str, Any] = {"n": n, "exclude_seen": not include_seen, "fill": not no_fill}
     if workers_read_data(scheduler, data):
-        from fastcf.distributed.recommend import lists_from_parts
-
         unfitted = model_for_workers(name, modelling, running)
         options |= rules.arguments(filters, reading, None)
         with dask_client(scheduler, running.jobs) as client:

@@ -1,12 +1,10 @@
 """The options that limit which items may be listed, and reading the files that those options name."""
 
-from __future__ import annotations
-
 import errno
 import os
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 from typer import Option
 
@@ -14,11 +12,10 @@ from fastcf.cli.messages import note
 from fastcf.cli.options import ReadingOptions
 from fastcf.data.summary import counted
 from fastcf.errors import InputError, check_choice
-
-if TYPE_CHECKING:
-    from fastcf.data.lookup import Unknown
-    from fastcf.data.schema import Schema
-    from fastcf.io.side_tables import PairTable
+lazy from fastcf.data.lookup import Unknown
+lazy from fastcf.data.schema import Schema
+lazy from fastcf.io.side_tables import PairTable, read_ids, read_pair_table
+lazy from fastcf.models.serving.request import Exclusions
 
 
 def rule_option(metavar: str, text: str) -> Any:
@@ -66,9 +63,6 @@ class UserRules:
 
     def arguments(self, filters: Filters, reading: ReadingOptions, schema: Schema | None) -> dict[str, Any]:
         """Read the files of these options and of `filters`, and return keyword arguments for `recommend`."""
-        from fastcf.io.side_tables import read_pair_table
-        from fastcf.models.serving.request import Exclusions
-
         check_unknown(self.unknown)
         arguments = filters.arguments(reading)
         candidates, excluded_pairs = (
@@ -94,8 +88,6 @@ def check_unknown(unknown: str) -> None:
 
 def collect_ids(typed: list[str] | None, file: str | None, reading: ReadingOptions) -> list[str] | None:
     """Return the `typed` ids followed by the ids in `file`. With neither, return None; an empty file gives []."""
-    from fastcf.io.side_tables import read_ids
-
     return (typed or None) if file is None else [*(typed or ()), *read_ids(file, reading.encoding)]
 
 

@@ -13,6 +13,9 @@ from fastcf.cli.output import note_ambiguous_ids, note_short_lists, show_ranking
 from fastcf.cli.rule_options import Filters, check_unknown, rule_option
 from fastcf.data.summary import counted
 from fastcf.errors import InputError, check_int
+lazy from fastcf import neighbors
+lazy from fastcf.data.rating_scale import Scale
+lazy from fastcf.runtime.blocks import thread_count
 
 _METRIC_HELP = (
     "cosine, cooccurrence, dot, asymmetric_cosine, jaccard, dice, tversky, tfidf, bm25, rp3beta, "
@@ -49,10 +52,6 @@ def sim(
     scheduler: Scheduler = None,
 ) -> None:
     """List the most similar users, or items, for each one."""
-    from fastcf import neighbors
-    from fastcf.data.rating_scale import Scale
-    from fastcf.runtime.blocks import thread_count
-
     # Mistakes in the options are found before a long read, not after it.
     check_int("-k", k)
     check_unknown(unknown)

@@ -1,13 +1,11 @@
 """`fastcf tune`: search for the best model, and say how to build it again."""
 
-from __future__ import annotations
-
 import signal
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import fields
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 from typer import Option
 
@@ -16,11 +14,14 @@ from fastcf.cli.model_options import ModelNames, ModelOptions, build_models, loa
 from fastcf.cli.options import Data, IncludeSeen, ReadingOptions, RunOptions, flag_of, load_ratings
 from fastcf.cli.output import print_table
 from fastcf.errors import InputError, check_int
-
-if TYPE_CHECKING:
-    from fastcf.model_selection.tune import Tuning
-    from fastcf.model_selection.validation import Trial
-    from fastcf.models.base import Recommender
+lazy from fastcf.data.summary import counted
+lazy from fastcf.io.writing import check_destination
+lazy from fastcf.model_selection import tune as tuning
+lazy from fastcf.model_selection.grid import changed_settings
+lazy from fastcf.model_selection.tune import Tuning
+lazy from fastcf.model_selection.validation import Trial
+lazy from fastcf.models.base import Recommender
+lazy from fastcf.models.registry import name_of
 
 _LEADERS = 5  # the table shows this many of the best trials, besides the untuned trials and the winner
 
@@ -39,9 +40,6 @@ def tune(
     ] = None,
 ) -> None:
     """Find the best model and settings, by nDCG or, with --feedback explicit, RMSE. Ctrl-C keeps the best so far."""
-    from fastcf.io.safe_writing import check_destination
-    from fastcf.model_selection import tune
-
     check_int("-n", n)
     check_int("--trials", trials, least=0)
     if output:
@@ -54,7 +52,7 @@ def tune(
     models = [each.model for each in build_models(names, modelling, running, trend=bool(trend))] if names else None
     ratings, sources = load_ratings(data, reading), load_sources(modelling, reading)
     with _interrupt_stops_search_only():
-        found = tune.tune(
+        found = tuning.tune(
             ratings,
             models,
             trials,
@@ -112,8 +110,6 @@ class _LeaderNotes:
 
 def _report(found: Tuning, n: int) -> None:
     """Print the table of the best trials, and notes on how the winner was chosen."""
-    from fastcf.data.summary import counted
-
     shown = [
         trial for rank, trial in enumerate(found.trials) if rank < _LEADERS or trial.is_untuned or trial is found.winner
     ]
@@ -136,17 +132,11 @@ def _report(found: Tuning, n: int) -> None:
 
 def _label(model: Recommender) -> tuple[str, str]:
     """Return the model's name and its changed settings as text, such as ("item-knn", "k=20 shrinkage=5")."""
-    from fastcf.model_selection.grid import changed_settings
-    from fastcf.models.registry import name_of
-
     return name_of(model), " ".join(f"{name}={value}" for name, value in changed_settings(model).items())
 
 
 def _fit_command(model: Recommender, data: str | None, reading: ReadingOptions, sources: dict[str, str]) -> str:
     """Return the `fastcf fit` command line that builds `model` again from the same data."""
-    from fastcf.model_selection.grid import changed_settings
-    from fastcf.models.registry import name_of
-
     name, _, trend = name_of(model).partition("+")
     words = ["fastcf", "fit", *([data] if data else [])]
     for option in fields(reading):

@@ -1,8 +1,6 @@
 """`fastcf update`: add new ratings to a saved model, or take users and items out of it."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 from typer import Argument, Option
 
@@ -12,10 +10,11 @@ from fastcf.cli.options import ReadingOptions, RunOptions
 from fastcf.cli.rule_options import require_files
 from fastcf.data.summary import counted
 from fastcf.errors import InputError
-
-if TYPE_CHECKING:
-    from fastcf.data.ratings import Ratings
-    from fastcf.models.base import Recommender
+lazy from fastcf.data.ratings import Ratings
+lazy from fastcf.io.update_batch import read_batch
+lazy from fastcf.io.writing import check_destination, locked
+lazy from fastcf.models.base import Recommender
+lazy from fastcf.models.update import held_ids
 
 
 def update(
@@ -31,8 +30,6 @@ def update(
     force: Annotated[bool, Option("--force", help="Add the rows even if the same ones were added before.")] = False,
 ) -> None:
     """Add ratings, users and items to a saved model. It is safe to run again, and to run several at once."""
-    from fastcf.io.safe_writing import check_destination, locked
-
     if not (data or forget_user or forget_item):
         raise InputError("give the new ratings after the model, or --forget-user or --forget-item")
     require_files(path)
@@ -53,8 +50,6 @@ def update(
 
 def _add_ratings(model: Recommender, data: str, reading: ReadingOptions, force: bool) -> None:
     """Add the new ratings in DATA to `model`. A batch that was added before is skipped, unless `force` is true."""
-    from fastcf.io.update_batch import read_batch
-
     batch = read_batch(data, model.fitted.ratings, **reading.given())
     note(batch.summary)
     if batch.digest in model.fitted.history.batches and not force:
@@ -64,11 +59,9 @@ def _add_ratings(model: Recommender, data: str, reading: ReadingOptions, force: 
 
 def _forget(model: Recommender, users: list[str], items: list[str]) -> None:
     """Delete users and items from `model`. An unknown id gets a note and no error, so that a job can be run again."""
-    from fastcf.models.forgetting import held_ids
-
     for noun, keys in (("user", users), ("item", items)):
         for key in keys:
-            if not len(held_ids(model.fitted, noun, key, skips_unknown=True)):
+            if not len(held_ids(model.fitted.ratings, noun, key, skips_unknown=True)):
                 note(f"The model has no {noun} {key!r}, so there is nothing to forget.")
     model.forget(users, items, unknown="fallback")
 

@@ -7,17 +7,18 @@ functions here avoid that import by working on Arrow's buffers.
 from collections.abc import Iterable
 from contextlib import suppress
 from decimal import Decimal
-from typing import Any, TypeAlias
+from typing import Any
 from uuid import UUID
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+lazy import pandas as pd
 
 from fastcf.errors import InputError
 
 TEXT = pa.large_string()  # 64-bit offsets, so a column may pass 2 GB
-Column: TypeAlias = pa.Array | pa.ChunkedArray
+type Column = pa.Array | pa.ChunkedArray
 _TRIAL_VALUES = 16  # how many values `cast` tries before it casts a whole column
 _MANY_ROWS = 2_000_000  # after less work than this, Arrow holds too little memory to be worth releasing
 _MOST_DECIMAL_DIGITS = 76  # the limit of Arrow's decimal256
@@ -149,8 +150,6 @@ def from_python(values: Any) -> Column:
     try:
         return pa.array(values, from_pandas=True)
     except (pa.ArrowException, OverflowError, TypeError) as error:
-        import pandas as pd
-
         if not isinstance(values, Iterable) or not all(map(pd.api.types.is_hashable, values)):
             raise InputError(f"expected a flat list of numbers or text: {error}") from None
         return texts(None if pd.isna(value) is True else spelled(value) for value in values)

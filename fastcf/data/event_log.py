@@ -1,7 +1,5 @@
 """The event log, in which a (user, item) pair may repeat, and how it is merged into one value for each pair."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 

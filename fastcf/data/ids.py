@@ -1,7 +1,5 @@
 """`Ids`, the vocabulary that maps the ids of users or items to matrix positions and back."""
 
-from __future__ import annotations
-
 import re
 from bisect import bisect_left
 from collections.abc import Iterable, Iterator, Mapping, Sequence

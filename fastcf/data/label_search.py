@@ -14,6 +14,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+lazy from rapidfuzz import fuzz, process
 
 from fastcf.data import arrays
 
@@ -120,8 +121,6 @@ class LabelSearch:
 
     def _closest_spelling(self, name: str) -> list[int]:
         """Return the positions of the labels whose name is spelled most like `name`, if any is close enough."""
-        from rapidfuzz import fuzz, process
-
         keys = self._keys.to_pylist()
         shortlist = [
             position

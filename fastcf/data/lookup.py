@@ -1,7 +1,5 @@
 """Looks up the ids that a caller passes, and applies the `unknown` option: raise an error, or skip and count."""
 
-from __future__ import annotations
-
 from typing import Any, NamedTuple
 
 import numpy as np

@@ -1,14 +1,14 @@
 """`Ranking`, the result type for both neighbours and recommendations, and how it is displayed."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from html import escape
-from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
+lazy import pandas as pd
+lazy from scipy import sparse
+lazy from scipy.sparse import csr_matrix
 
 from fastcf.data.arrays import to_arrow
 from fastcf.data.ids import Ids, label_columns
@@ -18,10 +18,7 @@ from fastcf.errors import InputError, UnknownIdError
 from fastcf.kernels.sparse.sorting import offsets_of
 from fastcf.runtime import memory
 from fastcf.types import Id, IdLike, Path
-
-if TYPE_CHECKING:
-    import pandas as pd
-    from scipy import sparse
+lazy from fastcf.io.writing import write
 
 ScoredList = list[tuple[Id, float]]  # one list, best first
 
@@ -207,8 +204,6 @@ class Ranking:
 
     def to_sparse(self) -> sparse.csr_matrix:
         """Return the scores as a `scipy.sparse.csr_matrix`, with a row per list and a column per candidate."""
-        from scipy.sparse import csr_matrix
-
         listed = self.indices >= 0
         indptr = offsets_of(self.lengths())
         shape = (len(self.indices), len(self.candidates))
@@ -224,8 +219,6 @@ class Ranking:
         path : str or path
             Its extension chooses the format: .csv, .tsv, .csv.gz or .parquet.
         """
-        from fastcf.io.writer import write
-
         write(self.batches(), path)
 
     def _preview(self, most: int) -> tuple[str, dict[str, list], bool]:

@@ -4,11 +4,9 @@ The scale is worked out once, from how often each value occurs. It says which ra
 such as 0 means "not rated", and whether the values are ratings at all.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterable
-from typing import Literal, NamedTuple, TypeAlias
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -18,7 +16,7 @@ from fastcf.kernels.sparse.csr import CSR
 from fastcf.runtime import blocks
 
 # An argument that fixes part of the scale: a number, "none" to turn the rule off, or None to follow the data.
-ScaleChoice: TypeAlias = float | Literal["none"] | None
+type ScaleChoice = float | Literal["none"] | None
 
 _DIGITS = 4  # values are counted at this precision, so that continuous ones give a short histogram
 _CHUNK = 1 << 18  # how many values one thread counts at a time

@@ -1,14 +1,14 @@
 """Ratings: a users x items matrix together with the caller's ids."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
+lazy import pandas as pd
+lazy from scipy import sparse
 
 from fastcf.data.arrays import to_arrow
 from fastcf.data.event_log import Log, taken
@@ -21,10 +21,7 @@ from fastcf.errors import InputError
 from fastcf.kernels.sparse.building import as_csr, union
 from fastcf.kernels.sparse.csr import CSR
 from fastcf.types import ColumnChoice, Frame, SparseLike
-
-if TYPE_CHECKING:
-    import pandas as pd
-    from scipy import sparse
+lazy from fastcf.io.reading import read
 
 _NO_TIMES = "this needs times and the data has none; name their column with `time_col`"
 
@@ -203,8 +200,6 @@ class Ratings:
         **options
             Any other argument of `fastcf.read`, such as `duplicates` or `labels`.
         """
-        from fastcf.io.reading import read  # `io` builds on this module, so it is imported late
-
         columns: dict[str, Any] = {"user_col": user, "item_col": item, "rating_col": rating, "time_col": time}
         return read(frame, **(columns | options))
 

@@ -1,7 +1,5 @@
 """`Schema` records how a data set was first read, so that later files are read in the same way."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any, NamedTuple
@@ -96,5 +94,5 @@ class Schema:
                 scale=scale,
                 **texts,
             )
-        except (KeyError, TypeError, ValueError, AttributeError, OverflowError):
+        except KeyError, TypeError, ValueError, AttributeError, OverflowError:
             raise InputError("its reading schema is damaged") from None

@@ -37,7 +37,7 @@ class Timeline:
     entries: np.ndarray  # each event's place in the matrix of likes
 
     @classmethod
-    def of(cls, log: Log, likes: CSR) -> "Timeline":
+    def of(cls, log: Log, likes: CSR) -> Timeline:
         """Build the timeline from a log that has times. Returns, and pairs that are not in `likes`, are left out.
 
         `likes` must have the same rows and columns as the log.

@@ -1,7 +1,5 @@
 """Ratings on a cluster, sharded by user. Models are fitted to these shards, and recommend from them."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial

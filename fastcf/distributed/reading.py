@@ -4,8 +4,6 @@ The workers read each part twice. The first pass finds the ids, the rating scale
 decimal mark and the order of dates). The second pass sends each rating to its shard.
 """
 
-from __future__ import annotations
-
 import os
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -28,7 +26,7 @@ from fastcf.distributed.shards import Shard, ShardedRows, plan_comparison
 from fastcf.errors import InputError
 from fastcf.io import labels, pipeline
 from fastcf.io.cleaning.conventions import Clues, Conventions
-from fastcf.io.contents import Contents
+from fastcf.io.cleaning.rows import Contents
 from fastcf.io.options import ReadOptions
 from fastcf.io.pipeline import check_part, sum_of
 from fastcf.io.sources import Part, blamed_on, find_parts, name_of

@@ -1,12 +1,10 @@
 """Recommending on a Dask cluster, from a model that is already fitted or from one that the workers fit."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from copy import copy
 from functools import reduce
 from operator import add
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,7 +17,7 @@ from fastcf.distributed.reading import as_parts, is_in_parts
 from fastcf.distributed.results import Block, Pending, in_batches, lists_in_blocks
 from fastcf.distributed.session import Session
 from fastcf.errors import InputError, check_int
-from fastcf.io.safe_writing import check_folder
+from fastcf.io.writing import check_folder
 from fastcf.kernels.jit import frozen
 from fastcf.kernels.scoring.lists import Lists
 from fastcf.kernels.similarity.engine import Neighbors
@@ -33,9 +31,7 @@ from fastcf.models.scorers.base import Scorer
 from fastcf.models.serving.fitted import BY_FEEDBACK, Fitted
 from fastcf.models.serving.recommend import COLUMNS, list_length, lists_for, ranking_for
 from fastcf.models.serving.request import QueryGroup, Recipients, ResolvedRules, Rules, users_as_recipients
-
-if TYPE_CHECKING:
-    from fastcf.types import Client, IdsLike, PartsLike, Path, RatingsLike
+from fastcf.types import Client, IdsLike, PartsLike, Path, RatingsLike
 
 Fitter = Callable[[Any, Settings, Histories], Learned]
 

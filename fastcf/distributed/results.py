@@ -1,7 +1,5 @@
 """Ranked lists that are held on the workers, and can be gathered into one Ranking or written as Parquet parts."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Callable
 from pathlib import Path
@@ -13,8 +11,7 @@ from fastcf.data.ids import Ids
 from fastcf.data.ranking import Ranking
 from fastcf.distributed.session import Session
 from fastcf.errors import InputError
-from fastcf.io.safe_writing import atomic_folder
-from fastcf.io.writer import write
+from fastcf.io.writing import atomic_folder, write
 from fastcf.kernels.similarity.engine import Neighbors
 from fastcf.runtime import blocks, memory
 from fastcf.types import Client, Future
@@ -57,7 +54,7 @@ class Pending(NamedTuple):
         return Ranking(self.queries, self.candidates, self.rows, indices[asked], scores[asked], self.names, extras)
 
     def write(self, folder: str | os.PathLike) -> int:
-        """Write one Parquet part for each block, and return the number of rows. The folder appears only once complete."""
+        """Write one Parquet part for each block, and return the number of rows. The folder appears once complete."""
         with atomic_folder(folder) as temporary:
             ids = self.session.hold((self.queries, self.candidates))
             paths = [temporary / f"part-{number:05}.parquet" for number in range(len(self.blocks))]

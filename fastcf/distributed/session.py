@@ -1,7 +1,5 @@
 """Connecting to a Dask cluster, checking that it can run fastcf, submitting tasks, and waiting for them."""
 
-from __future__ import annotations
-
 import logging
 import math
 import time
@@ -10,6 +8,8 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
+
+lazy from distributed.comm import CommClosedError
 
 from fastcf import __version__
 from fastcf.errors import InputError, import_extra
@@ -159,8 +159,6 @@ def _reporting_lost_scheduler(client: Client) -> Iterator[None]:
 
 
 def _scheduler_is_lost(client: Client, error: Exception) -> bool:
-    from distributed.comm import CommClosedError
-
     # The client may not have noticed yet, or may have reconnected to a scheduler that forgot the work.
     forgotten = isinstance(error, CancelledError) and "scheduler-connection-lost" in str(error)
     stream = client.scheduler_comm

@@ -1,7 +1,5 @@
 """Choosing which rows go to which shard, and counting or transposing a matrix that is held in shards."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from operator import itemgetter

@@ -1,7 +1,5 @@
 """All-pairs similarity on a cluster. Each task compares two shards, and each row's best neighbours are merged."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from functools import partial, reduce
 from operator import add, itemgetter
@@ -16,7 +14,7 @@ from fastcf.distributed.session import Session
 from fastcf.distributed.shards import Shard
 from fastcf.errors import check_int
 from fastcf.io.reading import as_ratings
-from fastcf.io.safe_writing import check_folder
+from fastcf.io.writing import check_folder
 from fastcf.kernels.similarity.engine import Comparison, Neighbors
 from fastcf.kernels.similarity.metrics import Measure, PreparedRows
 from fastcf.kernels.sparse.csr import CSR

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, TypeGuard, cast
 
 import numpy as np
+lazy import pandas as pd
 
 from fastcf.data.ranking import Ranking
 from fastcf.data.ratings import Ratings
@@ -18,14 +19,12 @@ from fastcf.io.reading import as_ratings
 from fastcf.io.side_tables import ListTable, read_lists
 from fastcf.io.sources import is_frame
 from fastcf.runtime import memory
+from fastcf.types import ListsLike, RatingsLike
 
 if TYPE_CHECKING:
-    import pandas as pd
-
     from fastcf.models.base import Recommender
     from fastcf.models.scorers.queries import Queries
     from fastcf.models.serving.fitted import Fitted
-    from fastcf.types import ListsLike, RatingsLike
 
 # For each kind of feedback: the metric that models are compared by, and a sign that makes higher values better.
 DECIDING = {"implicit": ("ndcg", 1), "explicit": ("rmse", -1)}

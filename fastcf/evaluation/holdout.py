@@ -1,7 +1,5 @@
 """Selecting the test pairs that are scored, and finding each tested user's history."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import numpy as np

@@ -1,21 +1,17 @@
 """The metrics: their formulas for each user, and their totals over the users."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+lazy import pandas as pd
 
 from fastcf.data.arrays import to_arrow
 from fastcf.data.ids import Ids
 from fastcf.evaluation.holdout import Holdout
 from fastcf.kernels.sparse.csr import CSR
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 KNOWN_PREFIX = "known_"  # marks a score over the users who have a training rating, as in "known_ndcg"
 
@@ -130,8 +126,6 @@ class Evaluation:
 
     def per_user(self) -> pd.DataFrame:
         """Return a DataFrame of metrics, with a row for each tested user."""
-        import pandas as pd
-
         holdout = self.holdout
         columns = {"user": holdout.test.users.values.take(to_arrow(holdout.rows)).to_pandas()}
         columns |= {name: measure.of_each() for name, measure in self.measures.items()}

@@ -1,7 +1,5 @@
 """Splitting ratings into a training set and a test set. Both sets keep every user id and item id."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import replace
 from datetime import date, timedelta

@@ -11,7 +11,7 @@ import numpy as np
 
 from fastcf.data.ids import Ids
 from fastcf.errors import InputError
-from fastcf.io.safe_writing import atomic, locked_if_shared
+from fastcf.io.writing import atomic, locked_if_shared
 from fastcf.kernels.sparse.building import checked
 from fastcf.kernels.sparse.csr import CSR
 from fastcf.runtime import memory

@@ -7,6 +7,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import platformdirs
+lazy import pooch
+lazy import requests
 
 from fastcf.errors import InputError
 from fastcf.runtime import progress
@@ -52,8 +54,6 @@ def is_data_set_name(source: Any) -> bool:
 
 def fetch(name: str) -> tuple[zipfile.Path, zipfile.Path, str]:
     """Return a data set's (ratings file, titles file, encoding of the titles). Download it unless it is cached."""
-    import pooch
-
     entry, url = DATA_SETS[name], f"{BASE_URL}{name}.zip"
     folder = Path(os.environ.get("FASTCF_DOWNLOADS") or platformdirs.user_cache_path("fastcf") / "downloads")
     target = folder / f"{name}.zip"
@@ -74,8 +74,6 @@ def fetch(name: str) -> tuple[zipfile.Path, zipfile.Path, str]:
 
 def _failure_reason(error: Exception) -> str:
     """Return a few words that say why a download failed."""
-    import requests
-
     if isinstance(error, requests.HTTPError) and error.response is not None:
         return f"HTTP {error.response.status_code} {error.response.reason}".strip()
     if isinstance(error, requests.exceptions.ChunkedEncodingError):

@@ -1,7 +1,5 @@
 """`fastcf.read` and its relatives, which turn a file, a DataFrame or a sparse matrix into `Ratings`."""
 
-from __future__ import annotations
-
 import logging
 from dataclasses import replace
 from typing import Any

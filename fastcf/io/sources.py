@@ -15,7 +15,7 @@ from codecs import BOM_UTF8
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from pathlib import Path, PurePath
-from typing import Any, Literal, NamedTuple, TypeAlias
+from typing import Any, Literal, NamedTuple
 from urllib.parse import unquote
 
 import numpy as np
@@ -27,10 +27,10 @@ from fastcf.errors import InputError, TooLargeError
 from fastcf.io.column_roles import join_names
 from fastcf.runtime import memory
 
-File: TypeAlias = Path | zipfile.Path | Literal["-"]
+type File = Path | zipfile.Path | Literal["-"]
 
 # A large file is memory-mapped, to avoid a copy. A map lacks most methods of `bytes`; use `contains` to search it.
-Content: TypeAlias = bytes | mmap.mmap
+type Content = bytes | mmap.mmap
 
 TOO_LARGE = "use a sample of it, or a machine with more memory"
 MAX_LINE = 1 << 20  # bytes

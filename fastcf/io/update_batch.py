@@ -1,7 +1,5 @@
 """Reading the new rows for `model.update`, and checking that they agree with the model's training data."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 from hashlib import blake2b
 from typing import Any, NamedTuple

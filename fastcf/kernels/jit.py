@@ -1,19 +1,14 @@
 """The decorators that compile kernels with Numba. Every compile flag is set here."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numba
 import numpy as np
 from numba.core import event
 
 from fastcf.kernels.cache import keep_on_disk
-
-if TYPE_CHECKING:
-    pass
 
 Compiled = Callable[..., Any]
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from ctypes import addressof, c_char
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from llvmlite import ir
@@ -16,11 +16,11 @@ from fastcf.kernels.jit import Compiled, inlined
 
 # An intrinsic is called with its arguments' Numba types. It returns its signature, and a function
 # that writes its LLVM instructions, given the arguments' LLVM values.
-NumbaType: TypeAlias = types.Type
-Context: TypeAlias = BaseContext
-Builder: TypeAlias = ir.IRBuilder
-Value: TypeAlias = ir.Value
-Definition: TypeAlias = tuple[Signature, Callable[[Context, Builder, Signature, Sequence[Value]], Value | None]]
+type NumbaType = types.Type
+type Context = BaseContext
+type Builder = ir.IRBuilder
+type Value = ir.Value
+type Definition = tuple[Signature, Callable[[Context, Builder, Signature, Sequence[Value]], Value | None]]
 
 I1, I8, I16, I32, I64 = (ir.IntType(bits) for bits in (1, 8, 16, 32, 64))
 F32, F64 = ir.FloatType(), ir.DoubleType()

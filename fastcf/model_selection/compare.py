@@ -1,14 +1,13 @@
 """Comparing several models on the same splits, with each other and with a baseline."""
 
-from __future__ import annotations
-
 import time
 from collections.abc import Iterable, Sequence
 from copy import copy
 from itertools import chain
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+lazy import pandas as pd
 
 from fastcf.data.ratings import Ratings
 from fastcf.errors import InputError, check_int
@@ -18,11 +17,7 @@ from fastcf.evaluation.metrics import Evaluation, pool_by_user
 from fastcf.models.base import Recommender
 from fastcf.models.registry import BASELINES, fitted
 from fastcf.models.trending.model import Trending
-
-if TYPE_CHECKING:
-    import pandas as pd
-
-    from fastcf.types import ListsLike, RatingsLike
+from fastcf.types import ListsLike, RatingsLike
 
 
 class Result(NamedTuple):
@@ -40,8 +35,6 @@ class Result(NamedTuple):
 
     def per_user(self) -> pd.DataFrame:
         """Return the table of `evaluate_users`. With several splits, a column `fold` numbers them from 1."""
-        import pandas as pd
-
         frames = [evaluation.per_user() for evaluation in self.evaluations]
         if len(frames) == 1:
             return frames[0]

@@ -1,9 +1,7 @@
 """Which model is used when none is named. Every command takes its defaults from here."""
 
-from __future__ import annotations
-
 from collections.abc import Collection
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from fastcf.data.ratings import Ratings
 from fastcf.errors import check_choice
@@ -13,9 +11,7 @@ from fastcf.models.base import Recommender
 from fastcf.models.registry import MODELS
 from fastcf.models.trending.model import Trending
 from fastcf.runtime import blocks
-
-if TYPE_CHECKING:
-    from fastcf.types import RatingsLike
+from fastcf.types import RatingsLike
 
 # For each feedback, the models that `eval` and `tune` compare. The first is the default.
 _USUAL_MODELS = {"implicit": ("ease", "item-knn", "user-knn", "als"), "explicit": ("als", "item-knn", "user-knn")}

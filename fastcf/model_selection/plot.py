@@ -4,8 +4,10 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+lazy from matplotlib.figure import Figure
+
 from fastcf.errors import check_choice, import_extra
-from fastcf.io.safe_writing import atomic
+from fastcf.io.writing import atomic
 from fastcf.model_selection.compare import Result
 
 Label = tuple[str, dict[str, Any]]  # a model's name, and its value of each swept setting
@@ -24,7 +26,6 @@ def check_plot(path: str) -> str:
 def plot(results: Sequence[Result], labels: Sequence[Label], path: str) -> None:
     """Draw `results` to the image file `path`, with a panel for each metric. `labels` has an entry for each result."""
     image_format = check_plot(path)
-    from matplotlib.figure import Figure
 
     suffix = results[0].deciding.removeprefix("ndcg")  # such as "@10", if there are several list lengths
     list_panels = {score + suffix: title + suffix for score, title in _RANKING_PANELS.items()}

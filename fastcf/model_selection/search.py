@@ -4,8 +4,6 @@ Settings are proposed by Optuna's TPE sampler (Bergstra, Bardenet, Bengio and KÃ
 Hyper-Parameter Optimization"), with one study for each model.
 """
 
-from __future__ import annotations
-
 import warnings
 from collections.abc import Iterator, Sequence
 from copy import copy

@@ -1,15 +1,14 @@
 """Finding the best model and settings for some ratings."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from copy import copy
 from dataclasses import dataclass
 from itertools import islice
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import optuna
+lazy import pandas as pd
 
 from fastcf.data.ratings import Ratings
 from fastcf.errors import InputError, check_choice, check_int
@@ -22,11 +21,7 @@ from fastcf.models.base import Recommender
 from fastcf.models.registry import BASELINES, MODELS, fitted, name_of
 from fastcf.models.trending.model import Trending
 from fastcf.runtime import progress, reuse
-
-if TYPE_CHECKING:
-    import pandas as pd
-
-    from fastcf.types import RatingsLike
+from fastcf.types import RatingsLike
 
 
 @dataclass(frozen=True)
@@ -58,8 +53,6 @@ class Tuning:
 
     def to_frame(self) -> pd.DataFrame:
         """Return a row for each trial: `model`, `settings`, `ndcg` or `rmse`, `seconds`, `untuned` and `winner`."""
-        import pandas as pd
-
         score = DECIDING[self.model.feedback][0]
         rows = [
             (name_of(each.model), repr(each.model), each.score, each.seconds, each.is_untuned, each is self.winner)

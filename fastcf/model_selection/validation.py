@@ -1,7 +1,5 @@
 """Validation: choosing the split that suits the data, scoring trials on it, and telling a real lead from luck."""
 
-from __future__ import annotations
-
 import time
 from copy import copy
 from dataclasses import dataclass, replace

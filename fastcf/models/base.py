@@ -1,16 +1,16 @@
 """`Recommender`, the base class of every model. It has the public methods, such as `fit`, `recommend` and `update`."""
 
-from __future__ import annotations
-
 import logging
 import threading
 from collections.abc import Callable, Mapping
 from copy import copy
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
+lazy import pandas as pd
+lazy from sklearn.utils import InputTags, Tags, TargetTags
 
 from fastcf.data.ids import Ids
 from fastcf.data.lookup import Lookup
@@ -32,11 +32,8 @@ from fastcf.models.serving.request import Recipients, Rules, users_as_recipients
 from fastcf.models.training_data import with_sources
 from fastcf.models.update import Change, UpdateHistory, extended, held_ids, without
 from fastcf.runtime import blocks
-
-if TYPE_CHECKING:
-    import pandas as pd
-
-    from fastcf.types import Client, Id, IdLike, IdsLike, PairsLike, Path, RatingsLike, VisitorsLike
+from fastcf.types import Client, Id, IdLike, IdsLike, PairsLike, Path, RatingsLike, VisitorsLike
+lazy from fastcf.distributed.recommend import lists_on_cluster
 
 _log = logging.getLogger(__name__)
 _NO_UPDATES = UpdateHistory()
@@ -328,8 +325,6 @@ class Recommender(HasArguments):
         if client is None:
             ranking = ranking_for(fitted, recipients, n)
         else:
-            from fastcf.distributed.recommend import lists_on_cluster
-
             ranking = lists_on_cluster(client, fitted, recipients, n).gather()
         ranking.unknown = lookup.unknown
         return ranking
@@ -363,8 +358,6 @@ class Recommender(HasArguments):
         exclude_seen, fill : bool, default True
             As in `recommend`.
         """
-        from fastcf.distributed.recommend import lists_on_cluster
-
         fitted = self.fitted
         rules = Rules(exclude_seen=exclude_seen, only=only, exclude=exclude, candidates=candidates, fill=fill)
         recipients = self._users_under(rules, fitted, users, Lookup(unknown))
@@ -493,8 +486,6 @@ class Recommender(HasArguments):
         return "_fitted" in vars(self)
 
     def __sklearn_tags__(self) -> Any:
-        from sklearn.utils import InputTags, Tags, TargetTags
-
         return Tags(None, TargetTags(required=False), input_tags=InputTags(sparse=True, string=True))
 
 

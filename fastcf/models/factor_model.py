@@ -1,10 +1,8 @@
 """The base class of ALS and CMF, and the steps from a model's settings to an objective and a scorer."""
 
-from __future__ import annotations
-
 from dataclasses import KW_ONLY, dataclass, replace
 from functools import partial
-from typing import TYPE_CHECKING, Any, cast
+from typing import Any, cast
 
 import numpy as np
 
@@ -37,9 +35,7 @@ from fastcf.models.scorers.base import Scorer
 from fastcf.models.scorers.constant import Biases
 from fastcf.models.scorers.factors import Factors, PlainFactors
 from fastcf.models.serving.recommend import nearest
-
-if TYPE_CHECKING:
-    from fastcf.types import IdsLike
+from fastcf.types import IdsLike
 
 check_factors = partial(check_int, most=4096)
 # With implicit feedback, the penalty on an item's bias is this times the number of users. Under a weak penalty the

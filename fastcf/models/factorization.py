@@ -4,11 +4,9 @@ A half-sweep solves every row of one side (users or items) while the factors of 
 The kernels need "widened" factors, whose rows are padded with zeros to a whole number of SIMD panels.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -128,7 +126,7 @@ class Objective:
 
     def with_targets(self, targets: CSR) -> Problem:
         """Return the problem of minimising this loss on `targets`, an encoded users x items matrix."""
-        return Problem(**vars(self) | {"targets": targets})
+        return Problem(**dict[str, Any](vars(self), targets=targets))
 
     def start(self, count: int, tail: np.ndarray) -> np.ndarray:
         """Return `count` widened rows of zeros, with the bias columns set to `tail`."""

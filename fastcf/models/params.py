@@ -5,14 +5,14 @@ from collections.abc import Callable, Mapping
 from copy import copy
 from dataclasses import Field, field, fields, is_dataclass
 from functools import partial
-from typing import Any, ClassVar, NamedTuple, NoReturn, Self, TypeAlias
+from typing import Any, ClassVar, NamedTuple, NoReturn, Self
 
 import numpy as np
 
 from fastcf.errors import InputError, check_choice, check_int, check_number
 from fastcf.runtime import blocks
 
-Check: TypeAlias = Callable[[str, Any], object]  # takes an argument's name and value, and raises if it is unfit
+type Check = Callable[[str, Any], object]  # takes an argument's name and value, and raises if it is unfit
 
 check_flag = partial(check_choice, options=(False, True))
 check_iterations = partial(check_int, most=10_000)
@@ -46,10 +46,10 @@ class Settings:
     def get_params(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name not in ("_model", "_notes")}
 
-    def replaced(self, **values: Any) -> "Settings":
+    def replaced(self, **values: Any) -> Settings:
         return Settings(self._model, self.get_params() | values, self._notes)
 
-    def noting(self, *notes: str) -> "Settings":
+    def noting(self, *notes: str) -> Settings:
         """Return a copy with these sentences added to `notes`."""
         return Settings(self._model, self.get_params(), (*self._notes, *notes))
 
@@ -186,10 +186,10 @@ class Span(NamedTuple):
     high: float
 
     @classmethod
-    def around(cls, value: float, times: float) -> "Span":
+    def around(cls, value: float, times: float) -> Span:
         """Return the range from `value / times` to `value * times`."""
         return cls(value / times, float(value * times))
 
 
 # A list holds alternatives to the default, each of which is also tried alone.
-Ranges: TypeAlias = Mapping[str, Span | list[Any]]
+type Ranges = Mapping[str, Span | list[Any]]

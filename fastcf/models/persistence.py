@@ -24,10 +24,10 @@ from fastcf.kernels.sparse.sorting import offsets_of
 from fastcf.models.params import HasArguments
 from fastcf.models.update import UpdateHistory
 from fastcf.runtime import memory
+from fastcf.types import Path
 
 if TYPE_CHECKING:
     from fastcf.models.base import Recommender
-    from fastcf.types import Path
 
 FORMAT = 3
 _TREND_OF_FORMAT_2 = {"strength": 1.0, "boost": 1.5}

@@ -1,14 +1,11 @@
 """The table of models by their command-line names, and `load` and `updating`, which open a saved model."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING
 
 from fastcf.errors import InputError
 from fastcf.io.archive import Archive
-from fastcf.io.safe_writing import locked
+from fastcf.io.writing import locked
 from fastcf.models import persistence
 from fastcf.models.als import ALS
 from fastcf.models.base import Recommender
@@ -21,9 +18,7 @@ from fastcf.models.transfer.cst import CST
 from fastcf.models.transfer.rmgm import RMGM
 from fastcf.models.transfer.ust import UST
 from fastcf.models.trending.model import Trending
-
-if TYPE_CHECKING:
-    from fastcf.types import Path, RatingsLike
+from fastcf.types import Path, RatingsLike
 
 MODELS: dict[str, type[Recommender]] = {
     "ease": EASE,

@@ -1,7 +1,5 @@
 """Putting together what a model learns from: the ratings, and any ratings from other domains ("sources")."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Mapping
 from dataclasses import replace
 

@@ -1,7 +1,5 @@
 """Changing the data of a fitted model: adding new rows for `update`, and deleting users or items for `forget`."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 from typing import NamedTuple
 

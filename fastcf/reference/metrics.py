@@ -156,7 +156,7 @@ def similarity(
             support = has @ has.T
             enough = support >= max(min_support, 2 if metric == "pearson_baseline" else 1)
         else:
-            enough = np.True_  # rows that share nothing score 0 anyway
+            enough = np.array(True)  # rows that share nothing score 0 anyway
         if metric in CORATED:
             scores = _corated_scores(x, has, weights, support, metric)
             scores = scores * (support - 1) / (support - 1 + shrinkage) if shrinkage else scores

@@ -13,16 +13,13 @@ from contextvars import ContextVar, copy_context
 from functools import cache
 from itertools import pairwise
 from numbers import Integral
-from typing import TypeVar
 
 import loky
 import numpy as np
+lazy from threadpoolctl import threadpool_limits
 
 from fastcf.errors import InputError
 from fastcf.runtime.progress import report
-
-T = TypeVar("T")
-Item = TypeVar("Item")
 
 # Costs are estimates in nanoseconds. A shorter block does not pay for its thread; a longer one
 # would delay Ctrl-C.
@@ -76,7 +73,6 @@ def thread_count(n_jobs: int | None) -> int:
 def library_threads(n_jobs: int | None) -> AbstractContextManager:
     """Return a context manager that limits the BLAS of NumPy and SciPy to `n_jobs` threads."""
     import scipy.linalg  # noqa: F401 - SciPy has a BLAS of its own, and only a loaded one can be limited
-    from threadpoolctl import threadpool_limits
 
     return threadpool_limits(min(thread_count(n_jobs), core_count()), "blas")
 
@@ -108,7 +104,7 @@ def cut_every(ends: np.ndarray, step: float) -> list[tuple[int, int]]:
     return list(pairwise(sorted({0, *edges.tolist(), len(ends)})))
 
 
-def per_thread(make: Callable[[], T]) -> Callable[[], T]:
+def per_thread[T](make: Callable[[], T]) -> Callable[[], T]:
     """Return a function that calls `make` once in each thread, and after that returns the thread's own result.
 
     Tasks use it to allocate their scratch memory once for each thread, and not once for each block.
@@ -166,7 +162,7 @@ def run_parts(task: Callable[[slice], object], costs: np.ndarray, n_jobs: int, l
     run(task, cut(costs, n_jobs), n_jobs, label)
 
 
-def in_order(task: Callable[[Item], T], items: Iterable[Item], n_jobs: int = -1) -> Iterator[T]:
+def in_order[Item, T](task: Callable[[Item], T], items: Iterable[Item], n_jobs: int = -1) -> Iterator[T]:
     """Yield `task(item)` for each item, in order. Threads work only a few items ahead, to bound the memory."""
     threads = min(thread_count(n_jobs), 8)
     with ThreadPoolExecutor(threads) as pool:

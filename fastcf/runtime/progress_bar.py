@@ -6,6 +6,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from html import escape
 
+lazy from rich import markup
+lazy from rich.console import Console
+lazy from rich.progress import Progress
+
 from fastcf.runtime.progress import watch
 
 _SHOW_AFTER_SECONDS = 0.7
@@ -70,10 +74,6 @@ class _InTerminal:
     """A bar that Rich draws on standard error."""
 
     def __init__(self, label: str):
-        from rich import markup
-        from rich.console import Console
-        from rich.progress import Progress
-
         self._rich = Progress(console=Console(stderr=True), transient=True, redirect_stdout=False)
         self._task = self._rich.add_task(markup.escape(label))
 

@@ -3,9 +3,8 @@
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any, TypeVar
+from typing import Any
 
-T = TypeVar("T")
 _MOST_KEPT = 5  # few results are kept, because each can be as large as a model
 
 _kept: ContextVar[dict[Hashable, tuple[object, Any]] | None] = ContextVar("kept", default=None)
@@ -21,7 +20,7 @@ def reusing() -> Iterator[None]:
         _kept.reset(token)
 
 
-def reused(data: object, step: Hashable, work: Callable[[], T]) -> T:
+def reused[T](data: object, step: Hashable, work: Callable[[], T]) -> T:
     """Return `work()`, or its cached result for the same `data` object and `step`. Only `reusing` turns caching on.
 
     `work` must depend on nothing but `data` and `step`. The result may be shared, so do not modify it.

@@ -133,7 +133,7 @@ def test_an_interrupt_leaves_no_file_even_if_it_is_swallowed(tmp_path, name):
     script = """
 import contextlib, signal, time
 import fastcf.cli
-from fastcf.io.safe_writing import atomic, atomic_folder
+from fastcf.io.writing import atomic, atomic_folder
 
 def stubborn(arguments):
     with atomic("out.csv"), atomic_folder("parts") as folder:

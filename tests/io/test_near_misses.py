@@ -4,7 +4,7 @@ import pytest
 from support import triples
 
 import fastcf
-from fastcf.io.safe_writing import check_folder
+from fastcf.io.writing import check_folder
 
 HEADER = "user,item,rating\n"
 

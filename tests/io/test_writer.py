@@ -9,7 +9,7 @@ import pytest
 from support import posix_only
 
 from fastcf.errors import InputError
-from fastcf.io.safe_writing import atomic, check_destination, write
+from fastcf.io.writing import atomic, check_destination, write
 
 EXACT = ["plain text", "-3", "-aB_x", "@bob", "007", "a,b", 'say "hi"', "two\nlines", "电影"]
 FORMULAS = ["=SUM(A1)", "+cmd|x", "-2+3", "@SUM(1)", " =1", "\tx"]

@@ -5,8 +5,6 @@ data is divided into files. Each question has two answers: the "usual" one (deci
 one (decimal comma, day first). A model's schema may have settled a question already.
 """
 
-from __future__ import annotations
-
 from collections import Counter
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple

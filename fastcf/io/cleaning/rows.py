@@ -1,7 +1,5 @@
 """Cleaning the rows of one part (`CheckedPart`), and describing what the cleaned parts hold (`Contents`)."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple, NoReturn

@@ -11,6 +11,8 @@ from contextlib import suppress
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+lazy import pandas as pd
+lazy from pandas.tseries.api import guess_datetime_format
 
 from fastcf.data import arrays
 from fastcf.data.arrays import Column, matches, text, to_arrow, to_numpy
@@ -42,7 +44,7 @@ def parse_numbers(column: Column, where: Where, noun: str = "rating") -> Reading
         readings = Readings(values, values, _votes_for_the_point(column, where, noun))
         if readings.votes.usual.count and matches(column, _MAY_BE_GROUPED).any():
             readings = _parse_number_text(DistinctText(column, noun, where))
-    except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
+    except pa.ArrowInvalid, pa.ArrowNotImplementedError:
         readings = _parse_number_text(DistinctText(column, noun, where))
     for values in (readings.usual,) if readings.other is readings.usual else (readings.usual, readings.other):
         if (endless := np.isinf(to_numpy(values))).any():
@@ -155,9 +157,6 @@ def _parse_date_text(values: pa.Array, first: str) -> tuple[pa.Array, pa.Array]:
 
     Values that do not fit the format become null.
     """
-    import pandas as pd
-    from pandas.tseries.api import guess_datetime_format
-
     values = pc.replace_substring_regex(values, r" ?(UTC|GMT)$", "") if first.endswith(("UTC", "GMT")) else values
     first = re.sub(r" ?(UTC|GMT)$", "", first)
     if not pd.isna(pd.to_datetime(first, format="ISO8601", errors="coerce", utc=True)):  # in forms that Arrow lacks

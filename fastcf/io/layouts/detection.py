@@ -7,12 +7,11 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from statistics import median
-from typing import TypeAlias
 
 from fastcf.io.column_roles import role_of
 from fastcf.io.parsing.dialect import is_number
 
-Sample: TypeAlias = Sequence[Sequence[str]]
+type Sample = Sequence[Sequence[str]]
 
 ADVICE = {
     "table": 'if each line is one rating, give `layout="table"`',

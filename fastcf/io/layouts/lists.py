@@ -156,7 +156,7 @@ def _refuse_other_headers(first: Sequence[str], below: Sample, has_users: bool) 
 
 def _most_fields(lines: Lines) -> int:
     """Return the largest number of non-blank cells on any line."""
-    return np.bincount(lines.rows[_are_filled(lines)]).max(initial=0)
+    return int(np.bincount(lines.rows[_are_filled(lines)]).max(initial=0))
 
 
 def _split_list_fields(lines: Lines, has_users: bool) -> Lines:

@@ -107,7 +107,7 @@ def _with_advice(error: InputError, table: Table) -> InputError:
         return error
     try:
         sample = table.sample
-    except (InputError, pa.ArrowException):  # a column that holds neither numbers nor text
+    except InputError, pa.ArrowException:  # a column that holds neither numbers nor text
         return error
     if detection.is_bare_matrix(sample) or detection.is_yes_or_no_matrix(sample):
         return LayoutError(f"{error}; or, {ADVICE['matrix']}")

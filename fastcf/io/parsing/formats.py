@@ -14,6 +14,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 from pyarrow import csv as arrow_csv
+lazy import pyarrow.parquet as pq
+lazy from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
+lazy from scipy.sparse import load_npz
 
 from fastcf.data import arrays
 from fastcf.data.arrays import to_arrow, to_numpy
@@ -89,8 +92,6 @@ def _decode_text(data: sources.Content, options: ReadOptions) -> sources.Content
 
 def _parse_workbook(data: bytes, options: ReadOptions) -> Parsed:
     """Convert one sheet of a workbook to CSV text, so that titles, totals and layouts are handled as in a CSV file."""
-    from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
-
     try:
         book = CalamineWorkbook.from_filelike(io.BytesIO(data))
         names = [sheet.name for sheet in book.sheets_metadata if sheet.visible == SheetVisibleEnum.Visible]
@@ -116,8 +117,6 @@ def _parse_workbook(data: bytes, options: ReadOptions) -> Parsed:
 
 def parse_parquet(content: Path | bytes) -> TypedTable:
     """Open a Parquet file as a table. A column is read only when it is used."""
-    import pyarrow.parquet as pq
-
     stream = pa.OSFile(str(content)) if isinstance(content, Path) else pa.BufferReader(content)
     opened = partial(pq.ParquetFile, stream, coerce_int96_timestamp_unit="us")  # nanoseconds wrap after 2262
     try:
@@ -147,8 +146,6 @@ def _footer_without_arrow_types(stream: pa.NativeFile) -> Any:
 
     Polars records its Int128 type there in a way that stops Arrow from opening the file, even for other columns.
     """
-    import pyarrow.parquet as pq
-
     length = int.from_bytes(stream.read_at(4, stream.size() - 8), "little") + 8
     footer = stream.read_at(length, stream.size() - length).replace(b"ARROW:schema", b"unused types")
     return pq.read_metadata(pa.BufferReader(PARQUET_START + footer))
@@ -223,13 +220,11 @@ def parse_scipy_npz(data: bytes) -> TypedTable:
 
     Ids count from 0.
     """
-    from scipy.sparse import load_npz
-
     try:
         matrix: Any = load_npz(io.BytesIO(data))
         if hasattr(matrix, "check_format"):
             matrix.check_format()  # loading trusts the indices
-    except (ValueError, KeyError, TypeError, NotImplementedError):
+    except ValueError, KeyError, TypeError, NotImplementedError:
         raise InputError(
             "this .npz is no matrix from scipy.sparse.save_npz; a saved model holds no ratings file"
         ) from None

@@ -8,6 +8,7 @@ from functools import cache
 from typing import Any
 
 import pyarrow as pa
+lazy from pyarrow import json as arrow_json
 
 from fastcf.data import arrays
 from fastcf.data.arrays import Column
@@ -54,8 +55,6 @@ class _JsonLines(TypedTable):
 
         Arrow parses them if each has one type, and else Python's slower `json`.
         """
-        from pyarrow import json as arrow_json
-
         types = {self.names[at]: self._type(self.names[at], (likely or {}).get(at)) for at in columns}
         if all(kind is not None for kind in types.values()):
             options = arrow_json.ParseOptions(pa.schema(types), unexpected_field_behavior="ignore")

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache, cached_property
-from typing import Any, NamedTuple, Protocol, Self, TypeAlias
+from typing import Any, NamedTuple, Protocol, Self
 
 import numpy as np
 import pyarrow as pa
@@ -15,7 +15,7 @@ from fastcf.data.arrays import Column
 from fastcf.errors import InputError
 from fastcf.io.column_roles import find_by_role, join_names
 
-Where: TypeAlias = Callable[[int], str]  # turns a row's index into words for a message, such as "line 12"
+type Where = Callable[[int], str]  # turns a row's index into words for a message, such as "line 12"
 
 SAMPLE_ROWS = 100  # rows that are examined to detect the header and the layout
 

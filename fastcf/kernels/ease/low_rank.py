@@ -1,17 +1,15 @@
 """A low-rank term for EASE, from the leading singular vectors of the normalised likes."""
 
-from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
+lazy from scipy.linalg import lu, qr
+lazy from scipy.sparse import csr_matrix
+lazy from scipy.sparse.linalg import LinearOperator
 
 from fastcf.kernels.sparse.csr import CSR
 from fastcf.runtime import blocks, memory, progress
 
-if TYPE_CHECKING:
-    from scipy.sparse import csr_matrix
-    from scipy.sparse.linalg import LinearOperator
-
-    Operator: TypeAlias = csr_matrix | LinearOperator
+type Operator = csr_matrix | LinearOperator
 
 _EXACT_CELLS = 1 << 22  # a smaller matrix is decomposed whole
 _OVERSAMPLING, _PASSES = 1.25, 3
@@ -36,14 +34,12 @@ def item_vectors(likes: CSR, count: int, seed: int, n_jobs: int) -> np.ndarray:
 
 
 def by_subspace_iteration(
-    matrix: "Operator", transposed: "Operator", width: int, seed: int
+    matrix: Operator, transposed: Operator, width: int, seed: int
 ) -> tuple[np.ndarray, np.ndarray]:
     """About the leading `width` singular values, and right singular vectors as rows.
 
     The spectrum is flat, so SciPy's exact solvers take several times as long, and the lists are no better.
     """
-    from scipy.linalg import lu, qr
-
     basis = np.random.default_rng(seed).standard_normal((matrix.shape[0], width), np.float32)
     for done in range(1, _PASSES + 1):
         basis = matrix @ (transposed @ (matrix @ (transposed @ basis)))

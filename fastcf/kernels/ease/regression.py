@@ -19,14 +19,14 @@ class Regression(NamedTuple):
     penalties: np.ndarray
 
     @classmethod
-    def of(cls, likes: CSR, regularization: float, dropout: float, user_discount: float, n_jobs: int) -> "Regression":
+    def of(cls, likes: CSR, regularization: float, dropout: float, user_discount: float, n_jobs: int) -> Regression:
         counts, fans = likes.row_counts, likes.transpose(n_jobs)
         weights = np.maximum(counts, 1.0) ** -user_discount
         weights *= likes.nnz / (weights @ counts)  # so that they average 1 over the entries
         diagonal = row_sums(fans.with_data(weights[fans.indices]))
         return cls(fans, frozen(weights, np.float64), regularization + diagonal * dropout / (1 - dropout))
 
-    def among(self, items: np.ndarray) -> "Regression":
+    def among(self, items: np.ndarray) -> Regression:
         """The problem of these items alone, numbered in this order."""
         return Regression(self.fans.take(items), self.user_weights, self.penalties[items])
 

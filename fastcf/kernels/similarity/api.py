@@ -1,12 +1,11 @@
 """The public similarity kernels. `X` is a `kernels.CSR` or any SciPy sparse matrix; its rows are compared."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, NamedTuple, TypedDict, Unpack
+from typing import NamedTuple, TypedDict, Unpack
 
 import numpy as np
 from numpy.typing import ArrayLike
+lazy from scipy.sparse import csr_matrix
 
 from fastcf.errors import InputError, check_int
 from fastcf.kernels.similarity.engine import Comparison
@@ -14,9 +13,6 @@ from fastcf.kernels.similarity.metrics import Measure
 from fastcf.kernels.sparse.csr import SparseLike
 from fastcf.kernels.sparse.sorting import offsets_of
 from fastcf.runtime import blocks, memory
-
-if TYPE_CHECKING:
-    from scipy.sparse import csr_matrix
 
 
 class Settings(TypedDict, total=False):
@@ -262,8 +258,6 @@ def graph(
     scipy.sparse.csr_matrix of float32, of shape (rows, candidates)
         With sorted indices.
     """
-    from scipy.sparse import csr_matrix
-
     if hasattr(metric, "shape"):
         raise InputError("the second argument is the metric; give a second matrix as `candidates`")
     measure = Measure(metric, **settings)
@@ -327,8 +321,6 @@ def _as_matrix(
     lists: list[tuple[np.ndarray, np.ndarray, np.ndarray]], first: int, shape: tuple[int, int]
 ) -> csr_matrix:
     """Padded lists as sparse rows, which are counted from the row `first`."""
-    from scipy.sparse import csr_matrix
-
     entries = []
     for rows, indices, scores in lists:
         listed = indices >= 0

@@ -1,7 +1,5 @@
 """One engine for every metric: prepare the values, pick the cheaper strategy, run it."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple

@@ -135,7 +135,7 @@ class PreparedRows(NamedTuple):
     as_query: np.ndarray
     as_candidate: np.ndarray
 
-    def borrowed(self) -> "PreparedRows":
+    def borrowed(self) -> PreparedRows:
         """The same arrays, read-only as kernels expect, under a matrix whose transpose goes when it does."""
         terms = frozen(self.as_query, np.float64), frozen(self.as_candidate, np.float64)
         return PreparedRows(self.matrix.with_data(self.matrix.data), *terms)

@@ -1,10 +1,7 @@
 """TODO"""
 
-from __future__ import annotations
-
 from functools import reduce
 from operator import or_
-from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -15,9 +12,6 @@ from fastcf.kernels.sparse.csr import CSR, MAX_SIDE, Rows, SparseLike, positions
 from fastcf.kernels.sparse.sorting import offsets_of, sort_entries
 from fastcf.kernels.sparse.value_stats import value_stats
 from fastcf.runtime import blocks, memory
-
-if TYPE_CHECKING:
-    pass
 
 
 def pack(

@@ -1,24 +1,21 @@
 """The sparse matrix that kernels work on, and the checks that keep bad input away from them."""
 
-from __future__ import annotations
-
 from functools import cached_property
-from typing import TYPE_CHECKING, NamedTuple, TypeAlias, Union
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
+lazy from scipy.sparse import csr_matrix, sparray, spmatrix
 
 from fastcf.errors import InputError
 from fastcf.kernels.jit import frozen, inlined, kernel
 from fastcf.kernels.sparse.picking import kept_entries, taken_rows
 from fastcf.kernels.sparse.sorting import count_keys, first_from, transpose
 from fastcf.kernels.sparse.value_stats import ValueStats, value_stats
-
-if TYPE_CHECKING:
-    from scipy.sparse import csr_matrix, sparray, spmatrix
+lazy from fastcf.kernels.sparse.building import checked
 
 # In quotes, so that importing the kernels does not import SciPy.
-SparseLike: TypeAlias = Union["CSR", "sparray", "spmatrix"]
+type SparseLike = "CSR" | "sparray" | "spmatrix"
 
 MAX_SIDE = 2**31 - 1  # indices are 32-bit; offsets are 64-bit, so entries have no such limit
 
@@ -54,8 +51,6 @@ class CSR:
     shape: tuple[int, int]
 
     def __init__(self, indptr: ArrayLike, indices: ArrayLike, data: ArrayLike, shape: tuple[int, int]):
-        from fastcf.kernels.sparse.building import checked
-
         vars(self).update(vars(checked(np.array(indptr), np.array(indices), np.array(data), shape)))
 
     @classmethod
@@ -230,8 +225,6 @@ class CSR:
 
     def to_scipy(self) -> csr_matrix:
         """A copy, as a `scipy.sparse.csr_matrix`."""
-        from scipy.sparse import csr_matrix
-
         return csr_matrix((self.data, self.indices, self.indptr), shape=self.shape, copy=True)
 
 

@@ -19,7 +19,7 @@ class ValueStats(NamedTuple):
     signed: bool
     step: float  # 1 or 0.5 if every value is a multiple of it, else 0
 
-    def __or__(self, other: "ValueStats") -> "ValueStats":
+    def __or__(self, other: ValueStats) -> ValueStats:
         if other is self:
             return self
         return ValueStats(

@@ -126,7 +126,7 @@ class Scorer(Derived):
         """Return a boolean for each item: whether it may be listed. By default its `like_counts` must be above 0."""
         return like_counts > 0
 
-    def fallback(self) -> "Scorer | None":
+    def fallback(self) -> Scorer | None:
         """Return the scorer for users with no likes and for filling short lists, or None to use plain popularity."""
         return None
 

@@ -33,7 +33,7 @@ class Constant(PairScorer):
     def explain(self, queries: Queries, items: np.ndarray) -> list[Reasons]:
         return [Reasons(float(score), rest=self.reason) for score in self.scores[items]]
 
-    def fallback(self) -> "Constant":
+    def fallback(self) -> Constant:
         return self
 
 

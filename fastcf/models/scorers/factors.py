@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
+lazy from scipy.linalg import cho_factor, cho_solve, pinvh
 
 from fastcf.data.ids import Ids
 from fastcf.kernels.factors.als import HELD, gram_matrix
@@ -178,7 +179,7 @@ class Factors(PairScorer):
         return causes
 
     @cached_property
-    def _item_cosines(self) -> "_FactorCosines":
+    def _item_cosines(self) -> _FactorCosines:
         return _FactorCosines(self._scored_factors[:, : self.problem.rank])
 
     def similar_items(self, request: Request) -> Lists:
@@ -250,8 +251,6 @@ def entry_contributions(equations: UserEquations, lists: np.ndarray) -> np.ndarr
     `lists` has shape (users, n). An entry adds `right_side * y @ inv(A) @ v` to the score of an item with factors v.
     See Hu, Koren and Volinsky (2008), "Collaborative Filtering for Implicit Feedback Datasets".
     """
-    from scipy.linalg import cho_factor, cho_solve, pinvh
-
     weights, factors = equations.weights, equations.factors
     contributions = np.empty((weights.nnz, lists.shape[1]))
     # On matrices this small, the BLAS threads of NumPy and of SciPy mostly wait for each other, which is far slower.

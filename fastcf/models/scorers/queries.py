@@ -2,10 +2,11 @@
 
 from collections.abc import Callable
 from functools import wraps
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 import numpy as np
+lazy from scipy.sparse import csr_matrix
 
 from fastcf.data.ratings import Ratings
 from fastcf.errors import InputError
@@ -13,10 +14,6 @@ from fastcf.kernels.jit import frozen
 from fastcf.kernels.scoring.lists import Request
 from fastcf.kernels.sparse.csr import CSR
 
-if TYPE_CHECKING:
-    from scipy.sparse import csr_matrix
-
-T = TypeVar("T")
 NOTHING = CSR.trusted(np.zeros(1), np.empty(0), np.empty(0), (0, 0))  # stands for no entries in any row
 KEPT = "_kept"  # the start of the attributes in which `per_user` keeps its results
 
@@ -68,15 +65,15 @@ class Queries(NamedTuple):
             raise InputError("this model scores only the users that it was fitted to, and no visitor")
         return self.rows
 
-    def likes(self) -> "csr_matrix":
+    def likes(self) -> csr_matrix:
         """Return a SciPy matrix of queries x items, which holds the `weights` of each query's likes."""
         return self.weights.take(self.rows).to_scipy()
 
-    def take(self, which: Any) -> "Queries":
+    def take(self, which: Any) -> Queries:
         """Return some of the queries. `which` is a slice, positions or booleans."""
         return self._replace(rows=frozen(self.rows[which], np.uint32))
 
-    def with_seen(self) -> "Queries":
+    def with_seen(self) -> Queries:
         """Return the same queries, now allowed to get items that they have. Refunded items stay barred."""
         return self._replace(barred=self.ratings.returned or NOTHING)
 
@@ -90,7 +87,7 @@ def as_allowed(can_list: np.ndarray) -> np.ndarray:
     return frozen(np.where(can_list, 1, np.nan), np.float64)
 
 
-def per_user(method: Callable[[Any, Queries], T]) -> Callable[[Any, Queries], T]:
+def per_user[T](method: Callable[[Any, Queries], T]) -> Callable[[Any, Queries], T]:
     """Decorate a scorer's method that computes something for every user in `queries.ratings`, so that it is cached.
 
     The result for the model's own users is kept for good. The result for visitors is kept as long as their ratings

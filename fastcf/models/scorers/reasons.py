@@ -1,18 +1,14 @@
 """A score split into the contributions of users or items, and the sentences that describe the largest of them."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+lazy import pandas as pd
 
 from fastcf.data.ids import Ids
 from fastcf.kernels.sparse.csr import CSR
 from fastcf.kernels.topk.selection import largest_parts
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 
 class Causes(NamedTuple):
@@ -45,8 +41,6 @@ class Reasons(NamedTuple):
 
     def to_frame(self) -> pd.DataFrame:
         """Return a DataFrame of kind, id, label and contribution. Any remainder is a last row with no id."""
-        import pandas as pd
-
         rows = [
             (causes.kind, causes.ids.values[at].as_py(), causes.ids.take_labels([at])[0], part)
             for causes, at, part in self.ranked()

@@ -1,7 +1,5 @@
 """Writing the `reason` column of finished lists, such as "because you liked Toy Story"."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

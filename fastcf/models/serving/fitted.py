@@ -4,8 +4,6 @@
 on means and biases.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 from functools import cached_property
 

@@ -1,7 +1,5 @@
 """Making the result of `recommend`, `similar_items` and `similar_users`: lists of positions become a `Ranking`."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 
 import numpy as np

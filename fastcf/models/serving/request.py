@@ -1,7 +1,5 @@
 """Turning the arguments of `recommend` into queries: who gets a list, and what each list may hold."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple

@@ -6,14 +6,13 @@ The target is factorised as U B V', where B is a small "core" matrix. U and V ar
 Here orthonormal means U'U = n I, for the n rows that have ratings. A coordinate is then about 1 at any size of data.
 """
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass, replace
 from functools import partial
-from typing import TYPE_CHECKING, Any, NamedTuple, cast
+from typing import Any, NamedTuple, cast
 
 import numpy as np
+lazy from scipy.sparse.linalg import LinearOperator, cg
 
 from fastcf.data.ratings import Ratings
 from fastcf.errors import check_int, check_number
@@ -36,9 +35,6 @@ from fastcf.models.scorers.reasons import Reasons
 from fastcf.models.training_data import over_items
 from fastcf.runtime import blocks, memory, progress
 
-if TYPE_CHECKING:
-    from scipy.sparse.linalg import LinearOperator
-
 _USER_BIAS_PENALTY = 5.0
 _ITEM_BIAS_PENALTY = 3.0
 _VISITOR_PENALTY = 1.0  # a visitor has no anchor, and is known only to have coordinates of about 1
@@ -59,7 +55,7 @@ _MAX_CORE_STEPS = 30
 _BYTES_PER_FACTOR = 40  # an estimate of the peak memory, for each coordinate of each user and item
 _STEP_LENGTHS = 1.0, 0.5, 0.25, 0.1, 0.01  # tried in turn, until one lowers the loss
 
-_check_weight = partial(check_number, chosen_errors=0.001, most=1e6)
+_check_weight = partial(check_number, least=0.001, most=1e6)
 
 
 class Side(NamedTuple):
@@ -273,7 +269,6 @@ def principal_coordinates(source: CSR, rank: int, seed: int, n_jobs: int) -> np.
 
 def _threaded_operator(matrix: CSR, n_jobs: int) -> LinearOperator:
     """Wrap `matrix` as an operator whose products use `n_jobs` threads. SciPy's sparse products use only one."""
-    from scipy.sparse.linalg import LinearOperator
 
     def times(columns: np.ndarray) -> np.ndarray:
         zeros = np.broadcast_to(np.float32(0), (matrix.shape[0], columns.shape[1]))
@@ -309,8 +304,6 @@ def _solve_core(
 
     Conjugate gradient starts from the given `core`, so stopping early cannot raise the loss.
     """
-    from scipy.sparse.linalg import LinearOperator, cg
-
     fixed, zeros = widened(right), targets.with_data(np.zeros(targets.nnz))
 
     def slope(matrix: CSR, flat: np.ndarray) -> np.ndarray:

@@ -1,7 +1,5 @@
 """The rating-matrix generative model (RMGM): a mixture of user and item clusters that several domains share."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from functools import cached_property, partial
@@ -240,7 +238,7 @@ def starting_memberships(levels: CSR, clusters: int, rng: np.random.Generator) -
 def _expectation(
     levels: CSR, level_map: np.ndarray, own: np.ndarray, other: np.ndarray, table: np.ndarray, n_jobs: int
 ) -> Expectation:
-    """Run the E step on one domain, and return the expected counts, with the table's converted to the target's levels."""
+    """Run the E step on one domain, and return the expected counts. The table's are in the target's levels."""
     own_table = level_map @ table
     found = expectation(levels, own, widened(other), own_table, n_jobs)
     return found._replace(table_counts=table * (level_map.T @ (found.table_counts / own_table)))

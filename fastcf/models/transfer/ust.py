@@ -161,7 +161,7 @@ class _BlendedSimilarities(Derived):
         return lambda rows: product(alpha * tastes[rows], panels)[:, : len(tastes)]
 
     def stream(self, queries: Queries) -> Stream:
-        """Return a function that passes blocks of blended similarities to a consumer. Visitors have only the target's."""
+        """Return a function that passes blocks of blended similarities to a consumer. Visitors have no source part."""
         in_target_stream = self._in_target.stream(queries)
         if not queries.known:
             return in_target_stream
@@ -188,7 +188,7 @@ class _USTScorer(UserMean):
     similarities: _BlendedSimilarities
 
     @classmethod
-    def of(cls, ratings: Ratings, blend: _BlendedSimilarities, settings: Settings) -> "_USTScorer":
+    def of(cls, ratings: Ratings, blend: _BlendedSimilarities, settings: Settings) -> _USTScorer:
         biases = Biases(ratings.matrix, (_SWEEPS, _USER_BIAS_PENALTY, _ITEM_BIAS_PENALTY))
         return cls(ratings, blend, biases, settings.k, settings.center, settings.damping)
 

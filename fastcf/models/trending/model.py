@@ -1,7 +1,5 @@
 """`Trending`: recommending what is popular now, either alone or by adjusting another ranking model's scores."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import timedelta

@@ -1,7 +1,5 @@
 """Weights that decay with time: how popular each item is now, and how recent each of a user's likes is."""
 
-from __future__ import annotations
-
 from datetime import timedelta
 
 import numpy as np

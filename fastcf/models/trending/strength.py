@@ -4,8 +4,6 @@ A strong trend puts the same few items in every list, and on some logs it does h
 fitted to the earlier events, and asked at each strength to predict the events that came next.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from datetime import timedelta
 from typing import NamedTuple

@@ -37,7 +37,7 @@ def test_the_kernel_gives_the_error_and_its_gradient(rows, rank, seed):
 def test_the_loss_never_rises_and_the_factors_stay_orthonormal(shape, ranks, weights, penalty, seed):
     rng, target = np.random.default_rng(seed), random_matrix(*shape, values="signed", seed=seed)
     anchors = [orthonormal(rng.normal(size=size), size[0]) for size in zip(shape, ranks, strict=True)]
-    sides = map(Side, (target, target.transpose()), anchors, weights, shape)
+    sides = map(Side, (target, target.transpose()), anchors, weights, shape, strict=False)
     users, core, items, losses = solve(*sides, penalty, 12, 1)
     assert losses[-1] < losses[0] and np.diff(losses).max() < 1e-6 * losses[0]  # float32's rounding
     expected = reference.cst_loss(reference.dense(target), (users, core, items), anchors, weights, penalty)

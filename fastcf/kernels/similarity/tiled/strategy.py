@@ -94,7 +94,7 @@ class Tiled(TilePlan):
         most_lines = 1 if self.sparse else min(self.columns, self.entries.max()) + 1  # only those used take memory
         cells = aligned(most_lines * LINE, np.uint8, zeroed=False)
         cells[:LINE] = 0
-        sum_rows = PIVOTED + BANDED_SUMS * (self.bands.max() > 1)  # room for the most that a pair has
+        sum_rows = PIVOTED + BANDED_SUMS * bool(self.bands.max() > 1)  # room for the most that a pair has
         return Panel(
             cells=cells,
             lines=np.zeros(self.columns, np.uint32),

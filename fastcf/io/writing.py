@@ -13,6 +13,8 @@ from typing import BinaryIO
 
 import pyarrow as pa
 import pyarrow.compute as pc
+lazy import pyarrow.parquet as pq
+lazy from filelock import FileLock
 
 from fastcf.data import arrays
 from fastcf.data.arrays import TEXT, text
@@ -52,8 +54,6 @@ def write(batches: Iterable[pa.RecordBatch], path: str | os.PathLike | None = No
     first = next(rest)
     with nullcontext(sys.stdout.buffer) if path is None else atomic(path) as file:
         if separator is None:
-            import pyarrow.parquet as pq
-
             with pq.ParquetWriter(file, first.schema) as parquet:
                 for batch in chain([first], rest):
                     parquet.write_batch(batch)
@@ -222,8 +222,6 @@ def locked(path: str | os.PathLike) -> AbstractContextManager:
     The system frees the lock if its holder dies. The lock is on a hidden file beside `path`, since `path` gets
     replaced.
     """
-    from filelock import FileLock
-
     if not (folder := _lock_file(path).parent).is_dir():
         raise InputError(f"cannot write {path}: the folder {folder} does not exist")
     return FileLock(_lock_file(path), is_singleton=True)

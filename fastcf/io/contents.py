@@ -1,3 +1,0 @@
-"""Forwards to `cleaning.rows`."""
-
-from fastcf.io.cleaning.rows import Contents as Contents
