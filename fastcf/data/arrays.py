@@ -18,7 +18,7 @@ lazy import pandas as pd
 from fastcf.errors import InputError
 
 TEXT = pa.large_string()  # 64-bit offsets, so a column may pass 2 GB
-type Column = pa.Array | pa.ChunkedArray
+Column = pa.Array | pa.ChunkedArray
 _TRIAL_VALUES = 16  # how many values `cast` tries before it casts a whole column
 _MANY_ROWS = 2_000_000  # after less work than this, Arrow holds too little memory to be worth releasing
 _MOST_DECIMAL_DIGITS = 76  # the limit of Arrow's decimal256

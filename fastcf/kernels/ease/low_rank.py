@@ -1,6 +1,5 @@
 """A low-rank term for EASE, from the leading singular vectors of the normalised likes."""
 
-
 import numpy as np
 lazy from scipy.linalg import lu, qr
 lazy from scipy.sparse import csr_matrix
