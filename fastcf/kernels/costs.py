@@ -28,8 +28,6 @@ CG_GRAM_CELL = 0.01
 
 # EASE.
 GRAM_TERM = 1.5  # adding one term to a row of the Gram matrix, and clearing it again
-GRAM_ENTRY = 30.0  # preparing one like for those additions
-BITSET_WORD = 0.04  # counting the common users of two items in one word of a bitset
 BLOCK_CELL = 0.5  # filling one cell of a block of the Gram matrix, of which only half is copied
 RIDGE_CELL = 1.0  # solving a block's ridge regression, per cell
 

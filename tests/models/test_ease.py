@@ -9,7 +9,7 @@ from support import MODELS, assert_best, fit_example, random_matrix, seeded
 
 import fastcf
 from fastcf import EASE, reference
-from fastcf.kernels.ease import bitsets, low_rank, sparse
+from fastcf.kernels.ease import low_rank, sparse
 from fastcf.runtime import memory
 
 pytestmark = pytest.mark.usefixtures("small_blocks")
@@ -28,7 +28,7 @@ def all_scores(model):
     user_discount=st.sampled_from([0, 0.3]),
     popularity=st.sampled_from([0, 0.2]),
     factors=st.sampled_from([0, 0, 4]),
-    source=st.sampled_from(["gram", "bitsets", "likes"]),
+    source=st.sampled_from(["gram", "likes"]),
 )
 def test_scores_lists_and_reasons_are_those_of_a_plain_solve(shape, source, **arguments):
     X = random_matrix(*shape, 0.15, "binary", seed=arguments["k"])
@@ -36,7 +36,6 @@ def test_scores_lists_and_reasons_are_those_of_a_plain_solve(shape, source, **ar
     weights = reference.ease_weights(likes, **arguments)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(sparse, "WHOLE_GRAM_ITEMS", 1000 * (source == "gram"))
-        patch.setattr(bitsets, "pays", lambda *_: source == "bitsets")
         patch.setattr(sparse, "BATCH_BYTES", 5000)
         model = EASE(**arguments).fit(X)
     truth, users = likes @ weights, np.flatnonzero(X.row_counts)
@@ -59,16 +58,6 @@ def test_negative_weights_are_kept():
     for k in (20, 1000):
         model = EASE(k, 1, 0).fit(X)
         assert all_scores(model).min() < 0 and model.similar_items(k=40).scores.min() < 0
-
-
-def test_bitsets_of_many_users_give_the_plain_solve(monkeypatch):
-    monkeypatch.setattr(sparse, "WHOLE_GRAM_ITEMS", 0)
-    monkeypatch.setattr(bitsets, "pays", lambda *_: True)
-    X = random_matrix(40_000, 9, 0.3, "binary")  # more words than are taken at a time
-    likes = X.to_scipy().toarray()
-    np.testing.assert_allclose(
-        EASE(k=4).fit(X).score_pairs([0] * 9, range(9)), likes[0] @ reference.ease_weights(likes, k=4), atol=1e-4
-    )
 
 
 def test_the_approximate_decomposition_finds_a_clear_spectrum(monkeypatch):

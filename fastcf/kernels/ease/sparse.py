@@ -11,7 +11,6 @@ from typing import NamedTuple
 import numpy as np
 
 from fastcf.kernels import costs
-from fastcf.kernels.ease import bitsets
 from fastcf.kernels.ease.regression import Regression
 from fastcf.kernels.ease.ridge import Batch, line_start, new_scratch, solve_blocks
 from fastcf.kernels.jit import inlined, kernel
@@ -54,12 +53,7 @@ def sparse_weights(problem: Regression, targets: np.ndarray, neighbors: np.ndarr
     cells = sizes * (sizes + 1) // 2
     shared_likes = np.square(problem.fans.column_counts, dtype=float).sum()
     has_gram = size <= WHOLE_GRAM_ITEMS and 8 * len(targets) > size and shared_likes > _WHOLE_GRAM_OVERLAP * size**2
-    if has_gram:
-        fill = _from_gram(problem.among(by_rank), n_jobs)
-    elif bitsets.pays(problem, by_rank, int(cells.sum())):
-        fill = bitsets.from_bitsets(problem, by_rank, n_jobs)
-    else:
-        fill = _from_likes(problem.among(by_rank), n_jobs)
+    fill = (_from_gram if has_gram else _from_likes)(problem.among(by_rank), n_jobs)
 
     batch_bytes = _CACHED_BATCH_BYTES if has_gram else max(BATCH_BYTES, 3 * neighbors.size)
     spans = blocks.cut_every(np.cumsum(4 * cells + _BYTES_PER_MEMBER * width), batch_bytes) if len(targets) else []
