@@ -9,9 +9,8 @@ from fastcf import kernels
 from fastcf.data.ratings import Ratings
 from fastcf.errors import check_int, check_number
 from fastcf.io.archive import Archive
-from fastcf.kernels.ease.dense import dense_weights
 from fastcf.kernels.ease.low_rank import item_vectors
-from fastcf.kernels.ease.regression import Regression
+from fastcf.kernels.ease.regression import Regression, dense_weights
 from fastcf.kernels.ease.sparse import sparse_weights
 from fastcf.kernels.sparse.csr import CSR
 from fastcf.models.base import Recommender

@@ -1,4 +1,6 @@
-"""EASE against its NumPy twin, and the filling of short lists."""
+"""EASE against its NumPy reference, and the filling of short lists."""
+
+import tracemalloc
 
 import numpy as np
 import pandas as pd
@@ -9,7 +11,7 @@ from support import MODELS, assert_best, fit_example, random_matrix, seeded
 
 import fastcf
 from fastcf import EASE, reference
-from fastcf.kernels.ease import low_rank, sparse
+from fastcf.kernels.ease import low_rank, regression, sparse
 from fastcf.runtime import memory
 
 pytestmark = pytest.mark.usefixtures("small_blocks")
@@ -76,6 +78,23 @@ def test_a_dense_model_that_cannot_fit_or_be_solved_is_refused(monkeypatch):
     monkeypatch.setattr(memory, "available", lambda: 10**8)
     with pytest.raises(MemoryError, match="dense EASE on 9,000 items.*smaller k"):
         EASE(9000).fit(fastcf.kernels.pack([0], [8999]))
+
+
+def test_a_pivot_that_is_positive_only_by_rounding_is_refused():
+    with pytest.raises(fastcf.InputError, match="too alike"):
+        regression._invert_upper_triangle(np.array([[1, 1], [1, 1 + 3e-7]], np.float32), 1)
+
+
+def test_the_dense_inverse_does_not_copy_the_matrix():
+    regression._invert_upper_triangle(np.eye(2, dtype=np.float32), 1)  # imports SciPy
+    matrix = 4 * np.eye(1000, dtype=np.float32)
+    tracemalloc.start()
+    try:
+        regression._invert_upper_triangle(matrix, 2)
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert peak < matrix.nbytes / 2 and (matrix.diagonal() == 0.25).all()
 
 
 @pytest.mark.parametrize("name", [name for name in MODELS if MODELS[name]().feedback == "implicit"])

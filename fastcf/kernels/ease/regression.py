@@ -1,14 +1,21 @@
 """The regression that the dense and the sparse form both solve."""
 
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
+lazy from scipy.linalg.lapack import spotrf, spotri
 
-from fastcf.kernels.jit import frozen
+from fastcf.errors import InputError
+from fastcf.kernels.jit import frozen, kernel
 from fastcf.kernels.similarity.engine import Comparison
 from fastcf.kernels.similarity.metrics import Measure
 from fastcf.kernels.sparse.csr import CSR
 from fastcf.kernels.sparse.sums import row_sums
+from fastcf.runtime import blocks, memory, progress
+
+_TILE = 64  # a square of this side and its mirror image both fit in the L1 cache
+_SMALLEST_PIVOT = 1e-6  # as a share of its diagonal cell. In float32, a smaller pivot is only rounding error.
 
 
 class Regression(NamedTuple):
@@ -34,3 +41,48 @@ class Regression(NamedTuple):
         """G, as a dense float32 array."""
         rooted = self.fans.with_data(np.sqrt(self.user_weights)[self.fans.indices])
         return Comparison.of(Measure("dot"), rooted, n_jobs=n_jobs).dense(n_jobs=n_jobs)
+
+
+def dense_weights(problem: Regression, n_jobs: int) -> np.ndarray:
+    """Return the exact weights B, where B[i, j] leads from item i to item j.
+
+    B = I - P / diag(P), where P is the inverse of G + diag(penalties).
+    """
+    size = len(problem.penalties)
+    memory.require(4 * size**2, f"dense EASE on {size:,} items", "give a smaller k, such as 200")
+    matrix = problem.gram(n_jobs)
+    # An item with no users may have a penalty of 0. It gets no weights, so any positive penalty will do.
+    matrix[np.diag_indices(size)] += np.where(problem.fans.row_counts > 0, problem.penalties, 1)
+    _invert_upper_triangle(matrix, n_jobs)
+    scales = -1 / matrix.diagonal()
+    blocks.run(partial(_mirror_and_scale, matrix, scales), [(top,) for top in range(0, size, _TILE)], n_jobs)
+    return matrix
+
+
+def _invert_upper_triangle(matrix: np.ndarray, n_jobs: int) -> None:
+    """Overwrite the upper triangle of a symmetric, C-ordered float32 matrix with that of its inverse."""
+    smallest_pivots = _SMALLEST_PIVOT * matrix.diagonal()
+    # SciPy would copy a C-ordered array. The transpose is in Fortran order, and its lower triangle is our upper one.
+    with blocks.library_threads(n_jobs):
+        progress.report("Inverting", 0, 2)
+        cholesky, failed = spotrf(matrix.T, lower=True, clean=False, overwrite_a=True)
+        # LAPACK accepts any positive pivot, even one that rounding has left in a singular matrix.
+        if failed or not (cholesky.diagonal() ** 2 > smallest_pivots).all():
+            raise InputError("some items are too alike for so little regularization; raise it, or dropout")
+        progress.report("Inverting", 1, 2)
+        spotri(cholesky, lower=True, overwrite_c=True)
+        progress.report("Inverting", 2, 2)
+
+
+@kernel
+def _mirror_and_scale(matrix: np.ndarray, scales: np.ndarray, top: int) -> None:
+    """From a band of rows of the upper triangle, write both triangles, scaled by column, and a diagonal of 0."""
+    bottom = min(top + _TILE, len(matrix))
+    for left in range(top, len(matrix), _TILE):
+        for column in range(left, min(left + _TILE, len(matrix))):
+            for row in range(top, min(bottom, column)):
+                value = matrix[row, column]
+                matrix[row, column] = value * scales[column]
+                matrix[column, row] = value * scales[row]
+    for row in range(top, bottom):
+        matrix[row, row] = 0

@@ -73,11 +73,8 @@ def _clamped(builder: Builder, first: Value, count: int, size: Value) -> list[Va
     return [builder.select(builder.icmp_signed("<", i, size), i, last) for i in wanted]
 
 
-def tiler(rows: int, panels: int, subtracts: bool = False) -> Compiled:
-    """Build the product of `rows` rows with `panels` panels. Past an edge, it repeats the last one.
-
-    The product replaces what `out` holds, or if it `subtracts`, is taken from it.
-    """
+def _tile_product(rows: int, panels: int) -> Compiled:
+    """Build an intrinsic that multiplies `rows` rows by `panels` panels. Past an edge, it repeats the last one."""
     vector = ir.VectorType(F32, PANEL)
 
     def build(context: Context, builder: Builder, signature: Signature, args: Sequence[Value]) -> None:
@@ -92,14 +89,9 @@ def tiler(rows: int, panels: int, subtracts: bool = False) -> Compiled:
                 weight = splat(builder, builder.load(left.cell(row, loop.index)), PANEL)
                 for column, total in zip(columns, row_totals, strict=True):
                     builder.store(multiply_add(builder, weight, column, builder.load(total)), total)
-        cells, values = [], []
         for row, row_totals in zip(tile_rows, totals, strict=True):
             for panel, total in zip(tile_panels, row_totals, strict=True):
-                cells.append(out.cell(row, builder.mul(panel, I64(PANEL))))
-                value = builder.load(total)
-                values.append(builder.fsub(load(builder, cells[-1], vector), value) if subtracts else value)
-        for cell, value in zip(cells, values, strict=True):  # only now, since a repeated cell must be read unchanged
-            store(builder, value, cell)
+                store(builder, builder.load(total), out.cell(row, builder.mul(panel, I64(PANEL))))
 
     @intrinsic
     def tile(
@@ -111,7 +103,7 @@ def tiler(rows: int, panels: int, subtracts: bool = False) -> Compiled:
 
 
 @intrinsic
-def has_wide_vectors(_: object) -> Definition:
+def _has_avx512(_: object) -> Definition:
     """A constant: whether the machine has the 32 registers of AVX-512, each as wide as a panel."""
 
     def build(context: Context, builder: Builder, signature: Signature, args: Sequence[Value]) -> Value:
@@ -120,7 +112,7 @@ def has_wide_vectors(_: object) -> Definition:
     return types.boolean(), build
 
 
-_wide_tile, _tall_tile, _flat_tile = tiler(TILE_ROWS, 4), tiler(TILE_ROWS, 1), tiler(1, 4)
+_wide_tile, _tall_tile, _flat_tile = _tile_product(TILE_ROWS, 4), _tile_product(TILE_ROWS, 1), _tile_product(1, 4)
 
 
 @helper
@@ -130,7 +122,7 @@ def multiply(left: np.ndarray, right: np.ndarray, out: np.ndarray) -> None:
         for panel in range(0, len(right), 4):
             _flat_tile(left, right, out, 0, panel)
     else:
-        wide = len(right) // 4 * 4 if has_wide_vectors() else 0
+        wide = len(right) // 4 * 4 if _has_avx512() else 0
         for row in range(0, len(left), TILE_ROWS):
             for panel in range(0, wide, 4):
                 _wide_tile(left, right, out, row, panel)
