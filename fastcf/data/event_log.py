@@ -11,8 +11,8 @@ from fastcf.data.summary import describe_skipped
 from fastcf.errors import InputError
 from fastcf.kernels.sparse.building import entries_at
 from fastcf.kernels.sparse.csr import CSR
-from fastcf.kernels.sparse.returns import not_cancelled
 from fastcf.kernels.sparse.sorting import looked_up, offsets_of, sort_entries
+from fastcf.kernels.sparse.sums import not_cancelled
 
 DUPLICATES = ("last", "first", "sum", "mean", "max", "min", "error")
 RETURNED = "pair whose purchases were all returned"

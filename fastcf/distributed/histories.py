@@ -16,8 +16,7 @@ from fastcf.data.schema import Schema
 from fastcf.distributed.reading import Parts, read_into_shards
 from fastcf.distributed.session import Session
 from fastcf.distributed.shards import Shard, plan_row_ranges
-from fastcf.kernels.sparse.building import pack
-from fastcf.kernels.sparse.csr import CSR
+from fastcf.kernels.sparse.csr import CSR, pack
 from fastcf.kernels.sparse.sorting import offsets_of
 from fastcf.models.scorers.base import Scorer
 from fastcf.types import Future

@@ -12,8 +12,7 @@ import numpy as np
 from fastcf.data.ids import Ids
 from fastcf.errors import InputError
 from fastcf.io.writing import atomic, locked_if_shared
-from fastcf.kernels.sparse.building import checked
-from fastcf.kernels.sparse.csr import CSR
+from fastcf.kernels.sparse.csr import CSR, checked
 from fastcf.runtime import memory
 
 _HEADER = "fastcf"  # the name of the array that holds the JSON header; it comes first in the file

@@ -3,8 +3,7 @@
 from fastcf.kernels.factors.als import als_update
 from fastcf.kernels.similarity.api import cooccurrence, cosine, full, graph, neighbors, pearson
 from fastcf.kernels.similarity.metrics import METRICS
-from fastcf.kernels.sparse.building import pack
-from fastcf.kernels.sparse.csr import CSR
+from fastcf.kernels.sparse.csr import CSR, pack
 from fastcf.kernels.topk.selection import top_k
 
 __all__ = [

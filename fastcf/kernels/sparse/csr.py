@@ -1,18 +1,19 @@
 """The sparse matrix that kernels work on, and the checks that keep bad input away from them."""
 
-from functools import cached_property
+from functools import cached_property, reduce
+from operator import or_
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 lazy from scipy.sparse import csr_matrix, sparray, spmatrix
 
-from fastcf.errors import InputError
+from fastcf.errors import InputError, check_int
+from fastcf.kernels import costs
 from fastcf.kernels.jit import frozen, inlined, kernel
-from fastcf.kernels.sparse.picking import kept_entries, taken_rows
-from fastcf.kernels.sparse.sorting import count_keys, first_from, transpose
+from fastcf.kernels.sparse.sorting import count_keys, first_from, offsets_of, sort_entries, transpose
 from fastcf.kernels.sparse.value_stats import ValueStats, value_stats
-lazy from fastcf.kernels.sparse.building import checked
+from fastcf.runtime import blocks, memory
 
 # In quotes, so that importing the kernels does not import SciPy.
 type SparseLike = "CSR" | "sparray" | "spmatrix"
@@ -210,7 +211,16 @@ class CSR:
             raise InputError(
                 f"`keep` needs a flag for each of the {self.nnz:,} entries, not the shape {np.shape(keep)}"
             )
-        return CSR.trusted(*kept_entries(self.arrays, frozen(keep, np.bool_)), self.shape)
+        keep, counts = frozen(keep, np.bool_), np.empty(self.shape[0], np.int64)
+        _count_kept(self.arrays.indptr, keep, counts)
+        indptr, indices, data = _allocate(counts)
+
+        def task(part: slice) -> None:
+            span = slice(indptr[part.start], indptr[part.stop])
+            _copy_kept(self.arrays, part.start, keep, indices[span], data[span])
+
+        blocks.run_parts(task, costs.COPIED_ENTRY * np.diff(self.indptr), -1)
+        return CSR.trusted(indptr, indices, data, self.shape)
 
     def take(self, rows: np.ndarray) -> CSR:
         """A matrix of these rows.
@@ -221,11 +231,101 @@ class CSR:
             Row numbers, in the order wanted.
         """
         rows = positions("row", rows, self.shape[0])
-        return CSR.trusted(*taken_rows(self.arrays, rows, self.row_counts[rows]), (len(rows), self.shape[1]))
+        counts = self.row_counts[rows]
+        indptr, indices, data = _allocate(counts)
+
+        def task(part: slice) -> None:
+            _copy_rows(self.arrays, rows[part], indices[indptr[part.start] :], data[indptr[part.start] :])
+
+        blocks.run_parts(task, costs.COPIED_ENTRY * counts, -1)
+        return CSR.trusted(indptr, indices, data, (len(rows), self.shape[1]))
 
     def to_scipy(self) -> csr_matrix:
         """A copy, as a `scipy.sparse.csr_matrix`."""
         return csr_matrix((self.data, self.indices, self.indptr), shape=self.shape, copy=True)
+
+
+def pack(
+    rows: ArrayLike, cols: ArrayLike, values: ArrayLike | None = None, shape: tuple[int, int] | None = None
+) -> CSR:
+    """Pack (row, column, value) triples, in any order, into a CSR.
+
+    Parameters
+    ----------
+    rows, cols : array of int
+        The position of each entry, from 0. No position may repeat.
+    values : array of numbers, optional
+        The finite value of each entry; by default, 1.
+    shape : (int, int), optional
+        By default, the smallest that holds the entries.
+
+    Returns
+    -------
+    CSR
+        The matrix.
+    """
+    rows, cols = positions("row", rows, MAX_SIDE), positions("column", cols, MAX_SIDE)
+    data = np.ones(len(rows)) if values is None else _real(values)
+    if not len(rows) == len(cols) == len(data):
+        raise InputError(f"rows, cols and values differ in length: {len(rows)}, {len(cols)} and {len(data)}")
+    if shape is None:
+        shape = (int(rows.max(initial=-1)) + 1, int(cols.max(initial=-1)) + 1)
+    shape = _sides(shape)
+    indptr, order = sort_entries(positions("row", rows, shape[0]), positions("column", cols, shape[1]), shape)
+    matrix = CSR.trusted(indptr, cols[order], data[order], shape)
+    if not np.isfinite(matrix.value_stats.largest):
+        raise InputError("the values hold NaN or inf; every entry must be finite")
+    if not _in_order(matrix.arrays, 0, *shape):
+        rows, cols = rows[order], matrix.indices
+        at = np.flatnonzero((rows[1:] == rows[:-1]) & (cols[1:] == cols[:-1]))[0]
+        raise InputError(f"repeated entry at row {rows[at]}, column {cols[at]}; merge the duplicates first")
+    return matrix
+
+
+def checked(indptr: np.ndarray, indices: np.ndarray, data: np.ndarray, shape: tuple[int, int], n_jobs: int = -1) -> CSR:
+    """A CSR of these arrays, sharing them where their types allow, once they have passed every check."""
+    shape = _sides(shape)
+    if (
+        indptr.shape != (shape[0] + 1,)
+        or indptr.dtype.kind not in "iu"
+        or indptr[0] != 0
+        or (indptr[1:] < indptr[:-1]).any()
+        or not indptr[-1] == indices.size == data.size
+    ):
+        raise InputError(
+            f"broken indptr: it must be {shape[0] + 1} integers that rise from 0 to the number of entries "
+            f"({indices.size} indices, {data.size} values)"
+        )
+    if indices.dtype != np.int32 or indices.ndim != 1:
+        indices = positions("column", indices, shape[1])
+    values = _real(data) if data.dtype == np.float64 and data.flags.c_contiguous else np.empty(len(_real(data)))
+    matrix, found = CSR.trusted(indptr, indices, values, shape), []
+
+    def check(rows: slice) -> None:
+        span = slice(matrix.indptr[rows.start], matrix.indptr[rows.stop])
+        if values is not data:
+            values[span] = data[span]
+        found.append((_in_order(matrix.arrays, rows.start, rows.stop, shape[1]), value_stats(matrix.data[span])))
+
+    blocks.run(check, blocks.cut(matrix.row_counts + 5, n_jobs) or [(slice(0, 0),)], n_jobs)
+    vars(matrix)["value_stats"] = reduce(or_, (part for _, part in found))
+    if all(ordered for ordered, _ in found) and np.isfinite(matrix.value_stats.largest):
+        return matrix
+    return pack(matrix.entry_rows(), matrix.indices, matrix.data, shape)  # sorts it, or names the fault
+
+
+def _sides(shape: tuple[int, int]) -> tuple[int, int]:
+    if len(shape) != 2 or max(sides := [check_int("each side of the shape", side, 0) for side in shape]) > MAX_SIDE:
+        raise InputError(f"a matrix has two sides of at most {MAX_SIDE:,} each, not the shape {shape}")
+    memory.require(32 * sum(sides), f"a matrix of shape {shape}", "number its rows and columns without gaps")
+    return sides[0], sides[1]
+
+
+def _real(values: ArrayLike) -> np.ndarray:
+    array = np.asarray(values)
+    if array.ndim != 1 or array.dtype.kind not in "biuf":
+        raise InputError(f"values must be a flat array of real numbers, not {array.ndim}-D {array.dtype}")
+    return array
 
 
 def positions(name: str, values: ArrayLike, limit: int, least: int = 0) -> np.ndarray:
@@ -237,6 +337,12 @@ def positions(name: str, values: ArrayLike, limit: int, least: int = 0) -> np.nd
         if not least <= extreme < limit:
             raise InputError(f"{name} index {extreme} is out of range: it must be from {least} to {limit - 1}")
     return frozen(array, np.int32)
+
+
+def _allocate(counts: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return the `indptr` of rows with these lengths, and unfilled `indices` and `data`."""
+    indptr = offsets_of(counts)
+    return indptr, np.empty(indptr[-1], np.int32), np.empty(indptr[-1])
 
 
 @inlined
@@ -261,3 +367,44 @@ def _place(matrix: Rows, rows: np.ndarray, columns: np.ndarray, places: np.ndarr
     for pair, row in enumerate(rows):
         indices = matrix.indices[matrix.indptr[row] : matrix.indptr[row + 1]]
         places[pair] = np.int64(matrix.indptr[row]) + first_from(indices, columns[pair])
+
+
+@kernel
+def _count_kept(indptr: np.ndarray, keep: np.ndarray, counts: np.ndarray) -> None:
+    for row in range(len(counts)):
+        flags, count = keep[indptr[row] : indptr[row + 1]], 0
+        for i in range(len(flags)):
+            count += flags[i]
+        counts[row] = count
+
+
+@kernel
+def _copy_kept(matrix: Rows, first: int, keep: np.ndarray, indices: np.ndarray, data: np.ndarray) -> None:
+    """Fill `indices` and `data` with the kept entries from row `first` on. Each is written, and stays if it is kept."""
+    entry, at = np.int64(matrix.indptr[first]), 0
+    while at < len(data):
+        source, target = np.uint64(entry), np.uint64(at)
+        indices[target], data[target] = matrix.indices[source], matrix.data[source]
+        at += keep[source]
+        entry += 1
+
+
+@kernel
+def _copy_rows(matrix: Rows, rows: np.ndarray, indices: np.ndarray, data: np.ndarray) -> None:
+    at = np.uint64(0)
+    for row in rows:
+        for entry in range(matrix.indptr[row], matrix.indptr[row + 1]):
+            indices[at], data[at] = matrix.indices[entry], matrix.data[entry]
+            at += np.uint64(1)
+
+
+@kernel
+def _in_order(matrix: Rows, start: int, stop: int, columns: int) -> bool:
+    """Whether the indices of these rows rise strictly, and lie within the columns."""
+    faults = 0
+    for row in range(start, stop):
+        indices = matrix.indices[matrix.indptr[row] : matrix.indptr[row + 1]]
+        for i in range(len(indices) - 1):
+            faults += indices[i] >= indices[i + 1]
+        faults += len(indices) > 0 and indices[len(indices) - 1] >= columns
+    return faults == 0

@@ -1,8 +1,6 @@
 """Counting sorts: triples into row order, and a CSR into its transpose."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,8 +8,7 @@ from fastcf.kernels.jit import frozen, inlined, kernel
 from fastcf.kernels.simd import prefetch, signed
 from fastcf.runtime import blocks
 
-if TYPE_CHECKING:
-    from fastcf.kernels.sparse.csr import Rows
+type _Arrays = tuple[np.ndarray, np.ndarray, np.ndarray]  # a CSR's indptr, indices and data
 
 _AHEAD = 16  # entries between asking for a cache line and writing to it
 _APART = 16  # spare counters, so that two threads never write to one cache line
@@ -40,7 +37,9 @@ def _place(keys: np.ndarray, entries: np.ndarray, cursors: np.ndarray, order: np
 
 
 @kernel
-def _place_rows(matrix: Rows, start: int, stop: int, cursors: np.ndarray, rows: np.ndarray, data: np.ndarray) -> None:
+def _place_rows(
+    matrix: _Arrays, start: int, stop: int, cursors: np.ndarray, rows: np.ndarray, data: np.ndarray
+) -> None:
     indptr, indices, values = matrix
     for row in range(start, stop):
         for entry in range(indptr[row], indptr[row + 1]):
@@ -137,22 +136,23 @@ def starting_places(counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return indptr, cursors
 
 
-def transpose(matrix: Rows, columns: int, all_ones: bool, n_jobs: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def transpose(matrix: _Arrays, columns: int, all_ones: bool, n_jobs: int) -> _Arrays:
     """The (indptr, indices, data) of the transpose. Each part of the rows has its own cursors."""
-    size = len(matrix.data)
+    indptr, indices, values = matrix
+    size = len(values)
     count = _part_count(size, columns, n_jobs)
-    spans = blocks.cut_every(matrix.indptr[1:], size / count + 1) if size else []
+    spans = blocks.cut_every(indptr[1:], size / count + 1) if size else []
     parts = [(part, *span) for part, span in enumerate(spans)]
     counts = np.zeros((len(parts), columns + _APART), np.int64)
 
     def count_part(part: int, start: int, stop: int) -> None:
-        _count(matrix.indices[matrix.indptr[start] : matrix.indptr[stop]], counts[part])
+        _count(indices[indptr[start] : indptr[stop]], counts[part])
 
     blocks.run(count_part, parts, n_jobs)
-    indptr, cursors = starting_places(counts)
+    offsets, cursors = starting_places(counts)
     rows, data = np.empty(size, np.int32), np.empty(0 if all_ones else size)
     blocks.run(lambda part, *span: _place_rows(matrix, *span, cursors[part], rows, data), parts, n_jobs)
-    return indptr[: columns + 1], rows, matrix.data if all_ones else data
+    return offsets[: columns + 1], rows, values if all_ones else data
 
 
 _BLOCK = 1 << 17

@@ -15,7 +15,7 @@ from fastcf.data.ratings import Ratings
 from fastcf.errors import InputError
 from fastcf.kernels.jit import frozen
 from fastcf.kernels.scoring.lists import Lists
-from fastcf.kernels.sparse.building import pack
+from fastcf.kernels.sparse.csr import pack
 from fastcf.models.params import Settings
 from fastcf.models.scorers.base import Derived, Scorer
 from fastcf.models.scorers.constant import Biases

@@ -11,8 +11,7 @@ from fastcf.data.ratings import Ratings
 from fastcf.errors import check_number
 from fastcf.kernels.factors.als import HELD
 from fastcf.kernels.factors.products import pair_products
-from fastcf.kernels.sparse.building import pack
-from fastcf.kernels.sparse.csr import CSR
+from fastcf.kernels.sparse.csr import CSR, pack
 from fastcf.models.factor_model import FactorModel, base_objective, encoding_of
 from fastcf.models.factorization import Problem
 from fastcf.models.params import Settings, argument, check_penalty, refuse_unused
