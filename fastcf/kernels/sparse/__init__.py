@@ -1,1 +1,1 @@
-"""The sparse matrix, and passes over it: sorting, sums and biases."""
+"""The CSR sparse matrix, and the operations on it: building, sorting, sums and biases."""

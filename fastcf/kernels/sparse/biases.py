@@ -1,4 +1,7 @@
-"""The baseline estimate mean + user bias + item bias, fitted by alternating damped means."""
+"""Fits the baseline estimate, mean + user bias + item bias, by alternating regularised means.
+
+See Koren (2010), "Factor in the neighbors".
+"""
 
 from collections.abc import Callable
 from functools import partial
@@ -9,30 +12,30 @@ import numpy as np
 from fastcf.kernels.jit import kernel
 from fastcf.kernels.sparse.csr import CSR, Rows
 
-# `aggregate(f)` is the sum of f(part) over the parts of a matrix cut between rows. Locally there is one.
+# `aggregate(f)` returns the sum of f(shard) over a matrix's shards of rows. Without a cluster there is one shard.
 Aggregator = Callable[[Callable[[CSR], Any]], Any]
 
 SWEEPS, USER_PENALTY, ITEM_PENALTY = 10, 15.0, 10.0
 
 
 def aggregator_of(matrix: CSR) -> Aggregator:
-    """The `Aggregator` of a matrix that is held whole."""
+    """Return the `Aggregator` of a matrix that is not split into shards."""
     return lambda function: function(matrix)
 
 
 class Baseline(NamedTuple):
-    """A fitted baseline. Row biases follow from it and the row alone, wherever that row is held."""
+    """A fitted baseline. It stores only column biases; any shard can compute its own rows' biases from them."""
 
     mean: float
     columns: np.ndarray
     row_penalty: float
-    columns_seen_by_rows: np.ndarray  # one sweep older than `columns` when the rows go first
+    columns_for_rows: np.ndarray  # for `rows`. If the rows are updated first, this is one sweep older than `columns`.
 
     def rows(self, matrix: CSR) -> np.ndarray:
-        return _sweep(matrix, self.mean, self.columns_seen_by_rows, self.row_penalty)[0]
+        return _sweep(matrix, self.mean, self.columns_for_rows, self.row_penalty)[0]
 
     def estimates(self, matrix: CSR) -> np.ndarray:
-        """The baseline of every entry."""
+        """Return the baseline estimate of every entry."""
         return matrix.spread(self.mean + self.rows(matrix)) + self.columns[matrix.indices]
 
 
@@ -51,7 +54,7 @@ def _sweep_rows(
 
 
 def _sweep(matrix: CSR, mean: float, columns: np.ndarray, penalty: float) -> tuple[np.ndarray, np.ndarray]:
-    """The row biases given the columns', and what they leave unexplained in each column."""
+    """Return the row biases given the column biases, and each column's sum of value - mean - row bias."""
     rows, residuals = np.empty(matrix.shape[0]), np.zeros(matrix.shape[1])
     _sweep_rows(matrix.arrays, mean, columns, penalty, rows, residuals)
     return rows, residuals
@@ -73,7 +76,7 @@ def fit_baseline(
     user_penalty: float = USER_PENALTY,
     item_penalty: float = ITEM_PENALTY,
 ) -> Baseline:
-    """Fit the biases. Each sweep updates the items, then the users, whichever the rows are."""
+    """Fit the biases. Each sweep updates the items and then the users, whichever of them are the rows."""
     row_penalty, column_penalty = (item_penalty, user_penalty) if rows_are_items else (user_penalty, item_penalty)
     counts = aggregate(lambda part: part.column_counts)
     mean, damped_counts = global_mean(aggregate), np.maximum(counts + column_penalty, 1)

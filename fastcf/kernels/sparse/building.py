@@ -1,4 +1,4 @@
-"""TODO"""
+"""Builds a CSR from a SciPy matrix, from positions, or from other CSRs."""
 
 import numpy as np
 
@@ -8,19 +8,19 @@ from fastcf.kernels.sparse.sorting import offsets_of
 
 
 def entries_at(matrix: CSR, kept: np.ndarray) -> CSR:
-    """The entries at these rising positions, in the same shape."""
+    """Return a matrix of the same shape with only the entries at `kept`, which are sorted positions in `data`."""
     return CSR.trusted(np.searchsorted(kept, matrix.indptr), matrix.indices[kept], matrix.data[kept], matrix.shape)
 
 
 def pattern(rows: np.ndarray, columns: np.ndarray, shape: tuple[int, int]) -> CSR:
-    """A matrix with a 1 at each of these positions, which may repeat."""
+    """Return a matrix with a 1 at each (row, column). A position may repeat."""
     cells = np.sort(rows.astype(np.int64) * shape[1] + columns)
     rows, columns = np.divmod(cells[np.diff(cells, prepend=-1) > 0], shape[1])
     return CSR.trusted(offsets_of(np.bincount(rows, minlength=shape[0])), columns, np.ones(len(columns)), shape)
 
 
 def union(large: CSR, small: CSR) -> CSR:
-    """A 1 for each entry of two matrices that have one shape and no entry in common."""
+    """Return a matrix with a 1 for each entry of either matrix. They must have the same shape and share no entry."""
     indices = np.insert(large.indices, large.places(small.entry_rows(), small.indices), small.indices)
     return CSR.trusted(large.indptr + small.indptr, indices, np.ones(len(indices)), large.shape)
 
@@ -30,7 +30,7 @@ def identity(size: int) -> CSR:
 
 
 def as_csr(matrix: SparseLike, n_jobs: int = -1) -> CSR:
-    """Check a SciPy sparse matrix and see it as a CSR, sharing arrays where their types allow."""
+    """Check a SciPy sparse matrix and convert it to a CSR. Arrays that have the right type are not copied."""
     if isinstance(matrix, CSR):
         return matrix
     if not hasattr(matrix, "tocoo") or len(matrix.shape) != 2:

@@ -1,4 +1,4 @@
-"""The sparse matrix that kernels work on, and the checks that keep bad input away from them."""
+"""`CSR`, the sparse matrix that kernels work on. Kernels do not check bounds, so its input is checked here."""
 
 from functools import cached_property, reduce
 from operator import or_
@@ -18,11 +18,13 @@ from fastcf.runtime import blocks, memory
 # In quotes, so that importing the kernels does not import SciPy.
 type SparseLike = "CSR" | "sparray" | "spmatrix"
 
-MAX_SIDE = 2**31 - 1  # indices are 32-bit; offsets are 64-bit, so entries have no such limit
+MAX_SIDE = 2**31 - 1  # indices are 32-bit. Offsets are 64-bit, so the number of entries has no such limit.
+_BYTES_PER_INDEX = 32  # working memory for each row and each column, even an empty one
+_ROW_CHECK_COST = 5  # starting to check a row takes as long as checking this many entries
 
 
 class Rows(NamedTuple):
-    """A CSR as kernels take it. Unsigned indices spare Numba's wrap-around test on every access."""
+    """A CSR's arrays, as kernels take them. Unsigned indices let Numba skip its test for a negative index."""
 
     indptr: np.ndarray
     indices: np.ndarray
@@ -61,7 +63,7 @@ class CSR:
         Parameters
         ----------
         indptr, indices, data : ndarray
-            As for `CSR`, with each row's indices already rising.
+            As for `CSR`, with each row's indices already sorted.
         shape : (int, int)
             The numbers of rows and columns.
         """
@@ -103,12 +105,12 @@ class CSR:
 
     @cached_property
     def value_stats(self) -> ValueStats:
-        """The range and grain of the values."""
+        """A summary of the values, such as their range and whether they are whole numbers."""
         return value_stats(self.data)
 
     @property
     def has_transpose(self) -> bool:
-        """Whether `transpose` has its result at hand."""
+        """Whether the transpose is already cached."""
         return "_transposed" in vars(self)
 
     @cached_property
@@ -119,7 +121,7 @@ class CSR:
         return frozen(count_keys(self.arrays.indices, self.shape[1]), np.int64)
 
     def transpose(self, n_jobs: int = -1) -> CSR:
-        """The transposed matrix. It is made once, and each of the two then shares the other's arrays.
+        """Return the transposed matrix. It is computed once and cached.
 
         Parameters
         ----------
@@ -127,17 +129,17 @@ class CSR:
             Threads; -1 is every core.
         """
         if not self.has_transpose:
-            stats = vars(self).get("value_stats")  # not worth a pass of its own
+            stats = vars(self).get("value_stats")  # used only if already computed
             all_ones = stats is not None and stats.all_ones
             other = CSR.trusted(*transpose(self.arrays, self.shape[1], all_ones, n_jobs), self.shape[::-1])
-            vars(other)["_transposed"] = self.with_data(self.data)  # a twin, so no reference cycle forms
+            vars(other)["_transposed"] = self.with_data(self.data)  # not `self`, which would make a reference cycle
             vars(self)["_transposed"] = other
             if stats:
                 vars(other)["value_stats"] = stats
         return vars(self)["_transposed"]
 
     def entry_rows(self) -> np.ndarray:
-        """The row of every entry, aligned with `indices` and `data`."""
+        """Return the row of every entry, aligned with `indices` and `data`."""
         return self.spread(np.arange(self.shape[0], dtype=np.int32))
 
     def spread(self, per_row: np.ndarray) -> np.ndarray:
@@ -151,7 +153,7 @@ class CSR:
         return np.repeat(per_row, self.row_counts)
 
     def row(self, position: int) -> tuple[np.ndarray, np.ndarray]:
-        """One row's (columns, values).
+        """Return one row's (columns, values).
 
         Parameters
         ----------
@@ -162,7 +164,7 @@ class CSR:
         return self.indices[span], self.data[span]
 
     def find(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
-        """The position in `data` of each (rows[i], columns[i]); -1 if there is no such entry, or either is -1.
+        """Return the position in `data` of each (rows[i], columns[i]), or -1 if there is no such entry.
 
         Parameters
         ----------
@@ -174,7 +176,7 @@ class CSR:
         return entries
 
     def places(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
-        """The position in `data` at which each (rows[i], columns[i]) starts, or would be put.
+        """Return the position in `data` that each (rows[i], columns[i]) has, or would have if it were inserted.
 
         Parameters
         ----------
@@ -182,11 +184,11 @@ class CSR:
             Aligned positions. A column may be past the last.
         """
         places = np.empty(len(rows), np.int64)
-        _place(self.arrays, positions("row", rows, self.shape[0]), frozen(columns, np.int32), places)
+        _insertion_points(self.arrays, positions("row", rows, self.shape[0]), frozen(columns, np.int32), places)
         return places
 
     def with_data(self, data: np.ndarray) -> CSR:
-        """The same entries with other values.
+        """Return a matrix with the same entries and other values.
 
         Parameters
         ----------
@@ -196,11 +198,11 @@ class CSR:
         return CSR.trusted(self.indptr, self.indices, data, self.shape)
 
     def binary(self) -> CSR:
-        """The same entries, all 1."""
+        """Return a matrix with the same entries, and every value 1."""
         return self if self.value_stats.all_ones else self.with_data(np.ones(self.nnz))
 
     def select(self, keep: np.ndarray) -> CSR:
-        """The entries where the boolean array `keep` is true, in the same shape.
+        """Return a matrix of the same shape with only the entries where `keep` is true.
 
         Parameters
         ----------
@@ -223,7 +225,7 @@ class CSR:
         return CSR.trusted(indptr, indices, data, self.shape)
 
     def take(self, rows: np.ndarray) -> CSR:
-        """A matrix of these rows.
+        """Return a matrix of these rows.
 
         Parameters
         ----------
@@ -241,7 +243,7 @@ class CSR:
         return CSR.trusted(indptr, indices, data, (len(rows), self.shape[1]))
 
     def to_scipy(self) -> csr_matrix:
-        """A copy, as a `scipy.sparse.csr_matrix`."""
+        """Return a copy as a `scipy.sparse.csr_matrix`."""
         return csr_matrix((self.data, self.indices, self.indptr), shape=self.shape, copy=True)
 
 
@@ -265,17 +267,17 @@ def pack(
         The matrix.
     """
     rows, cols = positions("row", rows, MAX_SIDE), positions("column", cols, MAX_SIDE)
-    data = np.ones(len(rows)) if values is None else _real(values)
+    data = np.ones(len(rows)) if values is None else _checked_values(values)
     if not len(rows) == len(cols) == len(data):
         raise InputError(f"rows, cols and values differ in length: {len(rows)}, {len(cols)} and {len(data)}")
     if shape is None:
         shape = (int(rows.max(initial=-1)) + 1, int(cols.max(initial=-1)) + 1)
-    shape = _sides(shape)
+    shape = _checked_shape(shape)
     indptr, order = sort_entries(positions("row", rows, shape[0]), positions("column", cols, shape[1]), shape)
     matrix = CSR.trusted(indptr, cols[order], data[order], shape)
     if not np.isfinite(matrix.value_stats.largest):
         raise InputError("the values hold NaN or inf; every entry must be finite")
-    if not _in_order(matrix.arrays, 0, *shape):
+    if not _is_sorted(matrix.arrays, 0, *shape):
         rows, cols = rows[order], matrix.indices
         at = np.flatnonzero((rows[1:] == rows[:-1]) & (cols[1:] == cols[:-1]))[0]
         raise InputError(f"repeated entry at row {rows[at]}, column {cols[at]}; merge the duplicates first")
@@ -283,8 +285,8 @@ def pack(
 
 
 def checked(indptr: np.ndarray, indices: np.ndarray, data: np.ndarray, shape: tuple[int, int], n_jobs: int = -1) -> CSR:
-    """A CSR of these arrays, sharing them where their types allow, once they have passed every check."""
-    shape = _sides(shape)
+    """Check these arrays and return them as a CSR. Those that are sorted and have the right type are not copied."""
+    shape = _checked_shape(shape)
     if (
         indptr.shape != (shape[0] + 1,)
         or indptr.dtype.kind not in "iu"
@@ -298,30 +300,36 @@ def checked(indptr: np.ndarray, indices: np.ndarray, data: np.ndarray, shape: tu
         )
     if indices.dtype != np.int32 or indices.ndim != 1:
         indices = positions("column", indices, shape[1])
-    values = _real(data) if data.dtype == np.float64 and data.flags.c_contiguous else np.empty(len(_real(data)))
+    values = (
+        _checked_values(data)
+        if data.dtype == np.float64 and data.flags.c_contiguous
+        else np.empty(len(_checked_values(data)))
+    )
     matrix, found = CSR.trusted(indptr, indices, values, shape), []
 
     def check(rows: slice) -> None:
         span = slice(matrix.indptr[rows.start], matrix.indptr[rows.stop])
         if values is not data:
             values[span] = data[span]
-        found.append((_in_order(matrix.arrays, rows.start, rows.stop, shape[1]), value_stats(matrix.data[span])))
+        found.append((_is_sorted(matrix.arrays, rows.start, rows.stop, shape[1]), value_stats(matrix.data[span])))
 
-    blocks.run(check, blocks.cut(matrix.row_counts + 5, n_jobs) or [(slice(0, 0),)], n_jobs)
+    blocks.run(check, blocks.cut(matrix.row_counts + _ROW_CHECK_COST, n_jobs) or [(slice(0, 0),)], n_jobs)
     vars(matrix)["value_stats"] = reduce(or_, (part for _, part in found))
     if all(ordered for ordered, _ in found) and np.isfinite(matrix.value_stats.largest):
         return matrix
-    return pack(matrix.entry_rows(), matrix.indices, matrix.data, shape)  # sorts it, or names the fault
+    return pack(matrix.entry_rows(), matrix.indices, matrix.data, shape)  # sorts the entries, or raises an error
 
 
-def _sides(shape: tuple[int, int]) -> tuple[int, int]:
+def _checked_shape(shape: tuple[int, int]) -> tuple[int, int]:
     if len(shape) != 2 or max(sides := [check_int("each side of the shape", side, 0) for side in shape]) > MAX_SIDE:
         raise InputError(f"a matrix has two sides of at most {MAX_SIDE:,} each, not the shape {shape}")
-    memory.require(32 * sum(sides), f"a matrix of shape {shape}", "number its rows and columns without gaps")
+    memory.require(
+        _BYTES_PER_INDEX * sum(sides), f"a matrix of shape {shape}", "number its rows and columns without gaps"
+    )
     return sides[0], sides[1]
 
 
-def _real(values: ArrayLike) -> np.ndarray:
+def _checked_values(values: ArrayLike) -> np.ndarray:
     array = np.asarray(values)
     if array.ndim != 1 or array.dtype.kind not in "biuf":
         raise InputError(f"values must be a flat array of real numbers, not {array.ndim}-D {array.dtype}")
@@ -347,7 +355,7 @@ def _allocate(counts: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
 
 @inlined
 def span_of(matrix: Rows, row: int) -> slice:
-    """Where a row's entries lie. A matrix with no entries need not have the row."""
+    """Return the slice of a row's entries. If the matrix has no entries, any row number is allowed."""
     return slice(matrix.indptr[row], matrix.indptr[row + 1]) if len(matrix.indices) else slice(0, 0)
 
 
@@ -363,7 +371,7 @@ def _find(matrix: Rows, rows: np.ndarray, columns: np.ndarray, entries: np.ndarr
 
 
 @kernel
-def _place(matrix: Rows, rows: np.ndarray, columns: np.ndarray, places: np.ndarray) -> None:
+def _insertion_points(matrix: Rows, rows: np.ndarray, columns: np.ndarray, places: np.ndarray) -> None:
     for pair, row in enumerate(rows):
         indices = matrix.indices[matrix.indptr[row] : matrix.indptr[row + 1]]
         places[pair] = np.int64(matrix.indptr[row]) + first_from(indices, columns[pair])
@@ -380,10 +388,11 @@ def _count_kept(indptr: np.ndarray, keep: np.ndarray, counts: np.ndarray) -> Non
 
 @kernel
 def _copy_kept(matrix: Rows, first: int, keep: np.ndarray, indices: np.ndarray, data: np.ndarray) -> None:
-    """Fill `indices` and `data` with the kept entries from row `first` on. Each is written, and stays if it is kept."""
+    """Fill `indices` and `data` with the kept entries, starting at row `first`."""
     entry, at = np.int64(matrix.indptr[first]), 0
     while at < len(data):
         source, target = np.uint64(entry), np.uint64(at)
+        # Always write, and advance only past a kept entry. This avoids a branch that is hard to predict.
         indices[target], data[target] = matrix.indices[source], matrix.data[source]
         at += keep[source]
         entry += 1
@@ -399,8 +408,8 @@ def _copy_rows(matrix: Rows, rows: np.ndarray, indices: np.ndarray, data: np.nda
 
 
 @kernel
-def _in_order(matrix: Rows, start: int, stop: int, columns: int) -> bool:
-    """Whether the indices of these rows rise strictly, and lie within the columns."""
+def _is_sorted(matrix: Rows, start: int, stop: int, columns: int) -> bool:
+    """Return whether each of these rows has strictly increasing indices, all below `columns`."""
     faults = 0
     for row in range(start, stop):
         indices = matrix.indices[matrix.indptr[row] : matrix.indptr[row + 1]]

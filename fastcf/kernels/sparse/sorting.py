@@ -1,4 +1,8 @@
-"""Counting sorts: triples into row order, and a CSR into its transpose."""
+"""Counting sorts, the transpose, and helpers for arrays of integer keys.
+
+A sort gives each thread one part of the entries. Each part has a cursor for each key, which says where the part's next
+entry with that key goes. So threads need no locks, and the sort is stable.
+"""
 
 from typing import NamedTuple
 
@@ -10,9 +14,11 @@ from fastcf.runtime import blocks
 
 type _Arrays = tuple[np.ndarray, np.ndarray, np.ndarray]  # a CSR's indptr, indices and data
 
-_AHEAD = 16  # entries between asking for a cache line and writing to it
-_APART = 16  # spare counters, so that two threads never write to one cache line
-_STEP = 1 << 24  # entries per kernel call, so that Ctrl-C gets a turn
+_AHEAD = 16  # prefetch this many entries ahead
+_PADDING = 16  # unused counters after each thread's own, so that two threads never write to one cache line
+_LARGEST_PART = 1 << 24  # entries per kernel call. Ctrl-C is handled only between calls.
+_SMALLEST_PART = 50_000  # fewer entries do not pay for a thread
+_KEYS_PER_BLOCK = 1 << 17
 
 
 @kernel
@@ -43,10 +49,10 @@ def _place_rows(
     indptr, indices, values = matrix
     for row in range(start, stop):
         for entry in range(indptr[row], indptr[row + 1]):
-            soon = cursors[indices[np.uint64(min(signed(entry) + _AHEAD, len(indices) - 1))]]
-            prefetch(rows, soon)
+            upcoming = cursors[indices[np.uint64(min(signed(entry) + _AHEAD, len(indices) - 1))]]
+            prefetch(rows, upcoming)
             if len(data):
-                prefetch(data, soon)
+                prefetch(data, upcoming)
             at = np.uint64(cursors[indices[entry]])
             cursors[indices[entry]] += 1
             rows[at] = row
@@ -56,7 +62,7 @@ def _place_rows(
 
 @inlined
 def first_from(items: np.ndarray, least: int) -> int:
-    """Where the first item of at least `least` lies in a sorted array."""
+    """Return the index of the first value >= `least` in a sorted array, like `np.searchsorted`."""
     low, size = 0, len(items)
     while size:
         half = size >> 1
@@ -66,14 +72,14 @@ def first_from(items: np.ndarray, least: int) -> int:
 
 
 def count_keys(keys: np.ndarray, size: int) -> np.ndarray:
-    """How often each of `size` keys occurs in a uint32 array."""
+    """Return how often each key below `size` occurs in a uint32 array."""
     counts = np.zeros(size, np.int64)
     _count(keys, counts)
     return counts
 
 
 def offsets_of(counts: np.ndarray) -> np.ndarray:
-    """The `indptr` of rows with these lengths."""
+    """Return the `indptr` of rows with these lengths."""
     offsets = np.zeros(len(counts) + 1, np.int64)
     np.add.accumulate(counts, dtype=np.int64, out=offsets[1:])
     return offsets
@@ -86,7 +92,7 @@ def runs(starts: np.ndarray, counts: np.ndarray) -> tuple[np.ndarray, np.ndarray
 
 
 def sort_entries(rows: np.ndarray, cols: np.ndarray, shape: tuple[int, int]) -> tuple[np.ndarray, np.ndarray]:
-    """Return (indptr, order), where `order` sorts entries by row, then column, then arrival.
+    """Return (indptr, order), where `order` sorts the entries by row and then by column. Ties keep their order.
 
     `rows` and `cols` are int32 and must lie within `shape`.
     """
@@ -94,23 +100,23 @@ def sort_entries(rows: np.ndarray, cols: np.ndarray, shape: tuple[int, int]) -> 
     return _sort_by(rows, shape[0], _sort_by(cols, shape[1], entries)[1])
 
 
-def _sort_by(side: np.ndarray, size: int, entries: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Sort `entries`, which are all the positions in `side`, by their keys there. Each part has its own cursors."""
-    keys = np.ascontiguousarray(side, np.int32).view(np.uint32)
+def _sort_by(values: np.ndarray, size: int, entries: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Sort `entries`, a permutation of the positions in `values`, by their value. Return (indptr, order)."""
+    keys = np.ascontiguousarray(values, np.int32).view(np.uint32)
     keys.setflags(write=False)
     step = -(-len(entries) // _part_count(len(entries), size, -1)) or 1
     parts = list(enumerate(entries[start : start + step] for start in range(0, len(entries), step)))
-    counts, order = np.zeros((len(parts), size + _APART), np.int64), np.empty_like(entries)
+    counts, order = np.zeros((len(parts), size + _PADDING), np.int64), np.empty_like(entries)
     blocks.run(lambda part, own: _count_at(keys, own, counts[part]), parts, -1)
-    offsets, cursors = starting_places(counts)
+    offsets, cursors = _offsets_and_cursors(counts)
     blocks.run(lambda part, own: _place(keys, own, cursors[part], order), parts, -1)
     return offsets[: size + 1], order
 
 
 def _part_count(entries: int, keys: int, n_jobs: int) -> int:
-    """A part for each thread; but so few that their cursors never outweigh the entries."""
-    wanted = max(blocks.thread_count(n_jobs), entries // _STEP)
-    return max(min(wanted, entries // max(keys, 50_000)), 1)
+    """Return the number of parts: one for each thread, unless their cursors would outnumber the entries."""
+    wanted = max(blocks.thread_count(n_jobs), entries // _LARGEST_PART)
+    return max(min(wanted, entries // max(keys, _SMALLEST_PART)), 1)
 
 
 class Groups(NamedTuple):
@@ -127,8 +133,8 @@ class Groups(NamedTuple):
         return cls(present, np.append(offsets[present], len(keys)), order)
 
 
-def starting_places(counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Given each part's count of each key: the `indptr` of the keys, and where each part puts its first of each."""
+def _offsets_and_cursors(counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the keys' `indptr` and each part's starting cursors, given `counts[part, key]`."""
     indptr = offsets_of(counts.sum(axis=0))
     cursors = np.empty_like(counts)
     for part in range(len(counts)):
@@ -137,53 +143,52 @@ def starting_places(counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def transpose(matrix: _Arrays, columns: int, all_ones: bool, n_jobs: int) -> _Arrays:
-    """The (indptr, indices, data) of the transpose. Each part of the rows has its own cursors."""
+    """Return the (indptr, indices, data) of the transpose. If the values are `all_ones`, they are not copied."""
     indptr, indices, values = matrix
     size = len(values)
     count = _part_count(size, columns, n_jobs)
     spans = blocks.cut_every(indptr[1:], size / count + 1) if size else []
     parts = [(part, *span) for part, span in enumerate(spans)]
-    counts = np.zeros((len(parts), columns + _APART), np.int64)
+    counts = np.zeros((len(parts), columns + _PADDING), np.int64)
 
     def count_part(part: int, start: int, stop: int) -> None:
         _count(indices[indptr[start] : indptr[stop]], counts[part])
 
     blocks.run(count_part, parts, n_jobs)
-    offsets, cursors = starting_places(counts)
+    offsets, cursors = _offsets_and_cursors(counts)
     rows, data = np.empty(size, np.int32), np.empty(0 if all_ones else size)
     blocks.run(lambda part, *span: _place_rows(matrix, *span, cursors[part], rows, data), parts, n_jobs)
     return offsets[: columns + 1], rows, values if all_ones else data
 
 
-_BLOCK = 1 << 17
-
-
 @kernel
-def _mark(keys: np.ndarray, is_used: np.ndarray) -> None:
+def _mark_used(keys: np.ndarray, is_used: np.ndarray) -> None:
     for key in keys:
-        if not is_used[key]:  # threads share the table, and writing again would take its cache lines from them
+        if not is_used[key]:  # a needless write would evict the cache line from the other threads
             is_used[key] = True
 
 
 def unsigned(keys: np.ndarray) -> np.ndarray:
-    """Keys from 0 to the largest int32, as kernels take them."""
+    """Return non-negative int32 keys as the read-only uint32 array that kernels take."""
     return frozen(keys, np.int32).view(np.uint32)
 
 
 def used_keys(keys: np.ndarray, size: int) -> np.ndarray:
-    """Which of the numbers below `size` are among the keys."""
+    """Return, for each number below `size`, whether it occurs in `keys`."""
     is_used = np.zeros(size, bool)
-    blocks.run(lambda span: _mark(unsigned(keys[span]), is_used), blocks.every(len(keys), _BLOCK), -1)
+    blocks.run(lambda span: _mark_used(unsigned(keys[span]), is_used), blocks.every(len(keys), _KEYS_PER_BLOCK), -1)
     return is_used
 
 
 def looked_up(table: np.ndarray, keys: np.ndarray) -> np.ndarray:
-    """`table[keys]` on every thread, and without NumPy's 64-bit copy of all the keys. They must lie within it."""
+    """Return `table[keys]`, using all threads and no 64-bit copy of all the keys. They must be in range."""
     found = np.empty(len(keys), table.dtype)
-    blocks.run(lambda span: table.take(keys[span], out=found[span], mode="clip"), blocks.every(len(keys), _BLOCK), -1)
+    blocks.run(
+        lambda span: table.take(keys[span], out=found[span], mode="clip"), blocks.every(len(keys), _KEYS_PER_BLOCK), -1
+    )
     return found
 
 
 def renumbered(keys: np.ndarray, is_used: np.ndarray) -> np.ndarray:
-    """Each key's place among those that are used."""
+    """Renumber the keys from 0 without gaps, in the same order. `is_used` comes from `used_keys`."""
     return looked_up(np.cumsum(is_used, dtype=np.int32) - 1, keys)

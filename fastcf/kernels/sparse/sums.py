@@ -1,4 +1,4 @@
-"""Sums and means by row and by column."""
+"""Sums and means of a matrix's rows and columns, and running totals of purchases and returns."""
 
 import numpy as np
 
@@ -23,7 +23,7 @@ def _row_sums(matrix: Rows, squared: bool, sums: np.ndarray) -> None:
 
 
 def row_sums(matrix: CSR, squared: bool = False) -> np.ndarray:
-    """Each row's sum of values, or of their squares."""
+    """Return each row's sum of values, or of their squares."""
     sums = np.empty(matrix.shape[0])
     _row_sums(matrix.arrays, squared, sums)
     return sums
@@ -37,15 +37,15 @@ def _column_sums(matrix: Rows, centres: np.ndarray, sums: np.ndarray) -> None:
 
 
 def column_sums(matrix: CSR, centres: np.ndarray | None = None) -> np.ndarray:
-    """Each column's sum of values, or of their distances above its centre."""
+    """Return each column's sum of values. If `centres` is given, the column's centre is subtracted from each value."""
     sums = np.zeros(matrix.shape[1])
     _column_sums(matrix.arrays, np.zeros_like(sums) if centres is None else centres, sums)
     return sums
 
 
 @helper
-def _mean_above(values: np.ndarray, centre: float) -> float:
-    """Not a `reduction`, which could take the centre out of the sum."""
+def _mean_deviation(values: np.ndarray, centre: float) -> float:
+    """Return the mean of `values - centre`. As a `reduction`, it could subtract last and so lose precision."""
     total = 0.0
     for value in values:
         total += value - centre
@@ -57,20 +57,20 @@ def _row_means(matrix: Rows, means: np.ndarray, remainders: np.ndarray) -> None:
     for row in range(len(means)):
         values = matrix.data[matrix.indptr[row] : matrix.indptr[row + 1]]
         mean = _total(values, False) / max(len(values), 1)
-        means[row] = mean = mean + _mean_above(values, mean)  # a second pass removes the first one's rounding
+        means[row] = mean = mean + _mean_deviation(values, mean)  # a second pass removes the first one's rounding
         if len(remainders):
-            remainders[row] = _mean_above(values, mean)
+            remainders[row] = _mean_deviation(values, mean)
 
 
 def exact_row_means(matrix: CSR) -> tuple[np.ndarray, np.ndarray]:
-    """`row_means`, and for each the remainder that is too fine for it to hold."""
+    """Return `row_means`, and the rounding error of each: the true mean minus the float64 one."""
     means, remainders = np.empty(matrix.shape[0]), np.empty(matrix.shape[0])
     _row_means(matrix.arrays, means, remainders)
     return means, remainders
 
 
 def row_means(matrix: CSR) -> np.ndarray:
-    """Each row's mean, 0 if it is empty."""
+    """Return each row's mean, or 0 for an empty row."""
     means = np.empty(matrix.shape[0])
     _row_means(matrix.arrays, means, np.empty(0))
     return means
@@ -86,16 +86,17 @@ def _overlaps(queries: Rows, rows: np.ndarray, lengths: np.ndarray, work: np.nda
 
 
 def overlaps(queries: CSR, rows: np.ndarray, lengths: np.ndarray) -> np.ndarray:
-    """The number of products for each of `rows`, where column j reaches lengths[j] candidates."""
+    """Return the sum of `lengths[column]` over the entries of each of `rows`: its work in a sparse product."""
     work = np.empty(len(rows))
     _overlaps(queries.arrays, rows, lengths, work)
     return work
 
 
 def not_cancelled(quantities: np.ndarray, is_first: np.ndarray) -> np.ndarray:
-    """Mark the events that follow the last moment at which their customer held none of the item.
+    """Return, for each event, whether it comes after the last time that returns cancelled all earlier purchases.
 
-    Each pair's events lie together, oldest first, and `is_first` marks where each pair starts.
+    A return has a negative quantity. The events of each (user, item) pair are adjacent, oldest first, and `is_first`
+    marks the first of them.
     """
     marks = np.empty(len(quantities), bool)
     _mark_not_cancelled(frozen(quantities, np.float64), frozen(is_first, np.bool_), marks)

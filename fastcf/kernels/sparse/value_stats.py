@@ -1,4 +1,4 @@
-"""One pass over a matrix's values, for their range and grain."""
+"""Summarises a matrix's values in one pass. Kernels use this to choose the narrowest type that sums them exactly."""
 
 from typing import NamedTuple
 
@@ -7,16 +7,17 @@ import numpy as np
 from fastcf.kernels.jit import kernel
 from fastcf.kernels.simd import bits_of
 
-_MAGNITUDE = 2**63 - 1
+_MAGNITUDE = 2**63 - 1  # all the bits of a float64 except its sign
+_INFINITY = 0x7FF << 52  # the bits of float64 infinity
 
 
 class ValueStats(NamedTuple):
-    """What the values are like. It decides how narrow a lane can add them up exactly."""
+    """A summary of some values. `a | b` is the summary of both sets together."""
 
-    smallest: float  # magnitudes; the smallest leaves out zeros
-    largest: float
+    smallest: float  # the smallest absolute value other than 0
+    largest: float  # the largest absolute value
     has_zero: bool
-    signed: bool
+    signed: bool  # whether any value is negative
     step: float  # 1 or 0.5 if every value is a multiple of it, else 0
 
     def __or__(self, other: ValueStats) -> ValueStats:
@@ -44,14 +45,14 @@ class ValueStats(NamedTuple):
         return not self.signed and self.smallest > 1e-15 and self.largest < 1e15
 
     def fits(self, steps: int) -> bool:
-        """Whether every value is a whole number of steps, from 0 to `steps`."""
+        """Return whether every value is one of 0, step, 2 * step, ..., `steps` * step."""
         return self.step > 0 and not self.signed and self.largest <= steps * self.step
 
 
 @kernel
 def _scan(values: np.ndarray) -> tuple[int, int, int, int, int, int]:
-    # Magnitudes order like their bits, and integer minima vectorise where float ones do not.
-    smallest, largest, zeros, negatives, fractions, finer = 0x7FF << 52, 0, 0, 0, 0, 0
+    # Absolute values sort in the same order as their bits, and min and max vectorise only for integers.
+    smallest, largest, zeros, negatives, fractions, not_halves = _INFINITY, 0, 0, 0, 0, 0
     for i in range(len(values)):
         value = values[i]
         size = bits_of(value) & _MAGNITUDE
@@ -60,12 +61,12 @@ def _scan(values: np.ndarray) -> tuple[int, int, int, int, int, int]:
         zeros += value == 0
         negatives += value < 0
         fractions += value != np.floor(value)
-        finer += 2 * value != np.floor(2 * value)
-    return smallest, largest, zeros, negatives, fractions, finer
+        not_halves += 2 * value != np.floor(2 * value)
+    return smallest, largest, zeros, negatives, fractions, not_halves
 
 
 def value_stats(values: np.ndarray) -> ValueStats:
-    """Describe read-only float64 values. A NaN or an infinity among them shows as the largest."""
-    *bounds, zeros, negatives, fractions, finer = _scan(values)
+    """Summarise read-only float64 values. If any is NaN or infinite, then so is `largest`."""
+    *bounds, zeros, negatives, fractions, not_halves = _scan(values)
     smallest, largest = np.array(bounds, np.int64).view(np.float64).tolist()
-    return ValueStats(smallest, largest, zeros > 0, negatives > 0, 0.0 if finer else 0.5 if fractions else 1.0)
+    return ValueStats(smallest, largest, zeros > 0, negatives > 0, 0.0 if not_halves else 0.5 if fractions else 1.0)
