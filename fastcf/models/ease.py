@@ -152,7 +152,7 @@ def _regression(likes: CSR, settings: Settings) -> tuple[Regression, np.ndarray]
 def _nearest(problem: Regression, items: np.ndarray | None, settings: Settings) -> np.ndarray:
     """Return the k nearest items, by cosine, of each of `items` or of every item."""
     return kernels.neighbors(
-        problem.fans, k=settings.k, rows=items, shrinkage=_NEIGHBOR_SHRINKAGE, n_jobs=settings.n_jobs
+        problem.item_users, k=settings.k, rows=items, shrinkage=_NEIGHBOR_SHRINKAGE, n_jobs=settings.n_jobs
     )[0]
 
 

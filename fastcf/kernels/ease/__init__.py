@@ -1,1 +1,1 @@
-"""EASE: each item's column, predicted from the other items' by ridge regression."""
+"""The solvers of EASE, which predicts each item from the other items by ridge regression."""

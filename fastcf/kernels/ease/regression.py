@@ -1,4 +1,8 @@
-"""The regression that the dense and the sparse form both solve."""
+"""EASE's ridge regression, and its exact solution as a dense matrix. `sparse.py` solves it for large catalogues.
+
+See Steck (2019), "Embarrassingly shallow autoencoders for sparse data". The penalty for dropout is from Steck (2020),
+"Autoencoders that don't overfit towards the identity".
+"""
 
 from functools import partial
 from typing import NamedTuple
@@ -19,28 +23,32 @@ _SMALLEST_PIVOT = 1e-6  # as a share of its diagonal cell. In float32, a smaller
 
 
 class Regression(NamedTuple):
-    """With G = X' diag(user_weights) X, item j's weights b solve (G + diag(penalties)) b = G[:, j], without j."""
+    """The regressions of all the items, where X is the users x items matrix of likes.
 
-    fans: CSR  # X', items x users; its values are ignored
+    The Gram matrix is G = X' diag(user_weights) X. Item j's weights b solve (G + diag(penalties)) b = G[:, j], with
+    row and column j left out so that an item cannot predict itself.
+    """
+
+    item_users: CSR  # X', items x users; its values are ignored
     user_weights: np.ndarray
     penalties: np.ndarray
 
     @classmethod
     def of(cls, likes: CSR, regularization: float, dropout: float, user_discount: float, n_jobs: int) -> Regression:
-        counts, fans = likes.row_counts, likes.transpose(n_jobs)
+        counts, item_users = likes.row_counts, likes.transpose(n_jobs)
         weights = np.maximum(counts, 1.0) ** -user_discount
         weights *= likes.nnz / (weights @ counts)  # so that they average 1 over the entries
-        diagonal = row_sums(fans.with_data(weights[fans.indices]))
-        return cls(fans, frozen(weights, np.float64), regularization + diagonal * dropout / (1 - dropout))
+        diagonal = row_sums(item_users.with_data(weights[item_users.indices]))
+        return cls(item_users, frozen(weights, np.float64), regularization + diagonal * dropout / (1 - dropout))
 
     def among(self, items: np.ndarray) -> Regression:
-        """The problem of these items alone, numbered in this order."""
-        return Regression(self.fans.take(items), self.user_weights, self.penalties[items])
+        """Return the regression of these items alone, renumbered in this order."""
+        return Regression(self.item_users.take(items), self.user_weights, self.penalties[items])
 
     def gram(self, n_jobs: int) -> np.ndarray:
-        """G, as a dense float32 array."""
-        rooted = self.fans.with_data(np.sqrt(self.user_weights)[self.fans.indices])
-        return Comparison.of(Measure("dot"), rooted, n_jobs=n_jobs).dense(n_jobs=n_jobs)
+        """Return G as a dense float32 array."""
+        scaled = self.item_users.with_data(np.sqrt(self.user_weights)[self.item_users.indices])
+        return Comparison.of(Measure("dot"), scaled, n_jobs=n_jobs).dense(n_jobs=n_jobs)
 
 
 def dense_weights(problem: Regression, n_jobs: int) -> np.ndarray:
@@ -52,7 +60,7 @@ def dense_weights(problem: Regression, n_jobs: int) -> np.ndarray:
     memory.require(4 * size**2, f"dense EASE on {size:,} items", "give a smaller k, such as 200")
     matrix = problem.gram(n_jobs)
     # An item with no users may have a penalty of 0. It gets no weights, so any positive penalty will do.
-    matrix[np.diag_indices(size)] += np.where(problem.fans.row_counts > 0, problem.penalties, 1)
+    matrix[np.diag_indices(size)] += np.where(problem.item_users.row_counts > 0, problem.penalties, 1)
     _invert_upper_triangle(matrix, n_jobs)
     scales = -1 / matrix.diagonal()
     blocks.run(partial(_mirror_and_scale, matrix, scales), [(top,) for top in range(0, size, _TILE)], n_jobs)
@@ -76,7 +84,7 @@ def _invert_upper_triangle(matrix: np.ndarray, n_jobs: int) -> None:
 
 @kernel
 def _mirror_and_scale(matrix: np.ndarray, scales: np.ndarray, top: int) -> None:
-    """From a band of rows of the upper triangle, write both triangles, scaled by column, and a diagonal of 0."""
+    """Copy `_TILE` rows of the upper triangle to the lower one, scale each column, and set the diagonal to 0."""
     bottom = min(top + _TILE, len(matrix))
     for left in range(top, len(matrix), _TILE):
         for column in range(left, min(left + _TILE, len(matrix))):

@@ -1,4 +1,4 @@
-"""Solving each item's small ridge regression, by conjugate gradient with the diagonal as preconditioner."""
+"""Solves each item's small ridge regression by conjugate gradient, with a Jacobi (diagonal) preconditioner."""
 
 from typing import NamedTuple
 
@@ -12,80 +12,80 @@ _TOLERANCE = np.float32(1e-10)  # on the squared residual, so the weights have a
 
 
 class Batch(NamedTuple):
-    """The blocks of the Gram matrix that some items' regressions need."""
+    """Some blocks of the Gram matrix. An item's block has the rows and columns of the item and its neighbours."""
 
-    members: np.ndarray  # a row for each block: its items, rising, then padding
-    sizes: np.ndarray  # how many of each row are items
+    members: np.ndarray  # a row for each block: its items in sorted order, then padding
+    sizes: np.ndarray  # the number of items in each block
     offsets: np.ndarray  # where each block starts in `triangles`
     triangles: np.ndarray  # each block's upper triangle, row by row
 
 
-class Scratch(NamedTuple):
-    """One thread's system, and the vectors of its solve. `panels` is a view of `square`."""
+class RidgeScratch(NamedTuple):
+    """One thread's working memory: a block as a full square, and the vectors of conjugate gradient."""
 
     square: np.ndarray
-    panels: np.ndarray
-    direction: np.ndarray  # this and the next have one row, for `multiply`
-    image: np.ndarray
+    panels: np.ndarray  # a view of `square`
+    direction: np.ndarray  # this and `product` are matrices of one row, because `multiply` takes matrices
+    product: np.ndarray
     solution: np.ndarray
     residual: np.ndarray
     inverse_diagonal: np.ndarray  # 0 for the item itself, which keeps its own weight at 0
     scaled: np.ndarray
 
 
-def new_scratch(width: int) -> Scratch:
+def new_ridge_scratch(width: int) -> RidgeScratch:
     square, vectors = widened(np.zeros((width, width), np.float32)), widened(np.zeros((6, width)))
-    return Scratch(square, as_panels(square), vectors[:1], vectors[1:2], *vectors[2:])
+    return RidgeScratch(square, as_panels(square), vectors[:1], vectors[1:2], *vectors[2:])
 
 
 @inlined
-def line_start(line: int, width: int) -> int:
-    """Where a line starts in an upper triangle that is stored row by row."""
-    return line * width - line * (line - 1) // 2
+def row_start(row: int, width: int) -> int:
+    """Return where a row starts in an upper triangle that is stored row by row."""
+    return row * width - row * (row - 1) // 2
 
 
 @helper
 def _unpack(triangle: np.ndarray, size: int, square: np.ndarray) -> None:
-    for line in range(size):
-        cells, row = triangle[line_start(line, size) :], square[line, line:]
-        for i in range(size - line):
-            row[i] = cells[i]
-    for line in range(size):
-        row = square[line]
-        for i in range(line):
-            row[i] = square[np.uint64(i), line]
+    for row in range(size):
+        cells, out = triangle[row_start(row, size) :], square[row, row:]
+        for i in range(size - row):
+            out[i] = cells[i]
+    for row in range(size):
+        out = square[row]
+        for i in range(row):
+            out[i] = square[np.uint64(i), row]
 
 
 @helper
-def _precondition(scratch: Scratch, size: int) -> np.float32:
-    """Scale the residual, and return its squared norm under that scaling."""
+def _precondition(scratch: RidgeScratch, size: int) -> np.float32:
+    """Set `scaled` to the residual divided by the diagonal, and return its dot product with the residual."""
     for i in range(size):
         scratch.scaled[i] = scratch.residual[i] * scratch.inverse_diagonal[i]
     return dot(scratch.scaled[:size], scratch.residual[:size])
 
 
 @helper
-def _solve(scratch: Scratch, size: int) -> None:
-    direction, image, panels = scratch.direction[0], scratch.image[0], scratch.panels[: -(-size // PANEL)]
+def _solve(scratch: RidgeScratch, size: int) -> None:
+    direction, product, panels = scratch.direction[0], scratch.product[0], scratch.panels[: -(-size // PANEL)]
     norm = _precondition(scratch, size)
-    enough = _TOLERANCE * norm
+    tolerance = _TOLERANCE * norm
     for i in range(size):
         scratch.solution[i], direction[i] = 0, scratch.scaled[i]
-    for _ in range(4 * size):  # exact arithmetic would need at most `size`, and a penalty makes it about ten
-        if not norm > enough:
+    for _ in range(4 * size):  # about ten steps are usual. Without rounding, `size` would always be enough.
+        if not norm > tolerance:
             break
-        multiply(scratch.direction[:, :size], panels, scratch.image)
-        curvature = dot(direction[:size], image[:size])
-        if not curvature > 0:  # only without any penalty
+        multiply(scratch.direction[:, :size], panels, scratch.product)
+        curvature = dot(direction[:size], product[:size])
+        if not curvature > 0:  # possible only if there is no penalty
             break
-        length = norm / curvature
+        step = norm / curvature
         for i in range(size):
-            scratch.solution[i] += length * direction[i]
-            scratch.residual[i] -= length * image[i]
+            scratch.solution[i] += step * direction[i]
+            scratch.residual[i] -= step * product[i]
         previous, norm = norm, _precondition(scratch, size)
-        kept = norm / previous
+        beta = norm / previous
         for i in range(size):
-            direction[i] = scratch.scaled[i] + kept * direction[i]
+            direction[i] = scratch.scaled[i] + beta * direction[i]
 
 
 @kernel
@@ -96,10 +96,10 @@ def solve_blocks(
     targets: np.ndarray,
     neighbors: np.ndarray,
     penalties: np.ndarray,
-    scratch: Scratch,
+    scratch: RidgeScratch,
     weights: np.ndarray,
 ) -> None:
-    """Fill the rows of `weights` from `first` to `stop`. Each is aligned with its block's row of `neighbors`."""
+    """Solve the blocks from `first` to `stop`. Set `weights[block, i]` to the weight of `neighbors[block, i]`."""
     square = scratch.square
     for block in range(first, stop):
         size = batch.sizes[block]
