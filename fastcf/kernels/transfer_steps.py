@@ -1,4 +1,8 @@
-"""Steps on one short row of a `widened` matrix. Numba's own loops would spend longer starting than adding."""
+"""The inner loops of two transfer models: CST's squared error and gradient, and RMGM's E step.
+
+Both work on short rows of `widened` matrices. They use intrinsics, because a Numba loop over so few values spends more
+time starting than adding. The papers are cited in `models/transfer`.
+"""
 
 import math
 from collections.abc import Sequence
@@ -35,12 +39,14 @@ from fastcf.kernels.sparse.csr import CSR, Rows
 from fastcf.runtime import blocks
 
 _FLOATS = ir.VectorType(F32, PANEL)
-_AHEAD = 16  # entries
+_AHEAD = 16  # prefetch this many entries ahead
+_TILE_ROWS = 96  # few enough rows to stay in the cache, and to sum accurately in float32
+_SMALL_PRODUCT = 1e-200  # a logarithm is slow, so probabilities are multiplied until their product is this small
 
 
 @inlined
-def fetch_ahead(right: np.ndarray, columns: np.ndarray, entry: int) -> None:
-    """Start fetching the row that a later entry needs. With a million rows, few are in the cache."""
+def _prefetch_row(right: np.ndarray, columns: np.ndarray, entry: int) -> None:
+    """Prefetch the row of `right` that a later entry needs. With a million rows, few are in the cache."""
     column = columns[min(signed(entry) + _AHEAD, len(columns) - 1)]
     prefetch(right, signed(column) * right.shape[1])
 
@@ -50,8 +56,8 @@ def _panel(builder: Builder, matrix: Array, row: Value, offset: Value) -> Value:
 
 
 @intrinsic
-def row_dot(_: object, left: NumbaType, i: NumbaType, right: NumbaType, j: NumbaType) -> Definition:
-    """left[i] . right[j]"""
+def _row_dot(_: object, left: NumbaType, i: NumbaType, right: NumbaType, j: NumbaType) -> Definition:
+    """Return `left[i] @ right[j]`."""
 
     def build(context: Context, builder: Builder, signature: Signature, args: Sequence[Value]) -> Value:
         left, i, right, j = arguments(context, builder, signature, args)
@@ -68,8 +74,8 @@ def row_dot(_: object, left: NumbaType, i: NumbaType, right: NumbaType, j: Numba
 
 
 @intrinsic
-def add_row(_: object, out: NumbaType, i: NumbaType, weight: NumbaType, right: NumbaType, j: NumbaType) -> Definition:
-    """out[i] += weight * right[j]"""
+def _add_row(_: object, out: NumbaType, i: NumbaType, weight: NumbaType, right: NumbaType, j: NumbaType) -> Definition:
+    """Add `weight * right[j]` to `out[i]`."""
 
     def build(context: Context, builder: Builder, signature: Signature, args: Sequence[Value]) -> None:
         out, i, weight, right, j = arguments(context, builder, signature, args)
@@ -83,68 +89,61 @@ def add_row(_: object, out: NumbaType, i: NumbaType, weight: NumbaType, right: N
 
 @kernel
 def _add_errors(
-    matrix: Rows, start: int, stop: int, left: np.ndarray, right: np.ndarray, squares: np.ndarray, slopes: np.ndarray
+    matrix: Rows, start: int, stop: int, left: np.ndarray, right: np.ndarray, squares: np.ndarray, gradient: np.ndarray
 ) -> None:
     for row in range(start, stop):
         total = 0.0
         for entry in range(matrix.indptr[row], matrix.indptr[row + 1]):
-            fetch_ahead(right, matrix.indices, entry)
-            error = row_dot(left, row, right, matrix.indices[entry]) - matrix.data[entry]
-            add_row(slopes, row, np.float32(error), right, matrix.indices[entry])
+            _prefetch_row(right, matrix.indices, entry)
+            error = _row_dot(left, row, right, matrix.indices[entry]) - matrix.data[entry]
+            _add_row(gradient, row, np.float32(error), right, matrix.indices[entry])
             total += error * error
         squares[row] = total
 
 
 def squared_error(matrix: CSR, left: np.ndarray, right: np.ndarray, n_jobs: int) -> tuple[float, np.ndarray]:
-    """The sum of (left[row] . right[column] - value)² over the entries, and half its gradient in `left`.
+    """Return the sum of (left[row] @ right[column] - value)² over the entries, and half its gradient in `left`.
 
-    `right` is `widened`, since it is often the same from one call to the next.
+    The caller passes `right` already `widened`, because it is often the same from one call to the next.
     """
     rank, left = left.shape[1], widened(left)
-    squares, slopes = np.empty(len(left)), np.zeros_like(left)
+    squares, gradient = np.empty(len(left)), np.zeros_like(left)
 
     def task(part: slice) -> None:
-        _add_errors(matrix.arrays, part.start, part.stop, left, right, squares, slopes)
+        _add_errors(matrix.arrays, part.start, part.stop, left, right, squares, gradient)
 
     blocks.run_parts(task, costs.PANEL_ENTRY * (matrix.row_counts + 1), n_jobs)
-    return float(squares.sum()), slopes[:, :rank]
-
-
-# The E step of a mixture over user and item clusters, whose posteriors are never stored.
-#
-# A rating at level r, between a row with memberships a and a column with memberships b, has the chance z = a' T[r] b.
-# Its posterior is a b' * T[r] / z. So a row needs only a' T[r] and the sum of b / z at each level, and a rating costs
-# as much as one side has clusters, not as much as the table has cells.
-_TILE_ROWS = 96  # few enough to stay in cache, and to be summed in float32
-_SMALL_PRODUCT = 1e-200  # chances are multiplied until here, since a logarithm costs more than the rest of a rating
+    return float(squares.sum()), gradient[:, :rank]
 
 
 class Expectation(NamedTuple):
-    """How many ratings are expected in each of a row's clusters and in each cell of the table."""
+    """The expected numbers of ratings in each of a row's clusters, and in each cell of the table."""
 
     row_counts: np.ndarray
     table_counts: np.ndarray
     log_likelihood: float
 
 
-class _Scratch(NamedTuple):
-    """For a tile of rows: a' T[r] and the sums of b / z, with the levels side by side, and its part of the table."""
+class _EStepScratch(NamedTuple):
+    """One block's working memory, for `_TILE_ROWS` rows at a time. `expectation` explains the symbols."""
 
-    weights: np.ndarray
-    sums: np.ndarray
-    level_weights: np.ndarray  # these three are views; the first two have a line for each level of each row
-    level_sums: np.ndarray
-    sum_panels: np.ndarray
-    table: np.ndarray
+    weights: np.ndarray  # a' T[r], with the levels r side by side
+    sums: np.ndarray  # the sums of b / z, in the same layout
+    level_weights: np.ndarray  # a view of `weights` with one row for each (row, level)
+    level_sums: np.ndarray  # the same view of `sums`
+    sum_panels: np.ndarray  # `sums` in panels
+    table: np.ndarray  # what these rows add to the table's sums
 
 
-def _new_scratch(table: np.ndarray, width: int) -> _Scratch:
+def _new_scratch(table: np.ndarray, width: int) -> _EStepScratch:
     weights, sums = (widened(np.zeros((_TILE_ROWS, table.shape[1]), np.float32)) for _ in range(2))
-    return _Scratch(weights, sums, weights.reshape(-1, width), sums.reshape(-1, width), as_panels(sums), widened(table))
+    return _EStepScratch(
+        weights, sums, weights.reshape(-1, width), sums.reshape(-1, width), as_panels(sums), widened(table)
+    )
 
 
 @helper
-def _add_shares(levels: Rows, start: int, stop: int, columns: np.ndarray, scratch: _Scratch) -> float:
+def _sum_ratings(levels: Rows, start: int, stop: int, columns: np.ndarray, scratch: _EStepScratch) -> float:
     """Fill the sums of b / z for these rows, and return their log-likelihood."""
     weights, sums = scratch.level_weights, scratch.level_sums
     level_count = len(sums) // _TILE_ROWS
@@ -152,11 +151,11 @@ def _add_shares(levels: Rows, start: int, stop: int, columns: np.ndarray, scratc
     log_likelihood, product = 0.0, 1.0
     for row in range(start, stop):
         for entry in range(levels.indptr[row], levels.indptr[row + 1]):
-            fetch_ahead(columns, levels.indices, entry)
-            line, column = (row - start) * level_count + int(levels.data[entry]), levels.indices[entry]
-            chance = row_dot(weights, line, columns, column)
-            add_row(sums, line, np.float32(1) / chance, columns, column)
-            product *= chance
+            _prefetch_row(columns, levels.indices, entry)
+            slot, column = (row - start) * level_count + int(levels.data[entry]), levels.indices[entry]
+            probability = _row_dot(weights, slot, columns, column)
+            _add_row(sums, slot, np.float32(1) / probability, columns, column)
+            product *= probability
             if product < _SMALL_PRODUCT:
                 log_likelihood += math.log(product)
                 product = 1.0
@@ -164,7 +163,7 @@ def _add_shares(levels: Rows, start: int, stop: int, columns: np.ndarray, scratc
 
 
 @kernel
-def _expect(
+def _e_step(
     levels: Rows,
     start: int,
     stop: int,
@@ -172,7 +171,7 @@ def _expect(
     columns: np.ndarray,
     table: np.ndarray,
     table_transposed: np.ndarray,
-    scratch: _Scratch,
+    scratch: _EStepScratch,
     row_sums: np.ndarray,
     table_sums: np.ndarray,
 ) -> float:
@@ -180,7 +179,7 @@ def _expect(
     for first in range(start, stop, _TILE_ROWS):
         last = min(first + _TILE_ROWS, stop)
         multiply(rows[first:last], table, scratch.weights)
-        log_likelihood += _add_shares(levels, first, last, columns, scratch)
+        log_likelihood += _sum_ratings(levels, first, last, columns, scratch)
         multiply(scratch.sums[: last - first], table_transposed, row_sums[first:last])
         multiply(rows[first:last].T, scratch.sum_panels, scratch.table)
         for cluster in range(len(table_sums)):
@@ -190,10 +189,14 @@ def _expect(
 
 
 def expectation(levels: CSR, rows: np.ndarray, columns: np.ndarray, table: np.ndarray, n_jobs: int) -> Expectation:
-    """The expected counts of ratings whose values are `levels`, from 0.
+    """Run RMGM's E step, and return the expected counts. The values of `levels` are rating levels, from 0.
 
-    `rows` and `columns` hold each side's memberships, the latter `widened`. `table[k, r, l]` is the chance of level r
-    between the rows' cluster k and the columns' cluster l. No rating may have the chance 0.
+    `rows` and `columns` hold each side's cluster memberships, and `columns` is `widened`. `table[k, r, l]` is the
+    probability of level r for row cluster k and column cluster l. No rating may have a probability of 0.
+
+    With memberships a and b, and T[r] = table[:, r], a rating at level r has probability z = a' T[r] b and posterior
+    a b' * T[r] / z. Posteriors are never stored: a row needs only a' T[r] and the sum of b / z at each level. So the
+    work for one rating grows with the number of column clusters, and not with the size of the table.
     """
     clusters, level_count, column_clusters = table.shape
     rows = frozen(rows, np.float32)
@@ -201,14 +204,14 @@ def expectation(levels: CSR, rows: np.ndarray, columns: np.ndarray, table: np.nd
     panels, transposed = as_panels(flat), transposed_panels(flat)
     row_sums = widened(np.broadcast_to(np.float32(0), rows.shape))
 
-    # The blocks are cut as for one thread, so that the order of the table's sum never depends on the threads.
+    # Cut the blocks as if for one thread, so that the order of the sum does not depend on the thread count.
     row_costs = costs.PANEL_ENTRY * levels.row_counts + 3 * costs.FACTOR_PRODUCT * flat.size
     parts = [part for (part,) in blocks.cut(row_costs, 1)]
     table_sums, log_likelihoods = np.zeros((len(parts), *flat.shape)), np.zeros(len(parts))
 
     def task(at: int, part: slice) -> None:
         scratch = _new_scratch(flat, columns.shape[1])
-        log_likelihoods[at] = _expect(
+        log_likelihoods[at] = _e_step(
             levels.arrays, part.start, part.stop, rows, columns, panels, transposed, scratch, row_sums, table_sums[at]
         )
 

@@ -1,1 +1,1 @@
-"""Dense factors: their products, and the solvers of alternating least squares."""
+"""Products of dense factor matrices, and the solvers of alternating least squares (ALS)."""

@@ -1,4 +1,7 @@
-"""One half-sweep of alternating least squares, for explicit, implicit and collective factorisation."""
+"""One half-sweep of alternating least squares (ALS): solve one side's factors while the other side's are fixed.
+
+The implicit loss is from Hu, Koren and Volinsky (2008), "Collaborative Filtering for Implicit Feedback Datasets".
+"""
 
 from collections.abc import Sequence
 
@@ -14,15 +17,16 @@ from fastcf.kernels.sparse.building import as_csr
 from fastcf.kernels.sparse.csr import CSR, SparseLike
 from fastcf.runtime import blocks
 
-HELD = np.inf  # as a bias penalty: the column keeps its starting value
-_GRAM_ROWS = 256  # rows summed in float32, and few enough to stay in cache
+HELD = np.inf  # a factor with this bias penalty is not solved, and keeps its starting value
+_GRAM_ROWS = 256  # few enough rows to stay in the cache, and to sum accurately in float32
 _GRAM_PARTS = 16  # fixed, so that the sum's order does not depend on the thread count
+_PARALLEL_GRAM_WORK = 1e8  # fewer multiplications do not pay for threads
 
 
 def gram_matrix(fixed: np.ndarray, weights: np.ndarray | None = None, n_jobs: int = -1) -> np.ndarray:
-    """fixed' diag(weights) fixed, for a `widened` matrix."""
+    """Return `fixed.T @ diag(weights) @ fixed`. `fixed` must be `widened`."""
     width, starts = fixed.shape[1], range(0, len(fixed), _GRAM_ROWS)
-    parts = np.zeros((_GRAM_PARTS if fixed.size * width > 1e8 else 1, width, width))
+    parts = np.zeros((_GRAM_PARTS if fixed.size * width > _PARALLEL_GRAM_WORK else 1, width, width))
 
     def task(part: int) -> None:
         for start in starts[part :: len(parts)]:
@@ -35,7 +39,7 @@ def gram_matrix(fixed: np.ndarray, weights: np.ndarray | None = None, n_jobs: in
 
 
 class HalfSweep:
-    """The update of one side's `size` factors, planned once and run every sweep. See `als_update`."""
+    """Updates one side's factors. It is set up once and called in every sweep. `als_update` explains the arguments."""
 
     def __init__(
         self,
@@ -57,7 +61,7 @@ class HalfSweep:
         free = penalties < HELD
         if alpha is None:
             weight, target = Linear(1.0, 0.0), Linear(0.0, 1.0)
-        else:  # the Gram matrix already counts every cell once, so an entry's weight adds only the rest
+        else:  # the Gram matrix already counts every cell once, so an entry adds only alpha * value
             weight, target = Linear(0.0, float(alpha)), Linear(1.0, float(alpha))
         self.system = solvers.System(
             matrix=matrix.arrays,
@@ -82,34 +86,25 @@ class HalfSweep:
     def __call__(
         self, fixed: np.ndarray, factors: np.ndarray, gram: np.ndarray | None = None, overshoot: float = 0.0
     ) -> None:
-        """Update `factors` in place, going past the solution by the share `overshoot` of the step.
+        """Update `factors` in place. Both they and `fixed` must be `widened`.
 
-        Both matrices are `widened`; `gram` saves working it out.
+        Pass `gram` if the Gram matrix of `fixed` is already known. Each step is lengthened by the share `overshoot`.
         """
         panels = np.empty((0, fixed.shape[1], PANEL), np.float32)
         if self.implicit:
             gram = gram_matrix(fixed, self.column_weights, self.n_jobs) if gram is None else gram
             panels = widened(as_panels(gram).reshape(-1, PANEL)).reshape(-1, len(gram), PANEL)
 
+        solve = solvers.conjugate_gradient if self.cg_steps else solvers.exact
+        steps_or_size, extra = self.cg_steps or self.size, np.float32(overshoot)
+
         def task(part: slice) -> None:
-            solve = solvers.conjugate_gradient if self.cg_steps else solvers.exact
-            extent = self.cg_steps or self.size
-            solve(
-                self.system,
-                fixed,
-                panels,
-                factors,
-                part.start,
-                part.stop,
-                extent,
-                np.float32(overshoot),
-                self.scratch(),
-            )
+            solve(self.system, fixed, panels, factors, part.start, part.stop, steps_or_size, extra, self.scratch())
 
         blocks.run(task, self.blocks, self.n_jobs)
 
 
-def _finite(name: str, values: ArrayLike, shape: tuple[int, ...], least: float = -np.inf) -> np.ndarray:
+def _check_finite(name: str, values: ArrayLike, shape: tuple[int, ...], least: float = -np.inf) -> np.ndarray:
     array = np.asarray(values)
     if array.shape != shape or array.dtype.kind not in "biuf":
         raise InputError(f"{name} must be numbers of shape {shape}, not {array.dtype} of shape {array.shape}")
@@ -165,17 +160,17 @@ def als_update(
     matrix, fixed = as_csr(X, n_jobs), np.asarray(fixed_factors)
     rows, columns = matrix.shape
     size = check_int("the number of factors", fixed.shape[-1] if fixed.ndim else 0, max(len(bias_penalties), 1))
-    _finite("the values of X", matrix.data, matrix.data.shape, -np.inf if alpha is None else 0)
+    _check_finite("the values of X", matrix.data, matrix.data.shape, -np.inf if alpha is None else 0)
     sweep = HalfSweep(
         matrix,
         size,
-        _finite("regularization", regularization, (rows,) if np.ndim(regularization) else (), 0),
+        _check_finite("regularization", regularization, (rows,) if np.ndim(regularization) else (), 0),
         None if alpha is None else check_number("alpha", alpha),
-        None if column_weights is None else _finite("column_weights", column_weights, (columns,), 0),
+        None if column_weights is None else _check_finite("column_weights", column_weights, (columns,), 0),
         [penalty if penalty == HELD else check_number("a bias penalty", penalty) for penalty in bias_penalties],
         None if cg_steps is None else check_int("cg_steps", cg_steps),
         n_jobs,
     )
-    factors = widened(np.zeros((rows, size)) if start is None else _finite("start", start, (rows, size)))
-    sweep(widened(_finite("fixed_factors", fixed, (columns, size))), factors)
+    factors = widened(np.zeros((rows, size)) if start is None else _check_finite("start", start, (rows, size)))
+    sweep(widened(_check_finite("fixed_factors", fixed, (columns, size))), factors)
     return np.ascontiguousarray(factors[:, :size])

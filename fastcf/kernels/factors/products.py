@@ -1,7 +1,7 @@
-"""Dense float32 matrix products, in register tiles.
+"""Dense float32 matrix products, computed in small tiles that fit in the vector registers.
 
-They run inside our own threads, where BLAS would start threads of its own, and each cell is
-summed in one fixed order, so a result never depends on how the rows were shared out.
+We avoid BLAS here for two reasons. It would start its own threads inside ours, and its results can depend on how the
+rows are split among threads. The right-hand matrix is stored in panels, which are strips of `PANEL` columns.
 """
 
 from collections.abc import Sequence
@@ -31,34 +31,35 @@ from fastcf.kernels.simd import (
     vector_bytes,
 )
 
-PANEL = 16  # columns of the right-hand matrix that lie side by side
+PANEL = 16  # columns in a panel: 16 float32 values fill one cache line
 TILE_ROWS = 6  # six rows of a panel fill twelve of AVX2's sixteen registers
+_TILE_PANELS = 4  # panels in a tile, where there are enough registers
 
 
 def panel_width(columns: int) -> int:
-    """`columns` rounded up to whole panels."""
+    """Round `columns` up to whole panels."""
     return (columns + PANEL - 1) // PANEL * PANEL
 
 
 def wide_zeros(rows: int, columns: int) -> np.ndarray:
-    """An aligned float32 matrix, with columns added to make whole panels."""
+    """Return an aligned float32 matrix of zeros, with its width rounded up to whole panels."""
     return aligned(rows * panel_width(columns), np.float32).reshape(rows, panel_width(columns))
 
 
 def widened(factors: np.ndarray) -> np.ndarray:
-    """An aligned float32 copy, with zero columns added to make whole panels."""
+    """Return an aligned float32 copy, padded with columns of zeros to whole panels."""
     wide = wide_zeros(*factors.shape)
     wide[:, : factors.shape[1]] = factors
     return wide
 
 
 def as_panels(wide: np.ndarray) -> np.ndarray:
-    """See a `widened` matrix as the right-hand side of `multiply`: panel, row, column."""
+    """Return a view of a `widened` matrix, indexed by [panel, row, column], as `multiply` takes it."""
     return wide.reshape(len(wide), wide.shape[1] // PANEL, PANEL).transpose(1, 0, 2)
 
 
 def transposed_panels(factors: np.ndarray) -> np.ndarray:
-    """The transpose of `factors` as a right-hand side, laid out in the order it will be read."""
+    """Return a copy of `factors.T` in panels, stored in the order in which `multiply` reads it."""
     (count, size), whole = factors.shape, len(factors) // PANEL
     panels = aligned(panel_width(count) * size, np.float32).reshape(panel_width(count) // PANEL, size, PANEL)
     panels[:whole] = factors[: whole * PANEL].reshape(whole, PANEL, size).transpose(0, 2, 1)
@@ -67,7 +68,7 @@ def transposed_panels(factors: np.ndarray) -> np.ndarray:
 
 
 def _clamped(builder: Builder, first: Value, count: int, size: Value) -> list[Value]:
-    """`count` positions from `first`, of which none passes size - 1."""
+    """Return `count` consecutive indices from `first`, each capped at size - 1."""
     last = builder.sub(size, I64(1))
     wanted = (builder.add(first, I64(i)) for i in range(count))
     return [builder.select(builder.icmp_signed("<", i, size), i, last) for i in wanted]
@@ -104,7 +105,7 @@ def _tile_product(rows: int, panels: int) -> Compiled:
 
 @intrinsic
 def _has_avx512(_: object) -> Definition:
-    """A constant: whether the machine has the 32 registers of AVX-512, each as wide as a panel."""
+    """Return, as a compile-time constant, whether the CPU has AVX-512. Each of its 32 registers holds a panel's row."""
 
     def build(context: Context, builder: Builder, signature: Signature, args: Sequence[Value]) -> Value:
         return context.get_constant(types.boolean, vector_bytes(context) == 4 * PANEL)
@@ -112,22 +113,24 @@ def _has_avx512(_: object) -> Definition:
     return types.boolean(), build
 
 
-_wide_tile, _tall_tile, _flat_tile = _tile_product(TILE_ROWS, 4), _tile_product(TILE_ROWS, 1), _tile_product(1, 4)
+_wide_tile = _tile_product(TILE_ROWS, _TILE_PANELS)
+_one_panel_tile = _tile_product(TILE_ROWS, 1)
+_one_row_tile = _tile_product(1, _TILE_PANELS)
 
 
 @helper
 def multiply(left: np.ndarray, right: np.ndarray, out: np.ndarray) -> None:
-    """out = left @ right, where `right` is in panels."""
+    """Set out = left @ right, where `right` is in panels."""
     if len(left) == 1:
-        for panel in range(0, len(right), 4):
-            _flat_tile(left, right, out, 0, panel)
+        for panel in range(0, len(right), _TILE_PANELS):
+            _one_row_tile(left, right, out, 0, panel)
     else:
-        wide = len(right) // 4 * 4 if _has_avx512() else 0
+        wide = len(right) // _TILE_PANELS * _TILE_PANELS if _has_avx512() else 0
         for row in range(0, len(left), TILE_ROWS):
-            for panel in range(0, wide, 4):
+            for panel in range(0, wide, _TILE_PANELS):
                 _wide_tile(left, right, out, row, panel)
             for panel in range(wide, len(right)):
-                _tall_tile(left, right, out, row, panel)
+                _one_panel_tile(left, right, out, row, panel)
 
 
 @kernel
@@ -136,7 +139,7 @@ def _multiply(left: np.ndarray, right: np.ndarray, out: np.ndarray) -> None:
 
 
 def product(left: np.ndarray, panels: np.ndarray) -> np.ndarray:
-    """left @ right on this thread, with the columns that pad the last panel."""
+    """Return `left @ panels`, computed on this thread. The result includes the padding columns."""
     out = np.empty((len(left), len(panels) * PANEL), np.float32)
     _multiply(left, panels, out)
     return out
@@ -174,7 +177,7 @@ def pair_products(
     no_row: np.ndarray,
     no_column: np.ndarray,
 ) -> np.ndarray:
-    """left[rows[i]] . right[columns[i]] for each i. The last two vectors stand in for position -1."""
+    """Return `left[rows[i]] @ right[columns[i]]` for each i. An index of -1 selects `no_row` or `no_column`."""
     left, right = frozen(left, np.float32), frozen(right, np.float32)
     rows, columns = frozen(rows, np.int32), frozen(columns, np.int32)
     no_row, no_column = frozen(no_row, np.float32), frozen(no_column, np.float32)

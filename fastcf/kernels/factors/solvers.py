@@ -1,8 +1,11 @@
-"""Two solvers for each row's normal equations in an ALS half-sweep.
+"""Solves each row's normal equations in an ALS half-sweep, by conjugate gradient or exactly by Cholesky.
 
-For a row whose entries have fixed factors y, weights a and targets b, they are
+For a row whose entries have fixed factors y, weights a and targets b, the equations are
 
     (gram + sum of a y y' + diag(penalty)) x = sum of b y.
+
+See Takács, Pilászy and Tikk (2011), "Applications of the conjugate gradient method for implicit feedback collaborative
+filtering".
 """
 
 import math
@@ -40,11 +43,16 @@ from fastcf.kernels.simd import (
 )
 from fastcf.kernels.sparse.csr import Rows
 
-GROUP = 8  # entries taken at once, so that their dot products are finished together
+GROUP = 8  # entries processed at once, so that one vector holds all their dot products
+_BATCH_ENTRIES = 1024  # a batch of rows ends at this many entries, so that their fixed factors stay in the cache
+_NEGLIGIBLE = 1e-15  # smaller factors are set to 0, before they become denormal numbers, which are slow
+_SMALLEST_DIVISOR = 1e-30
+_CONVERGED = 1e-12  # if one step shrinks the squared residual by this factor, only rounding error is left
+_SMALLEST_PIVOT = 1e-10  # as a share of its diagonal cell
 
 
 @intrinsic
-def add_group(
+def _add_group(
     _: object,
     fixed: NumbaType,
     columns: NumbaType,
@@ -55,7 +63,7 @@ def add_group(
     first: NumbaType,
     rhs_scale: NumbaType,
 ) -> Definition:
-    """out += (weight * (y . vector) - rhs_scale * target) * y, for the fixed rows y of GROUP entries from `first`."""
+    """Add (weight * (y @ vector) - rhs_scale * target) * y to `out`, for each of `GROUP` entries from `first`."""
 
     def build(context: Context, builder: Builder, signature: Signature, args: Sequence[Value]) -> None:
         fixed, columns, weights, targets, vector, out, first, rhs_scale = arguments(context, builder, signature, args)
@@ -82,7 +90,7 @@ def add_group(
         multiples = [shuffle(builder, errors, errors, [i] * lanes) for i in range(GROUP)]
 
         with cgutils.for_range_slice(builder, I64(0), width, I64(lanes)) as (offset, _):
-            halves = [load(builder, out.pointer(offset, lanes), floats), floats(-0.0)]  # two chains overlap in time
+            halves = [load(builder, out.pointer(offset, lanes), floats), floats(-0.0)]  # two sums run in parallel
             for i, y in enumerate(fixed_rows(offset)):
                 halves[i % 2] = multiply_add(builder, multiples[i], y, halves[i % 2])
             store(builder, builder.fadd(*halves), out.pointer(offset, lanes))
@@ -91,8 +99,8 @@ def add_group(
 
 
 @intrinsic
-def add_panel(_: object, line: NumbaType, weight: NumbaType, y: NumbaType, first: NumbaType) -> Definition:
-    """line += weight * y over one panel from `first`, where `line` is float64 and `y` float32."""
+def _add_panel(_: object, line: NumbaType, weight: NumbaType, y: NumbaType, first: NumbaType) -> Definition:
+    """Add weight * y to `line`, in the `PANEL` cells from `first`. `line` is float64 and `y` is float32."""
 
     def build(context: Context, builder: Builder, signature: Signature, args: Sequence[Value]) -> None:
         line, weight, y, first = arguments(context, builder, signature, args)
@@ -105,49 +113,45 @@ def add_panel(_: object, line: NumbaType, weight: NumbaType, y: NumbaType, first
     return types.void(line, types.float64, y, types.int64), build
 
 
-_SHARED_ENTRIES = 1024  # rows are solved together only while their fixed factors stay in cache
-_NEGLIGIBLE = 1e-15  # smaller factors become 0 before they turn into slow denormals
-
-
 class Linear(NamedTuple):
-    """intercept + slope * r, for an entry's value r."""
+    """The function intercept + slope * r of an entry's value r."""
 
     intercept: float
     slope: float
 
 
 class System(NamedTuple):
-    """The equations of every row, but for the fixed factors."""
+    """Everything in the rows' equations except the fixed factors."""
 
     matrix: Rows
-    weight: Linear  # a
-    target: Linear  # b
-    column_weights: np.ndarray  # multiply a and b; empty for all 1
+    weight: Linear  # gives a
+    target: Linear  # gives b
+    column_weights: np.ndarray  # scale both a and b. If empty, they are all 1.
     row_penalties: np.ndarray  # on the first `rank` factors
     rank: int
-    penalties: np.ndarray  # on each factor, besides
-    free: np.ndarray  # 1 for a factor to solve, 0 for one held at its start
+    penalties: np.ndarray  # a further penalty on each factor
+    free: np.ndarray  # 1 for a factor to solve, 0 for one that keeps its starting value
 
 
-class Scratch(NamedTuple):
-    """One thread's memory."""
+class SolverScratch(NamedTuple):
+    """One thread's working memory. It holds a batch of up to `TILE_ROWS` rows that are solved together."""
 
-    columns: np.ndarray  # the entries of the rows in hand, each row's padded to whole groups
+    columns: np.ndarray  # of the batch's entries. Each row is padded to whole groups.
     weights: np.ndarray
     targets: np.ndarray
-    bounds: np.ndarray  # where each of those rows begins
-    starts: np.ndarray  # for conjugate gradient, of each row in hand
+    bounds: np.ndarray  # where each row's entries begin
+    starts: np.ndarray  # each row's factors before conjugate gradient
     residuals: np.ndarray
     directions: np.ndarray
     products: np.ndarray  # the row's matrix times its direction
-    norms: np.ndarray  # the residuals', squared
+    norms: np.ndarray  # the squared norm of each residual
     square: np.ndarray  # for the exact solve: the matrix, with the right side as its last row
 
 
-def new_scratch(longest_row: int, width: int) -> Scratch:
-    size = longest_row + _SHARED_ENTRIES + GROUP * (TILE_ROWS + 3)
+def new_scratch(longest_row: int, width: int) -> SolverScratch:
+    size = longest_row + _BATCH_ENTRIES + GROUP * (TILE_ROWS + 3)
     starts, residuals, directions, products = aligned(4 * TILE_ROWS * width, np.float32).reshape(4, TILE_ROWS, width)
-    return Scratch(
+    return SolverScratch(
         columns=np.zeros(size, np.uint32),
         weights=np.empty(size, np.float32),
         targets=np.empty(size, np.float32),
@@ -162,10 +166,10 @@ def new_scratch(longest_row: int, width: int) -> Scratch:
 
 
 @helper
-def _load_entries(system: System, row: int, place: int, scratch: Scratch) -> None:
-    """Put a row's columns, weights and targets in the scratch, as the row in hand at `place`."""
+def _load_entries(system: System, row: int, slot: int, scratch: SolverScratch) -> None:
+    """Load a row's columns, weights and targets into the batch, at `slot`."""
     span = slice(system.matrix.indptr[row], system.matrix.indptr[row + 1])
-    at = scratch.bounds[place]
+    at = scratch.bounds[slot]
     indices, values = system.matrix.indices[span], system.matrix.data[span]
     columns, weights, targets = scratch.columns[at:], scratch.weights[at:], scratch.targets[at:]
     for i in range(len(indices)):
@@ -178,7 +182,7 @@ def _load_entries(system: System, row: int, place: int, scratch: Scratch) -> Non
         targets[i] *= system.column_weights[indices[i]]
     for i in range(len(indices), len(indices) + GROUP):  # padding that adds nothing
         columns[i], weights[i], targets[i] = columns[0], 0, 0
-    scratch.bounds[place + 1] = at + (len(indices) + GROUP - 1) // GROUP * GROUP
+    scratch.bounds[slot + 1] = at + (len(indices) + GROUP - 1) // GROUP * GROUP
 
 
 @inlined
@@ -187,14 +191,14 @@ def _penalty(system: System, row: int, factor: int) -> np.float32:
 
 
 @inlined
-def _fetch_group(fixed: np.ndarray, columns: np.ndarray, first: int) -> None:
+def _prefetch_group(fixed: np.ndarray, columns: np.ndarray, first: int) -> None:
     for entry in range(first, first + GROUP):
         for factor in range(0, fixed.shape[1], PANEL):
             prefetch(fixed, np.int64(columns[np.uint64(entry)]) * fixed.shape[1] + factor)
 
 
 @helper
-def _apply(
+def _matrix_times_vectors(
     system: System,
     fixed: np.ndarray,
     gram: np.ndarray,
@@ -202,35 +206,35 @@ def _apply(
     vectors: np.ndarray,
     out: np.ndarray,
     rhs_scale: np.float32,
-    scratch: Scratch,
+    scratch: SolverScratch,
 ) -> None:
-    """out = each row's matrix times its vector, less `rhs_scale` times its right side."""
+    """Set `out` to each row's matrix times its vector, minus `rhs_scale` times its right-hand side."""
     width, columns = fixed.shape[1], scratch.columns
     if rhs_scale:
-        _fetch_group(fixed, columns, 0)
-        _fetch_group(fixed, columns, GROUP)
+        _prefetch_group(fixed, columns, 0)
+        _prefetch_group(fixed, columns, GROUP)
     if len(gram):
         multiply(vectors, gram, out)  # several rows share one pass over the Gram matrix
-    for place in range(len(vectors)):
-        vector, product = vectors[place], out[place]
+    for slot in range(len(vectors)):
+        vector, product = vectors[slot], out[slot]
         for factor in range(width):
-            own = _penalty(system, first + place, factor) * vector[factor]
-            product[factor] = own + product[factor] if len(gram) else own
-        for entry in range(scratch.bounds[place], scratch.bounds[place + 1], GROUP):
+            penalty_term = _penalty(system, first + slot, factor) * vector[factor]
+            product[factor] = penalty_term + product[factor] if len(gram) else penalty_term
+        for entry in range(scratch.bounds[slot], scratch.bounds[slot + 1], GROUP):
             if rhs_scale:  # the first pass over these entries, so their factors are not yet in cache
-                _fetch_group(fixed, columns, entry + 2 * GROUP)
-            add_group(fixed, columns, scratch.weights, scratch.targets, vector, product, entry, rhs_scale)
+                _prefetch_group(fixed, columns, entry + 2 * GROUP)
+            _add_group(fixed, columns, scratch.weights, scratch.targets, vector, product, entry, rhs_scale)
         for factor in range(width):
             product[factor] *= system.free[factor]
 
 
 @helper
-def _step(
+def _cg_step(
     x: np.ndarray, residual: np.ndarray, direction: np.ndarray, product: np.ndarray, norm: np.float32
 ) -> np.float32:
-    """One step of conjugate gradient. Returns the residual's new squared norm."""
+    """Take one step of conjugate gradient. Return the residual's new squared norm, or 0 if it has converged."""
     curvature = dot(direction, product)
-    if not (norm > 1e-30 and curvature > 1e-30):
+    if not (norm > _SMALLEST_DIVISOR and curvature > _SMALLEST_DIVISOR):
         return np.float32(0)
     length = norm / curvature
     for factor in range(len(x)):
@@ -239,12 +243,12 @@ def _step(
     new_norm = dot(residual, residual)
     for factor in range(len(x)):
         direction[factor] = residual[factor] + new_norm / norm * direction[factor]
-    return new_norm if new_norm > 1e-12 * norm else np.float32(0)  # the rest is rounding
+    return new_norm if new_norm > _CONVERGED * norm else np.float32(0)
 
 
 @inlined
-def _past(solution: float, start: float, overshoot: np.float32) -> np.floating:
-    """Over-relaxation. Any overshoot under 1 still lowers the loss, which is quadratic along the step."""
+def _over_relaxed(solution: float, start: float, overshoot: np.float32) -> np.floating:
+    """Step past the solution. The loss is quadratic along the step, so any overshoot below 1 still lowers it."""
     return solution + overshoot * (solution - start)
 
 
@@ -258,48 +262,48 @@ def conjugate_gradient(
     stop: int,
     steps: int,
     overshoot: np.float32,
-    scratch: Scratch,
+    scratch: SolverScratch,
 ) -> None:
-    """Improve factors[start:stop] in place. `gram` is in panels, or empty."""
+    """Improve factors[start:stop] in slot. `gram` is in panels, or empty."""
     width, indptr = fixed.shape[1], system.matrix.indptr
     while start < stop:
         count = 0
-        while count < min(TILE_ROWS, stop - start) and scratch.bounds[count] < _SHARED_ENTRIES:
+        while count < min(TILE_ROWS, stop - start) and scratch.bounds[count] < _BATCH_ENTRIES:
             _load_entries(system, start + count, count, scratch)
             count += 1
         x = factors[start : start + count]
         residuals = scratch.residuals[:count]
         directions = scratch.directions[:count]
         products = scratch.products[:count]
-        _apply(system, fixed, gram, start, x, products, np.float32(1), scratch)
-        for place in range(count):
+        _matrix_times_vectors(system, fixed, gram, start, x, products, np.float32(1), scratch)
+        for slot in range(count):
             for factor in range(width):
-                scratch.starts[place, factor] = x[place, factor]
-                residuals[place, factor] = directions[place, factor] = -products[place, factor]
-            scratch.norms[place] = dot(residuals[place], residuals[place])
+                scratch.starts[slot, factor] = x[slot, factor]
+                residuals[slot, factor] = directions[slot, factor] = -products[slot, factor]
+            scratch.norms[slot] = dot(residuals[slot], residuals[slot])
         for _ in range(steps):
-            _apply(system, fixed, gram, start, directions, products, np.float32(0), scratch)
+            _matrix_times_vectors(system, fixed, gram, start, directions, products, np.float32(0), scratch)
             for i in range(count):
-                scratch.norms[i] = _step(x[i], residuals[i], directions[i], products[i], scratch.norms[i])
-        for place in range(count):
-            empty = indptr[start + place] == indptr[start + place + 1]  # its exact solution is 0
+                scratch.norms[i] = _cg_step(x[i], residuals[i], directions[i], products[i], scratch.norms[i])
+        for slot in range(count):
+            empty = indptr[start + slot] == indptr[start + slot + 1]  # its exact solution is 0
             for factor in range(width):
-                value = _past(x[place, factor], scratch.starts[place, factor], overshoot)
-                vanishes = (empty or abs(value) < _NEGLIGIBLE) and system.free[factor] != 0
-                x[place, factor] = 0 if vanishes else value
+                value = _over_relaxed(x[slot, factor], scratch.starts[slot, factor], overshoot)
+                is_zero = (empty or abs(value) < _NEGLIGIBLE) and system.free[factor] != 0
+                x[slot, factor] = 0 if is_zero else value
         start += count
 
 
 @inlined
 def _add_multiple(line: np.ndarray, weight: float, y: np.ndarray, count: int) -> None:
-    """Add to the first `count` cells, and to the rest of their last panel, which makes whole vectors."""
+    """Add weight * y to the first `count` cells of `line`. `count` is rounded up to whole panels, for speed."""
     for panel in range((count + PANEL - 1) // PANEL):
-        add_panel(line, np.float64(weight), y, panel * PANEL)
+        _add_panel(line, np.float64(weight), y, panel * PANEL)
 
 
 @helper
 def _cholesky_solve(square: np.ndarray, size: int) -> None:
-    """Solve in place from the lower triangle; the last row is the right side, and becomes the solution.
+    """Solve the system in the lower triangle, in place. The solution replaces the right-hand side in the last row.
 
     A factor that the data leaves undetermined gets 0.
     """
@@ -309,7 +313,7 @@ def _cholesky_solve(square: np.ndarray, size: int) -> None:
         for j in range(i):
             line[j] = (line[j] - dot(line[:j], square[j, :j])) * square[j, j]
         pivot = line[i] - dot(line[:i], line[:i])
-        line[i] = 1 / math.sqrt(pivot) if pivot > 1e-10 * line[i] else 0.0  # the diagonal is kept inverted
+        line[i] = 1 / math.sqrt(pivot) if pivot > _SMALLEST_PIVOT * line[i] else 0.0  # the diagonal is kept inverted
         right[i] = (right[i] - dot(line[:i], right[:i])) * line[i]
     for i in range(size - 1, -1, -1):
         right[i] *= square[i, i]
@@ -327,7 +331,7 @@ def exact(
     stop: int,
     size: int,
     overshoot: np.float32,
-    scratch: Scratch,
+    scratch: SolverScratch,
 ) -> None:
     """Solve the first `size` columns of factors[start:stop], in float64. `gram` is in panels, or empty."""
     square, right, free = scratch.square, scratch.square[fixed.shape[1]], system.free
@@ -350,4 +354,4 @@ def exact(
                 square[max(i, held), min(i, held)] = 0
         _cholesky_solve(square, size)
         for i in range(size):
-            x[i] = _past(right[i], x[i], overshoot) if free[i] else x[i]
+            x[i] = _over_relaxed(right[i], x[i], overshoot) if free[i] else x[i]
