@@ -96,6 +96,9 @@ def test_saved_and_pickled_models_give_the_same_answers(model, tmp_path):
 
 def test_the_thread_count_changes_nothing(name, small_blocks):
     one, many = (fit_example(name, n_jobs=n_jobs).recommend().to_arrow() for n_jobs in (1, 8))
+    if name == "ease-dense":  # LAPACK's rounding depends on the thread count
+        np.testing.assert_allclose(one["score"], many["score"], atol=1e-5)
+        one, many = one.drop_columns("score"), many.drop_columns("score")
     assert one.equals(many)
 
 
