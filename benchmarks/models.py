@@ -18,7 +18,7 @@ from shapes import matrix
 import fastcf
 from fastcf.bench import baseline
 from fastcf.bench.workloads import duration, timed
-from fastcf.models.registry import MODELS, fitted
+from fastcf.models.registry import MODELS, fit_with_sources
 
 
 def _command(*arguments: Any) -> None:
@@ -78,8 +78,8 @@ def explicit(folder: Path, names: list[str]) -> None:
     print(heading("Explicit top-10", "All on ML-1M", "One user on 3M generated ratings"))
     for name in names or ("item-knn", "user-knn", "ust"):
         model = MODELS[name](feedback="explicit")
-        everyone = _best(fitted(model, small[2 if model.sources_needed else 0], small[1]).recommend)
-        print(line([name, everyone, _best(partial(fitted(model, target, source).recommend, 23))]), flush=True)
+        everyone = _best(fit_with_sources(model, small[2 if model.sources_needed else 0], small[1]).recommend)
+        print(line([name, everyone, _best(partial(fit_with_sources(model, target, source).recommend, 23))]), flush=True)
 
 
 def visitors(folder: Path, names: list[str]) -> None:

@@ -13,7 +13,7 @@ from common import heading, line, real
 import fastcf
 from fastcf import ALS, CMF, CST, RMGM, UST, Bias, Ratings, UserKNN
 from fastcf.kernels import CSR, pack
-from fastcf.models.registry import fitted
+from fastcf.models.registry import fit_with_sources
 
 SEEDS = range(3)
 DENSITIES = (0.01, 0.015, 0.02, 0.025, 0.03)
@@ -70,7 +70,7 @@ def trials(group: str, setting: float, domains: Domains, seed: int) -> Iterator[
     train, _, source, item_source = domains
     for name, model in models(group, setting).items():
         if name == "biases alone" or group not in ("No overlap", "Item source", "Both sources"):
-            yield name, fitted(model, train, source)
+            yield name, fit_with_sources(model, train, source)
     if group == "Item source":  # the same scale and other users, so the rows can simply be added
         yield "ALS, pooled", ALS(feedback="explicit").fit(pd.concat([train.to_frame(), item_source.to_frame()]))
     if "shuffled" in group:

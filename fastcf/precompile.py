@@ -28,7 +28,7 @@ from fastcf.models.base import Recommender
 from fastcf.models.ease import EASE
 from fastcf.models.knn import ItemKNN
 from fastcf.models.next_item import NextItem
-from fastcf.models.registry import MODELS, fitted, load
+from fastcf.models.registry import MODELS, fit_with_sources, load
 from fastcf.models.trending.model import Trending
 from fastcf.neighbors import similarity
 
@@ -120,7 +120,7 @@ def _screen(matrix: kernels.CSR) -> None:
 def _use(model: Recommender, ratings: Ratings) -> None:
     """Fit a model and call all its methods. Repeat that after loading and after an update, which may change types."""
     train, test = split(ratings)
-    fitted(model, train, source=train)
+    fit_with_sources(model, train, source=train)
     _ask(model, train, test)
     with TemporaryDirectory() as folder:
         model.save(path := Path(folder, "model.npz"))

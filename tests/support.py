@@ -10,7 +10,7 @@ from hypothesis import HealthCheck, settings
 
 import fastcf
 from fastcf import kernels
-from fastcf.models.registry import fitted
+from fastcf.models.registry import fit_with_sources
 
 posix_only = pytest.mark.skipif(os.name != "posix", reason="needs a POSIX shell, signals or symbolic links")
 
@@ -98,7 +98,7 @@ def fit_example(name, **params):
     """One of MODELS, fitted to a small labelled table, and to the sources that it takes."""
     frame = rated_frame()
     ratings = fastcf.Ratings.from_frame(frame.assign(title="Film " + frame.item), labels="title")
-    return fitted(
+    return fit_with_sources(
         MODELS[name]().set_params(**params), ratings, rated_frame(50, 30, seed=1), rated_frame(70, 35, seed=2)
     )
 

@@ -14,7 +14,7 @@ lazy from fastcf.model_selection.defaults import default_name, with_default_tren
 lazy from fastcf.model_selection.grid import TREND_SETTINGS, Variant, build_variants
 lazy from fastcf.models import registry
 lazy from fastcf.models.base import Recommender
-lazy from fastcf.models.registry import MODELS, fitted
+lazy from fastcf.models.registry import MODELS, fit_with_sources
 
 _MODEL_HELP = (
     "ease, item-knn, user-knn, als, next-item, trending, popular, bias; or, with --source, cmf, ust, rmgm or cst."
@@ -177,7 +177,7 @@ def fit_model(
     ratings = load_ratings(data, reading)
     if may_trend:
         model = with_default_trend(model, ratings)
-    fitted(model, ratings, **load_sources(modelling, reading))
+    fit_with_sources(model, ratings, **load_sources(modelling, reading))
     if model.summary:
         note(model.summary)
     note_alpha(model)

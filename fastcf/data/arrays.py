@@ -18,7 +18,7 @@ lazy import pandas as pd
 from fastcf.errors import InputError
 
 TEXT = pa.large_string()  # 64-bit offsets, so a column may pass 2 GB
-Column = pa.Array | pa.ChunkedArray
+type Column = pa.Array | pa.ChunkedArray
 _TRIAL_VALUES = 16  # how many values `cast` tries before it casts a whole column
 _MANY_ROWS = 2_000_000  # after less work than this, Arrow holds too little memory to be worth releasing
 _MOST_DECIMAL_DIGITS = 76  # the limit of Arrow's decimal256
@@ -139,7 +139,7 @@ def gathered(column: Column, positions: np.ndarray) -> pa.Array:
 
 def from_python(values: Any) -> Column:
     """Convert a list, or a NumPy, pandas or Polars column, to Arrow. A list of mixed types becomes text."""
-    if isinstance(values, Column):
+    if isinstance(values, pa.Array | pa.ChunkedArray):
         return values
     if isinstance(values, np.ndarray) and values.ndim == 1 and values.dtype.kind in "iu":
         return to_arrow(values.astype(values.dtype.newbyteorder("="), copy=False))

@@ -368,7 +368,7 @@ def listed(keys: Any) -> list | arrays.Column:
         raise InputError(f"expected one id or a flat list of ids, not an array of shape {keys.shape}")
     if isinstance(keys, np.ndarray) and keys.size <= _FEW_KEYS:
         return keys.reshape(-1).tolist()
-    if isinstance(keys, arrays.Column) or (hasattr(keys, "dtype") and np.shape(keys) != ()):
+    if isinstance(keys, pa.Array | pa.ChunkedArray) or (hasattr(keys, "dtype") and np.shape(keys) != ()):
         return arrays.from_python(keys)
     return list(keys) if isinstance(keys, Iterable) and not isinstance(keys, str | bytes) else [keys]
 

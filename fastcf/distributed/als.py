@@ -24,7 +24,7 @@ from fastcf.models.factor_model import factor_scorer
 from fastcf.models.factorization import Encoding, Objective
 from fastcf.models.params import Settings
 from fastcf.models.scorers.base import Scorer
-from fastcf.models.serving.fitted import BY_FEEDBACK
+from fastcf.models.serving.fitted_model import BY_FEEDBACK
 from fastcf.runtime import blocks
 from fastcf.types import Future
 

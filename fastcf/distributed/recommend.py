@@ -28,7 +28,7 @@ from fastcf.models.knn import ItemKNN
 from fastcf.models.params import Settings
 from fastcf.models.registry import name_of
 from fastcf.models.scorers.base import Scorer
-from fastcf.models.serving.fitted import BY_FEEDBACK, Fitted
+from fastcf.models.serving.fitted_model import BY_FEEDBACK, Fitted
 from fastcf.models.serving.recommend import COLUMNS, list_length, lists_for, ranking_for
 from fastcf.models.serving.request import QueryGroup, Recipients, ResolvedRules, Rules, users_as_recipients
 from fastcf.types import Client, IdsLike, PartsLike, Path, RatingsLike

@@ -33,11 +33,13 @@ def lead_is_clear(better: np.ndarray, worse: np.ndarray, seed: int = 0) -> bool:
 
 def intervals_of(measures: Mapping[str, Measure], seed: int = 0) -> dict[str, float]:
     """Return each measure's 95% interval, as `ndcg_low`, `ndcg_high` and so on. All use the same resamples."""
-    parts = np.array([part for measure in measures.values() for part in (measure.above, measure.below)], float)
+    parts = np.array(
+        [part for measure in measures.values() for part in (measure.numerators, measure.denominators)], float
+    )
     sums = _resampled_sums(parts, seed)
     bounds: dict[str, float] = {}
-    for (name, measure), above, below in zip(measures.items(), sums[::2], sums[1::2], strict=True):
-        low, high = np.quantile(above / below, (_LOW_QUANTILE, _HIGH_QUANTILE)) ** measure.power
+    for (name, measure), numerators, denominators in zip(measures.items(), sums[::2], sums[1::2], strict=True):
+        low, high = np.quantile(numerators / denominators, (_LOW_QUANTILE, _HIGH_QUANTILE)) ** measure.power
         bounds |= {f"{name}_low": float(low), f"{name}_high": float(high)}
     return bounds
 

@@ -24,10 +24,10 @@ from fastcf.types import ListsLike, RatingsLike
 if TYPE_CHECKING:
     from fastcf.models.base import Recommender
     from fastcf.models.scorers.queries import Queries
-    from fastcf.models.serving.fitted import Fitted
+    from fastcf.models.serving.fitted_model import Fitted
 
 # For each kind of feedback: the metric that models are compared by, and a sign that makes higher values better.
-DECIDING = {"implicit": ("ndcg", 1), "explicit": ("rmse", -1)}
+MAIN_METRIC = {"implicit": ("ndcg", 1), "explicit": ("rmse", -1)}
 
 
 def evaluate(
@@ -185,7 +185,7 @@ def _recommended_lists(fitted: Fitted, holdout: Holdout, n: int, exclude_seen: b
     queries = _queries(fitted, holdout, holdout.history_rows[has_row], n_jobs)
     lists[has_row] = fitted.top(queries if exclude_seen else queries.with_seen(), n)[0]
     if not has_row.all():
-        lists[~has_row] = fitted.top(fitted.stranger(1, n_jobs), n)[0]
+        lists[~has_row] = fitted.top(fitted.unknown_users(1, n_jobs), n)[0]
     return lists
 
 

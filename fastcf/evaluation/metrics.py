@@ -24,17 +24,17 @@ class Measure(NamedTuple):
     squared errors, the denominator is the user's number of test ratings, and the power is 0.5.
     """
 
-    above: np.ndarray  # the numerators
-    below: np.ndarray  # the denominators
+    numerators: np.ndarray
+    denominators: np.ndarray
     power: float = 1.0
 
     def over(self, users: np.ndarray) -> float:
         """Return the score over the users that the boolean mask `users` selects."""
-        return float((self.above[users].sum() / self.below[users].sum()) ** self.power)
+        return float((self.numerators[users].sum() / self.denominators[users].sum()) ** self.power)
 
     def of_each(self) -> np.ndarray:
         """Return each user's own score."""
-        return (self.above / self.below) ** self.power
+        return (self.numerators / self.denominators) ** self.power
 
 
 def error_measures(errors: np.ndarray, pairs: CSR) -> dict[str, Measure]:
@@ -130,7 +130,7 @@ class Evaluation:
         columns = {"user": holdout.test.users.values.take(to_arrow(holdout.rows)).to_pandas()}
         columns |= {name: measure.of_each() for name, measure in self.measures.items()}
         if "rmse" in self.measures:
-            columns["squared_error"] = self.measures["rmse"].above
+            columns["squared_error"] = self.measures["rmse"].numerators
         columns["rows"] = holdout.pairs.row_counts.astype(np.int64)
         if holdout.history is not None:
             columns["known"] = holdout.known
@@ -147,7 +147,7 @@ def pool_by_user(evaluations: Sequence[Evaluation]) -> dict[str, Measure]:
     user_of = np.unique(positions, return_inverse=True)[1]
     measures = {}
     for name, first in evaluations[0].measures.items():
-        above = np.concatenate([evaluation.measures[name].above for evaluation in evaluations])
-        below = np.concatenate([evaluation.measures[name].below for evaluation in evaluations])
-        measures[name] = Measure(np.bincount(user_of, above), np.bincount(user_of, below), first.power)
+        numerators = np.concatenate([evaluation.measures[name].numerators for evaluation in evaluations])
+        denominators = np.concatenate([evaluation.measures[name].denominators for evaluation in evaluations])
+        measures[name] = Measure(np.bincount(user_of, numerators), np.bincount(user_of, denominators), first.power)
     return measures

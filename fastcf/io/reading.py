@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from fastcf.data.event_log import Log, nothing_left
-from fastcf.data.k_core import OUTSIDE_CORE, k_core
 from fastcf.data.rating_scale import Histogram, Scale, ScaleChoice
 from fastcf.data.ratings import Ratings
 from fastcf.data.schema import Schema
@@ -19,6 +18,7 @@ from fastcf.io.sources import blamed_on, is_frame
 from fastcf.kernels.sparse.csr import CSR
 from fastcf.types import ColumnChoice, Frame, LabelsLike, Path, RatingsLike
 
+OUTSIDE_CORE = "rating whose user or item has too few"  # what the summary calls a rating that the k-core drops
 _log = logging.getLogger(__name__)
 
 
@@ -162,6 +162,22 @@ def _keep_k_core(ratings: Ratings, least_of_user: int, least_of_item: int) -> Ra
             notes=(*core.summary.notes, f"Dropped {lost} with too few ratings."),
         )
     return core
+
+
+def k_core(matrix: CSR, least_of_user: int, least_of_item: int) -> tuple[np.ndarray, np.ndarray]:
+    """Return two boolean masks: the users and the items that remain in the k-core.
+
+    Counting only ratings among those that remain, each user has at least `least_of_user` ratings, and each item has at
+    least `least_of_item`.
+    """
+    users, items = matrix.entry_rows(), matrix.indices
+    while True:  # dropping a user may leave an item short, and so on
+        user_stays = np.bincount(users, minlength=matrix.shape[0]) >= least_of_user
+        item_stays = np.bincount(items, minlength=matrix.shape[1]) >= least_of_item
+        keep = user_stays[users] & item_stays[items]
+        if keep.all():
+            return user_stays, item_stays
+        users, items = users[keep], items[keep]
 
 
 def _without_empty_ids(ratings: Ratings) -> Ratings:

@@ -12,10 +12,10 @@ lazy import pandas as pd
 from fastcf.data.ratings import Ratings
 from fastcf.errors import InputError, check_int
 from fastcf.evaluation.bootstrap import intervals_of, lead_is_clear
-from fastcf.evaluation.evaluate import DECIDING, as_list_table, cutoffs, run_evaluation
+from fastcf.evaluation.evaluate import MAIN_METRIC, as_list_table, cutoffs, run_evaluation
 from fastcf.evaluation.metrics import Evaluation, pool_by_user
 from fastcf.models.base import Recommender
-from fastcf.models.registry import BASELINES, fitted
+from fastcf.models.registry import BASELINES, fit_with_sources
 from fastcf.models.trending.model import Trending
 from fastcf.types import ListsLike, RatingsLike
 
@@ -114,12 +114,12 @@ def compare(
         for index, entry in enumerate(entries):
             start = time.perf_counter()
             if isinstance(entry, Recommender) and (refit or entry is baseline):
-                fitted(entry, train, source, item_source)
+                fit_with_sources(entry, train, source, item_source)
             runs[index].append(run_evaluation(entry, test, n, train=train, rank=rank, exclude_seen=exclude_seen))
             seconds[index] += time.perf_counter() - start
 
     means = [_mean_scores(run) for run in runs]
-    metric, sign = DECIDING[feedback]
+    metric, sign = MAIN_METRIC[feedback]
     if feedback == "implicit":
         metric += first_suffix
     objectives = [sign * scores[metric] for scores in means]  # higher is better
@@ -164,7 +164,7 @@ def _with_intervals(results: list[Result], best: int, sign: int, seed: int) -> l
     """Add 95% intervals to each result, and test whether the result at index `best` is significantly better."""
     measures = [pool_by_user(result.evaluations) for result in results]
     # Every model has the same denominators for the deciding metric, so the numerators alone show which is ahead.
-    objectives = [sign * each[results[0].deciding].above for each in measures]
+    objectives = [sign * each[results[0].deciding].numerators for each in measures]
     if len({len(each) for each in objectives}) > 1:
         raise InputError("`intervals` pair the tested users, so fit every model to the same ratings")
     return [

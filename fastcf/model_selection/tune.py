@@ -12,13 +12,13 @@ lazy import pandas as pd
 
 from fastcf.data.ratings import Ratings
 from fastcf.errors import InputError, check_choice, check_int
-from fastcf.evaluation.evaluate import DECIDING
+from fastcf.evaluation.evaluate import MAIN_METRIC
 from fastcf.io.reading import as_ratings
 from fastcf.model_selection.defaults import usual_names
 from fastcf.model_selection.search import search
 from fastcf.model_selection.validation import Trial, Validation, choose_split
 from fastcf.models.base import Recommender
-from fastcf.models.registry import BASELINES, MODELS, fitted, name_of
+from fastcf.models.registry import BASELINES, MODELS, fit_with_sources, name_of
 from fastcf.models.trending.model import Trending
 from fastcf.runtime import progress, reuse
 from fastcf.types import RatingsLike
@@ -53,7 +53,7 @@ class Tuning:
 
     def to_frame(self) -> pd.DataFrame:
         """Return a row for each trial: `model`, `settings`, `ndcg` or `rmse`, `seconds`, `untuned` and `winner`."""
-        score = DECIDING[self.model.feedback][0]
+        score = MAIN_METRIC[self.model.feedback][0]
         rows = [
             (name_of(each.model), repr(each.model), each.score, each.seconds, each.is_untuned, each is self.winner)
             for each in self.trials
@@ -143,7 +143,7 @@ def tune(
     winner = _winner(done, validation)
     ranked = sorted(done, key=lambda trial: -trial.objective)
     return Tuning(
-        model=fitted(copy(winner.model), data, *sources),
+        model=fit_with_sources(copy(winner.model), data, *sources),
         winner=winner,
         trials=ranked,
         split=held_out.method,

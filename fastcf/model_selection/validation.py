@@ -10,10 +10,10 @@ import numpy as np
 from fastcf.data.ratings import Ratings
 from fastcf.errors import InputError
 from fastcf.evaluation.bootstrap import lead_is_clear
-from fastcf.evaluation.evaluate import DECIDING, run_evaluation
+from fastcf.evaluation.evaluate import MAIN_METRIC, run_evaluation
 from fastcf.evaluation.splits import split
 from fastcf.models.base import Recommender
-from fastcf.models.registry import fitted
+from fastcf.models.registry import fit_with_sources
 
 _TEST_SHARE = 0.1  # leaves the training set much like the whole data
 _LARGE_TEST_SHARE = 0.2  # for small data, which needs a larger share to test enough users
@@ -125,9 +125,9 @@ class Validation:
     def run_trial(self, model: Recommender, is_untuned: bool = False) -> tuple[Trial, Recommender]:
         """Fit a copy of `model` to the training set and score it. Return the trial and the fitted copy."""
         start = time.perf_counter()
-        trained = fitted(copy(model), self.split.train, *self.sources)
+        trained = fit_with_sources(copy(model), self.split.train, *self.sources)
         evaluation = run_evaluation(trained, self.split.test, self.n, exclude_seen=self.exclude_seen)
-        metric, sign = DECIDING[model.feedback]
+        metric, sign = MAIN_METRIC[model.feedback]
         measure, known = evaluation.measures[metric], evaluation.holdout.known
         if not known.any():
             raise InputError("no user has ratings on both sides of the validation split, so nothing can be tuned")
@@ -136,7 +136,7 @@ class Validation:
             model=model,
             score=score,
             objective=sign * score,
-            by_user=sign * measure.above[known],
+            by_user=sign * measure.numerators[known],
             seconds=time.perf_counter() - start,
             is_untuned=is_untuned,
         )

@@ -17,7 +17,7 @@ from fastcf.data.lookup import Lookup
 from fastcf.data.ranking import Ranking
 from fastcf.data.ratings import Ratings
 from fastcf.errors import InputError
-from fastcf.evaluation.evaluate import DECIDING, evaluate
+from fastcf.evaluation.evaluate import MAIN_METRIC, evaluate
 from fastcf.io.archive import Archive
 from fastcf.io.reading import as_ratings
 from fastcf.io.update_batch import read_batch
@@ -26,7 +26,7 @@ from fastcf.models import persistence
 from fastcf.models.params import HasArguments, Ranges, Settings
 from fastcf.models.scorers.base import Scorer
 from fastcf.models.serving.explain import reasons_for
-from fastcf.models.serving.fitted import BY_FEEDBACK, Fitted
+from fastcf.models.serving.fitted_model import BY_FEEDBACK, Fitted
 from fastcf.models.serving.recommend import nearest, ranking_for
 from fastcf.models.serving.request import Recipients, Rules, users_as_recipients, visitor_query, visitors_as_recipients
 from fastcf.models.training_data import with_sources
@@ -443,7 +443,7 @@ class Recommender(HasArguments):
         """Return how good the model is on `test`, where higher is better: nDCG@10, or minus the RMSE."""
         if hasattr(test, "tocoo") and getattr(test, "shape", None) != self.ratings.shape:
             raise InputError("a matrix's ids are its positions, so it must have the fitted shape; or use a DataFrame")
-        name, sign = DECIDING[self.settings.feedback]
+        name, sign = MAIN_METRIC[self.settings.feedback]
         return sign * evaluate(self, test)[name]
 
     def explain(self, user: IdLike, item: IdLike) -> pd.DataFrame:

@@ -44,7 +44,7 @@ def name_of(model: Recommender) -> str:
     return next((name for name, kind in MODELS.items() if type(model) is kind), type(model).__name__)
 
 
-def fitted(
+def fit_with_sources(
     model: Recommender, ratings: RatingsLike, source: RatingsLike | None = None, item_source: RatingsLike | None = None
 ) -> Recommender:
     """Fit any model. A source is passed on only if the model takes one."""

@@ -29,10 +29,10 @@ for kernel in kernels:
 # Each of these widths and kinds of value might give a kernel another signature.
 OTHER_WORK_AFTER_THE_WORKLOAD = """
 import fastcf
-from fastcf import workload
+from fastcf import precompile
 from fastcf.kernels import cache
 
-for step in workload.steps():
+for step in precompile.steps():
     step()
 with cache.tallying() as tally:
     for values in ("stars", "counts", "continuous"):
@@ -57,7 +57,7 @@ def compiled():
 
 
 def test_the_workload_reaches_every_kernel(compiled):
-    assert compiled.stdout == "", "add a step to fastcf/workload.py that calls these kernels"
+    assert compiled.stdout == "", "add a step to fastcf/precompile.py that calls these kernels"
 
 
 def test_other_shapes_and_values_need_no_other_signature(compiled):

@@ -7,7 +7,7 @@ from scipy.sparse import csr_matrix
 
 import fastcf
 from fastcf.data.rating_scale import Scale
-from fastcf.models.registry import fitted
+from fastcf.models.registry import fit_with_sources
 
 RANKERS = [
     fastcf.ItemKNN(),
@@ -133,7 +133,7 @@ def test_dropping_low_ratings_makes_no_new_dislikes():
 @pytest.mark.parametrize(("like", "dislike"), [(5, 0.5), (1, -1)])
 def test_reversing_a_visitor_s_ratings_reverses_the_list(model, like, dislike, tmp_path):
     frame = two_tastes(like, dislike)
-    fitted(model, frame, frame).save(tmp_path / "m.npz")
+    fit_with_sources(model, frame, frame).save(tmp_path / "m.npz")
     for each in (model, fastcf.load(tmp_path / "m.npz")):
         for liked, disliked in ((0, 1), (1, 0)):
             top = each.recommend_new({liked: like, disliked: dislike}, n=4).to_frame()
@@ -144,9 +144,11 @@ def test_reversing_a_visitor_s_ratings_reverses_the_list(model, like, dislike, t
 def test_a_dislike_is_seen_and_changes_no_score(model):
     frame = two_tastes(5, 1)
     likes = frame[frame.rating == 5]
-    with_dislikes, without = (fitted(model, rows, rows).recommend(0, 12).to_frame() for rows in (frame, likes))
+    with_dislikes, without = (
+        fit_with_sources(model, rows, rows).recommend(0, 12).to_frame() for rows in (frame, likes)
+    )
     pd.testing.assert_frame_equal(with_dislikes, without[without.item != 1].reset_index(drop=True))
-    reasons = fitted(model, frame, frame).explain(0, with_dislikes.item[0])
+    reasons = fit_with_sources(model, frame, frame).explain(0, with_dislikes.item[0])
     assert 1 not in reasons.id[reasons.kind != "user"].tolist()
 
 

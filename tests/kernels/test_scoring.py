@@ -10,7 +10,7 @@ from fastcf.kernels.scoring.pairs import dense_dots, sparse_dots
 from fastcf.kernels.sparse.building import identity
 from fastcf.models.scorers.factors import UserEquations, entry_contributions
 from fastcf.models.scorers.queries import NOTHING, Queries
-from fastcf.models.serving.candidates import Standings, top_of_candidates
+from fastcf.models.serving.candidates import CandidateScores, top_of_candidates
 
 pytestmark = pytest.mark.usefixtures("small_blocks")
 SEEDS = st.integers(0, 9999)
@@ -56,7 +56,7 @@ def test_candidates_go_by_fill_then_score_then_popularity_then_item(seed, n):
     scores, ties = np.where(is_fill, np.minimum(scores, 0), scores), is_fill * rng.integers(3, size=30)
 
     def standings(queries, items):
-        return Standings(*(each[queries.rows, items] for each in (scores, is_fill, ties)))
+        return CandidateScores(*(each[queries.rows, items] for each in (scores, is_fill, ties)))
 
     queries = Queries(None, np.arange(8, dtype=np.uint32), True, np.ones(30), NOTHING, 1)
     for user, found in enumerate(top_of_candidates(queries, offered, n, standings)[0]):

@@ -8,7 +8,7 @@ from support import assert_best, random_matrix, seeded
 
 import fastcf
 from fastcf import ALS, CMF, UST, kernels, reference
-from fastcf.models.registry import fitted
+from fastcf.models.registry import fit_with_sources
 
 pytestmark = pytest.mark.usefixtures("small_blocks")
 X = fastcf.generate(70, 45, 900).matrix
@@ -106,8 +106,8 @@ def test_folding_a_user_in_gives_that_users_scores_and_reasons(options):
 @pytest.mark.parametrize("model", [ALS(feedback="explicit", biases=False), CMF(biases=False), UST()], ids=repr)
 def test_vast_ratings_are_refused_and_large_ones_work(model, tmp_path):
     with pytest.raises(fastcf.InputError, match="rescale"):
-        fitted(model, X.with_data(X.data * 1e25), X)
-    fitted(model, X.with_data(X.data * 1e9), X).save(tmp_path / "m.npz")
+        fit_with_sources(model, X.with_data(X.data * 1e25), X)
+    fit_with_sources(model, X.with_data(X.data * 1e9), X).save(tmp_path / "m.npz")
     assert np.isfinite(fastcf.load(tmp_path / "m.npz").predict([0, 1], [2, 3])).all()
 
 

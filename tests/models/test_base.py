@@ -13,7 +13,7 @@ from support import MODELS, assert_best, fit_example, rated_frame, timed
 
 import fastcf
 from fastcf import ALS, CMF, UST, InputError, ItemKNN, UserKNN
-from fastcf.models.registry import fitted
+from fastcf.models.registry import fit_with_sources
 
 FRAME = rated_frame()
 
@@ -45,7 +45,7 @@ class TaggedKNN(ItemKNN):
 def test_pairs_score_what_lists_show(name):
     matrix = fastcf.read(FRAME).matrix
     thinned = matrix.select(matrix.entry_rows() != 5)
-    for model in (fit_example(name), fitted(MODELS[name](), timed(thinned), thinned)):
+    for model in (fit_example(name), fit_with_sources(MODELS[name](), timed(thinned), thinned)):
         pairs = model.recommend(n=99, exclude_seen=False).to_frame().sample(frac=1, random_state=0)
         np.testing.assert_allclose(model.score_pairs(pairs.user, pairs.item), pairs.score, atol=2e-6, rtol=1e-6)
         assert model.score_pairs([], []).shape == (0,)
@@ -108,7 +108,7 @@ def test_settings_are_frozen_and_rebuild_the_model():
 )
 def test_an_argument_that_would_be_ignored_is_an_error(model, name):
     with pytest.raises(InputError, match=f"{name} has no effect"):
-        fitted(model, FRAME, FRAME)
+        fit_with_sources(model, FRAME, FRAME)
 
 
 def test_score_is_ndcg_or_minus_rmse():

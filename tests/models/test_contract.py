@@ -8,7 +8,7 @@ import pytest
 from support import MODELS, fit_example, rated_frame
 
 import fastcf
-from fastcf.models.registry import fitted
+from fastcf.models.registry import fit_with_sources
 from fastcf.runtime.progress import watch
 
 FRAME = rated_frame()
@@ -112,29 +112,29 @@ def test_arguments_follow_scikit_learn(name):
     with pytest.raises(ValueError, match="colour"):
         model.set_params(colour=1)
     before = model.get_params()
-    assert fitted(model, FRAME, FRAME) is model and model.get_params() == before
+    assert fit_with_sources(model, FRAME, FRAME) is model and model.get_params() == before
 
 
 @pytest.mark.parametrize("value", [-7.5, np.nan, "nonsense", [], ""])
 def test_nonsense_arguments_are_refused(name, value):
     for argument in MODELS[name]().get_params(deep=False):
         with pytest.raises(fastcf.InputError, match=argument):
-            fitted(MODELS[name]().set_params(**{argument: value}), FRAME, FRAME)
+            fit_with_sources(MODELS[name]().set_params(**{argument: value}), FRAME, FRAME)
 
 
 def test_a_refit_forgets_and_a_failed_one_does_not(name):
     model, other = fit_example(name), rated_frame(30, 20, seed=5)
     before = model.recommend().to_arrow()
     with pytest.raises(ValueError, match="no r|empty"):
-        fitted(model, FRAME[:0], FRAME)
+        fit_with_sources(model, FRAME[:0], FRAME)
     assert model.recommend().to_arrow().equals(before)
-    fresh = fitted(MODELS[name](), other, FRAME)
-    assert fitted(model, other, FRAME).recommend().to_arrow().equals(fresh.recommend().to_arrow())
+    fresh = fit_with_sources(MODELS[name](), other, FRAME)
+    assert fit_with_sources(model, other, FRAME).recommend().to_arrow().equals(fresh.recommend().to_arrow())
 
 
 def test_a_single_rating_is_enough(name):
     one = pd.DataFrame({"user": [1], "item": [2], "rating": [3], "time": [1000]})
-    model = fitted(MODELS[name](), one, one)
+    model = fit_with_sources(MODELS[name](), one, one)
     assert len(model.recommend()) == 0
     assert model.settings.feedback == "implicit" or model.predict([1, 9], [2, 9]).tolist() == [3, 3]
 
@@ -167,7 +167,7 @@ def test_a_refit_interrupted_late_spoils_nothing(name, small_blocks):
     other = rated_frame(300, 200, seed=5), rated_frame(40, 25, seed=6)
     model = fit_example(name)
     with pytest.raises(KeyboardInterrupt), watch(interrupt):
-        fitted(model, *other)
+        fit_with_sources(model, *other)
     assert answers(model) == answers(fit_example(name))
 
 
@@ -178,5 +178,5 @@ def test_a_refit_on_unusable_ratings_spoils_nothing(name):
     else:
         unusable = fastcf.Ratings.from_frame(other, dislike_below=9)
     with pytest.raises(fastcf.InputError, match="rescale|every rating is a dislike"):
-        fitted(model, unusable, other)
+        fit_with_sources(model, unusable, other)
     assert answers(model) == answers(fit_example(name))

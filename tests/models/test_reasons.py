@@ -8,7 +8,7 @@ from support import MODELS, fit_example, timed
 
 import fastcf
 from fastcf import reference
-from fastcf.models.registry import fitted
+from fastcf.models.registry import fit_with_sources
 
 X, SOURCE = fastcf.generate(70, 45, 900).matrix, fastcf.generate(70, 30, 700, seed=2).matrix
 RATINGS, USERS = reference.dense(X), [3, 8, 21]
@@ -21,7 +21,7 @@ def converged(name, ratings=X):
         model.set_params(biases=False)  # the bias for popularity has a test of its own
     if name == "next-item":
         model.set_params(popularity=0)  # so has this one
-    return fitted(model, timed(ratings, dislike_below=3), SOURCE)
+    return fit_with_sources(model, timed(ratings, dislike_below=3), SOURCE)
 
 
 def expected_rest(name, model):
@@ -34,7 +34,7 @@ def expected_rest(name, model):
     elif name in ("als-explicit", "cmf-explicit"):  # the mean and the item's bias: the prediction for an unknown user
         rest = model.predict([-1] * X.shape[1], np.arange(X.shape[1]))
     elif name == "rmgm":  # the prediction for a user with no ratings
-        rest = model.fitted.score_pairs(model.fitted.stranger(X.shape[1], 1), np.arange(X.shape[1]))
+        rest = model.fitted.score_pairs(model.fitted.unknown_users(X.shape[1], 1), np.arange(X.shape[1]))
     else:
         rest = (RATINGS >= 3).sum(axis=0) if name == "popular" else 0
     return np.broadcast_to(rest, X.shape)
@@ -116,7 +116,7 @@ def sentence_of(reasons, score):
 
 @pytest.mark.parametrize("name", MODELS)
 def test_sentences_made_together_say_what_each_pairs_reasons_do(name, monkeypatch, small_blocks):
-    monkeypatch.setattr("fastcf.models.serving.recommend._TERMS", 5000)
+    monkeypatch.setattr("fastcf.models.serving.explain._TERMS_PER_BATCH", 5000)
     model = fit_example(name)
     frame = model.with_reasons(model.recommend(n=36)).to_frame()  # some lists are short, and some filled
     for row in frame[::97].itertuples():

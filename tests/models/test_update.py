@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 import fastcf
 from fastcf import ALS, EASE, ItemKNN, Popular, Trending
-from fastcf.models.registry import fitted
+from fastcf.models.registry import fit_with_sources
 from tests.support import MODELS, fit_example, rated_frame, seeded
 
 NEW = pd.DataFrame(
@@ -65,7 +65,7 @@ def test_new_users_and_items_count_at_once_and_are_saved(name, tmp_path):
 @pytest.mark.parametrize("name", ["item-knn", "user-knn-explicit", "ease-dense", "user-knn-trend", "bias"])
 def test_a_quick_model_gives_what_a_refit_would(name):
     updated = fit_example(name).update(NEW)
-    refitted = fitted(MODELS[name](), pd.concat([rated_frame(), NEW]))
+    refitted = fit_with_sources(MODELS[name](), pd.concat([rated_frame(), NEW]))
     assert updated.recommend().to_dict() == refitted.recommend().to_dict()
 
 

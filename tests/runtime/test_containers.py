@@ -63,8 +63,8 @@ def test_the_quota_sets_our_threads_and_arrow_s(container, version, cli, monkeyp
 
 
 def test_the_quota_sets_the_local_workers(container, monkeypatch):
-    def refuse(name, workers, *_, **options):
-        raise RuntimeError(f"{workers} workers")
+    def refuse(n_workers, **options):
+        raise RuntimeError(f"{n_workers} workers")
 
     monkeypatch.setattr(session, "import_extra", lambda *_: SimpleNamespace(LocalCluster=refuse))
     container(QUOTAS["v2"])

@@ -83,7 +83,7 @@ def _parse_number_text(column: DistinctText) -> Readings:
         values = pc.replace_substring_regex(values, f"(?i)^{word}$", digit)
     spaced = pc.match_substring_regex(values, r"^[-+]?\d{1,3}([\p{Zs}'’]\d{3})+([.,]\d+)?$")
     values = pc.if_else(spaced, pc.replace_substring_regex(values, r"[\p{Zs}'’]", ""), values)
-    if_unfit = f"is not a number; mend it, or choose another column with `{column.noun}_col`"
+    if_unfit = f"is not a number; fix it, or choose another column with `{column.noun}_col`"
     return column.readings(
         _parse_with_marks(values, ".", ","), _parse_with_marks(values, ",", "."), matches(values, ","), if_unfit
     )

@@ -163,7 +163,7 @@ class DelimitedTable:
         raise InputError(
             f"{self._line(row.number - 1)} has {counted(row.actual_columns, 'field')} where the "
             f"{'header' if self.has_header else 'first row'} has {row.expected_columns}: {shown!r}; "
-            f"mend the line, or give `sep` if {self._sep!r} is not the separator"
+            f"fix the line, or give `sep` if {self._sep!r} is not the separator"
         )
 
     def _check_quotes(self, records: int | None = None) -> None:

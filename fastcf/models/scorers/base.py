@@ -57,7 +57,7 @@ class Scorer(Derived):
             scores[known[pairs]] = block[row_of[pairs] - part.start, column_of[pairs]]
         return scores
 
-    def score_strangers(self, queries: Queries, items: np.ndarray) -> np.ndarray:
+    def score_unknown_users(self, queries: Queries, items: np.ndarray) -> np.ndarray:
         """Return the score of `items[i]` for the i-th of `queries`, which are of unknown users.
 
         Where it returns NaN, as it does by default, the mean plus the biases is used.
@@ -163,7 +163,7 @@ class PairScorer(Scorer):
     def score_pairs(self, queries: Queries, items: np.ndarray) -> np.ndarray:
         raise NotImplementedError
 
-    def score_strangers(self, queries: Queries, items: np.ndarray) -> np.ndarray:
+    def score_unknown_users(self, queries: Queries, items: np.ndarray) -> np.ndarray:
         return self.score_pairs(queries, items)
 
 

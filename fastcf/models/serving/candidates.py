@@ -13,7 +13,7 @@ from fastcf.models.scorers.queries import Queries
 _NEVER = np.float32(np.nan)
 
 
-class Standings(NamedTuple):
+class CandidateScores(NamedTuple):
     """The scores of some (user, candidate) pairs, with what else decides their order in a list."""
 
     scores: np.ndarray  # NaN where a list would not hold the item
@@ -22,7 +22,7 @@ class Standings(NamedTuple):
 
 
 def top_of_candidates(
-    queries: Queries, candidates: CSR, n: int, score_pairs: Callable[[Queries, np.ndarray], Standings]
+    queries: Queries, candidates: CSR, n: int, score_pairs: Callable[[Queries, np.ndarray], CandidateScores]
 ) -> Lists:
     """Return each query's n best `candidates` that the rules allow. `score_pairs` scores the pairs."""
     starts, items = listable(candidates, queries.request(n))

@@ -8,7 +8,7 @@ from fastcf.data.lookup import Lookup
 from fastcf.data.ranking import Ranking
 from fastcf.errors import InputError
 from fastcf.kernels.jit import frozen
-from fastcf.models.serving.fitted import Fitted
+from fastcf.models.serving.fitted_model import Fitted
 from fastcf.models.serving.request import Recipients, users_as_recipients, visitors_as_recipients
 from fastcf.runtime import blocks, progress
 from fastcf.types import VisitorsLike

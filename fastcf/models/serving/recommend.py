@@ -12,7 +12,7 @@ from fastcf.kernels.jit import frozen
 from fastcf.kernels.scoring.lists import Lists, Request
 from fastcf.kernels.sparse.building import identity
 from fastcf.kernels.topk.shortlist import empty_lists
-from fastcf.models.serving.fitted import Fitted
+from fastcf.models.serving.fitted_model import Fitted
 from fastcf.models.serving.request import Recipients
 from fastcf.runtime import memory
 from fastcf.types import IdsLike

@@ -16,7 +16,7 @@ from fastcf.io.side_tables import PairTable, is_table, read_histories, read_pair
 from fastcf.kernels.sparse.building import pattern
 from fastcf.kernels.sparse.csr import CSR
 from fastcf.models.scorers.queries import Queries
-from fastcf.models.serving.fitted import Fitted
+from fastcf.models.serving.fitted_model import Fitted
 from fastcf.types import IdsLike, PairsLike
 
 Pairs = tuple[np.ndarray, np.ndarray]  # the positions of users and of items, with one of each for every pair

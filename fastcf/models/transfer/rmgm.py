@@ -163,7 +163,7 @@ class _RMGMScorer(PairScorer):
         unknown = self._expected_ratings[-1]
         return pair_products(self._memberships(queries), queries.rows, self._expected_ratings, items, unknown, unknown)
 
-    def score_strangers(self, queries: Queries, items: np.ndarray) -> np.ndarray:
+    def score_unknown_users(self, queries: Queries, items: np.ndarray) -> np.ndarray:
         return np.full(len(items), np.nan)  # the clusters differ in size, so the biases make the better guess
 
     def top(self, queries: Queries, n: int) -> Lists:

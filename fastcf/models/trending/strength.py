@@ -136,7 +136,7 @@ class _Trial(NamedTuple):
         for strength in STRENGTHS:
             scorer = WithTrend(self.draft, strength, 0.0, self.heat, recency, NOTHING) if strength else self.draft
             hits = find_hits(_lists(scorer, self.train, self.tested, n_jobs), self.later, items)
-            scores.append(hit_measures(hits, self.later.row_counts, _LIST_LENGTH)["ndcg"].above)
+            scores.append(hit_measures(hits, self.later.row_counts, _LIST_LENGTH)["ndcg"].numerators)
         return np.array(scores)
 
 

@@ -98,7 +98,7 @@ def test_scales_match_by_step_or_else_by_rank():
     shares = np.array([0.2, 0.2, 0.6])
     levels, shown = source_domain(one_row([0, 0, 0, 0, 8, 4]), shares, 11)
     assert levels.data.tolist() == [0, 0, 0, 0, 2, 1] and (shown == np.eye(3)).all()
-    np.testing.assert_allclose(source_domain(one_row([0, 1, 1, 1]), shares, 11).shown, [[1, 0.25, 0], [0, 0.75, 1]])
+    np.testing.assert_allclose(source_domain(one_row([0, 1, 1, 1]), shares, 11).level_map, [[1, 0.25, 0], [0, 0.75, 1]])
 
 
 def test_a_source_that_has_one_value_says_nothing():

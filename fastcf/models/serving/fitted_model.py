@@ -21,7 +21,7 @@ from fastcf.models.scorers.base import Derived, Scorer
 from fastcf.models.scorers.constant import Biases
 from fastcf.models.scorers.queries import Queries, as_allowed, per_user
 from fastcf.models.scorers.reasons import Reasons
-from fastcf.models.serving.candidates import Standings, top_of_candidates
+from fastcf.models.serving.candidates import CandidateScores, top_of_candidates
 from fastcf.models.serving.fallback import fill_with_popular, popularity
 from fastcf.models.update import UpdateHistory
 from fastcf.runtime import memory
@@ -105,7 +105,7 @@ class Fitted(Derived):
         """Return the query of one visitor who gave these `values` to these `items`, oldest first."""
         return self.visitors_from_events(_ONE_VISITOR, np.zeros(len(items), int), items, values, n_jobs)
 
-    def stranger(self, count: int, n_jobs: int) -> Queries:
+    def unknown_users(self, count: int, n_jobs: int) -> Queries:
         """Return `count` copies of the query of an unknown user, who has no history."""
         return self.visitor(np.empty(0, int), np.empty(0), n_jobs).take(np.zeros(count, int))
 
@@ -116,8 +116,10 @@ class Fitted(Derived):
             return top_of_candidates(queries, queries.candidates, n, self._score_candidates)
         return self.scorer.top(queries, n)
 
-    def _score_candidates(self, queries: Queries, items: np.ndarray) -> Standings:
-        return Standings(self.scorer.score_pairs(queries, items), np.zeros(len(items), bool), np.zeros(len(items)))
+    def _score_candidates(self, queries: Queries, items: np.ndarray) -> CandidateScores:
+        return CandidateScores(
+            self.scorer.score_pairs(queries, items), np.zeros(len(items), bool), np.zeros(len(items))
+        )
 
     def score_pairs(self, queries: Queries, items: np.ndarray) -> np.ndarray:
         raise NotImplementedError
@@ -181,7 +183,7 @@ class Ranker(Fitted):
             indices[short], scores[short] = fill_with_popular(lists, queries.take(short), self.scorer, self.popular)
         return indices, scores
 
-    def _score_candidates(self, queries: Queries, items: np.ndarray) -> Standings:
+    def _score_candidates(self, queries: Queries, items: np.ndarray) -> CandidateScores:
         ranked = ~self._lacks_history(queries)
         popularity = self.popular.score_pairs(queries, items).astype(np.float32)
         scores = popularity.copy()
@@ -192,7 +194,7 @@ class Ranker(Fitted):
             scores[is_fill] = np.nan
         else:
             scores[is_fill] = np.fmin(scores[is_fill], 0) if self.scorer.has_negative_scores else 0
-        return Standings(scores, is_fill, np.where(is_fill, popularity, 0))
+        return CandidateScores(scores, is_fill, np.where(is_fill, popularity, 0))
 
     def score_pairs(self, queries: Queries, items: np.ndarray) -> np.ndarray:
         scores = self.scorer.score_pairs(queries, items)
@@ -262,8 +264,8 @@ class Predictor(Fitted):
         scores = np.empty(len(rows))
         scores[known] = self.score_pairs(self.known(rows[known], n_jobs), items[known])
         their_items = items[~known]
-        unknown = self.stranger(len(their_items), n_jobs)
-        scores[~known] = self._on_scale(self.scorer.score_strangers(unknown, their_items), unknown, their_items)
+        unknown = self.unknown_users(len(their_items), n_jobs)
+        scores[~known] = self._on_scale(self.scorer.score_unknown_users(unknown, their_items), unknown, their_items)
         return scores
 
     def explain(self, query: Queries, items: np.ndarray) -> list[Reasons]:
