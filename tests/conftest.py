@@ -2,7 +2,6 @@ import os
 import re
 import signal
 import sys
-from functools import partial
 from pathlib import Path
 
 import pytest
@@ -31,11 +30,10 @@ def small_blocks(monkeypatch):
     monkeypatch.setattr("fastcf.runtime.blocks.SHORTEST_BLOCK", 500)
 
 
-@pytest.fixture(params=["tiled", "sparse tiles", "scattered", "screened"])
+@pytest.fixture(params=["tiled", "scattered", "screened"])
 def way(request, monkeypatch, small_blocks):
     """Force the engine to take one strategy. What cannot be screened is scattered."""
-    tiled = partial(engine.Tiled, sparse=request.param == "sparse tiles")
-    forced = tiled if "tile" in request.param else lambda job, listing: engine.Scattered(job)
+    forced = engine.Tiled if request.param == "tiled" else lambda job, listing: engine.Scattered(job)
     monkeypatch.setattr(engine, "cheaper_strategy", forced)
 
     def listing(job):

@@ -244,15 +244,6 @@ def test_a_few_long_rows_take_narrow_bands(values, metric):
     np.testing.assert_allclose(scores, reference.similarity(X, metric), atol=1e-5)
 
 
-@pytest.mark.parametrize(
-    ("metric", "density", "is_sparse"),
-    [("adjusted_cosine", 0.03, True), ("adjusted_cosine", 0.8, False), ("corated_cosine", 0.03, False)],
-)
-def test_a_panel_is_sparse_where_wide_lanes_would_be_empty(metric, density, is_sparse):
-    comparison = engine.Comparison.of(engine.Measure(metric), random_matrix(1000, 2000, density, "stars"))
-    assert engine.cheapest(comparison.job(None, comparison.formula), listing=True).sparse == is_sparse
-
-
 @pytest.mark.parametrize("value", [1, 5, 11, 12, 31])
 def test_long_runs_of_the_largest_value_carry_nothing_into_the_next_lane(way, value):
     X = random_matrix(6, 3000, 0.9, "binary")

@@ -12,9 +12,6 @@ TILE_FILL = 3.0  # to put an entry in a panel
 TILE_LEAST_BLOCK = 6.0  # the work, per entry of a tile, that pays for filling its panel again
 TILE_LEAST_BANDED_BLOCK = 10.0
 TILE_HANDICAP = 1.5  # in choosing a strategy: the above suit AVX-512, and tiles lose most without it
-SPARSE_TILE_ENTRY = 4.0  # to find an entry's column in a sparse panel
-SPARSE_TILE_PAIR = 1.6  # times TILE_PAIR, since its cell is also read and cleared
-SPARSE_TILE_ADD = {"products": 0.4, "differences": 0.5, "squares": 0.45, "moments": 0.7, "pivoted": 1.3}  # to a cell
 # The scattered strategy.
 SCATTER_ADD = {"products": 0.9, "differences": 1.3, "squares": 1.3, "moments": 2.5, "pivoted": 3.5}  # to a cell
 SCATTER_READ = {"products": 2.0, "differences": 4.0, "squares": 4.0, "moments": 6.0, "pivoted": 6.0}  # to finish one

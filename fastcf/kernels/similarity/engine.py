@@ -18,7 +18,7 @@ from fastcf.kernels.similarity.pruned import Pruned
 from fastcf.kernels.similarity.scatter import Scattered
 from fastcf.kernels.similarity.screened import Screened
 from fastcf.kernels.similarity.tiled import plan
-from fastcf.kernels.similarity.tiled.strategy import Tiled, cheapest
+from fastcf.kernels.similarity.tiled.strategy import Tiled
 from fastcf.kernels.sparse.biases import aggregator_of
 from fastcf.kernels.sparse.building import as_csr
 from fastcf.kernels.sparse.csr import SparseLike, positions
@@ -41,7 +41,7 @@ def cheaper_strategy(job: Job, listing: bool) -> Strategy:
     scattered = Scattered(job) if scatter_bound < tile_bound else None
     if scattered and scattered.cost < tile_bound:
         return scattered
-    tiled = cheapest(job, listing)
+    tiled = Tiled(job, listing)
     if tiled.cost < scatter_bound:
         return tiled
     scattered = scattered or Scattered(job)

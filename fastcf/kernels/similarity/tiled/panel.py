@@ -8,7 +8,6 @@ from fastcf.kernels.jit import helper, inlined, kernel
 from fastcf.kernels.simd import CHUNK, at_least, lowest_bit, prefetch, prefetch_to_write, signed
 from fastcf.kernels.similarity.formulas import COUNT, Formula, finish, tag_for, tags_for
 from fastcf.kernels.similarity.job import Batch
-from fastcf.kernels.similarity.sparse_panel import SparsePanel, accumulate_sparse
 from fastcf.kernels.similarity.tiled.lanes import LINE, Lanes, accumulate, put
 from fastcf.kernels.sparse.csr import Rows
 from fastcf.kernels.sparse.sorting import first_from
@@ -156,14 +155,10 @@ def score_block(
     block: Block,
     members: np.ndarray,
     panel: Panel,
-    sparse: SparsePanel | None,
     batch: Batch,
     results: Results,
 ) -> None:
-    """Add up one block. In the last band of columns, also finish the scores and deliver them.
-
-    A `sparse` panel stands in for the cells of `panel`. Numba compiles only the branch that is taken.
-    """
+    """Add up one block. In the last band of columns, also finish the scores and deliver them."""
     lists, member_lists, dense = results.lists, results.member_lists, results.dense
     scores, width = batch.scores, len(members)
     listing = len(lists) > 0
@@ -181,10 +176,7 @@ def score_block(
         sums = panel.sums[(i - block.start) * lanes.sums * banded :]
         start, stop = _band(queries.matrix, row, block, panel.cursors, width + i - block.start)
         first_band = block.column_start == 0
-        if sparse is not None:
-            accumulate_sparse(lanes.sums, queries.matrix, start, stop, sparse, width, sums)
-        else:
-            accumulate(lanes, queries.matrix, start, stop, panel.lines, panel.cells, width, sums, first_band)
+        accumulate(lanes, queries.matrix, start, stop, panel.lines, panel.cells, width, sums, first_band)
         if not block.last_band:
             continue
         finish(formula, sums, queries.as_query[row], panel.as_candidate[:width], scores)

@@ -9,10 +9,9 @@ from itertools import pairwise
 import numpy as np
 
 from fastcf.kernels.similarity import costs
-from fastcf.kernels.similarity.formulas import BATCH, SUM_NAMES
+from fastcf.kernels.similarity.formulas import SUM_NAMES
 from fastcf.kernels.similarity.job import Job
 from fastcf.kernels.similarity.tiled.lanes import LINE, narrowest
-from fastcf.kernels.sparse.sorting import offsets_of
 from fastcf.runtime import blocks
 
 BAND_LINES = 32_000  # a panel of up to 8 MB, which the last-level cache holds for several cores
@@ -31,10 +30,10 @@ def least_cost(job: Job) -> float:
 class TilePlan:
     """A job, cut into tiles. `cost` is its estimated time in nanoseconds."""
 
-    def __init__(self, job: Job, listing: bool, sparse: bool = False):
+    def __init__(self, job: Job, listing: bool):
         self.job, self.columns = job, job.candidates.matrix.shape[1]
-        self.lanes, self.sparse = narrowest(job.values, job.formula), sparse
-        self.width = BATCH if sparse else LINE // self.lanes.size
+        self.lanes = narrowest(job.values, job.formula)
+        self.width = LINE // self.lanes.size
         lengths = job.candidates.matrix.row_counts
         if listing:  # empty rows have no neighbours
             self.order = _longest_first(lengths)[: np.count_nonzero(lengths)].astype(np.uint32)
@@ -45,15 +44,15 @@ class TilePlan:
         self.starts = firsts if job.all_pairs else np.zeros_like(firsts)
         self.entries = np.add.reduceat(lengths[self.order], firsts)
         query_lengths = job.queries.matrix.row_counts[self.rows]
-        self.bands = np.ones_like(firsts) if sparse else self._bands(query_lengths)
+        self.bands = self._bands(query_lengths)
 
-        per_pair = costs.TILE_PAIR[SUM_NAMES[self.lanes.sums]] * (costs.SPARSE_TILE_PAIR if sparse else 1)
+        per_entry = costs.TILE_ENTRY[_LANE_NAMES[self.lanes.size]][SUM_NAMES[self.lanes.sums]]
+        per_pair = costs.TILE_PAIR[SUM_NAMES[self.lanes.sums]]
         per_row = costs.TILE_ROW + self.width * per_pair
-        self.ends = np.cumsum(np.append(0, query_lengths * self._entry_cost(query_lengths) + per_row))
+        self.ends = np.cumsum(np.append(0, query_lengths * per_entry + per_row))
         between_bands = (self.bands - 1) @ (len(self.rows) - self.starts) * per_row
-        self.filling = self.entries + self.columns * sparse  # for each tile, in entries
         walking = (self.ends[-1] - self.ends[self.starts]).sum()
-        self._work = walking + between_bands + costs.TILE_FILL * self.filling.sum()
+        self._work = walking + between_bands + costs.TILE_FILL * self.entries.sum()
         self.cost = costs.TILE_HANDICAP * self._work
 
     def _bands(self, query_lengths: np.ndarray) -> np.ndarray:
@@ -65,22 +64,12 @@ class TilePlan:
             return np.maximum(bands, np.minimum(lines // _NEAR_LINES, affordable))
         return bands
 
-    def _entry_cost(self, query_lengths: np.ndarray) -> float:
-        """The mean cost of adding one entry of a query to a tile."""
-        summed = SUM_NAMES[self.lanes.sums]
-        if not self.sparse:
-            return costs.TILE_ENTRY[_LANE_NAMES[self.lanes.size]][summed]
-        ends = offsets_of(query_lengths)
-        walked = max((ends[-1] - ends[self.starts]).sum(), 1)
-        products = self.job.products / (2 if self.job.all_pairs else 1)
-        return costs.SPARSE_TILE_ENTRY + costs.SPARSE_TILE_ADD[summed] * products / walked
-
     def thread_blocks(self, n_jobs: int) -> list[tuple[int, int, int]]:
         """(tile, start, stop). A tile is shared out only when refilling its panel is worth it."""
         found, usual = [], 4 * blocks.block_cost(self._work, n_jobs)
         # However few the tiles, every thread gets a block.
         share = max(1.01 * self.ends[-1] * len(self.starts) / blocks.thread_count(n_jobs), usual)
-        for tile, (start, entries) in enumerate(zip(self.starts.tolist(), self.filling.tolist(), strict=True)):
+        for tile, (start, entries) in enumerate(zip(self.starts.tolist(), self.entries.tolist(), strict=True)):
             edges, banded = {start, len(self.rows)}, self.bands[tile] > 1
             if banded:
                 step = max(usual, costs.TILE_LEAST_BANDED_BLOCK * entries)

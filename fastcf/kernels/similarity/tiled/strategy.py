@@ -2,8 +2,7 @@
 
 Candidates are cut into tiles, and each tile is spread into a dense panel. Query rows then walk
 their entries over it, scoring the whole tile at once (see `lanes`). A tile with too many columns
-for the cache is taken a band of columns at a time. Where wide lanes would be mostly empty, the
-panel is sparse instead (see `sparse_panel`).
+for the cache is taken a band of columns at a time.
 """
 
 from dataclasses import dataclass, replace
@@ -13,8 +12,7 @@ import numpy as np
 
 from fastcf.kernels.simd import aligned, padded
 from fastcf.kernels.similarity.formulas import BATCH, PIVOTED
-from fastcf.kernels.similarity.job import NO_DENSE, Batch, Consumer, Job, new_batch
-from fastcf.kernels.similarity.sparse_panel import SparsePanel, fill_sparse, new_sparse_panel
+from fastcf.kernels.similarity.job import NO_DENSE, Batch, Consumer, new_batch
 from fastcf.kernels.similarity.tiled.lanes import LINE
 from fastcf.kernels.similarity.tiled.panel import (
     Block,
@@ -39,7 +37,6 @@ class _Scratch:
     """One thread's memory."""
 
     panel: Panel
-    sparse: SparsePanel | None
     batch: Batch
     filled_with: tuple[int, int] | None = None  # the tile and band, so that the next block may skip the filling
 
@@ -71,7 +68,7 @@ class Tiled(TilePlan):
 
         for start in range(0, len(rows), step):
             job = replace(self.job, rows=rows[start : start + step], all_pairs=False)
-            Tiled(job, listing=False, sparse=self.sparse).dense(buffer, n_jobs, "")
+            Tiled(job, listing=False).dense(buffer, n_jobs, "")
             blocks.run_parts(partial(task, start), extra[start : start + step], n_jobs)
             progress.report(label, start + len(job.rows), len(rows))
 
@@ -91,7 +88,7 @@ class Tiled(TilePlan):
         )
 
     def _new_panel(self, list_length: int) -> Panel:
-        most_lines = 1 if self.sparse else min(self.columns, self.entries.max()) + 1  # only those used take memory
+        most_lines = min(self.columns, self.entries.max()) + 1  # only those used take memory
         cells = aligned(most_lines * LINE, np.uint8, zeroed=False)
         cells[:LINE] = 0
         sum_rows = PIVOTED + BANDED_SUMS * bool(self.bands.max() > 1)  # room for the most that a pair has
@@ -108,10 +105,6 @@ class Tiled(TilePlan):
             cursors=np.empty(self.width + BANDED_SUMS, np.int64),
         )
 
-    def _new_scratch(self, list_length: int) -> _Scratch:
-        sparse = new_sparse_panel(self.columns, self.entries.max(), self.lanes.sums) if self.sparse else None
-        return _Scratch(self._new_panel(list_length), sparse, new_batch())
-
     def _mirror_from(self, tile_start: int, stop: int) -> int:
         """The first query whose scores also go to the tile's members; `stop` if none does."""
         if self.job.all_pairs:
@@ -121,11 +114,11 @@ class Tiled(TilePlan):
     def _run(self, results: Results, n_jobs: int, label: str) -> None:
         job, candidates, queries = self.job, self.job.candidates, self._queries()
         symmetric = all(np.array_equal(rows.as_query, rows.as_candidate) for rows in (job.queries, candidates))
-        thread_scratch = blocks.per_thread(lambda: self._new_scratch(results.lists.shape[1]))
+        thread_scratch = blocks.per_thread(lambda: _Scratch(self._new_panel(results.lists.shape[1]), new_batch()))
 
         def task(tile: int, start: int, stop: int) -> None:
             scratch = thread_scratch()
-            panel, sparse = scratch.panel, scratch.sparse
+            panel = scratch.panel
             tile_start = tile * self.width
             members = self.order[tile_start : tile_start + self.width]
             panel.as_candidate[: len(members)] = candidates.as_candidate[members]
@@ -144,18 +137,7 @@ class Tiled(TilePlan):
                 )
                 if scratch.filled_with != (tile, band):
                     scratch.filled_with = (tile, band)
-                    if sparse:
-                        fill_sparse(candidates.matrix.arrays, members, sparse)
-                    else:
-                        fill(self.lanes, candidates.matrix.arrays, members, block, panel)
-                score_block(job.formula, self.lanes, queries, block, members, panel, sparse, scratch.batch, results)
+                    fill(self.lanes, candidates.matrix.arrays, members, block, panel)
+                score_block(job.formula, self.lanes, queries, block, members, panel, scratch.batch, results)
 
         blocks.run(task, self.thread_blocks(n_jobs), n_jobs, label)
-
-
-def cheapest(job: Job, listing: bool) -> Tiled:
-    """The plan with dense panels or with sparse ones. Only float64 lanes are wide enough to lose to those."""
-    dense = Tiled(job, listing)
-    if dense.lanes.size < 8:
-        return dense
-    return min(dense, Tiled(job, listing, sparse=True), key=lambda plan: plan.cost)
