@@ -24,6 +24,8 @@ SUM_NAMES = {
     PIVOTED: "pivoted",
 }
 BATCH = 256  # pairs finished together; their sums stay in the first-level cache
+BYTE_STEPS = 31  # the largest value that is stored in a byte; larger ones would fill a 16-bit sum too often
+FLOAT_RUN = 128  # the most products in one float32 sum, which keeps its relative error near 1e-6
 SLACK = 1 - 1e-6  # for bounds: a score just under a threshold can round to a float32 that passes it
 _NEARLY = 1 - 1e-4
 

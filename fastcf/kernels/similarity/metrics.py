@@ -10,6 +10,7 @@ from fastcf.errors import InputError, check_choice, check_int, check_number
 from fastcf.kernels.jit import frozen
 from fastcf.kernels.similarity import weighting
 from fastcf.kernels.similarity.formulas import (
+    BYTE_STEPS,
     CORATED_COSINE,
     DIFFERENCES,
     MOMENTS,
@@ -22,7 +23,6 @@ from fastcf.kernels.similarity.formulas import (
     SQUARES,
     Formula,
 )
-from fastcf.kernels.similarity.tiled.lanes import BYTE_STEPS
 from fastcf.kernels.sparse.biases import Aggregator
 from fastcf.kernels.sparse.csr import CSR
 from fastcf.kernels.sparse.sums import row_sums

@@ -39,10 +39,9 @@ from fastcf.kernels.simd import (
     vector_bytes,
 )
 from fastcf.kernels.similarity import costs
-from fastcf.kernels.similarity.formulas import BATCH, OVER_PRODUCT, PRODUCTS, XY, Formula, finish
+from fastcf.kernels.similarity.formulas import BATCH, FLOAT_RUN, OVER_PRODUCT, PRODUCTS, XY, Formula, finish
 from fastcf.kernels.similarity.job import Batch, Job, new_batch
 from fastcf.kernels.similarity.metrics import PreparedRows
-from fastcf.kernels.similarity.tiled.lanes import FLOAT_RUN
 from fastcf.kernels.sparse.csr import Rows
 from fastcf.kernels.sparse.value_stats import ValueStats
 from fastcf.kernels.topk import shortlist as short

@@ -38,8 +38,10 @@ from fastcf.kernels.simd import (
 )
 from fastcf.kernels.similarity.formulas import (
     BATCH,
+    BYTE_STEPS,
     COUNT,
     DIFFERENCES,
+    FLOAT_RUN,
     MOMENTS,
     PIVOT_X,
     PIVOT_Y,
@@ -52,8 +54,6 @@ from fastcf.kernels.sparse.csr import Rows
 from fastcf.kernels.sparse.value_stats import ValueStats
 
 LINE = 256
-BYTE_STEPS = 31  # larger values would fill a 16-bit sum too often
-FLOAT_RUN = 128  # float32 sums move to float64 this often, which keeps them good to about 1e-6
 _FLOAT_STEPS = 362  # whole numbers up to this stay exact over such a run
 _BYTES = {I8: 1, I16: 2, F32: 4, F64: 8}
 _VECTORS = {PRODUCTS: 8, DIFFERENCES: 4, SQUARES: 2, MOMENTS: 2, PIVOTED: 1}  # at once, with every sum in registers
