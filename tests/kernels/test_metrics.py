@@ -165,9 +165,7 @@ HUGE_PLACES = {
 @pytest.mark.parametrize("place", HUGE_PLACES)
 @pytest.mark.parametrize(("values", "huge"), [("stars", 2e10), ("continuous", -2e10), ("half-stars", 1e13)])
 def test_huge_values_spoil_no_score(way, monkeypatch, metric, place, values, huge):
-    monkeypatch.setattr(
-        "fastcf.kernels.similarity.tiled.plan.BAND_LINES", 7
-    )  # a pair's first shared column may be in any band
+    monkeypatch.setattr(engine.tiling, "BAND_LINES", 7)  # a pair's first shared column may be in any band
     ratings = reference.dense(random_matrix(12, 20, 0.6, values))
     ratings[0] = np.arange(20) % 5 + 1
     ratings[HUGE_PLACES[place]] += huge
@@ -219,9 +217,8 @@ def test_details_survive_a_support_too_large_for_the_tag(way):
 @pytest.mark.parametrize("values", ["stars", "continuous", "large-counts"])
 @pytest.mark.parametrize("metric", ["asymmetric_cosine", "pearson", "msd"])
 def test_bands_of_columns_and_lists_both_ways(way, monkeypatch, values, metric):
-    monkeypatch.setattr("fastcf.kernels.similarity.tiled.plan.BAND_LINES", 70)
-    for module in ("tiled.plan", "tiled.strategy"):  # the scratch too, so that a block too long for it is out of bounds
-        monkeypatch.setattr(f"fastcf.kernels.similarity.{module}.BANDED_SUMS", 100)
+    monkeypatch.setattr(engine.tiling, "BAND_LINES", 70)
+    monkeypatch.setattr(engine.tiling, "BANDED_SUMS", 100)
     X, settings = random_matrix(600, 250, values=values), dict.fromkeys(kernels.METRICS[metric].settings, 0.2)
     truth = reference.similarity(X, metric, **settings)
     np.testing.assert_allclose(kernels.full(X, metric, **settings), truth, atol=1e-5)

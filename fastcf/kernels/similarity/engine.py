@@ -17,7 +17,7 @@ from fastcf.kernels.similarity.metrics import Measure, PreparedRows
 from fastcf.kernels.similarity.pruned import Pruned
 from fastcf.kernels.similarity.scatter import Scattered
 from fastcf.kernels.similarity.screened import Screened
-from fastcf.kernels.similarity.tiled import plan
+from fastcf.kernels.similarity.tiled import strategy as tiling
 from fastcf.kernels.similarity.tiled.strategy import Tiled
 from fastcf.kernels.sparse.biases import aggregator_of
 from fastcf.kernels.sparse.building import as_csr
@@ -37,7 +37,7 @@ _FEW_PRODUCTS = 50_000  # with no more than these, planning takes longer than th
 def cheaper_strategy(job: Job, listing: bool) -> Strategy:
     """The choice rests on the data, and on whether its transpose is at hand; never on the thread count."""
     # Planning a strategy takes a pass over the rows, so it is skipped where a bound shows that it must lose.
-    scatter_bound, tile_bound = (scatter.least_cost(job), plan.least_cost(job)) if job.all_pairs else (0.0, 0.0)
+    scatter_bound, tile_bound = (scatter.least_cost(job), tiling.least_cost(job)) if job.all_pairs else (0.0, 0.0)
     scattered = Scattered(job) if scatter_bound < tile_bound else None
     if scattered and scattered.cost < tile_bound:
         return scattered

@@ -4,16 +4,51 @@ A query row follows each of its columns to the candidates that have it, and adds
 cells. Only touched cells are read back, so the cost follows the overlaps and not the row count.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core.typing import Signature
+from numba.extending import intrinsic
 
 from fastcf.kernels.jit import helper, inlined, kernel
-from fastcf.kernels.simd import prefetch, signed
+from fastcf.kernels.simd import (
+    F64,
+    Builder,
+    Context,
+    Definition,
+    NumbaType,
+    Value,
+    aligned,
+    arguments,
+    load,
+    multiply_add,
+    prefetch,
+    shuffle,
+    signed,
+    splat,
+    store,
+)
 from fastcf.kernels.similarity import costs
-from fastcf.kernels.similarity.cells import add_column, cell_size, collect, new_cells
-from fastcf.kernels.similarity.formulas import BATCH, SUM_NAMES, Formula, finish, tags_for
+from fastcf.kernels.similarity.formulas import (
+    BATCH,
+    COUNT,
+    DIFFERENCES,
+    MOMENTS,
+    PIVOT_X,
+    PIVOT_Y,
+    PRODUCTS,
+    SQUARES,
+    SUM_NAMES,
+    XY,
+    Formula,
+    X,
+    Y,
+    finish,
+    tags_for,
+)
 from fastcf.kernels.similarity.job import NO_DENSE, Batch, Consumer, Job, new_batch
 from fastcf.kernels.sparse.building import identity
 from fastcf.kernels.sparse.csr import CSR, Rows, span_of
@@ -57,9 +92,94 @@ class Output(NamedTuple):
     dense: np.ndarray
 
 
+@inlined
+def _cell_size(summed: int) -> int:
+    """The places in a cell. None straddles two cache lines."""
+    return 8 if summed == MOMENTS else summed
+
+
+@intrinsic
+def _add_squares(_: object, cells: NumbaType, cell: NumbaType, x: NumbaType, y: NumbaType) -> Definition:
+    """Add to XY, COUNT, XX and YY at once, as (x, 1, x², y) times (y, 1, 1, y)."""
+
+    def build(context: Context, builder: Builder, signature: Signature, args: Sequence[Value]) -> None:
+        cells, cell, x, y = arguments(context, builder, signature, args)
+        vector = ir.VectorType(F64, SQUARES)
+        ones, xs, ys = vector(1.0), splat(builder, x, SQUARES), splat(builder, y, SQUARES)
+        powers = builder.fmul(shuffle(builder, xs, ones, [0, 5, 2, 7]), shuffle(builder, xs, ones, [4, 5, 2, 7]))
+        left, right = shuffle(builder, powers, ys, [0, 1, 2, 7]), shuffle(builder, ones, ys, [4, 1, 2, 7])
+        pointer = cells.pointer(cell, SQUARES)
+        store(builder, multiply_add(builder, left, right, load(builder, pointer, vector)), pointer)
+
+    return types.void(cells, types.int64, types.float64, types.float64), build
+
+
+@inlined
+def _add_moments(cells: np.ndarray, cell: int, x: float, y: float) -> None:
+    _add_squares(cells, cell, x, y)
+    cells[np.uint64(cell + X)] += x
+    cells[np.uint64(cell + Y)] += y
+
+
+@inlined
+def _add_column(
+    summed: int, x: float, start: int, stop: int, others: np.ndarray, values: np.ndarray, cells: np.ndarray
+) -> None:
+    """Add a query's value `x` against the values from start to stop, each in the cell that `others` names."""
+    if summed == PRODUCTS:
+        for at in range(start, stop):
+            cells[others[at]] += x * values[at]
+    elif summed == DIFFERENCES:
+        for at in range(start, stop):
+            cell, difference = _cell_size(DIFFERENCES) * np.int64(others[at]), x - values[at]
+            cells[np.uint64(cell + XY)] += difference * difference
+            cells[np.uint64(cell + COUNT)] += 1
+    elif summed == SQUARES:
+        for at in range(start, stop):
+            _add_squares(cells, _cell_size(SQUARES) * np.int64(others[at]), x, values[at])
+    elif summed == MOMENTS:
+        for at in range(start, stop):
+            _add_moments(cells, _cell_size(MOMENTS) * np.int64(others[at]), x, values[at])
+    else:
+        for at in range(start, stop):
+            cell, y = _cell_size(MOMENTS) * np.int64(others[at]), values[at]
+            if cells[cell + COUNT] == 0:
+                cells[cell + PIVOT_X], cells[cell + PIVOT_Y] = x, y
+            _add_moments(cells, cell, x - cells[cell + PIVOT_X], y - cells[cell + PIVOT_Y])
+
+
+@inlined
+def _move(summed: int, cells: np.ndarray, others: np.ndarray, sums: np.ndarray) -> None:
+    for i in range(len(others)):
+        cell = _cell_size(summed) * np.int64(others[i])
+        for which in range(summed):
+            sums[which, i] = cells[np.uint64(cell + which)]
+        for which in range(summed):
+            cells[np.uint64(cell + which)] = 0
+
+
+@inlined
+def _collect(summed: int, cells: np.ndarray, others: np.ndarray, consecutive: bool, sums: np.ndarray) -> None:
+    """Move the cells of `others` into `sums`, as `finish` takes them, leaving them at 0 for the next query."""
+    # Each call has a constant count of sums, so that its loops unroll.
+    if summed == PRODUCTS and consecutive:  # in a form that vectorises
+        run = cells[others[0] :]
+        for i in range(len(others)):
+            sums[XY, i], run[i] = run[i], 0
+    elif summed == PRODUCTS:
+        _move(PRODUCTS, cells, others, sums)
+    elif summed == DIFFERENCES:
+        _move(DIFFERENCES, cells, others, sums)
+    elif summed == SQUARES:
+        _move(SQUARES, cells, others, sums)
+    else:  # pivots can stay: a count of 0 replaces them
+        _move(MOMENTS, cells, others, sums)
+
+
 def new_scratch(candidates: int, sums: int) -> Scratch:
+    size = candidates * _cell_size.py_func(sums)  # type: ignore[attr-defined]
     return Scratch(
-        cells=new_cells(candidates, sums),
+        cells=aligned(size, np.float64),
         touched=np.empty(candidates // 2, np.uint32),
         all_candidates=np.arange(candidates, dtype=np.uint32),
         batch=new_batch(),
@@ -95,7 +215,7 @@ def _add(summed: int, queries: Rows, row: int, columns: Rows, scratch: Scratch) 
         _fetch_ahead(queries, entry, columns)
         column, x = queries.indices[entry], queries.data[entry]
         start, stop = indptr[column], indptr[column + 1]
-        add_column(summed, x, start, stop, indices, values, scratch.cells)
+        _add_column(summed, x, start, stop, indices, values, scratch.cells)
         if count + stop - start <= len(touched):
             for i in range(stop - start):
                 touched[count + i] = indices[start + i]
@@ -120,7 +240,7 @@ def scatter_rows(formula: Formula, operands: Operands, rows: np.ndarray, scratch
     barred, cells, batch = operands.barred, scratch.cells, scratch.batch
     shortlist, dense = output.shortlist, output.dense
     listing = len(dense) == 0
-    stride = cell_size(formula.sums)
+    stride = _cell_size(formula.sums)
     if listing:
         short.start(shortlist, output.tags.shape[1], formula.above)
     for place, row in enumerate(rows):
@@ -133,7 +253,7 @@ def scatter_rows(formula: Formula, operands: Operands, rows: np.ndarray, scratch
             cells[stride * other] = np.nan  # its score is then NaN, which is never listed
         for base in range(0, len(found), BATCH):
             others = found[base : base + BATCH]
-            collect(formula.sums, cells, others, read_all, batch.sums)
+            _collect(formula.sums, cells, others, read_all, batch.sums)
             _gather_terms(operands.candidate_terms, others, read_all, batch.terms)
             finish(formula, batch.sums, term, batch.terms[: len(others)], batch.scores)
             if not listing:
