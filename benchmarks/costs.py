@@ -9,12 +9,13 @@ import numpy as np
 from common import heading, line
 
 from fastcf import kernels
-from fastcf.kernels.similarity import costs
+from fastcf.kernels import costs
 from fastcf.kernels.similarity.engine import Comparison, Scattered, Tiled
+from fastcf.kernels.similarity.formulas import DIFFERENCES, MOMENTS, PRODUCTS
 from fastcf.kernels.similarity.metrics import Measure
 
 ROWS, COLUMNS = 1024, 2048
-METRICS = {"products": "cosine", "differences": "msd", "moments": "pearson"}
+METRICS = {PRODUCTS: "cosine", DIFFERENCES: "msd", MOMENTS: "pearson"}
 
 
 def stars(density: float) -> kernels.CSR:
@@ -40,10 +41,11 @@ def main() -> None:
     for sums, metric in METRICS.items():
         extra = nanoseconds(large, metric, tiled=True) - nanoseconds(small, metric, tiled=True)
         per_entry = (extra / entries - costs.TILE_FILL) / tiles
-        print(line([f"TILE_ENTRY, byte {sums}", costs.TILE_ENTRY["byte"][sums], f"{per_entry:.1f}"]))
+        expected = costs.TILE_BYTE_ENTRY * costs.sums_factor(sums)
+        print(line([f"TILE_BYTE_ENTRY, {metric}", f"{expected:.1f}", f"{per_entry:.1f}"]))
     for sums, metric in METRICS.items():
         extra = nanoseconds(large, metric, tiled=False) - nanoseconds(small, metric, tiled=False)
-        print(line([f"SCATTER_ADD, {sums}", costs.SCATTER_ADD[sums], f"{extra / additions:.1f}"]))
+        print(line([f"SCATTER_ADD, {metric}", costs.SCATTER_ADD[sums], f"{extra / additions:.1f}"]))
 
 
 if __name__ == "__main__":

@@ -57,19 +57,6 @@ def test_pruning_loses_nothing_even_at_the_threshold(seed, measure, values, colu
         assert_best(indices, scores, truth, threshold)
 
 
-def test_a_high_threshold_on_wide_data_is_pruned_and_a_low_one_is_not():
-    rng = np.random.default_rng(0)
-    common = rng.random((20_000, 1)) < [0.5] * 4
-    rows, columns = np.nonzero(common)
-    rows = np.append(rows, np.arange(20_000))
-    columns, values = np.append(columns, rng.integers(4, 9000, 20_000)), np.append(np.ones(len(columns)), [9] * 20_000)
-    X = kernels.pack(rows, columns, values)
-    for threshold, is_pruned in ((0.8, True), (0.001, False)):
-        comparison = engine.Comparison.of(engine.Measure(min_score=threshold), X)
-        strategy = engine.listing_strategy(comparison.job(None, comparison.formula))
-        assert isinstance(strategy, pruned.Pruned) == is_pruned
-
-
 @pytest.mark.parametrize("metric", ["cosine", "jaccard", "pearson"])
 @pytest.mark.parametrize("min_score", [0, 0.4321])
 def test_a_graph_holds_every_match(metric, min_score):

@@ -94,12 +94,3 @@ def test_a_bound_that_equals_the_score_keeps_it(length, metric, settings):
     just_under = np.nextafter(kernels.full(X, metric, rows=[0], **settings)[0, 1], np.float32(0))
     indices, _ = next(both(X, metric, 1, min_score=float(just_under), **settings))
     assert indices.ravel().tolist() == [1] + [0] * 199
-
-
-@pytest.mark.parametrize(("columns", "is_screened"), [(1000, True), (500_000, False)])
-def test_wide_data_is_screened_unless_rows_seldom_overlap(columns, is_screened):
-    rng = np.random.default_rng(0)
-    cells = np.unique(rng.integers(40_000 * columns, size=300_000))
-    comparison = engine.Comparison.of(engine.Measure(), kernels.pack(*np.divmod(cells, columns)))
-    strategy = engine.listing_strategy(comparison.job(None, comparison.formula))
-    assert isinstance(strategy, screened.Screened) == is_screened

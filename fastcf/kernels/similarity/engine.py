@@ -8,9 +8,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastcf.errors import InputError
+from fastcf.kernels import costs
 from fastcf.kernels.jit import frozen
 from fastcf.kernels.simd import aligned
-from fastcf.kernels.similarity import costs, pruned, scatter, screened
+from fastcf.kernels.similarity import pruned, scatter, screened
 from fastcf.kernels.similarity.formulas import Formula
 from fastcf.kernels.similarity.job import Consumer, Job
 from fastcf.kernels.similarity.metrics import Measure, PreparedRows

@@ -15,14 +15,6 @@ DIFFERENCES = 2  # XY holds the sum of (x - y)², which cannot cancel as XX + YY
 SQUARES = 4
 MOMENTS = 6
 PIVOTED = 8  # the moments about the pair's first shared values, so that no offset swamps the variance
-# Their names in `costs`.
-SUM_NAMES = {
-    PRODUCTS: "products",
-    DIFFERENCES: "differences",
-    SQUARES: "squares",
-    MOMENTS: "moments",
-    PIVOTED: "pivoted",
-}
 BATCH = 256  # pairs finished together; their sums stay in the first-level cache
 BYTE_STEPS = 31  # the largest value that is stored in a byte; larger ones would fill a 16-bit sum too often
 FLOAT_RUN = 128  # the most products in one float32 sum, which keeps its relative error near 1e-6

@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fastcf.kernels import costs
 from fastcf.kernels.jit import frozen, helper, kernel
 from fastcf.kernels.simd import prefetch
-from fastcf.kernels.similarity import costs
 from fastcf.kernels.similarity.formulas import BATCH, OVER_PRODUCT, PRODUCTS, SLACK, XY, Formula, finish
 from fastcf.kernels.similarity.job import Batch, Job, new_batch
 from fastcf.kernels.sparse.csr import CSR, Rows
@@ -207,9 +207,8 @@ class Pruned:
         )
         sample = frozen(job.rows[:: len(job.rows) // _SAMPLE + 1], np.uint32)
         visits, products = self._fill(sample, *short.empty_lists(len(sample), 1))
-        self._row_cost = costs.SCATTER_ROW + (costs.PRUNED_VISIT * visits + costs.PRUNED_PRODUCT * products) / len(
-            sample
-        )
+        sample_cost = costs.PRUNED_POSTING * visits + costs.SCALAR_STEP * products
+        self._row_cost = costs.SCATTER_ROW + sample_cost / len(sample)
         self.cost = self._row_cost * len(job.rows)
 
     def top(self, tags: np.ndarray, scores: np.ndarray, n_jobs: int, label: str) -> None:

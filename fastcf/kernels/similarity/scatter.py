@@ -13,6 +13,7 @@ from numba import types
 from numba.core.typing import Signature
 from numba.extending import intrinsic
 
+from fastcf.kernels import costs
 from fastcf.kernels.jit import helper, inlined, kernel
 from fastcf.kernels.simd import (
     F64,
@@ -31,7 +32,6 @@ from fastcf.kernels.simd import (
     splat,
     store,
 )
-from fastcf.kernels.similarity import costs
 from fastcf.kernels.similarity.formulas import (
     BATCH,
     COUNT,
@@ -41,7 +41,6 @@ from fastcf.kernels.similarity.formulas import (
     PIVOT_Y,
     PRODUCTS,
     SQUARES,
-    SUM_NAMES,
     XY,
     Formula,
     X,
@@ -279,9 +278,9 @@ def _erase(queries: Rows, rows: np.ndarray, columns: Rows, dense: np.ndarray) ->
 
 
 def _costs(products: np.ndarray, entries: np.ndarray, candidates: int, sums: int) -> np.ndarray:
-    adding = costs.SCATTER_ADD[SUM_NAMES[sums]] * products
-    reading = costs.SCATTER_READ[SUM_NAMES[sums]] * np.minimum(products, candidates)
-    return adding + reading + costs.SCATTER_ENTRY * entries + costs.SCATTER_ROW
+    adding = costs.SCATTER_ADD[sums] * products
+    reading = costs.SCALAR_STEP * costs.sums_factor(sums) * np.minimum(products, candidates)
+    return adding + reading + costs.COLUMN_LOOKUP * entries + costs.SCATTER_ROW
 
 
 def row_costs(queries: CSR, rows: np.ndarray, lengths: np.ndarray, candidates: int, sums: int) -> np.ndarray:
@@ -291,7 +290,7 @@ def row_costs(queries: CSR, rows: np.ndarray, lengths: np.ndarray, candidates: i
 
 def least_cost(job: Job) -> float:
     """A bound on the cost of all pairs, which needs no pass over the rows."""
-    return costs.SCATTER_ADD[SUM_NAMES[job.formula.sums]] * job.products
+    return costs.SCATTER_ADD[job.formula.sums] * job.products
 
 
 class Scattered:

@@ -16,6 +16,7 @@ from numba import types
 from numba.core.typing import Signature
 from numba.extending import intrinsic
 
+from fastcf.kernels import costs
 from fastcf.kernels.jit import inlined, kernel
 from fastcf.kernels.simd import (
     CHUNK,
@@ -38,7 +39,6 @@ from fastcf.kernels.simd import (
     store,
     vector_bytes,
 )
-from fastcf.kernels.similarity import costs
 from fastcf.kernels.similarity.formulas import BATCH, FLOAT_RUN, OVER_PRODUCT, PRODUCTS, XY, Formula, finish
 from fastcf.kernels.similarity.job import Batch, Job, new_batch
 from fastcf.kernels.similarity.metrics import PreparedRows
@@ -331,13 +331,14 @@ def applies(job: Job) -> bool:
 def _row_cost(job: Job) -> float:
     """What a row costs, however few others it overlaps."""
     size, cell = job.candidates.matrix.shape[0], np.dtype(_narrow_cells(job.values)[0]).itemsize
-    return size * (costs.SCREEN_CELL + costs.SCREEN_CELL_BYTE * cell) + costs.SCREEN_ROW * band_count(size)
+    scanned = size * (cell + 1)  # the work on chunk maxima costs about as much as one more byte per cell
+    return costs.SCREEN_BYTE * scanned + costs.SCREEN_BAND * band_count(size)
 
 
 def _index_cost(job: Job) -> float:
     matrix = job.candidates.matrix
     offsets = band_count(matrix.shape[0]) * matrix.shape[1]
-    return costs.SCREEN_POSTING * (matrix.nnz + offsets) + costs.SCREEN_PLAN
+    return costs.TRANSPOSE_ENTRY * (matrix.nnz + offsets) + costs.SCREEN_SETUP
 
 
 def least_cost(job: Job) -> float:
@@ -353,7 +354,7 @@ class Screened:
         self.job, queries, candidates = job, job.queries.matrix, job.candidates.matrix
         self._lengths = queries.row_counts[job.rows]
         adding = costs.SCREEN_ADD * job.overlaps
-        self.costs = adding + costs.SCATTER_ENTRY * band_count(candidates.shape[0]) * self._lengths + _row_cost(job)
+        self.costs = adding + costs.COLUMN_LOOKUP * band_count(candidates.shape[0]) * self._lengths + _row_cost(job)
         self.cost = self.costs.sum() + _index_cost(job)
 
     def top(self, tags: np.ndarray, scores: np.ndarray, n_jobs: int, label: str) -> None:

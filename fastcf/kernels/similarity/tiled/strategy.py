@@ -11,9 +11,9 @@ from itertools import pairwise
 
 import numpy as np
 
+from fastcf.kernels import costs
 from fastcf.kernels.simd import aligned, padded
-from fastcf.kernels.similarity import costs
-from fastcf.kernels.similarity.formulas import BATCH, PIVOTED, SUM_NAMES
+from fastcf.kernels.similarity.formulas import BATCH, PIVOTED
 from fastcf.kernels.similarity.job import NO_DENSE, Batch, Consumer, Job, new_batch
 from fastcf.kernels.similarity.tiled.lanes import LINE, narrowest
 from fastcf.kernels.similarity.tiled.panel import (
@@ -33,7 +33,8 @@ BAND_LINES = 32_000  # a panel of up to 8 MB, which the last-level cache holds f
 BANDED_SUMS = 4096  # rows of sums that wait between bands
 _NEAR_LINES = 1500  # a panel that the second-level cache holds
 _LEAST_BAND_ENTRIES = 256  # of a query in such a band, to pay for storing its sums
-_LANE_NAMES = {1: "byte", 4: "float", 8: "double"}  # in `costs`
+# The least work in a block, in nanoseconds per entry of its tile. With less, refilling the panel would dominate.
+_MIN_BLOCK_WORK, _MIN_BANDED_BLOCK_WORK = 6.0, 10.0
 _STREAM_CELLS = 1 << 23
 _NO_LISTS = np.empty((0, HEADER), np.int64)
 
@@ -50,7 +51,7 @@ class _Scratch:
 def least_cost(job: Job) -> float:
     """A bound on the cost of all pairs, which needs no plan."""
     pairs = np.count_nonzero(job.queries.matrix.row_counts) ** 2 / 2
-    return costs.TILE_HANDICAP * costs.TILE_PAIR[SUM_NAMES[job.formula.sums]] * pairs
+    return costs.TILE_PENALTY * costs.TILE_PAIR * costs.sums_factor(job.formula.sums) * pairs
 
 
 class Tiled:
@@ -72,14 +73,14 @@ class Tiled:
         query_lengths = job.queries.matrix.row_counts[self.rows]
         self.bands = self._bands(query_lengths)
 
-        per_entry = costs.TILE_ENTRY[_LANE_NAMES[self.lanes.size]][SUM_NAMES[self.lanes.sums]]
-        per_pair = costs.TILE_PAIR[SUM_NAMES[self.lanes.sums]]
-        per_row = costs.TILE_ROW + self.width * per_pair
+        factor = costs.sums_factor(self.lanes.sums)
+        per_entry = factor * (costs.TILE_BYTE_ENTRY if self.lanes.size == 1 else costs.TILE_FLOAT_ENTRY)
+        per_row = costs.TILE_ROW + factor * costs.TILE_PAIR * self.width
         self.ends = np.cumsum(np.append(0, query_lengths * per_entry + per_row))
         between_bands = (self.bands - 1) @ (len(self.rows) - self.starts) * per_row
         walking = (self.ends[-1] - self.ends[self.starts]).sum()
         self._work = walking + between_bands + costs.TILE_FILL * self.entries.sum()
-        self.cost = costs.TILE_HANDICAP * self._work
+        self.cost = costs.TILE_PENALTY * self._work
 
     def _bands(self, query_lengths: np.ndarray) -> np.ndarray:
         """Each tile's count of bands. A few long queries can afford narrow ones, which stay in a nearer cache."""
@@ -98,9 +99,9 @@ class Tiled:
         for tile, (start, entries) in enumerate(zip(self.starts.tolist(), self.entries.tolist(), strict=True)):
             edges, banded = {start, len(self.rows)}, self.bands[tile] > 1
             if banded:
-                step = max(usual, costs.TILE_LEAST_BANDED_BLOCK * entries)
+                step = max(usual, _MIN_BANDED_BLOCK_WORK * entries)
             else:
-                step = min(max(usual, costs.TILE_LEAST_BLOCK * entries), 3 * blocks.LONGEST_BLOCK)
+                step = min(max(usual, _MIN_BLOCK_WORK * entries), 3 * blocks.LONGEST_BLOCK)
             step = min(step, share)
             if self.ends[-1] - self.ends[start] > step:
                 edges |= {start + low for low, _ in blocks.cut_every(self.ends[start + 1 :] - self.ends[start], step)}
