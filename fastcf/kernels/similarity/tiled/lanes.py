@@ -23,7 +23,6 @@ from fastcf.kernels.simd import (
     I16,
     I32,
     I64,
-    Array,
     Builder,
     Context,
     Definition,
@@ -32,6 +31,7 @@ from fastcf.kernels.simd import (
     arguments,
     load,
     shuffle,
+    signed,
     splat,
     store,
     vector_bytes,
@@ -127,19 +127,19 @@ def _terms(builder: Builder, x: Value, stored: Value, totals: list[Value]) -> li
 
 
 class _Arguments(NamedTuple):
-    """The arguments of the loop, as LLVM values. See `accumulate`."""
+    """The arguments of the vector loop. `accumulate` fills them in, and the code generator gets them as LLVM values."""
 
-    indices: Array
-    data: Array
-    lines: Array
-    panel: Array
-    out: Array
-    start: Value
+    indices: Value  # the columns of the queries' entries
+    data: Value  # their values
+    start: Value  # the loop takes entries start..stop
     stop: Value
-    step: Value
+    lines: Value  # each column's line in the panel
+    panel: Value
+    width: Value  # the number of lanes in use
+    step: Value  # see `Lanes`
     byte_run: Value
-    fresh: Value
-    width: Value
+    out: Value  # the float64 sums
+    fresh: Value  # whether to overwrite `out`, rather than add to it
 
 
 def _operands(
@@ -228,7 +228,8 @@ def _adder(stored: ir.Type, summed: ir.Type, sums: int, in_pairs: bool = False) 
     """Build the loop for lanes that are `stored` in the panel and `summed` in registers."""
 
     def build(context: Context, builder: Builder, signature: Signature, args: Sequence[Value]) -> None:
-        named = _Arguments(*arguments(context, builder, signature, args))
+        fields = cgutils.unpack_tuple(builder, args[0])
+        named = _Arguments(*arguments(context, builder, types.void(*signature.args[0]), fields))
         vectors = _WIDE_VECTORS if vector_bytes(context) == 64 else _VECTORS
         in_registers = vectors[sums] * vector_bytes(context) // _BYTES[summed]
         count = min(in_registers, LINE // _BYTES[stored])
@@ -236,23 +237,8 @@ def _adder(stored: ir.Type, summed: ir.Type, sums: int, in_pairs: bool = False) 
             _add_lanes(builder, named, ir.VectorType(stored, count), ir.VectorType(summed, count), sums, lane, in_pairs)
 
     @intrinsic
-    def add(
-        _: object,
-        indices: NumbaType,
-        data: NumbaType,
-        lines: NumbaType,
-        panel: NumbaType,
-        out: NumbaType,
-        start: NumbaType,
-        stop: NumbaType,
-        step: NumbaType,
-        byte_run: NumbaType,
-        fresh: NumbaType,
-        width: NumbaType,
-    ) -> Definition:
-        start = stop = byte_run = width = types.int64
-        step, fresh = types.float64, types.boolean
-        return types.void(indices, data, lines, panel, out, start, stop, step, byte_run, fresh, width), build
+    def add(_: object, args: NumbaType) -> Definition:
+        return types.void(args), build
 
     return add
 
@@ -287,25 +273,37 @@ def accumulate(
     """
     while fresh or start < last:
         stop = min(start + lanes.run, last)
-        args = (matrix.indices, matrix.data, lines, panel, sums, start, stop, lanes.step, lanes.byte_run, fresh, width)
+        args = _Arguments(
+            indices=matrix.indices,
+            data=matrix.data,
+            start=signed(start),
+            stop=signed(stop),
+            lines=lines,
+            panel=panel,
+            width=signed(width),
+            step=lanes.step,
+            byte_run=lanes.byte_run,
+            out=sums,
+            fresh=fresh,
+        )
         if lanes.byte_run > 1:
-            _byte_pair_products(*args)
+            _byte_pair_products(args)
         elif lanes.size == 1 and lanes.sums == PRODUCTS:
-            _byte_products(*args)
+            _byte_products(args)
         elif lanes.size == 1 and lanes.sums == DIFFERENCES:
-            _byte_differences(*args)
+            _byte_differences(args)
         elif lanes.size == 1 and lanes.sums == SQUARES:
-            _byte_squares(*args)
+            _byte_squares(args)
         elif lanes.size == 1:
-            _byte_moments(*args)
+            _byte_moments(args)
         elif lanes.size == 4:
-            _float_products(*args)
+            _float_products(args)
         elif lanes.sums == PRODUCTS:
-            _double_products(*args)
+            _double_products(args)
         elif lanes.sums == DIFFERENCES:
-            _double_differences(*args)
+            _double_differences(args)
         elif lanes.sums == SQUARES:
-            _double_squares(*args)
+            _double_squares(args)
         else:
-            _double_pivoted(*args)
+            _double_pivoted(args)
         start, fresh = stop, False
