@@ -174,7 +174,7 @@ def test_a_threshold_just_below_1_finds_equal_rows(way, values):
 def test_a_graph_is_the_same_in_batches_and_one_too_large_is_refused(monkeypatch):
     X = random_matrix(700, 40, 0.08)
     expected = kernels.cosine(X) * (1 - np.eye(700))
-    monkeypatch.setattr("fastcf.kernels.similarity.api._BATCH_PLACES", 5000)
+    monkeypatch.setattr("fastcf.kernels.similarity.api._BATCH_SLOTS", 5000)
     np.testing.assert_allclose(kernels.graph(X).toarray(), expected, rtol=1e-6)
     monkeypatch.setattr("fastcf.runtime.memory.available", lambda: 40 << 20)
     with pytest.raises(MemoryError, match="every match"):

@@ -188,7 +188,7 @@ def _means_by_walking(subjects: int, rated: Rows, k: int, damping: float, scratc
     running = scratch.running
     for place in range(subjects):
         for key in scratch.keys[place, : scratch.counts[place]]:
-            other, similarity = short.tag_of(key), np.float64(short.score_of(key))
+            other, similarity = short.index_of(key), np.float64(short.score_of(key))
             for entry in range(rated.indptr[other], rated.indptr[other + 1]):
                 target = rated.indices[entry]
                 if running[target, 2] < k:
@@ -213,7 +213,7 @@ def _means_in_lanes(
         ranks[i] = NO_RANK
     for lane in range(subjects):
         for rank, key in enumerate(scratch.keys[lane, : scratch.counts[lane]]):
-            cell = np.uint64(LANES * np.int64(short.tag_of(key)) + lane)
+            cell = np.uint64(LANES * np.int64(short.index_of(key)) + lane)
             ranks[cell], similarities[cell] = rank, short.score_of(key)
     # Each call of `_raise_limits` finds one base-4 digit of the limits, starting with the highest.
     first_step = 1

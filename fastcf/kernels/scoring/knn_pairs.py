@@ -78,12 +78,12 @@ def _sum_nearest(
             for base in range(0, len(others), BATCH):
                 some = others[base : base + BATCH]
                 for i in range(len(some)):
-                    batch.scores[i], batch.tags[i] = dense_row[some[i]], base + i
-                short.offer(shortlist, batch.scores, batch.tags, len(some), False)
+                    batch.scores[i], batch.indices[i] = dense_row[some[i]], base + i
+                short.offer(shortlist, batch.scores, batch.indices, len(some), False)
             short.trim(shortlist, np.int64(0))
             weighted = weights = 0.0
             for key in shortlist[HEADER : HEADER + shortlist[SIZE]]:
-                weighted += short.score_of(key) * values[short.tag_of(key)]
+                weighted += short.score_of(key) * values[short.index_of(key)]
                 weights += short.score_of(key)
             sums[pair, 0], sums[pair, 1] = weighted, weights
         if own:

@@ -12,7 +12,7 @@ import numpy as np
 from fastcf.kernels import costs
 from fastcf.kernels.jit import kernel
 from fastcf.kernels.similarity.formulas import PRODUCTS, Formula
-from fastcf.kernels.similarity.scatter import Operands, Output, Scratch, new_scratch, row_costs, scatter_rows
+from fastcf.kernels.similarity.scatter import Operands, Output, ScatterScratch, new_scratch, row_costs, scatter_rows
 from fastcf.kernels.sparse.csr import CSR, Rows, span_of
 from fastcf.kernels.topk import shortlist as short
 from fastcf.runtime import blocks
@@ -82,7 +82,9 @@ class SparseTop:
 
 
 @kernel
-def _list_products(queries: Rows, columns: Rows, scratch: Scratch, shortlist: np.ndarray, task: ListTask) -> None:
+def _list_products(
+    queries: Rows, columns: Rows, scratch: ScatterScratch, shortlist: np.ndarray, task: ListTask
+) -> None:
     """Fill the task's lists with the largest entries in its rows of `queries @ columns`."""
     # The named tuples are built here because Numba must work out the type of each one that is passed from Python.
     # Each sum is divided by the item's candidate term, so a NaN in `allowed` drops the item.
@@ -90,7 +92,7 @@ def _list_products(queries: Rows, columns: Rows, scratch: Scratch, shortlist: np
     operands = Operands(
         queries=queries, query_terms=allowed[:0], columns=columns, candidate_terms=allowed, barred=task.barred
     )
-    output = Output(shortlist=shortlist, tags=task.items, scores=task.scores, dense=task.scores[:0])
+    output = Output(shortlist=shortlist, indices=task.items, scores=task.scores, dense=task.scores[:0])
     scatter_rows(_SUM, operands, task.rows, scratch, output)
 
 

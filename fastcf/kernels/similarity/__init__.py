@@ -1,1 +1,1 @@
-"""Comparing rows. A new metric is a row of `metrics.METRICS`; `engine` picks a strategy and runs it."""
+"""Similarity between the rows of sparse matrices. Start at `api`; `metrics` defines the scores, `engine` runs them."""

@@ -15,7 +15,7 @@ from fastcf.kernels.sparse.sorting import offsets_of
 from fastcf.runtime import blocks, memory
 
 
-class Settings(TypedDict, total=False):
+class MetricSettings(TypedDict, total=False):
     """The settings of a metric; see `neighbors`."""
 
     min_support: int
@@ -38,9 +38,9 @@ def neighbors(
     rows: ArrayLike | None = None,
     candidates: SparseLike | None = None,
     n_jobs: int = -1,
-    **settings: Unpack[Settings],
+    **settings: Unpack[MetricSettings],
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The k most similar rows to each row.
+    """Return the k most similar rows to each row.
 
     Ties go to the lower index, and a row is never its own neighbour.
 
@@ -57,7 +57,7 @@ def neighbors(
     candidates : CSR or SciPy sparse matrix, optional
         Compare with these rows, which also give the column statistics; by default, with those of X.
     n_jobs : int, default -1
-        Threads; -1 is every core.
+        The threads to use; -1 is every core.
     min_support : int, default 1
         The fewest columns that a pair must share.
     shrinkage : float, default 0
@@ -92,9 +92,9 @@ def full(
     rows: ArrayLike | None = None,
     candidates: SparseLike | None = None,
     n_jobs: int = -1,
-    **settings: Unpack[Settings],
+    **settings: Unpack[MetricSettings],
 ) -> np.ndarray:
-    """The similarity of every pair of rows.
+    """Return the similarity of every pair of rows.
 
     Parameters
     ----------
@@ -107,7 +107,7 @@ def full(
     candidates : CSR or SciPy sparse matrix, optional
         Compare with these rows, which also give the column statistics; by default, with those of X.
     n_jobs : int, default -1
-        Threads; -1 is every core.
+        The threads to use; -1 is every core.
     **settings
         `min_support` (1), `shrinkage` (0) and the other settings of `neighbors`. If `min_score` is given, any score
         that is not above it becomes 0.
@@ -131,9 +131,9 @@ def cooccurrence(
     rows: ArrayLike | None = None,
     candidates: SparseLike | None = None,
     n_jobs: int = -1,
-    **settings: Unpack[Settings],
+    **settings: Unpack[MetricSettings],
 ) -> np.ndarray:
-    """For every pair of rows, the number of columns that both have.
+    """Return the number of columns that each pair of rows shares.
 
     Parameters
     ----------
@@ -144,7 +144,7 @@ def cooccurrence(
     candidates : CSR or SciPy sparse matrix, optional
         Compare with these rows, which also give the column statistics; by default, with those of X.
     n_jobs : int, default -1
-        Threads; -1 is every core.
+        The threads to use; -1 is every core.
     **settings
         `min_support` (1), `shrinkage` (0) and the other settings of `neighbors`. If `min_score` is given, any score
         that is not above it becomes 0.
@@ -163,9 +163,9 @@ def cosine(
     rows: ArrayLike | None = None,
     candidates: SparseLike | None = None,
     n_jobs: int = -1,
-    **settings: Unpack[Settings],
+    **settings: Unpack[MetricSettings],
 ) -> np.ndarray:
-    """For every pair of rows, their dot product over the product of their norms.
+    """Return the cosine of each pair of rows: their dot product divided by the product of their norms.
 
     Parameters
     ----------
@@ -176,7 +176,7 @@ def cosine(
     candidates : CSR or SciPy sparse matrix, optional
         Compare with these rows, which also give the column statistics; by default, with those of X.
     n_jobs : int, default -1
-        Threads; -1 is every core.
+        The threads to use; -1 is every core.
     **settings
         `min_support` (1), `shrinkage` (0) and the other settings of `neighbors`. If `min_score` is given, any score
         that is not above it becomes 0.
@@ -195,9 +195,9 @@ def pearson(
     rows: ArrayLike | None = None,
     candidates: SparseLike | None = None,
     n_jobs: int = -1,
-    **settings: Unpack[Settings],
+    **settings: Unpack[MetricSettings],
 ) -> np.ndarray:
-    """For every pair of rows, their correlation over the columns that both have.
+    """Return the Pearson correlation of each pair of rows, over the columns that both have.
 
     Parameters
     ----------
@@ -208,7 +208,7 @@ def pearson(
     candidates : CSR or SciPy sparse matrix, optional
         Compare with these rows, which also give the column statistics; by default, with those of X.
     n_jobs : int, default -1
-        Threads; -1 is every core.
+        The threads to use; -1 is every core.
     **settings
         `min_support` (1), `shrinkage` (0) and the other settings of `neighbors`. If `min_score` is given, any score
         that is not above it becomes 0.
@@ -221,10 +221,10 @@ def pearson(
     return full(X, "pearson", rows=rows, candidates=candidates, n_jobs=n_jobs, **settings)
 
 
-_FIRST_LENGTH, _GROWTH = 16, 16  # a row whose list comes back full is asked again, for one so many times longer
-_BATCH_PLACES = 1 << 21  # of lists in the making
+_FIRST_LENGTH, _GROWTH = 16, 16  # a full list may be incomplete, so it is made again, _GROWTH times longer
+_BATCH_SLOTS = 1 << 21  # the total length of the lists that are made at once
 _SAMPLED_ROWS = 32
-_FEWER = "raise min_score, or give k"
+_MEMORY_ADVICE = "raise min_score, or give k"
 
 
 def graph(
@@ -234,9 +234,9 @@ def graph(
     *,
     candidates: SparseLike | None = None,
     n_jobs: int = -1,
-    **settings: Unpack[Settings],
+    **settings: Unpack[MetricSettings],
 ) -> csr_matrix:
-    """Each row's similarities above `min_score`, as a sparse matrix whose memory follows the matches.
+    """Return each row's similarities above `min_score` as a sparse matrix, which stores only those matches.
 
     Parameters
     ----------
@@ -249,7 +249,7 @@ def graph(
     candidates : CSR or SciPy sparse matrix, optional
         Compare with these rows; by default, with the other rows of X, so that the diagonal is empty.
     n_jobs : int, default -1
-        Threads; -1 is every core.
+        The threads to use; -1 is every core.
     **settings
         `min_score` (0) and the other settings of `neighbors`.
 
@@ -265,62 +265,62 @@ def graph(
         raise InputError(f"only scores above `min_score` are kept, and {metric} is at most 1; for equal rows try 0.999")
     comparison = Comparison.of(measure, X, candidates, n_jobs)
     shape = comparison.queries.matrix.shape[0], comparison.candidates.matrix.shape[0]
-    most = max(shape[1] if k is None else min(check_int("k", k), shape[1]), 1)
-    lists = _Matches(comparison, most, n_jobs)
-    first = comparison.top(min(_FIRST_LENGTH, most) if k is None else most, None, n_jobs)
+    max_length = max(shape[1] if k is None else min(check_int("k", k), shape[1]), 1)
+    lists = _MatchFinder(comparison, max_length, n_jobs)
+    first = comparison.top(min(_FIRST_LENGTH, max_length) if k is None else max_length, None, n_jobs)
     is_cut = lists.may_have_more(first.indices)
     length = lists.expected_length(np.flatnonzero(is_cut))
 
     # The arrays grow in place, so the peak stays near the size of the result.
     counts, indices, scores = np.zeros(shape[0], np.int64), np.empty(0, np.int32), np.empty(0, np.float32)
-    places = np.cumsum(np.where(is_cut, length, first.indices.shape[1]))
-    for start, stop in blocks.cut_every(places, _BATCH_PLACES) if shape[0] else ():
+    slots = np.cumsum(np.where(is_cut, length, first.indices.shape[1]))
+    for start, stop in blocks.cut_every(slots, _BATCH_SLOTS) if shape[0] else ():
         rows, cut = np.arange(start, stop), is_cut[start:stop]
-        whole = rows[~cut], first.indices[rows[~cut]], first.scores[rows[~cut]]
-        batch = _as_matrix([whole, *lists.complete(rows[cut], length)], start, (stop - start, shape[1]))
+        finished = rows[~cut], first.indices[rows[~cut]], first.scores[rows[~cut]]
+        batch = _as_matrix([finished, *lists.complete(rows[cut], length)], start, (stop - start, shape[1]))
         counts[start:stop] = np.diff(batch.indptr)
-        memory.require(16 * batch.nnz, "keeping every match", _FEWER)
+        memory.require(16 * batch.nnz, "keeping every match", _MEMORY_ADVICE)
         for array, more in ((indices, batch.indices), (scores, batch.data)):
             array.resize(len(array) + len(more), refcheck=False)
             array[len(array) - len(more) :] = more
     return csr_matrix((scores, indices, offsets_of(counts)), shape)
 
 
-class _Matches(NamedTuple):
-    """Finds all the matches of some rows, up to `most` each, by asking for ever longer lists."""
+class _MatchFinder(NamedTuple):
+    """Finds all the matches of some rows, up to `max_length` each, by asking for longer and longer lists."""
 
     comparison: Comparison
-    most: int
+    max_length: int
     n_jobs: int
 
     def may_have_more(self, indices: np.ndarray) -> np.ndarray:
-        return (indices[:, -1] >= 0) & (indices.shape[1] < self.most)
+        return (indices[:, -1] >= 0) & (indices.shape[1] < self.max_length)
 
     def complete(self, rows: np.ndarray, length: int) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
         """Yield (rows, indices, scores) until each of `rows` has had its whole list."""
-        step = max(_BATCH_PLACES // length, 1)
+        step = max(_BATCH_SLOTS // length, 1)
         for start in range(0, len(rows), step):
             some = rows[start : start + step]
             indices, scores, _ = self.comparison.top(length, some, self.n_jobs)
             is_cut = self.may_have_more(indices)
             yield some[~is_cut], indices[~is_cut], scores[~is_cut]
-            yield from self.complete(some[is_cut], min(_GROWTH * length, self.most))
+            yield from self.complete(some[is_cut], min(_GROWTH * length, self.max_length))
 
     def expected_length(self, rows: np.ndarray) -> int:
-        """A length of list that will do for most of `rows`. If their matches cannot fit in memory, it is an error."""
-        length = min(_GROWTH * _FIRST_LENGTH, self.most)
-        if len(rows) * self.most <= _BATCH_PLACES:
+        """Estimate from a sample a list length that suits most of `rows`. Raise if their matches cannot fit."""
+        length = min(_GROWTH * _FIRST_LENGTH, self.max_length)
+        if len(rows) * self.max_length <= _BATCH_SLOTS:
             return length
         sample = rows[:: len(rows) // _SAMPLED_ROWS + 1]
         found = np.concatenate([(indices >= 0).sum(axis=1) for _, indices, _ in self.complete(sample, length)])
-        memory.require(8 * found.mean() * len(rows), "keeping every match", _FEWER)
-        return min(max(length, 2 * int(np.median(found))), self.most)
+        memory.require(8 * found.mean() * len(rows), "keeping every match", _MEMORY_ADVICE)
+        return min(max(length, 2 * int(np.median(found))), self.max_length)
 
 
 def _as_matrix(
     lists: list[tuple[np.ndarray, np.ndarray, np.ndarray]], first: int, shape: tuple[int, int]
 ) -> csr_matrix:
-    """Padded lists as sparse rows, which are counted from the row `first`."""
+    """Convert padded lists to a sparse matrix whose row 0 is the row `first`."""
     entries = []
     for rows, indices, scores in lists:
         listed = indices >= 0

@@ -1,4 +1,4 @@
-"""One engine for every metric: prepare the values, pick the cheaper strategy, run it."""
+"""The similarity engine. It prepares the rows, chooses the strategy with the lowest estimated cost, and runs it."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -31,32 +31,35 @@ Strategy = Tiled | Scattered
 ListingStrategy = Strategy | Screened | Pruned
 
 _LABEL = "Comparing"
-_INDEX_SHARE = 0.2
-_FEW_PRODUCTS = 50_000  # with no more than these, planning takes longer than the work
+_MAX_INDEX_SHARE = 0.2  # pruning is tried only if building its index takes at most this share of the usual time
+_FEW_PRODUCTS = 50_000  # below this, choosing a strategy would take longer than the work
 
 
 def cheaper_strategy(job: Job, listing: bool) -> Strategy:
-    """The choice rests on the data, and on whether its transpose is at hand; never on the thread count."""
-    # Planning a strategy takes a pass over the rows, so it is skipped where a bound shows that it must lose.
-    scatter_bound, tile_bound = (scatter.least_cost(job), tiling.least_cost(job)) if job.all_pairs else (0.0, 0.0)
-    scattered = Scattered(job) if scatter_bound < tile_bound else None
-    if scattered and scattered.cost < tile_bound:
+    """Choose between tiling and scattering. `listing` says whether the result is top-k lists, or else a dense array.
+
+    The choice depends on the data and on whether its transpose is cached, but never on the number of threads.
+    """
+    # Planning takes a pass over the rows, so a strategy is not planned if even its lowest possible cost loses.
+    min_scattered, min_tiled = (scatter.min_cost(job), tiling.min_cost(job)) if job.all_pairs else (0.0, 0.0)
+    scattered = Scattered(job) if min_scattered < min_tiled else None
+    if scattered and scattered.cost < min_tiled:
         return scattered
     tiled = Tiled(job, listing)
-    if tiled.cost < scatter_bound:
+    if tiled.cost < min_scattered:
         return tiled
     scattered = scattered or Scattered(job)
     return tiled if tiled.cost < (1 + job.both_ways) * scattered.cost else scattered
 
 
 def listing_strategy(job: Job) -> ListingStrategy:
-    """Lists need not score every pair. Pruning is tried where its index is cheap beside the work that it may save."""
+    """Choose a strategy for top-k lists. They do not need every score, so screening and pruning may also apply."""
     if job.queries.matrix.nnz * job.candidates.matrix.shape[0] < _FEW_PRODUCTS:
         return Scattered(job)
     usual: ListingStrategy = cheaper_strategy(job, listing=True)
-    if screened.applies(job) and screened.least_cost(job) < usual.cost:
+    if screened.applies(job) and screened.min_cost(job) < usual.cost:
         usual = min(usual, Screened(job), key=lambda strategy: strategy.cost)
-    if not pruned.applies(job) or pruned.least_cost(job) > _INDEX_SHARE * usual.cost:
+    if not pruned.applies(job) or pruned.min_cost(job) > _MAX_INDEX_SHARE * usual.cost:
         return usual
     indexed = Pruned(job)
     return indexed if indexed.cost < usual.cost else usual
@@ -65,22 +68,22 @@ def listing_strategy(job: Job) -> ListingStrategy:
 def _top_lists(
     strategy: ListingStrategy, rows: int, k: int, details: bool, n_jobs: int
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Run a strategy for `rows` lists of k, if they fit in memory."""
+    """Run `strategy`, and return the (indices, scores) of `rows` lists of length k. Raise if they cannot fit."""
     job = strategy.job
     kept = max(min(k, max(job.candidates.matrix.shape[0], len(job.rows) * job.both_ways)), 1)
     per_row = (32 if details else 8) * k + (8 * shortlist_length(kept) if isinstance(strategy, Tiled) else 0)
     memory.require(rows * per_row, f"keeping {k:,} neighbours for each of {rows:,} rows", "lower k")
-    tags, scores = empty_lists(rows, kept)
-    strategy.top(tags, scores, n_jobs, _LABEL)
+    indices, scores = empty_lists(rows, kept)
+    strategy.top(indices, scores, n_jobs, _LABEL)
     if kept == k:
-        return tags, scores
-    all_tags, all_scores = np.full((rows, k), -1, tags.dtype), np.zeros((rows, k), scores.dtype)
-    all_tags[:, :kept], all_scores[:, :kept] = tags, scores
-    return all_tags, all_scores
+        return indices, scores
+    all_indices, all_scores = np.full((rows, k), -1, indices.dtype), np.zeros((rows, k), scores.dtype)
+    all_indices[:, :kept], all_scores[:, :kept] = indices, scores
+    return all_indices, all_scores
 
 
 class Neighbors(NamedTuple):
-    """Each row's best candidates, padded with index -1."""
+    """Each row's best candidates, best first. Short lists are padded with index -1."""
 
     indices: np.ndarray
     scores: np.ndarray
@@ -88,7 +91,7 @@ class Neighbors(NamedTuple):
 
 
 class Comparison:
-    """Prepared query rows and candidate rows, which may be one and the same."""
+    """Scores query rows against candidate rows. Both are already prepared, and they may be the same rows."""
 
     def __init__(self, formula: Formula, queries: PreparedRows, candidates: PreparedRows):
         self.formula, self.queries, self.candidates = formula, queries, candidates
@@ -101,7 +104,7 @@ class Comparison:
     def of(
         cls, measure: Measure, matrix: SparseLike, candidates: SparseLike | None = None, n_jobs: int = -1
     ) -> Comparison:
-        """Compare a matrix's rows with each other, or with `candidates`, which then set the weights."""
+        """Prepare to compare the rows of `matrix` with each other, or with `candidates`, which then set the weights."""
         blocks.thread_count(n_jobs)
         queries = as_csr(matrix, n_jobs)
         corpus = queries if candidates is None else as_csr(candidates, n_jobs)
@@ -118,54 +121,58 @@ class Comparison:
         return Job(self.queries, self.candidates, frozen(chosen, np.uint32), formula, all_pairs)
 
     def top(self, k: int, rows: ArrayLike | None = None, n_jobs: int = -1, details: bool = False) -> Neighbors:
-        """The k best candidates of each row. For a co-rated metric, `details` adds `raw` and `support`."""
+        """Return the k best candidates of each row. For a co-rated metric, `details` adds `raw` and `support`."""
         job = self.job(rows, self._formula_for(details))
-        tags, scores = _top_lists(listing_strategy(job), len(job.rows), k, details, n_jobs)
-        return self._with_details(job, tags, scores, n_jobs) if details else Neighbors(tags, scores, {})
+        indices, scores = _top_lists(listing_strategy(job), len(job.rows), k, details, n_jobs)
+        return self._with_details(job, indices, scores, n_jobs) if details else Neighbors(indices, scores, {})
 
     def top_both_ways(self, k: int, n_jobs: int = -1, details: bool = False) -> tuple[Neighbors, Neighbors]:
-        """The queries' lists of candidates, and the candidates' lists of queries. Tiles make both from one sum."""
+        """Return each query's best candidates and each candidate's best queries. Tiling makes both in one pass."""
         back = Comparison(self.formula, self.candidates, self.queries)
         job = replace(self.job(None, self._formula_for(details)), both_ways=True)
         if not isinstance(strategy := cheaper_strategy(job, listing=True), Tiled):
             return self.top(k, None, n_jobs, details), back.top(k, None, n_jobs, details)
         size = len(job.rows)
-        tags, scores = _top_lists(strategy, size + self.candidates.matrix.shape[0], k, details, n_jobs)
+        indices, scores = _top_lists(strategy, size + self.candidates.matrix.shape[0], k, details, n_jobs)
         if not details:
-            return Neighbors(tags[:size], scores[:size], {}), Neighbors(tags[size:], scores[size:], {})
-        there = self._with_details(job, tags[:size], scores[:size], n_jobs)
-        return there, back._with_details(back.job(None, job.formula), tags[size:], scores[size:], n_jobs)
+            return Neighbors(indices[:size], scores[:size], {}), Neighbors(indices[size:], scores[size:], {})
+        forward = self._with_details(job, indices[:size], scores[:size], n_jobs)
+        return forward, back._with_details(back.job(None, job.formula), indices[size:], scores[size:], n_jobs)
 
     def _formula_for(self, details: bool) -> Formula:
         rows = max(self.queries.matrix.shape[0], self.candidates.matrix.shape[0])
+        # The bits of an int32 that a row index does not need carry the support.
         return self.formula._replace(support_bits=31 - rows.bit_length() if details else 0)
 
-    def _with_details(self, job: Job, tags: np.ndarray, scores: np.ndarray, n_jobs: int) -> Neighbors:
+    def _with_details(self, job: Job, packed: np.ndarray, scores: np.ndarray, n_jobs: int) -> Neighbors:
+        """Unpack each neighbour's index and support (see `pack_support`), and add its score before shrinkage."""
         bits = job.formula.support_bits
-        most = (1 << bits) - 1
-        support = np.where(tags < 0, 0, tags & most)
-        indices = np.right_shift(tags, bits, out=tags)
+        max_support = (1 << bits) - 1
+        support = np.where(packed < 0, 0, packed & max_support)
+        indices = np.right_shift(packed, bits, out=packed)
 
         def recompute(values: np.ndarray, where: np.ndarray, comparison: Callable[[], Comparison]) -> None:
             if where.any():
                 places, ranks = np.nonzero(where)
                 values[places, ranks] = comparison().at(job.rows[places], indices[places, ranks], n_jobs)
 
-        recompute(support, (support == most) & (indices >= 0), self._counting)  # past the tag's spare bits
+        recompute(
+            support, (support == max_support) & (indices >= 0), self._cooccurrence
+        )  # too large for the spare bits
         raw = scores.copy()
         if shrinkage := self.formula.shrinkage:
             np.clip(scores * (1 + shrinkage / np.maximum(support - 1, 1)), -1, 1, out=raw)
-            recompute(raw, support == 1, self._unshrunk)  # shrunk to 0, which cannot be undone
+            recompute(raw, support == 1, self._without_shrinkage)  # these were shrunk to 0, which cannot be undone
         return Neighbors(indices, scores, {"raw": raw, "support": support})
 
-    def _counting(self) -> Comparison:
+    def _cooccurrence(self) -> Comparison:
         return Comparison.of(Measure("cooccurrence"), self.queries.matrix, self.candidates.matrix)
 
-    def _unshrunk(self) -> Comparison:
+    def _without_shrinkage(self) -> Comparison:
         return Comparison(self.formula._replace(shrinkage=0.0), self.queries, self.candidates)
 
     def dense(self, rows: ArrayLike | None = None, n_jobs: int = -1) -> np.ndarray:
-        """Every score of `rows`, with 0 where it is undefined."""
+        """Return every score of `rows`, with 0 where it is undefined."""
         job = self.job(rows, self.formula)
         shape = len(job.rows), self.candidates.matrix.shape[0]
         what = f"a full {shape[0]:,} x {shape[1]:,} matrix"
@@ -176,14 +183,14 @@ class Comparison:
         return out
 
     def stream(self, rows: np.ndarray, consume: Consumer, extra: np.ndarray, n_jobs: int = -1, label: str = "") -> None:
-        """Hand the dense scores of `rows` to `consume`, a few rows at a time, on several threads.
+        """Pass the dense scores of `rows` to `consume`, a few rows at a time, on several threads.
 
-        `extra` is the consumer's own estimated time for each row.
+        `extra` estimates the nanoseconds that `consume` takes for each row.
         """
         cheaper_strategy(self.job(rows, self.formula), listing=False).stream(consume, extra, n_jobs, label)
 
     def at(self, rows: np.ndarray, others: np.ndarray, n_jobs: int = -1) -> np.ndarray:
-        """The scores of the pairs (rows[i], others[i]), in bounded memory."""
+        """Return the scores of the pairs (rows[i], others[i]), without holding the full matrix in memory."""
         groups, scores = Groups.of(rows, self.queries.matrix.shape[0]), np.empty(len(rows), np.float32)
 
         def consume(part: slice, dense: np.ndarray) -> None:

@@ -1,4 +1,4 @@
-"""What the strategies for comparing rows have in common: the job they are given."""
+"""The types that all similarity strategies share."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -13,20 +13,20 @@ from fastcf.kernels.similarity.metrics import PreparedRows
 from fastcf.kernels.sparse.sums import overlaps
 from fastcf.kernels.sparse.value_stats import ValueStats
 
-# Takes a slice of a job's rows and their dense scores, which it may read only during the call.
+# Receives a slice of a job's rows and their dense scores. The array is reused after the call returns.
 Consumer = Callable[[slice, np.ndarray], None]
 
 
 @dataclass(frozen=True)
 class Job:
-    """Compare some rows of `queries` with every row of `candidates`."""
+    """The work for a strategy: compare some rows of `queries` with every row of `candidates`."""
 
     queries: PreparedRows
     candidates: PreparedRows
     rows: np.ndarray  # uint32
     formula: Formula
-    all_pairs: bool  # every row of one matrix against itself, so each pair need be summed only once
-    both_ways: bool = False  # the candidates get lists of the queries too, after the queries' own
+    all_pairs: bool  # every row of a matrix is compared with every other, so each pair is summed only once
+    both_ways: bool = False  # also list the best queries of each candidate, after the queries' own lists
 
     @property
     def same(self) -> bool:
@@ -38,24 +38,24 @@ class Job:
 
     @cached_property
     def overlaps(self) -> np.ndarray:
-        """For each of `rows`, the products of one of its values with a candidate's."""
+        """For each of `rows`, the number of columns that it shares with a candidate, summed over the candidates."""
         return overlaps(self.queries.matrix, self.rows, self.candidates.matrix.column_counts)
 
     @cached_property
     def products(self) -> float:
-        """The sum of `overlaps`. For all pairs, it needs no pass over the rows."""
+        """The sum of `overlaps`, which is the number of multiplications in the sparse product."""
         if self.all_pairs:
             return np.square(self.candidates.matrix.column_counts, dtype=float).sum()
         return self.overlaps.sum()
 
 
 class Batch(NamedTuple):
-    """One thread's scratch for the pairs being finished."""
+    """One thread's arrays for up to BATCH pairs: the inputs and outputs of `compute_scores`."""
 
     sums: np.ndarray
     terms: np.ndarray
     scores: np.ndarray
-    tags: np.ndarray
+    indices: np.ndarray
 
 
 def new_batch() -> Batch:
@@ -64,9 +64,9 @@ def new_batch() -> Batch:
         sums=doubles[:MOMENTS],
         terms=doubles[MOMENTS],
         scores=aligned(padded(BATCH), np.float32),
-        tags=np.zeros(BATCH, np.uint32),
+        indices=np.zeros(BATCH, np.uint32),
     )
 
 
-# Kernels write either shortlists or a dense array, and take an empty one for the other.
+# A kernel writes either lists or a dense array. Numba needs a fixed type for the unused one, so it gets this.
 NO_DENSE = np.empty((0, 0), np.float32)

@@ -1,4 +1,4 @@
-"""The table of metrics. A metric is data: how to prepare values, and which formula finishes the sums."""
+"""The table of metrics. Each entry says how to prepare the values, and which formula turns their sums into a score."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -28,9 +28,10 @@ from fastcf.kernels.sparse.csr import CSR
 from fastcf.kernels.sparse.sums import row_sums
 from fastcf.kernels.sparse.value_stats import ValueStats
 
-# Each row's term in the denominator: as the query, and as the candidate.
+# A term is a row's own part of the denominator, such as its norm. A row has one as query and one as candidate.
 Terms = tuple[np.ndarray, np.ndarray]
 
+_ROUNDING_NOISE = 1e-13  # what float64 may leave of a score that should be exactly 0
 _EXTREME = 1e60  # Pearson multiplies four values, and float64 must hold the product
 
 
@@ -40,8 +41,8 @@ def _ones(prepared: CSR, **_: object) -> Terms:
 
 def _norms(prepared: CSR, alpha: float = 0.5, **_: object) -> Terms:
     squares = row_sums(prepared, squared=True)
-    own = squares**alpha
-    return own, own if alpha == 0.5 else squares ** (1 - alpha)
+    as_query = squares**alpha
+    return as_query, as_query if alpha == 0.5 else squares ** (1 - alpha)
 
 
 def _sizes(prepared: CSR, alpha: float, beta: float, **_: object) -> Terms:
@@ -56,12 +57,12 @@ def _degrees(prepared: CSR, given: CSR, alpha: float, beta: float, **_: object) 
 
 @dataclass(frozen=True)
 class Metric:
-    """A row of `METRICS`: `values` prepares the rows, `terms` sums each one up, and `kind` names the formula."""
+    """An entry of `METRICS`. `values` prepares the rows, `terms` gives each row's term, and `kind` is the formula."""
 
     kind: int = OVER_PRODUCT
     values: Callable[..., weighting.Prepare] = weighting.unchanged
     terms: Callable[..., Terms] = _ones
-    settings: Mapping[str, float] = field(default_factory=dict)  # the caller's to change, with defaults
+    settings: Mapping[str, float] = field(default_factory=dict)  # what the caller may set, with the defaults
     fixed: Mapping[str, float] = field(default_factory=dict)
     on_sets: bool = False  # the values are ignored
     centred: bool = False
@@ -87,14 +88,19 @@ METRICS = {
     "cooccurrence": Metric(on_sets=True, shrinks=False, bounded=False),
     "dot": Metric(shrinks=False, bounded=False),
     "cosine": Metric(terms=_norms),
+    # Aiolli (2013), "Efficient top-N recommendation for very large scale binary rated datasets".
     "asymmetric_cosine": Metric(terms=_norms, settings={"alpha": 0.5}, bounded=False),
     "jaccard": Metric(OVER_SUM, terms=_sizes, on_sets=True, fixed={"alpha": 1.0, "beta": 1.0}),
     "dice": Metric(OVER_SUM, terms=_sizes, on_sets=True, fixed={"alpha": 0.5, "beta": 0.5}),
+    # Tversky (1977), "Features of similarity".
     "tversky": Metric(OVER_SUM, terms=_sizes, on_sets=True, settings={"alpha": 1.0, "beta": 1.0}),
+    # Salton and Buckley (1988), "Term-weighting approaches in automatic text retrieval".
     "tfidf": Metric(values=weighting.tfidf, terms=_norms, non_negative=True),
+    # Robertson and Zaragoza (2009), "The probabilistic relevance framework: BM25 and beyond".
     "bm25": Metric(
         values=weighting.bm25, settings={"k1": 1.2, "b": 0.75}, non_negative=True, shrinks=False, bounded=False
     ),
+    # Paudel et al. (2016), "Updatable, accurate, diverse, and scalable recommendations for interactive applications".
     "rp3beta": Metric(
         values=weighting.random_walk,
         terms=_degrees,
@@ -103,11 +109,15 @@ METRICS = {
         shrinks=False,
         bounded=False,
     ),
-    "centered_cosine": Metric(values=weighting.less_row_means, terms=_norms, centred=True),
+    "centered_cosine": Metric(values=weighting.subtract_row_means, terms=_norms, centred=True),
+    # Resnick et al. (1994), "GroupLens: an open architecture for collaborative filtering of netnews".
     "pearson": Metric(PEARSON, centred=True),
     "corated_cosine": Metric(CORATED_COSINE),
-    "adjusted_cosine": Metric(CORATED_COSINE, weighting.less_column_means, centred=True),
-    "pearson_baseline": Metric(CORATED_COSINE, weighting.less_baseline, centred=True, least_support=2),
+    # Sarwar et al. (2001), "Item-based collaborative filtering recommendation algorithms".
+    "adjusted_cosine": Metric(CORATED_COSINE, weighting.subtract_column_means, centred=True),
+    # Koren (2010), "Factor in the neighbors: scalable and accurate collaborative filtering".
+    "pearson_baseline": Metric(CORATED_COSINE, weighting.subtract_baseline, centred=True, least_support=2),
+    # Shardanand and Maes (1995), "Social information filtering: algorithms for automating word of mouth".
     "msd": Metric(MSD),
 }
 """Every `Metric`, by the name that `neighbors` and `full` take. Add a row to add a metric."""
@@ -120,7 +130,7 @@ def metric_named(name: str) -> Metric:
 
 
 def _threshold(min_score: float) -> float:
-    """Scores are float32, in which 1 - 1e-9 is 1. A threshold just below a round number must still let that pass."""
+    """Check `min_score`. If float32 would round it up to a round number, as 1 - 1e-9 to 1, keep it just below."""
     threshold = check_number("min_score", -3e38 if min_score == -np.inf else min_score, -3e38, 3e38)
     rounded = float(f"{threshold:.5g}")
     if threshold < rounded and np.float32(rounded) == np.float32(threshold):
@@ -129,20 +139,20 @@ def _threshold(min_score: float) -> float:
 
 
 class PreparedRows(NamedTuple):
-    """Rows made ready to be compared under one measure."""
+    """Rows whose values are weighted or centred for one measure, with each row's two terms."""
 
     matrix: CSR
     as_query: np.ndarray
     as_candidate: np.ndarray
 
     def borrowed(self) -> PreparedRows:
-        """The same arrays, read-only as kernels expect, under a matrix whose transpose goes when it does."""
+        """Return a read-only view for temporary use. A transpose cached on the view is freed with it."""
         terms = frozen(self.as_query, np.float64), frozen(self.as_candidate, np.float64)
         return PreparedRows(self.matrix.with_data(self.matrix.data), *terms)
 
 
 class Measure:
-    """A metric with its settings, checked."""
+    """A metric together with its validated settings."""
 
     def __init__(
         self,
@@ -177,17 +187,17 @@ class Measure:
             raise InputError(f"{metric} needs rating values, and binary drops them; use cosine")
 
     def preparer(self, aggregate: Aggregator) -> Callable[[CSR], PreparedRows]:
-        """Read the statistics of the whole data, and return the step that prepares any rows of it."""
+        """Compute the statistics of the whole data, and return a function that prepares any of its rows."""
 
         def aggregate_given(function: Callable[[CSR], Any]) -> Any:
-            return aggregate(lambda part: function(self._given(part)))
+            return aggregate(lambda part: function(self._checked_values(part)))
 
         steps = [self.metric.values(aggregate_given, rows_are_items=self.rows_are_items, **self.settings)]
         if self.discount != "none":
             steps.append(weighting.discounted(aggregate, self.discount))
 
         def prepare(matrix: CSR) -> PreparedRows:
-            prepared = given = self._given(matrix)
+            prepared = given = self._checked_values(matrix)
             for step in steps:
                 prepared = step(prepared)
             terms = self.metric.terms(prepared, given=given, **self.settings)
@@ -195,7 +205,7 @@ class Measure:
 
         return prepare
 
-    def _given(self, matrix: CSR) -> CSR:
+    def _checked_values(self, matrix: CSR) -> CSR:
         if self.binary:
             return matrix.binary()
         values = matrix.value_stats
@@ -205,29 +215,29 @@ class Measure:
             raise InputError(f"values of size {values.largest:g} are past the limit of 1e±60; rescale them")
         return matrix
 
-    def _sums(self, values: ValueStats) -> int:
-        """What to sum for a pair whose shared columns must be counted."""
+    def _sums_with_count(self, values: ValueStats) -> int:
+        """Return the set of sums to take when a pair's shared columns must be counted."""
         if self.metric.kind == MSD:
             return DIFFERENCES
-        if self.metric.kind == PEARSON:  # the plain moments of stars are exact
+        if self.metric.kind == PEARSON:  # sums of small whole or half numbers are exact, and need no pivots
             return MOMENTS if values.fits(BYTE_STEPS) else PIVOTED
         return SQUARES
 
     def formula(self, values: ValueStats) -> Formula:
-        """The cheapest formula that is exact for prepared values like these."""
-        metric, above = self.metric, self.min_score
+        """Return the cheapest formula that is exact for prepared values with these statistics."""
+        metric, min_score = self.metric, self.min_score
         if values.positive and not metric.corated:
-            above = max(above, 0.0)  # no overlap is the only way to score 0
-        # Below 0, a sum that cancelled must be told from a pair that shares nothing.
-        counted = metric.corated or ((self.min_support > 1 or above < 0) and not values.all_ones)
-        cancels = metric.centred or (metric.bounded and values.signed and metric.kind != MSD)
+            min_score = max(min_score, 0.0)  # only a pair that shares no column can score 0
+        # With a negative threshold, only the count tells a real score of 0 from a pair that shares no column.
+        needs_count = metric.corated or ((self.min_support > 1 or min_score < 0) and not values.all_ones)
+        may_cancel = metric.centred or (metric.bounded and values.signed and metric.kind != MSD)
         return Formula(
             kind=metric.kind,
-            sums=self._sums(values) if counted else PRODUCTS,
+            sums=self._sums_with_count(values) if needs_count else PRODUCTS,
             overlap=1 - self.settings["alpha"] - self.settings["beta"] if metric.kind == OVER_SUM else 0.0,
             shrinkage=self.shrinkage,
-            support=float(self.min_support) if counted or values.all_ones else -np.inf,
+            min_support=float(self.min_support) if needs_count or values.all_ones else -np.inf,
             ceiling=1.0 if metric.bounded else float(np.finfo(np.float32).max),
-            noise=1e-13 if cancels else 0.0,
-            above=above,
+            noise=_ROUNDING_NOISE if may_cancel else 0.0,
+            min_score=min_score,
         )

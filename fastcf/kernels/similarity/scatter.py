@@ -1,7 +1,8 @@
-"""The scattered strategy, for wide and sparse data, and the scorer of the neighbourhood models.
+"""The scattered strategy, for wide and sparse data. The kNN models also score with it.
 
-A query row follows each of its columns to the candidates that have it, and adds into their
-cells. Only touched cells are read back, so the cost follows the overlaps and not the row count.
+For each of its columns, a query looks up the candidates that have the column, and adds to their cells. A cell holds one
+candidate's running sums. Only the cells that were touched are read back, so the cost depends on the overlaps and not on
+the number of candidates. See Gustavson (1978), "Two fast algorithms for sparse matrices".
 """
 
 from collections.abc import Callable, Sequence
@@ -45,8 +46,8 @@ from fastcf.kernels.similarity.formulas import (
     Formula,
     X,
     Y,
-    finish,
-    tags_for,
+    compute_scores,
+    pack_supports,
 )
 from fastcf.kernels.similarity.job import NO_DENSE, Batch, Consumer, Job, new_batch
 from fastcf.kernels.sparse.building import identity
@@ -55,11 +56,12 @@ from fastcf.kernels.sparse.sums import overlaps
 from fastcf.kernels.topk import shortlist as short
 from fastcf.runtime import blocks
 
-_AHEAD = 6  # entries between asking for a column's cache lines and using them
-_FETCHED = 64  # entries of such a column to ask for; the hardware follows a longer one by itself
-_STREAM_CELLS = 1 << 20
+_PREFETCH_DISTANCE = 6  # how many entries ahead a column is prefetched
+_PREFETCHED_ENTRIES = 64  # how much of that column; the processor continues a longer one by itself
+_STREAM_SCORES = 1 << 20  # the size of each thread's buffer in `stream`
+_ERASED_PER_NS = 8  # scores that `fill` clears in a nanosecond
 NO_ROWS = CSR.trusted(np.zeros(1), np.empty(0), np.empty(0), (0, 0))
-_NO_TAGS, _NO_SCORES = short.empty_lists(0, 0)
+_NO_INDICES, _NO_SCORES = short.empty_lists(0, 0)
 _NO_SHORTLIST = short.new_shortlist(0)
 
 
@@ -73,28 +75,28 @@ class Operands(NamedTuple):
     barred: Rows  # the candidates that each query must not get; it may be empty
 
 
-class Scratch(NamedTuple):
-    """One thread's memory."""
+class ScatterScratch(NamedTuple):
+    """One thread's working memory for `scatter_rows`."""
 
     cells: np.ndarray  # each candidate's running sum, or sums
-    touched: np.ndarray  # the candidates that a row reached; past its length, it is cheaper to read back all
+    touched: np.ndarray  # the candidates that a query reached; if they overflow this, all cells are read instead
     all_candidates: np.ndarray
     batch: Batch
 
 
 class Output(NamedTuple):
-    """Where scores go, a row for each query: through `shortlist` into lists, or else into a dense array."""
+    """Where the scores go, with a row for each query: through `shortlist` into lists, or else into `dense`."""
 
     shortlist: np.ndarray
-    tags: np.ndarray
+    indices: np.ndarray
     scores: np.ndarray
     dense: np.ndarray
 
 
 @inlined
-def _cell_size(summed: int) -> int:
-    """The places in a cell. None straddles two cache lines."""
-    return 8 if summed == MOMENTS else summed
+def _cell_size(sum_count: int) -> int:
+    """Return the number of floats in a cell. It is a power of two, so that no cell spans two cache lines."""
+    return 8 if sum_count == MOMENTS else sum_count
 
 
 @intrinsic
@@ -122,21 +124,21 @@ def _add_moments(cells: np.ndarray, cell: int, x: float, y: float) -> None:
 
 @inlined
 def _add_column(
-    summed: int, x: float, start: int, stop: int, others: np.ndarray, values: np.ndarray, cells: np.ndarray
+    sum_count: int, x: float, start: int, stop: int, others: np.ndarray, values: np.ndarray, cells: np.ndarray
 ) -> None:
-    """Add a query's value `x` against the values from start to stop, each in the cell that `others` names."""
-    if summed == PRODUCTS:
+    """Add the query's value `x`, paired with each of values[start:stop], to the cells of others[start:stop]."""
+    if sum_count == PRODUCTS:
         for at in range(start, stop):
             cells[others[at]] += x * values[at]
-    elif summed == DIFFERENCES:
+    elif sum_count == DIFFERENCES:
         for at in range(start, stop):
             cell, difference = _cell_size(DIFFERENCES) * np.int64(others[at]), x - values[at]
             cells[np.uint64(cell + XY)] += difference * difference
             cells[np.uint64(cell + COUNT)] += 1
-    elif summed == SQUARES:
+    elif sum_count == SQUARES:
         for at in range(start, stop):
             _add_squares(cells, _cell_size(SQUARES) * np.int64(others[at]), x, values[at])
-    elif summed == MOMENTS:
+    elif sum_count == MOMENTS:
         for at in range(start, stop):
             _add_moments(cells, _cell_size(MOMENTS) * np.int64(others[at]), x, values[at])
     else:
@@ -148,36 +150,36 @@ def _add_column(
 
 
 @inlined
-def _move(summed: int, cells: np.ndarray, others: np.ndarray, sums: np.ndarray) -> None:
+def _move_cells(sum_count: int, cells: np.ndarray, others: np.ndarray, sums: np.ndarray) -> None:
     for i in range(len(others)):
-        cell = _cell_size(summed) * np.int64(others[i])
-        for which in range(summed):
+        cell = _cell_size(sum_count) * np.int64(others[i])
+        for which in range(sum_count):
             sums[which, i] = cells[np.uint64(cell + which)]
-        for which in range(summed):
+        for which in range(sum_count):
             cells[np.uint64(cell + which)] = 0
 
 
 @inlined
-def _collect(summed: int, cells: np.ndarray, others: np.ndarray, consecutive: bool, sums: np.ndarray) -> None:
-    """Move the cells of `others` into `sums`, as `finish` takes them, leaving them at 0 for the next query."""
-    # Each call has a constant count of sums, so that its loops unroll.
-    if summed == PRODUCTS and consecutive:  # in a form that vectorises
+def _collect(sum_count: int, cells: np.ndarray, others: np.ndarray, consecutive: bool, sums: np.ndarray) -> None:
+    """Move the cells of `others` into `sums` for `compute_scores`, and reset them to 0 for the next query."""
+    # Each call passes a constant number of sums, so that the compiler can unroll its loops.
+    if sum_count == PRODUCTS and consecutive:  # in a form that vectorises
         run = cells[others[0] :]
         for i in range(len(others)):
             sums[XY, i], run[i] = run[i], 0
-    elif summed == PRODUCTS:
-        _move(PRODUCTS, cells, others, sums)
-    elif summed == DIFFERENCES:
-        _move(DIFFERENCES, cells, others, sums)
-    elif summed == SQUARES:
-        _move(SQUARES, cells, others, sums)
-    else:  # pivots can stay: a count of 0 replaces them
-        _move(MOMENTS, cells, others, sums)
+    elif sum_count == PRODUCTS:
+        _move_cells(PRODUCTS, cells, others, sums)
+    elif sum_count == DIFFERENCES:
+        _move_cells(DIFFERENCES, cells, others, sums)
+    elif sum_count == SQUARES:
+        _move_cells(SQUARES, cells, others, sums)
+    else:  # pivots need no clearing, because they are overwritten when the count is 0
+        _move_cells(MOMENTS, cells, others, sums)
 
 
-def new_scratch(candidates: int, sums: int) -> Scratch:
+def new_scratch(candidates: int, sums: int) -> ScatterScratch:
     size = candidates * _cell_size.py_func(sums)  # type: ignore[attr-defined]
-    return Scratch(
+    return ScatterScratch(
         cells=aligned(size, np.float64),
         touched=np.empty(candidates // 2, np.uint32),
         all_candidates=np.arange(candidates, dtype=np.uint32),
@@ -186,35 +188,35 @@ def new_scratch(candidates: int, sums: int) -> Scratch:
 
 
 def _dense_output(dense: np.ndarray) -> Output:
-    return Output(_NO_SHORTLIST, _NO_TAGS, _NO_SCORES, dense)
+    return Output(_NO_SHORTLIST, _NO_INDICES, _NO_SCORES, dense)
 
 
 @inlined
-def _fetch_ahead(queries: Rows, entry: int, columns: Rows) -> None:
+def _prefetch_next(queries: Rows, entry: int, columns: Rows) -> None:
     last = len(queries.indices) - 1
-    prefetch(columns.indptr, queries.indices[np.uint64(min(signed(entry) + 2 * _AHEAD, last))])
-    soon = np.int64(columns.indptr[queries.indices[np.uint64(min(signed(entry) + _AHEAD, last))]])
-    for offset in range(0, _FETCHED, 16):
+    prefetch(columns.indptr, queries.indices[np.uint64(min(signed(entry) + 2 * _PREFETCH_DISTANCE, last))])
+    soon = np.int64(columns.indptr[queries.indices[np.uint64(min(signed(entry) + _PREFETCH_DISTANCE, last))]])
+    for offset in range(0, _PREFETCHED_ENTRIES, 16):
         prefetch(columns.indices, soon + offset)
         prefetch(columns.data, soon + offset)
         prefetch(columns.data, soon + offset + 8)
 
 
 @helper
-def _add(summed: int, queries: Rows, row: int, columns: Rows, scratch: Scratch) -> int:
-    """Add a row's products into the cells, and return how many there were.
+def _add_row(sum_count: int, queries: Rows, row: int, columns: Rows, scratch: ScatterScratch) -> int:
+    """Add a query's products to the cells, and return how many there were.
 
-    Each is noted in `touched`, repeats and all. Testing for a repeat would make every step wait
-    for the last one's cache miss, and a repeat does no harm: it reads back as no overlap.
+    A candidate is recorded in `touched` every time it is reached. A test for repeats would make each step wait for a
+    cache miss. A repeat is harmless: its cell is 0 by the second read, like that of a pair with no overlap.
     """
     touched = scratch.touched
     count = np.uint64(0)
     indptr, indices, values = columns
     for entry in range(queries.indptr[row], queries.indptr[row + 1]):
-        _fetch_ahead(queries, entry, columns)
+        _prefetch_next(queries, entry, columns)
         column, x = queries.indices[entry], queries.data[entry]
         start, stop = indptr[column], indptr[column + 1]
-        _add_column(summed, x, start, stop, indices, values, scratch.cells)
+        _add_column(sum_count, x, start, stop, indices, values, scratch.cells)
         if count + stop - start <= len(touched):
             for i in range(stop - start):
                 touched[count + i] = indices[start + i]
@@ -234,16 +236,18 @@ def _gather_terms(terms: np.ndarray, others: np.ndarray, consecutive: bool, gath
 
 
 @kernel
-def scatter_rows(formula: Formula, operands: Operands, rows: np.ndarray, scratch: Scratch, output: Output) -> None:
+def scatter_rows(
+    formula: Formula, operands: Operands, rows: np.ndarray, scratch: ScatterScratch, output: Output
+) -> None:
     """Score these rows of the queries against every candidate."""
     barred, cells, batch = operands.barred, scratch.cells, scratch.batch
     shortlist, dense = output.shortlist, output.dense
     listing = len(dense) == 0
     stride = _cell_size(formula.sums)
     if listing:
-        short.start(shortlist, output.tags.shape[1], formula.above)
-    for place, row in enumerate(rows):
-        count = _add(formula.sums, operands.queries, row, operands.columns, scratch)
+        short.start(shortlist, output.indices.shape[1], formula.min_score)
+    for position, row in enumerate(rows):
+        count = _add_row(formula.sums, operands.queries, row, operands.columns, scratch)
         read_all = count > len(scratch.touched)
         found = scratch.all_candidates if read_all else scratch.touched[:count]
         term = operands.query_terms[row] if len(operands.query_terms) else 1.0
@@ -254,27 +258,27 @@ def scatter_rows(formula: Formula, operands: Operands, rows: np.ndarray, scratch
             others = found[base : base + BATCH]
             _collect(formula.sums, cells, others, read_all, batch.sums)
             _gather_terms(operands.candidate_terms, others, read_all, batch.terms)
-            finish(formula, batch.sums, term, batch.terms[: len(others)], batch.scores)
+            compute_scores(formula, batch.sums, term, batch.terms[: len(others)], batch.scores)
             if not listing:
                 for i, other in enumerate(others):
-                    dense[place, other] += 0 if np.isnan(batch.scores[i]) else batch.scores[i]
+                    dense[position, other] += 0 if np.isnan(batch.scores[i]) else batch.scores[i]
                 continue
             if formula.support_bits:
-                tags_for(formula, batch.sums, others, batch.tags)
-            short.offer(shortlist, batch.scores, batch.tags if formula.support_bits else others, len(others), False)
+                pack_supports(formula, batch.sums, others, batch.indices)
+            short.offer(shortlist, batch.scores, batch.indices if formula.support_bits else others, len(others), False)
         for other in excluded:
             cells[stride * other] = 0
         if listing:
-            short.drain(shortlist, output.tags[place], output.scores[place])
+            short.drain(shortlist, output.indices[position], output.scores[position])
 
 
 @kernel
 def _erase(queries: Rows, rows: np.ndarray, columns: Rows, dense: np.ndarray) -> None:
-    """Zero just the scores that `scatter_rows` can have written."""
-    for place, row in enumerate(rows):
+    """Reset to 0 only the scores that `scatter_rows` may have written."""
+    for position, row in enumerate(rows):
         for column in queries.indices[queries.indptr[row] : queries.indptr[row + 1]]:
             for other in columns.indices[columns.indptr[column] : columns.indptr[column + 1]]:
-                dense[place, other] = 0
+                dense[position, other] = 0
 
 
 def _costs(products: np.ndarray, entries: np.ndarray, candidates: int, sums: int) -> np.ndarray:
@@ -284,30 +288,30 @@ def _costs(products: np.ndarray, entries: np.ndarray, candidates: int, sums: int
 
 
 def row_costs(queries: CSR, rows: np.ndarray, lengths: np.ndarray, candidates: int, sums: int) -> np.ndarray:
-    """Estimated nanoseconds for each of `rows`, where column j reaches lengths[j] candidates."""
+    """Estimate the nanoseconds for each of `rows`, given that column j has lengths[j] candidates."""
     return _costs(overlaps(queries, rows, lengths), queries.row_counts[rows], candidates, sums)
 
 
-def least_cost(job: Job) -> float:
-    """A bound on the cost of all pairs, which needs no pass over the rows."""
+def min_cost(job: Job) -> float:
+    """Return a lower bound on the cost of all pairs, without a pass over the rows."""
     return costs.SCATTER_ADD[job.formula.sums] * job.products
 
 
 class Scattered:
-    """A job planned the scattered strategy. `cost` is its estimated time in nanoseconds."""
+    """Runs a job with the scattered strategy. `cost` is its estimated time in nanoseconds."""
 
     def __init__(self, job: Job):
         self.job, matrix = job, job.candidates.matrix
         self.costs = _costs(job.overlaps, job.queries.matrix.row_counts[job.rows], matrix.shape[0], job.formula.sums)
         self.cost = self.costs.sum() + (0 if matrix.has_transpose else costs.TRANSPOSE_ENTRY * matrix.nnz)
 
-    def top(self, tags: np.ndarray, scores: np.ndarray, n_jobs: int, label: str) -> None:
+    def top(self, indices: np.ndarray, scores: np.ndarray, n_jobs: int, label: str) -> None:
         selves = identity(self.job.queries.matrix.shape[0]) if self.job.same else NO_ROWS
         score = self._scorer(selves, n_jobs)
-        shortlist = blocks.per_thread(lambda: short.new_shortlist(tags.shape[1]))
+        shortlist = blocks.per_thread(lambda: short.new_shortlist(indices.shape[1]))
 
         def task(part: slice) -> None:
-            score(part, Output(shortlist(), tags[part], scores[part], NO_DENSE))
+            score(part, Output(shortlist(), indices[part], scores[part], NO_DENSE))
 
         blocks.run_parts(task, self.costs, n_jobs, label)
 
@@ -318,7 +322,7 @@ class Scattered:
     def stream(self, consume: Consumer, extra: np.ndarray, n_jobs: int, label: str) -> None:
         score = self._scorer(NO_ROWS, n_jobs)
         columns = self.job.candidates.matrix.transpose()
-        step = _STREAM_CELLS // (columns.shape[1] + 1) + 1
+        step = _STREAM_SCORES // (columns.shape[1] + 1) + 1
         buffer = blocks.per_thread(lambda: np.zeros((step, columns.shape[1]), np.float32))
 
         def task(block: slice) -> None:
@@ -327,7 +331,7 @@ class Scattered:
                 dense = buffer()[: part.stop - start]
                 score(part, _dense_output(dense))
                 consume(part, dense)
-                if self.costs[part].sum() > dense.size / 8:
+                if self.costs[part].sum() > dense.size / _ERASED_PER_NS:
                     dense.fill(0)
                 else:
                     _erase(self.job.queries.matrix.arrays, self.job.rows[part], columns.arrays, dense)
@@ -335,7 +339,7 @@ class Scattered:
         blocks.run_parts(task, self.costs + extra, n_jobs, label)
 
     def _scorer(self, barred: CSR, n_jobs: int) -> Callable[[slice, Output], None]:
-        """A function that fills an output for a slice of the job's rows."""
+        """Return a function that scores a slice of the job's rows into an `Output`."""
         job = self.job
         columns = job.candidates.matrix.transpose(n_jobs)
         operands = Operands(

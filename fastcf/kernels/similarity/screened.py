@@ -1,9 +1,11 @@
-"""The screened strategy, for lists on wide data where each row overlaps many others.
+"""The screened strategy, for top-k lists on wide data where each row overlaps many others.
 
-As in the scattered strategy, a query follows each of its columns to the candidates that have it, and adds into their
-cells. But the cells are narrow, and few of them are ever scored. Candidates in a chunk have nearly the same term, so
-the chunk's largest sum bounds its best score from both sides. The k-th best lower bound is a score that the list will
-reach, and only the cells that could reach it too are finished.
+As in the scattered strategy, a query adds to a cell for each candidate that shares a column. But the cells are narrow,
+and few of them are scored. Candidates are sorted by term and grouped in chunks of 64, so the largest sum in a chunk
+gives close lower and upper bounds on its best score. The list is sure to reach the k-th best lower bound, so only the
+cells that could reach it too are scored.
+
+Skipping by block maxima is as in Ding and Suel (2011), "Faster top-k document retrieval using block-max indexes".
 """
 
 from collections.abc import Sequence
@@ -39,7 +41,7 @@ from fastcf.kernels.simd import (
     store,
     vector_bytes,
 )
-from fastcf.kernels.similarity.formulas import BATCH, FLOAT_RUN, OVER_PRODUCT, PRODUCTS, XY, Formula, finish
+from fastcf.kernels.similarity.formulas import BATCH, FLOAT_RUN, OVER_PRODUCT, PRODUCTS, XY, Formula, compute_scores
 from fastcf.kernels.similarity.job import Batch, Job, new_batch
 from fastcf.kernels.similarity.metrics import PreparedRows
 from fastcf.kernels.sparse.csr import Rows
@@ -47,7 +49,15 @@ from fastcf.kernels.sparse.value_stats import ValueStats
 from fastcf.kernels.topk import shortlist as short
 from fastcf.runtime import blocks
 
-STRIPE = 16  # chunks whose maxima are found at once
+BAND = 1 << 16  # candidates in a band: a rank within it fits 16 bits, and its cells fit in the cache
+_CHUNKS_PER_BAND = BAND // CHUNK
+_PREFETCH_DISTANCE = 4  # how many entries ahead a column is prefetched
+_USUAL_HITS, _USUAL_SURVIVORS = 8, 2  # typical set bits in a mask of chunks, and in a mask of one chunk's cells
+_SLACK = 1 - 1e-4  # loosens the bounds, because they are computed in float32
+_MIN_SUM = np.float32(1e-37)  # above an untouched cell, and below any product of moderate values
+_MODERATE = 1e9  # if values and terms are between 1 / this and this, their products fit in float32
+_EXACT_STEPS = 2**24  # float32 holds whole numbers up to this
+_CHUNKS_AT_ONCE = 16  # in one call of `_chunk_maxima`
 
 
 def _larger(builder: Builder, a: Value, b: Value) -> Value:
@@ -55,7 +65,7 @@ def _larger(builder: Builder, a: Value, b: Value) -> Value:
 
 
 def _fold_maxima(builder: Builder, vectors: list[Value]) -> Value:
-    """16 bytes with the largest lane of each vector. Shuffles stay within 16 bytes until the end, which is cheapest."""
+    """Return 16 bytes with the largest lane of each vector. It prefers shuffles within 16 bytes, which are cheapest."""
     group, lanes, run = len(vectors), vectors[0].type.count, 1
     while len(vectors) > 1:
         lows = [
@@ -74,14 +84,14 @@ def _fold_maxima(builder: Builder, vectors: list[Value]) -> Value:
 
 
 @intrinsic
-def chunk_maxima(_: object, values: NumbaType, first: NumbaType, maxima: NumbaType) -> Definition:
-    """Store the largest value of each of STRIPE chunks from chunk `first`, as float32. No value may be negative."""
+def _chunk_maxima(_: object, values: NumbaType, first: NumbaType, maxima: NumbaType) -> Definition:
+    """Store the float32 maximum of _CHUNKS_AT_ONCE chunks, from chunk `first` on. No value may be negative."""
     bits, floats = values.dtype.bitwidth, isinstance(values.dtype, types.Float)
 
     def build(context: Context, builder: Builder, signature: Signature, args: Sequence[Value]) -> None:
         values, first, maxima = arguments(context, builder, signature, args)
         lanes, group = 8 * vector_bytes(context) // bits, 128 // bits
-        vector = ir.VectorType(ir.IntType(bits), lanes)  # floats that are not negative order like their bits
+        vector = ir.VectorType(ir.IntType(bits), lanes)  # non-negative floats sort in the same order as their bits
         singles = ir.VectorType(F32, group)
 
         def chunk(number: int) -> Value:
@@ -89,7 +99,7 @@ def chunk_maxima(_: object, values: NumbaType, first: NumbaType, maxima: NumbaTy
             pointers = (values.pointer(builder.add(start, I64(at)), lanes) for at in range(0, CHUNK, lanes))
             return reduce(partial(_larger, builder), (load(builder, pointer, vector) for pointer in pointers))
 
-        for base in range(0, STRIPE, group):
+        for base in range(0, _CHUNKS_AT_ONCE, group):
             largest = _fold_maxima(builder, [chunk(base + number) for number in range(group)])
             if not floats:
                 largest = builder.uitofp(largest, singles)
@@ -100,57 +110,56 @@ def chunk_maxima(_: object, values: NumbaType, first: NumbaType, maxima: NumbaTy
     return types.void(values, types.int64, maxima), build
 
 
-BAND = 1 << 16  # candidates, so that a place among them is 16 bits and their sums stay in the cache
-
-
 class Postings(NamedTuple):
-    """Candidates are ranked by rising term, and cut by rank into bands and chunks."""
+    """The inverted index. Candidates are ranked by increasing term, and split by rank into bands and chunks."""
 
     offsets: np.ndarray  # for each band, where each column's postings start
-    places: np.ndarray  # each posting's candidate, within its band
+    band_ranks: np.ndarray  # the rank of each posting's candidate within its band
     values: np.ndarray  # float32; empty if all are 1
     candidates: np.ndarray  # by rank
     terms: np.ndarray  # by rank
-    least_terms: np.ndarray  # by chunk, in float32
-    greatest_terms: np.ndarray
+    min_terms: np.ndarray  # by chunk, in float32
+    max_terms: np.ndarray
 
 
 @kernel
-def _count(matrix: Rows, candidates: np.ndarray, counts: np.ndarray) -> None:
+def _count_postings(matrix: Rows, candidates: np.ndarray, counts: np.ndarray) -> None:
     for row in candidates:
         for column in matrix.indices[matrix.indptr[row] : matrix.indptr[row + 1]]:
             counts[column] += 1
 
 
 @kernel
-def _post(matrix: Rows, candidates: np.ndarray, cursors: np.ndarray, places: np.ndarray, values: np.ndarray) -> None:
-    for place, row in enumerate(candidates):
+def _write_postings(
+    matrix: Rows, candidates: np.ndarray, cursors: np.ndarray, band_ranks: np.ndarray, values: np.ndarray
+) -> None:
+    for band_rank, row in enumerate(candidates):
         for entry in range(matrix.indptr[row], matrix.indptr[row + 1]):
             at = cursors[matrix.indices[entry]]
             cursors[matrix.indices[entry]] += 1
-            places[at] = place
+            band_ranks[at] = band_rank
             if len(values):
                 values[at] = matrix.data[entry]
 
 
-def band_count(candidates: int) -> int:
+def _band_count(candidates: int) -> int:
     return -(-candidates // BAND)
 
 
-def postings_of(rows: PreparedRows, n_jobs: int) -> Postings:
+def _build_postings(rows: PreparedRows, n_jobs: int) -> Postings:
     matrix = rows.matrix
     size, columns = matrix.shape
     candidates = np.argsort(rows.as_candidate).astype(np.uint32)
     bands = list(enumerate(np.split(candidates, range(BAND, size, BAND))))
     offsets = np.zeros((len(bands), columns + 1), np.uint64)
-    places = np.empty(matrix.nnz, np.uint16)
+    band_ranks = np.empty(matrix.nnz, np.uint16)
     values = np.empty(0 if matrix.value_stats.all_ones else matrix.nnz, np.float32)
 
     def count(band: int, members: np.ndarray) -> None:
-        _count(matrix.arrays, members, offsets[band, 1:])
+        _count_postings(matrix.arrays, members, offsets[band, 1:])
 
     def post(band: int, members: np.ndarray) -> None:
-        _post(matrix.arrays, members, offsets[band].copy(), places, values)
+        _write_postings(matrix.arrays, members, offsets[band].copy(), band_ranks, values)
 
     blocks.run(count, bands[:-1], n_jobs)
     offsets[-1, 1:] = matrix.column_counts.view(np.uint64) - offsets[:-1, 1:].sum(axis=0)  # the last band has the rest
@@ -158,155 +167,158 @@ def postings_of(rows: PreparedRows, n_jobs: int) -> Postings:
     blocks.run(post, bands, n_jobs)
     terms, firsts = rows.as_candidate[candidates], np.arange(0, size, CHUNK)
     rounded = terms.astype(np.float32)
-    return Postings(offsets, places, values, candidates, terms, rounded[firsts], np.maximum.reduceat(rounded, firsts))
+    return Postings(
+        offsets, band_ranks, values, candidates, terms, rounded[firsts], np.maximum.reduceat(rounded, firsts)
+    )
 
 
-_CHUNKS = BAND // CHUNK
-_AHEAD = 4  # entries between asking for a column's cache lines and using them
-_USUAL_HITS, _USUAL_SURVIVORS = 8, 2  # among CHUNK chunks, and in a chunk that is hit
-_SLACK = 1 - 1e-4  # bounds are worked out in float32
-_LEAST_SUM = np.float32(1e-37)  # above an untouched cell, and below any product of moderate values
-_MODERATE = 1e9  # within this and its inverse, no product of values and terms leaves float32
-_EXACT_STEPS = 2**24  # float32 holds whole numbers up to this
-
-
-class Queries(NamedTuple):
+class ScreenedQueries(NamedTuple):
     matrix: Rows
     terms: np.ndarray
     rows: np.ndarray
     own_ranks: np.ndarray  # each row's rank as a candidate; empty if the candidates are other rows
 
 
-class Scratch(NamedTuple):
-    """One thread's memory, beside its cells. The first three have a float32 for each chunk of a band."""
+class ScreenedScratch(NamedTuple):
+    """One thread's working memory, apart from its cells. The first three have a float32 for each chunk of a band."""
 
     maxima: np.ndarray
     bounds: np.ndarray
-    floors: np.ndarray
-    hits: np.ndarray  # the chunks whose maximum reaches their floor
+    min_sums: np.ndarray
+    hits: np.ndarray  # the chunks whose maximum reaches their entry in `min_sums`
     batch: Batch
     shortlist: np.ndarray
 
 
 @inlined
-def _add(queries: Rows, row: int, postings: Postings, band: int, cells: np.ndarray) -> None:
-    offsets, places, values = postings.offsets[band], postings.places, postings.values
+def _add_row(queries: Rows, row: int, postings: Postings, band: int, cells: np.ndarray) -> None:
+    offsets, band_ranks, values = postings.offsets[band], postings.band_ranks, postings.values
     last = len(queries.indices) - 1
     for entry in range(queries.indptr[row], queries.indptr[row + 1]):
-        prefetch(offsets, queries.indices[np.uint64(min(signed(entry) + 2 * _AHEAD, last))])
-        soon = np.int64(offsets[queries.indices[np.uint64(min(signed(entry) + _AHEAD, last))]])
-        prefetch(places, soon)
-        prefetch(places, soon + 32)
+        prefetch(offsets, queries.indices[np.uint64(min(signed(entry) + 2 * _PREFETCH_DISTANCE, last))])
+        soon = np.int64(offsets[queries.indices[np.uint64(min(signed(entry) + _PREFETCH_DISTANCE, last))]])
+        prefetch(band_ranks, soon)
+        prefetch(band_ranks, soon + 32)
         column, x = queries.indices[entry], cells.dtype.type(queries.data[entry])
         start, stop = offsets[column], offsets[np.uint64(column + 1)]
         if len(values):
             prefetch(values, soon)
             prefetch(values, soon + 16)
             for at in range(start, stop):
-                cells[places[at]] += x * values[at]
+                cells[band_ranks[at]] += x * values[at]
         else:
             for at in range(start, stop):
-                cells[places[at]] += x
+                cells[band_ranks[at]] += x
 
 
 @inlined
 def _denominator(formula: Formula, term: float) -> tuple[float, float]:
-    """(a, b), where a candidate whose term is t scores XY / (a + b t + overlap XY)."""
+    """Return (a, b) such that a candidate with term t scores XY / (a + b * t + overlap * XY)."""
     return (formula.shrinkage, term) if formula.kind == OVER_PRODUCT else (term + formula.shrinkage, 1.0)
 
 
 @inlined
-def _set_bounds(formula: Formula, term: float, greatest_terms: np.ndarray, scratch: Scratch) -> None:
-    """For each chunk, a score that its best candidate reaches."""
+def _set_bounds(formula: Formula, term: float, max_terms: np.ndarray, scratch: ScreenedScratch) -> None:
+    """Compute for each chunk a lower bound on its best score."""
     a, b = _denominator(formula, term)
     intercept, slope, overlap = np.float32(a / _SLACK), np.float32(b / _SLACK), np.float32(formula.overlap / _SLACK)
-    support, ceiling = np.float32(formula.support), np.float32(formula.ceiling)
-    for chunk in range(len(greatest_terms)):
+    support, ceiling = np.float32(formula.min_support), np.float32(formula.ceiling)
+    for chunk in range(len(max_terms)):
         largest = scratch.maxima[chunk]
-        bound = largest / (intercept + slope * greatest_terms[chunk] + overlap * largest)
+        bound = largest / (intercept + slope * max_terms[chunk] + overlap * largest)
         bound = ceiling if bound > ceiling else bound
         scratch.bounds[chunk] = bound if largest >= support else np.float32(0)
 
 
 @inlined
-def _set_floors(formula: Formula, term: float, least_terms: np.ndarray, scratch: Scratch, whole: bool) -> None:
-    """For each chunk, the least sum with which a candidate could be listed: the formula, solved for XY."""
+def _set_min_sums(
+    formula: Formula, term: float, min_terms: np.ndarray, scratch: ScreenedScratch, is_integer: bool
+) -> None:
+    """Compute for each chunk the smallest sum that could enter the list, by solving the formula for XY."""
     a, b = _denominator(formula, term)
     score = _SLACK * short.score_of(scratch.shortlist[short.THRESHOLD])
     ratio = score / (1 - score * formula.overlap)
     intercept, slope = np.float32(ratio * a), np.float32(ratio * b)
-    for chunk in range(len(least_terms)):
-        floor = intercept + slope * least_terms[chunk]
-        floor = floor if floor > _LEAST_SUM else _LEAST_SUM
-        scratch.floors[chunk] = np.ceil(floor) if whole else floor
+    for chunk in range(len(min_terms)):
+        min_sum = intercept + slope * min_terms[chunk]
+        min_sum = min_sum if min_sum > _MIN_SUM else _MIN_SUM
+        scratch.min_sums[chunk] = np.ceil(min_sum) if is_integer else min_sum
 
 
 @inlined
 def _offer(
-    formula: Formula, term: float, postings: Postings, band: int, cells: np.ndarray, count: int, scratch: Scratch
+    formula: Formula,
+    term: float,
+    postings: Postings,
+    band: int,
+    cells: np.ndarray,
+    count: int,
+    scratch: ScreenedScratch,
 ) -> None:
-    """Finish and offer the candidates whose places in the band are the batch's first `count` tags."""
+    """Score the candidates whose ranks in the band are batch.indices[:count], and offer them to the shortlist."""
     batch, candidates, terms = scratch.batch, postings.candidates[band * BAND :], postings.terms[band * BAND :]
     for i in range(count):
-        place = batch.tags[i]
-        batch.sums[XY, i], batch.terms[i], batch.tags[i] = cells[place], terms[place], candidates[place]
-    finish(formula, batch.sums, term, batch.terms[:count], batch.scores)
-    short.offer(scratch.shortlist, batch.scores, batch.tags, count, False)
+        band_rank = batch.indices[i]
+        batch.sums[XY, i], batch.terms[i], batch.indices[i] = cells[band_rank], terms[band_rank], candidates[band_rank]
+    compute_scores(formula, batch.sums, term, batch.terms[:count], batch.scores)
+    short.offer(scratch.shortlist, batch.scores, batch.indices, count, False)
 
 
 @inlined
-def _screen(formula: Formula, term: float, postings: Postings, band: int, cells: np.ndarray, scratch: Scratch) -> None:
-    """Offer the band's cells that could be listed, and leave all of them at 0."""
-    maxima, floors = scratch.maxima, scratch.floors
-    span = slice(band * _CHUNKS, (band + 1) * _CHUNKS)
-    chunks = len(postings.least_terms[span])
-    for first in range(0, chunks, STRIPE):
-        chunk_maxima(cells, first, maxima)
-    _set_bounds(formula, term, postings.greatest_terms[span], scratch)
-    short.prime(scratch.shortlist, scratch.bounds[:chunks])
-    _set_floors(formula, term, postings.least_terms[span], scratch, cells.itemsize == 1)
+def _screen_band(
+    formula: Formula, term: float, postings: Postings, band: int, cells: np.ndarray, scratch: ScreenedScratch
+) -> None:
+    """Offer the band's candidates that could enter the list, and reset all its cells to 0."""
+    maxima, min_sums = scratch.maxima, scratch.min_sums
+    span = slice(band * _CHUNKS_PER_BAND, (band + 1) * _CHUNKS_PER_BAND)
+    chunks = len(postings.min_terms[span])
+    for first in range(0, chunks, _CHUNKS_AT_ONCE):
+        _chunk_maxima(cells, first, maxima)
+    _set_bounds(formula, term, postings.max_terms[span], scratch)
+    short.raise_threshold(scratch.shortlist, scratch.bounds[:chunks])
+    _set_min_sums(formula, term, postings.min_terms[span], scratch, cells.itemsize == 1)
 
     hits = 0
     for first in range(0, chunks, CHUNK):
-        mask = at_least(maxima, first, floors) & short.first_bits(chunks - first)
+        mask = at_least(maxima, first, min_sums) & short.first_bits(chunks - first)
         hits = list_bits(mask, first, scratch.hits, hits, _USUAL_HITS)
     count = 0
     for hit in range(hits):
         chunk = scratch.hits[hit]
-        mask = at_least(cells, CHUNK * chunk, floors[chunk])
-        count = list_bits(mask, CHUNK * chunk, scratch.batch.tags, count, _USUAL_SURVIVORS)
+        mask = at_least(cells, CHUNK * chunk, min_sums[chunk])
+        count = list_bits(mask, CHUNK * chunk, scratch.batch.indices, count, _USUAL_SURVIVORS)
         if count > BATCH - CHUNK or hit == hits - 1:
             _offer(formula, term, postings, band, cells, count, scratch)
             count = 0
-    for place in range(CHUNK * chunks):
-        cells[place] = 0
+    for band_rank in range(CHUNK * chunks):
+        cells[band_rank] = 0
 
 
 @kernel
 def _list_rows(
     formula: Formula,
-    queries: Queries,
+    queries: ScreenedQueries,
     chosen: np.ndarray,
     postings: Postings,
     cells: np.ndarray,
-    scratch: Scratch,
-    tags: np.ndarray,
+    scratch: ScreenedScratch,
+    indices: np.ndarray,
     scores: np.ndarray,
 ) -> None:
     """Fill the lists at the positions `chosen` among the queries' rows."""
-    short.start(scratch.shortlist, tags.shape[1], formula.above)
+    short.start(scratch.shortlist, indices.shape[1], formula.min_score)
     for position in chosen:
         row = queries.rows[position]
         for band in range(len(postings.offsets)):
-            _add(queries.matrix, row, postings, band, cells)
+            _add_row(queries.matrix, row, postings, band, cells)
             if len(queries.own_ranks) and queries.own_ranks[row] // BAND == band:
                 cells[queries.own_ranks[row] % BAND] = 0  # a row is never its own neighbour
-            _screen(formula, queries.terms[row], postings, band, cells, scratch)
-        short.drain(scratch.shortlist, tags[position], scores[position])
+            _screen_band(formula, queries.terms[row], postings, band, cells, scratch)
+        short.drain(scratch.shortlist, indices[position], scores[position])
 
 
 def _narrow_cells(values: ValueStats) -> tuple[type, float]:
-    """The narrowest type for sums of these values, and the longest row that it holds. Longer ones take float64."""
+    """Return the narrowest type for sums of these values, and the longest row that it suits. Others use float64."""
     if values.all_ones:
         return np.uint8, 255
     return np.float32, _EXACT_STEPS / max(values.largest / values.step, 1) ** 2 if values.step else FLOAT_RUN
@@ -317,11 +329,11 @@ def _is_moderate(sizes: np.ndarray) -> bool:
 
 
 def applies(job: Job) -> bool:
-    """Whether a score rises with one sum of products, none of them negative, and float32 can bound it."""
+    """Return whether the score grows with one sum of non-negative products, and float32 can bound it."""
     formula, values = job.formula, job.values
-    is_plain = formula.sums == PRODUCTS and formula.above >= 0 and not formula.support_bits and not job.both_ways
+    is_plain = formula.sums == PRODUCTS and formula.min_score >= 0 and not formula.support_bits and not job.both_ways
     is_too_coarse = not values.fits(_EXACT_STEPS) if values.step else formula.needs_exact_sums
-    if not is_plain or formula.magnifies or values.signed or is_too_coarse:
+    if not is_plain or formula.amplifies_rounding or values.signed or is_too_coarse:
         return False
     extremes = np.array([values.smallest, values.largest, formula.shrinkage])
     factors = extremes, job.queries.as_query[job.rows], job.candidates.as_candidate
@@ -329,42 +341,42 @@ def applies(job: Job) -> bool:
 
 
 def _row_cost(job: Job) -> float:
-    """What a row costs, however few others it overlaps."""
+    """Return the fixed cost of a query, which it has even if it overlaps nothing."""
     size, cell = job.candidates.matrix.shape[0], np.dtype(_narrow_cells(job.values)[0]).itemsize
     scanned = size * (cell + 1)  # the work on chunk maxima costs about as much as one more byte per cell
-    return costs.SCREEN_BYTE * scanned + costs.SCREEN_BAND * band_count(size)
+    return costs.SCREEN_BYTE * scanned + costs.SCREEN_BAND * _band_count(size)
 
 
 def _index_cost(job: Job) -> float:
     matrix = job.candidates.matrix
-    offsets = band_count(matrix.shape[0]) * matrix.shape[1]
+    offsets = _band_count(matrix.shape[0]) * matrix.shape[1]
     return costs.TRANSPOSE_ENTRY * (matrix.nnz + offsets) + costs.SCREEN_SETUP
 
 
-def least_cost(job: Job) -> float:
-    """A bound that needs no pass over the rows."""
+def min_cost(job: Job) -> float:
+    """Return a lower bound on the cost, without a pass over the rows."""
     products = job.products if job.all_pairs else 0
     return _index_cost(job) + len(job.rows) * _row_cost(job) + costs.SCREEN_ADD * products
 
 
 class Screened:
-    """A job planned the screened strategy. `cost` is its estimated time in nanoseconds."""
+    """Runs a job with the screened strategy. `cost` is its estimated time in nanoseconds."""
 
     def __init__(self, job: Job):
         self.job, queries, candidates = job, job.queries.matrix, job.candidates.matrix
         self._lengths = queries.row_counts[job.rows]
         adding = costs.SCREEN_ADD * job.overlaps
-        self.costs = adding + costs.COLUMN_LOOKUP * band_count(candidates.shape[0]) * self._lengths + _row_cost(job)
+        self.costs = adding + costs.COLUMN_LOOKUP * _band_count(candidates.shape[0]) * self._lengths + _row_cost(job)
         self.cost = self.costs.sum() + _index_cost(job)
 
-    def top(self, tags: np.ndarray, scores: np.ndarray, n_jobs: int, label: str) -> None:
-        job, postings = self.job, postings_of(self.job.candidates, n_jobs)
+    def top(self, indices: np.ndarray, scores: np.ndarray, n_jobs: int, label: str) -> None:
+        job, postings = self.job, _build_postings(self.job.candidates, n_jobs)
         own_ranks = np.empty(len(postings.candidates) if job.same else 0, np.uint32)
         if job.same:
             own_ranks[postings.candidates] = np.arange(len(own_ranks))
-        queries = Queries(job.queries.matrix.arrays, job.queries.as_query, job.rows, own_ranks)
+        queries = ScreenedQueries(job.queries.matrix.arrays, job.queries.as_query, job.rows, own_ranks)
         narrow, longest = _narrow_cells(job.values)
-        thread_scratch = blocks.per_thread(lambda: _new_scratch(tags.shape[1]))
+        thread_scratch = blocks.per_thread(lambda: _new_scratch(indices.shape[1]))
         thread_cells = blocks.per_thread(lambda: aligned(BAND, np.float64))
 
         def task(part: slice) -> None:
@@ -372,17 +384,17 @@ class Screened:
             for cell, is_chosen in ((narrow, is_short), (np.float64, ~is_short)):
                 if len(chosen := part.start + np.flatnonzero(is_chosen)):
                     cells: np.ndarray = thread_cells().view(cell)
-                    _list_rows(job.formula, queries, chosen, postings, cells, thread_scratch(), tags, scores)
+                    _list_rows(job.formula, queries, chosen, postings, cells, thread_scratch(), indices, scores)
 
         blocks.run_parts(task, self.costs, n_jobs, label)
 
 
-def _new_scratch(k: int) -> Scratch:
-    return Scratch(
-        maxima=aligned(_CHUNKS, np.float32),
-        bounds=aligned(_CHUNKS, np.float32),
-        floors=aligned(_CHUNKS, np.float32),
-        hits=np.empty(_CHUNKS + _USUAL_HITS, np.uint32),
+def _new_scratch(k: int) -> ScreenedScratch:
+    return ScreenedScratch(
+        maxima=aligned(_CHUNKS_PER_BAND, np.float32),
+        bounds=aligned(_CHUNKS_PER_BAND, np.float32),
+        min_sums=aligned(_CHUNKS_PER_BAND, np.float32),
+        hits=np.empty(_CHUNKS_PER_BAND + _USUAL_HITS, np.uint32),
         batch=new_batch(),
         shortlist=short.new_shortlist(k),
     )

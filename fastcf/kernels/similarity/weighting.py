@@ -1,7 +1,7 @@
-"""How metrics prepare their values.
+"""The ways in which metrics weight or centre their values.
 
-Each function reads what it needs of the whole data through `aggregate`, and returns the step that
-prepares any rows of it. So a query matrix, or one shard on a cluster, is weighted like the rest.
+Each function gets statistics of the whole data through `aggregate`, and returns a function that prepares any rows. So a
+query matrix, or one shard on a cluster, is weighted in the same way as the rest.
 """
 
 from collections.abc import Callable
@@ -16,7 +16,7 @@ from fastcf.kernels.sparse.sums import column_sums, exact_row_means, row_sums
 
 Prepare = Callable[[CSR], CSR]
 
-_ROUNDING = 2.0**-50
+_ROUNDING = 2.0**-50  # a few times the relative error of float64
 
 DISCOUNTS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     "log": lambda counts: 1 / np.log1p(counts),
@@ -24,27 +24,27 @@ DISCOUNTS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
 }
 
 
-def _counts(aggregate: Aggregator) -> np.ndarray:
+def _column_counts(aggregate: Aggregator) -> np.ndarray:
     return aggregate(lambda part: part.column_counts)
 
 
-def _rows(aggregate: Aggregator) -> int:
+def _row_count(aggregate: Aggregator) -> int:
     return aggregate(lambda part: part.shape[0])
 
 
 def _idf(aggregate: Aggregator) -> np.ndarray:
-    # Both rows carry it, so its sign cancels; without one the values suit the faster lanes.
-    return np.abs(np.log(max(_rows(aggregate), 1)) - np.log1p(_counts(aggregate)))
+    # Both rows are multiplied by it, so its sign cancels. Values that are not negative allow faster kernels.
+    return np.abs(np.log(max(_row_count(aggregate), 1)) - np.log1p(_column_counts(aggregate)))
 
 
 class _Centres(NamedTuple):
-    """A value to subtract for each row, or for each column, and a remainder that was too fine for it to hold."""
+    """A value to subtract from each row or column, in two parts for more precision than one float64 has."""
 
     values: np.ndarray
     remainders: np.ndarray
 
 
-def _plain(values: np.ndarray) -> _Centres:
+def _exact(values: np.ndarray) -> _Centres:
     return _Centres(values, np.zeros(len(values)))
 
 
@@ -59,8 +59,8 @@ def _subtract(matrix: Rows, rows: _Centres, columns: _Centres, centred: np.ndarr
 
 
 def _centred(matrix: CSR, rows: _Centres | None = None, columns: _Centres | None = None) -> CSR:
-    """Each value less its row's centre and its column's. One that equals them, but for rounding, becomes exactly 0."""
-    no_rows, no_columns = (_plain(np.zeros(side)) for side in matrix.shape)
+    """Subtract the row's and the column's centre from each value. A result that is only rounding error becomes 0."""
+    no_rows, no_columns = (_exact(np.zeros(side)) for side in matrix.shape)
     centred = np.empty(matrix.nnz)
     _subtract(matrix.arrays, rows or no_rows, columns or no_columns, centred)
     return matrix.with_data(centred)
@@ -77,41 +77,41 @@ def tfidf(aggregate: Aggregator, **_: object) -> Prepare:
 
 def bm25(aggregate: Aggregator, k1: float, b: float, **_: object) -> Prepare:
     idf = _idf(aggregate) * (k1 + 1)
-    mean_length = aggregate(lambda part: part.data.sum()) / max(_rows(aggregate), 1) or 1.0
+    mean_length = aggregate(lambda part: part.data.sum()) / max(_row_count(aggregate), 1) or 1.0
 
     def prepare(matrix: CSR) -> CSR:
-        bottom = matrix.spread(k1 * (1 - b + b * row_sums(matrix) / mean_length)) + matrix.data
-        return matrix.with_data(matrix.data / np.maximum(bottom, 1e-300) * idf[matrix.indices])
+        denominator = matrix.spread(k1 * (1 - b + b * row_sums(matrix) / mean_length)) + matrix.data
+        return matrix.with_data(matrix.data / np.maximum(denominator, 1e-300) * idf[matrix.indices])
 
     return prepare
 
 
 def random_walk(aggregate: Aggregator, alpha: float, **_: object) -> Prepare:
-    """Each row takes half of the step through a column, which keeps their product symmetric."""
+    """Weight for RP3beta. Each row gets the square root of a column's weight, so that their product has all of it."""
     sums = aggregate(column_sums)
     share = np.where(sums > 0, sums, 1) ** (-alpha / 2)
     return lambda matrix: matrix.with_data(matrix.data**alpha * (matrix.data > 0) * share[matrix.indices])
 
 
-def less_row_means(aggregate: Aggregator, **_: object) -> Prepare:
+def subtract_row_means(aggregate: Aggregator, **_: object) -> Prepare:
     return lambda matrix: _centred(matrix, rows=_Centres(*exact_row_means(matrix)))
 
 
-def less_column_means(aggregate: Aggregator, **_: object) -> Prepare:
-    counts = np.maximum(_counts(aggregate), 1)
+def subtract_column_means(aggregate: Aggregator, **_: object) -> Prepare:
+    counts = np.maximum(_column_counts(aggregate), 1)
     rough = aggregate(column_sums) / counts  # a second pass removes this one's rounding
     remainders = aggregate(lambda part: column_sums(part, rough)) / counts
     return lambda matrix: _centred(matrix, columns=_Centres(rough, remainders))
 
 
-def less_baseline(aggregate: Aggregator, rows_are_items: bool, **_: object) -> Prepare:
+def subtract_baseline(aggregate: Aggregator, rows_are_items: bool, **_: object) -> Prepare:
     baseline = fit_baseline(aggregate, rows_are_items)
-    return lambda matrix: _centred(matrix, _plain(baseline.mean + baseline.rows(matrix)), _plain(baseline.columns))
+    return lambda matrix: _centred(matrix, _exact(baseline.mean + baseline.rows(matrix)), _exact(baseline.columns))
 
 
 def discounted(aggregate: Aggregator, discount: str) -> Prepare:
-    """Weight each column's terms by its count, so that the weights average 1 over the ratings."""
-    counts = _counts(aggregate)
+    """Give common columns less weight. The weights are scaled to average 1 over all entries."""
+    counts = _column_counts(aggregate)
     weights = DISCOUNTS[discount](np.maximum(counts, 1))
     roots = np.sqrt(weights * counts.sum() / ((weights * counts).sum() or 1))
     return lambda matrix: matrix.with_data(matrix.data * roots[matrix.indices])

@@ -15,18 +15,18 @@ from fastcf.runtime import blocks, memory
 @kernel
 def _select(
     dense: np.ndarray,
-    line: np.ndarray,
+    row_scores: np.ndarray,
     columns: np.ndarray,
     shortlist: np.ndarray,
-    tags: np.ndarray,
+    indices: np.ndarray,
     scores: np.ndarray,
 ) -> None:
-    short.start(shortlist, tags.shape[1], -np.inf)
+    short.start(shortlist, indices.shape[1], -np.inf)
     for row in range(len(dense)):
         for column in range(dense.shape[1]):
-            line[column] = dense[row, column]
-        short.offer(shortlist, line, columns, dense.shape[1], False)
-        short.drain(shortlist, tags[row], scores[row])
+            row_scores[column] = dense[row, column]
+        short.offer(shortlist, row_scores, columns, dense.shape[1], False)
+        short.drain(shortlist, indices[row], scores[row])
 
 
 def top_k(scores: ArrayLike, k: int, *, n_jobs: int = -1) -> tuple[np.ndarray, np.ndarray]:
@@ -61,26 +61,26 @@ def top_k(scores: ArrayLike, k: int, *, n_jobs: int = -1) -> tuple[np.ndarray, n
 
     def task(span: slice) -> None:
         part = dense[span]
-        tags, rounded = short.empty_lists(len(part), k + 1)
+        chosen, rounded = short.empty_lists(len(part), k + 1)
         with np.errstate(over="ignore"):
             narrow = frozen(part, np.float32)
         shortlist = short.new_shortlist(k + 1)
-        _select(narrow, aligned(padded(width), np.float32), columns, shortlist, tags, rounded)
+        _select(narrow, aligned(padded(width), np.float32), columns, shortlist, chosen, rounded)
         if part.dtype != np.float32 and not np.array_equal(narrow, part, equal_nan=True):
-            _settle_rounded_ties(part, tags, rounded)
-        indices[span] = tags = tags[:, :k]
-        best[span] = np.where(tags < 0, 0, np.take_along_axis(part, tags, 1) if width else 0)
+            _fix_rounded_ties(part, chosen, rounded)
+        indices[span] = chosen = chosen[:, :k]
+        best[span] = np.where(chosen < 0, 0, np.take_along_axis(part, chosen, 1) if width else 0)
 
     blocks.run_parts(task, np.full(rows, width + costs.LISTED_ITEM * k), n_jobs)
     return (indices, best) if given.ndim == 2 else (indices[0], best[0])
 
 
-def _settle_rounded_ties(dense: np.ndarray, tags: np.ndarray, rounded: np.ndarray) -> None:
+def _fix_rounded_ties(dense: np.ndarray, indices: np.ndarray, rounded: np.ndarray) -> None:
     """Rounding to float32 keeps the order but can make ties, or -inf. Sort those few rows exactly."""
-    for row in np.flatnonzero((rounded[:, 1:] == rounded[:, :-1]).any(axis=1) | (tags[:, -1] < 0)):
+    for row in np.flatnonzero((rounded[:, 1:] == rounded[:, :-1]).any(axis=1) | (indices[:, -1] < 0)):
         valid = np.flatnonzero(dense[row] > -np.inf)[::-1]
-        order = valid[np.argsort(dense[row, valid], kind="stable")[::-1][: tags.shape[1]]]
-        tags[row, : len(order)] = order
+        order = valid[np.argsort(dense[row, valid], kind="stable")[::-1][: indices.shape[1]]]
+        indices[row, : len(order)] = order
 
 
 @kernel

@@ -1,7 +1,7 @@
 """The one top-K: a shortlist that takes scores in any order and gives back the k best.
 
-A score and its tag (a row or column number) are packed into one int64 key. A smaller key is a
-better score, or the same score with a lower tag, so the outcome never depends on arrival order.
+A score and its index (a row or column number) are packed into one int64 key. A smaller key is a
+better score, or the same score with a lower index, so the outcome never depends on arrival order.
 
 A shortlist is an int64 array: a header, then room for at least 2k keys. Keys under its threshold are
 appended. When it fills, the worse part is dropped and the threshold tightens. That is a few vector
@@ -72,7 +72,7 @@ def sort_chunk(_: object, keys: NumbaType, start: NumbaType, count: NumbaType) -
 # The header: the keys held, the worst key that is still taken, k, a spin lock, and the threshold when empty.
 SIZE, THRESHOLD, KEEP, LOCK, FIRST_THRESHOLD = range(5)
 HEADER = 8  # one cache line
-_TAG = 0xFFFFFFFF
+_INDEX_MASK = 0xFFFFFFFF
 _PRIMED_BITS = 12  # a float32's exponent and four more, which is within 6%
 _BINS_PER_PLACE = 5  # with fewer, too many of the k best would share one
 
@@ -97,9 +97,9 @@ def _flip(bits: int) -> int:
 
 
 @inlined
-def key_of(score: np.float32, tag: int) -> int:
+def key_of(score: np.float32, index: int) -> int:
     # Adding zero turns -0.0 into 0.0, so that the two tie.
-    return (~_flip(np.int64(bits_of(score + np.float32(0)))) << 32) | np.int64(tag)
+    return (~_flip(np.int64(bits_of(score + np.float32(0)))) << 32) | np.int64(index)
 
 
 @inlined
@@ -108,8 +108,8 @@ def score_of(key: int) -> np.float32:
 
 
 @inlined
-def tag_of(key: int) -> np.uint32:
-    return np.uint32(key & _TAG)
+def index_of(key: int) -> np.uint32:
+    return np.uint32(key & _INDEX_MASK)
 
 
 @inlined
@@ -167,7 +167,7 @@ def _count_from(bins: np.ndarray, least: np.int16) -> np.uint16:
 
 
 @helper
-def prime(shortlist: np.ndarray, bounds: np.ndarray) -> None:
+def raise_threshold(shortlist: np.ndarray, bounds: np.ndarray) -> None:
     """Tighten the threshold ahead of the offers, given float32 scores that distinct ones will reach. NaN is none."""
     # The bounds are dealt into bins in the list's free room, and each bin keeps the upper 16 bits of its best.
     k, free = shortlist[KEEP], shortlist[HEADER + shortlist[SIZE] :].view(np.int16)
@@ -182,7 +182,7 @@ def prime(shortlist: np.ndarray, bounds: np.ndarray) -> None:
     for step in range(14, 14 - _PRIMED_BITS, -1):
         low |= (_count_from(bins, np.int16(low | 1 << step)) >= k) << step
     if low:
-        shortlist[THRESHOLD] = min(shortlist[THRESHOLD], key_of(float_of(low << 16), _TAG))
+        shortlist[THRESHOLD] = min(shortlist[THRESHOLD], key_of(float_of(low << 16), _INDEX_MASK))
 
 
 @inlined
@@ -197,14 +197,14 @@ def push(shortlist: np.ndarray, key: int) -> None:
 
 
 @inlined
-def _push_masked(shortlist: np.ndarray, mask: int, base: int, scores: np.ndarray, tags: np.ndarray) -> None:
+def _push_masked(shortlist: np.ndarray, mask: int, base: int, scores: np.ndarray, indices: np.ndarray) -> None:
     """Offer the scores that the mask marks, from `base` on. As `push`, with the header kept in registers."""
     while mask:
         end, threshold = HEADER + shortlist[SIZE], shortlist[THRESHOLD]
         while mask and end < len(shortlist):
             i = np.uint32(base + lowest_bit(mask))
             mask &= mask - 1
-            shortlist[np.uint64(end)] = key = key_of(scores[i], tags[i])
+            shortlist[np.uint64(end)] = key = key_of(scores[i], indices[i])
             end += key <= threshold
         shortlist[SIZE] = end - HEADER
         if end == len(shortlist):
@@ -230,10 +230,10 @@ def unlock(shortlist: np.ndarray) -> None:
 
 
 @inlined
-def _lowest(tags: np.ndarray) -> np.uint32:
-    lowest = tags[0]
-    for i in range(len(tags)):
-        lowest = tags[i] if tags[i] < lowest else lowest
+def _lowest(indices: np.ndarray) -> np.uint32:
+    lowest = indices[0]
+    for i in range(len(indices)):
+        lowest = indices[i] if indices[i] < lowest else lowest
     return lowest
 
 
@@ -246,8 +246,8 @@ def _would_flood(shortlist: np.ndarray, scores: np.ndarray, count: int) -> bool:
 
 
 @helper
-def offer(shortlist: np.ndarray, scores: np.ndarray, tags: np.ndarray, count: int, shared: bool) -> bool:
-    """Offer the first `count` scores, with their uint32 tags. Say whether any passed the threshold; NaN never does.
+def offer(shortlist: np.ndarray, scores: np.ndarray, indices: np.ndarray, count: int, shared: bool) -> bool:
+    """Offer the first `count` scores, with their uint32 indices. Say whether any passed the threshold; NaN never does.
 
     `scores` is float32, with a length from `simd.padded`. A `shared` shortlist is locked only once
     there is something to add: any threshold that it has ever had is safe to filter by.
@@ -256,18 +256,20 @@ def offer(shortlist: np.ndarray, scores: np.ndarray, tags: np.ndarray, count: in
     if reached:
         if shared:
             lock(shortlist)
-        prime(shortlist, scores[:count])
+        raise_threshold(shortlist, scores[:count])
     for base in range(0, count, CHUNK):
         threshold = shortlist[THRESHOLD]
         mask = at_least(scores, base, score_of(threshold)) & first_bits(count - base)
-        if mask:  # scores that tie with the threshold can be most of them; drop those together if their tags all lose
+        if (
+            mask
+        ):  # scores that tie with the threshold can be most of them; drop those together if their indices all lose
             better = mask & at_least(scores, base, score_of(threshold - (1 << 32)))
-            if better != mask and _lowest(tags[base : min(base + CHUNK, count)]) > tag_of(threshold):
+            if better != mask and _lowest(indices[base : min(base + CHUNK, count)]) > index_of(threshold):
                 mask = better
         if mask and shared and not reached:
             lock(shortlist)
         reached |= mask != 0
-        _push_masked(shortlist, mask, base, scores, tags)
+        _push_masked(shortlist, mask, base, scores, indices)
     if shared and reached:
         unlock(shortlist)
     return reached
@@ -288,8 +290,8 @@ def _merge_runs(source: np.ndarray, target: np.ndarray, run: int) -> None:
 
 
 @helper
-def drain(shortlist: np.ndarray, tags: np.ndarray, scores: np.ndarray) -> None:
-    """Write the k best, best first and padded with tag -1 and score 0, and empty the shortlist."""
+def drain(shortlist: np.ndarray, indices: np.ndarray, scores: np.ndarray) -> None:
+    """Write the k best, best first and padded with index -1 and score 0, and empty the shortlist."""
     k = shortlist[KEEP]
     trim(shortlist, max(CHUNK - k, 0))  # sorting a few too many is quicker than finding the exact cut
     size = shortlist[SIZE]
@@ -301,8 +303,8 @@ def drain(shortlist: np.ndarray, tags: np.ndarray, scores: np.ndarray) -> None:
         _merge_runs(ordered, spare, run)
         ordered, spare, run = spare, ordered, 2 * run
     for i in range(size):
-        tags[i], scores[i] = tag_of(ordered[i]), score_of(ordered[i])
-    no_tags, no_scores = tags[size:], scores[size:]
-    for i in range(len(no_tags)):
-        no_tags[i], no_scores[i] = -1, 0
+        indices[i], scores[i] = index_of(ordered[i]), score_of(ordered[i])
+    no_indices, no_scores = indices[size:], scores[size:]
+    for i in range(len(no_indices)):
+        no_indices[i], no_scores[i] = -1, 0
     shortlist[SIZE], shortlist[THRESHOLD] = 0, shortlist[FIRST_THRESHOLD]

@@ -1,8 +1,8 @@
-"""The innermost loop of the tiled strategy: one row's entries against a panel, summed in vector registers.
+"""The innermost loop of the tiled strategy. It sums one query's entries against a panel, in vector registers.
 
-A panel holds a tile of candidate rows densely: a line of LINE bytes for each column, a lane in it
-for each candidate. Narrower lanes put more candidates in each instruction, so the narrowest that
-keeps the sums exact is used.
+A panel is a dense copy of a tile of candidates. It has a line of LINE bytes for each column, and each candidate has one
+lane (slot) in every line. With narrower lanes, one instruction handles more candidates. So we use the narrowest lanes
+that are precise enough.
 """
 
 from collections.abc import Sequence
@@ -53,30 +53,31 @@ from fastcf.kernels.similarity.formulas import (
 from fastcf.kernels.sparse.csr import Rows
 from fastcf.kernels.sparse.value_stats import ValueStats
 
-LINE = 256
-_FLOAT_STEPS = 362  # whole numbers up to this stay exact over such a run
+LINE = 256  # bytes
+_FLOAT_STEPS = 362  # FLOAT_RUN products of whole numbers up to this have an exact float32 sum
 _BYTES = {I8: 1, I16: 2, F32: 4, F64: 8}
-_VECTORS = {PRODUCTS: 8, DIFFERENCES: 4, SQUARES: 2, MOMENTS: 2, PIVOTED: 1}  # at once, with every sum in registers
+# How many vectors of candidates are summed at once. With more, the sums would not fit in the registers.
+_VECTORS = {PRODUCTS: 8, DIFFERENCES: 4, SQUARES: 2, MOMENTS: 2, PIVOTED: 1}
 _WIDE_VECTORS = _VECTORS | {SQUARES: 4}  # AVX-512 has twice the registers
 
 
 class Lanes(NamedTuple):
-    """How values are held in a panel, and summed."""
+    """How values are stored in a panel, and how they are summed."""
 
     size: int  # bytes per lane in the panel: 1 (summed in 16 bits), 4 or 8 (floats)
     sums: int  # what is summed: PRODUCTS, DIFFERENCES, SQUARES, MOMENTS or PIVOTED
-    run: int  # entries that a lane can take before it is added to the float64 sums
+    run: int  # how many entries a lane can add before its total must move to the float64 sums
     step: float = 1.0  # bytes hold values in these units
-    byte_run: int = 0  # products that a byte can take
+    byte_run: int = 0  # how many products can be added before one byte could overflow
 
 
-def narrowest(values: ValueStats, formula: Formula) -> Lanes:
-    """The narrowest lanes that can sum values like these."""
+def narrowest_lanes(values: ValueStats, formula: Formula) -> Lanes:
+    """Return the narrowest lanes that can sum values with these statistics."""
     sums = formula.sums
     if values.fits(BYTE_STEPS) and sums != PIVOTED:
         product = max(int(values.largest / values.step), 1) ** 2
         return Lanes(1, sums, 0xFFFF // product, values.step, 0xFF // product if sums == PRODUCTS else 0)
-    # float32 only where whole numbers stay whole, or else where nothing cancels, overflows or underflows.
+    # Use float32 only if whole numbers stay exact, or if other values cannot cancel, overflow or underflow.
     may_round = values.well_scaled and not formula.needs_exact_sums
     if sums == PRODUCTS and (values.largest <= _FLOAT_STEPS * values.step if values.step else may_round):
         return Lanes(4, sums, FLOAT_RUN)
@@ -84,9 +85,9 @@ def narrowest(values: ValueStats, formula: Formula) -> Lanes:
 
 
 @inlined
-def put(lanes: Lanes, panel: np.ndarray, line: int, lane: int, value: float) -> None:
-    """Write one value. An empty lane is all zero bits, so a stored 0 must look different."""
-    if lanes.size == 1:  # the inverse is exact, and is taken once for a whole loop
+def write_lane(lanes: Lanes, panel: np.ndarray, line: int, lane: int, value: float) -> None:
+    """Write one value. All zero bits mean no entry, so a 0 that must be counted is stored as 1, or as -0.0."""
+    if lanes.size == 1:  # 1 / step is exact, and the compiler moves it out of the caller's loop
         panel[np.uint64(line * LINE + lane)] = np.int32(value * (1 / lanes.step)) + (lanes.sums != PRODUCTS)
     elif lanes.size == 4:
         panel.view(np.float32)[np.uint64(line * (LINE // 4) + lane)] = value
@@ -94,15 +95,15 @@ def put(lanes: Lanes, panel: np.ndarray, line: int, lane: int, value: float) -> 
         panel.view(np.float64)[np.uint64(line * (LINE // 8) + lane)] = value if value else -0.0
 
 
-def _pivot(builder: Builder, value: Value, pivot: Value, count: Value) -> Value:
-    """The value less its lane's pivot, which follows the values until the pair shares a column."""
-    unmet = builder.fcmp_ordered("==", builder.load(count), value.type(None))
-    builder.store(builder.select(unmet, value, builder.load(pivot)), pivot)
+def _subtract_pivot(builder: Builder, value: Value, pivot: Value, count: Value) -> Value:
+    """Return `value` minus its lane's pivot. The pivot is the value in the first column that the pair shares."""
+    is_first = builder.fcmp_ordered("==", builder.load(count), value.type(None))
+    builder.store(builder.select(is_first, value, builder.load(pivot)), pivot)
     return builder.fsub(value, builder.load(pivot))
 
 
-def _terms(builder: Builder, x: Value, stored: Value, totals: list[Value]) -> list[Value]:
-    """One entry's share of each sum, for a vector of candidates, in the order of `finish`."""
+def _addends(builder: Builder, x: Value, stored: Value, totals: list[Value]) -> list[Value]:
+    """Return what one entry adds to each sum (XY, COUNT, and so on), for a vector of candidates."""
     integer = x.type.element == I16
     zeros = x.type(None)
     sums = len(totals)
@@ -112,17 +113,17 @@ def _terms(builder: Builder, x: Value, stored: Value, totals: list[Value]) -> li
         return [times(x, y)]
     bits = y if integer else builder.bitcast(y, ir.VectorType(I64, x.type.count))
     shared = builder.icmp_unsigned("!=", bits, bits.type(None))
-    if integer:  # by a carry, since LLVM would compare the bytes and then widen the result, which takes longer
+    if integer:  # (y + 255) >> 8 is 1 unless y is 0. LLVM makes slower code for a comparison.
         present = builder.lshr(builder.add(y, x.type(0xFF)), x.type(8))
-        y = builder.sub(y, present)  # `put` added 1, to tell a stored 0 from no entry
+        y = builder.sub(y, present)  # `write_lane` added 1, to tell a stored 0 from no entry
     else:
         present = builder.select(shared, x.type(1), zeros)
     if sums == DIFFERENCES:
         difference = builder.select(shared, builder.sub(x, y) if integer else builder.fsub(x, y), zeros)
         return [times(difference, difference), present]
-    if sums == PIVOTED:  # x needs no mask: it is never summed without y or `present`
-        x = _pivot(builder, x, totals[PIVOT_X], totals[COUNT])
-        y = builder.select(shared, _pivot(builder, y, totals[PIVOT_Y], totals[COUNT]), zeros)
+    if sums == PIVOTED:  # x needs no mask, because it is always multiplied by y or by `present`
+        x = _subtract_pivot(builder, x, totals[PIVOT_X], totals[COUNT])
+        y = builder.select(shared, _subtract_pivot(builder, y, totals[PIVOT_Y], totals[COUNT]), zeros)
     return [times(x, y), present, times(times(x, x), present), times(y, y), times(x, present), y]
 
 
@@ -142,10 +143,10 @@ class _Arguments(NamedTuple):
     fresh: Value  # whether to overwrite `out`, rather than add to it
 
 
-def _operands(
+def _load_operands(
     builder: Builder, args: _Arguments, entry: Value, offset: Value, stored: ir.VectorType, summed: ir.Type
 ) -> tuple[Value, Value]:
-    """The entry's value in every lane, and its column's line from byte `offset` on."""
+    """Return the entry's value in every lane, and its column's line from byte `offset` on."""
     column = builder.zext(builder.load(args.indices.pointer(entry)), I64)
     line = builder.zext(builder.load(args.lines.pointer(column)), I64)
     start = builder.add(builder.mul(line, I64(LINE)), offset)
@@ -159,7 +160,7 @@ def _operands(
 
 
 def _add_byte_pairs(builder: Builder, args: _Arguments, lane: Value, total: Value, count: int) -> None:
-    """Multiply two bytes at once, as one 16-bit lane. Their sums are parted before the lower can carry."""
+    """Multiply two bytes at once as one 16-bit lane, and separate their sums before the low byte can overflow."""
     pairs = ir.VectorType(I16, count // 2)
     lows, highs = (cgutils.alloca_once_value(builder, pairs(None)) for _ in range(2))
     with cgutils.for_range_slice(builder, args.start, args.stop, args.byte_run) as (first, _):
@@ -167,7 +168,8 @@ def _add_byte_pairs(builder: Builder, args: _Arguments, lane: Value, total: Valu
         stop = builder.select(builder.icmp_signed("<", end, args.stop), end, args.stop)
         with cgutils.for_range_slice(builder, first, stop, I64(1)) as (entry, _):
             builder.store(
-                builder.add(builder.load(both), builder.mul(*_operands(builder, args, entry, lane, pairs, I16))), both
+                builder.add(builder.load(both), builder.mul(*_load_operands(builder, args, entry, lane, pairs, I16))),
+                both,
             )
         builder.store(builder.add(builder.load(lows), builder.and_(builder.load(both), pairs(255))), lows)
         builder.store(builder.add(builder.load(highs), builder.lshr(builder.load(both), pairs(8))), highs)
@@ -191,7 +193,7 @@ def _add_lanes(
     totals = [cgutils.alloca_once_value(builder, summed(None)) for _ in range(sums)]
     targets = [args.out.pointer(builder.add(lane, I64(row * BATCH)), count) for row in range(sums)]
     overwrite = args.fresh
-    if sums == PIVOTED:  # a later band of columns carries on from the same pivots
+    if sums == PIVOTED:  # a later band of columns must continue with the same pivots
         with builder.if_then(builder.not_(args.fresh)):
             for total, target in zip(totals, targets, strict=True):
                 builder.store(load(builder, target, doubles), total)
@@ -202,13 +204,13 @@ def _add_lanes(
     else:
         add = builder.add if integer else lambda a, b: builder.fadd(a, b, flags=["contract"])
         with cgutils.for_range_slice(builder, args.start, args.stop, I64(1)) as (entry, _):
-            x, y = _operands(
+            x, y = _load_operands(
                 builder, args, entry, builder.mul(lane, I64(_BYTES[stored.element])), stored, summed.element
             )
-            for total, term in zip(totals, _terms(builder, x, y, totals), strict=False):
+            for total, term in zip(totals, _addends(builder, x, y, totals), strict=False):
                 builder.store(add(builder.load(total), term), total)
 
-    # Integer totals count steps. These are their units, in the order XY, COUNT, XX, YY, X, Y and the pivots.
+    # Integer totals are in steps. These factors convert XY, COUNT, XX, YY, X, Y and the pivots back.
     step, square = args.step, builder.fmul(args.step, args.step)
     units = square, F64(1), square, square, step, step, step, step
     for total, target, unit in zip(totals, targets, units, strict=False):
@@ -224,7 +226,7 @@ def _add_lanes(
                 store(builder, builder.fadd(load(builder, target, doubles), part), target)
 
 
-def _adder(stored: ir.Type, summed: ir.Type, sums: int, in_pairs: bool = False) -> Compiled:
+def _make_loop(stored: ir.Type, summed: ir.Type, sums: int, in_pairs: bool = False) -> Compiled:
     """Build the loop for lanes that are `stored` in the panel and `summed` in registers."""
 
     def build(context: Context, builder: Builder, signature: Signature, args: Sequence[Value]) -> None:
@@ -243,16 +245,16 @@ def _adder(stored: ir.Type, summed: ir.Type, sums: int, in_pairs: bool = False) 
     return add
 
 
-_byte_pair_products = _adder(I8, I16, PRODUCTS, in_pairs=True)
-_byte_products = _adder(I8, I16, PRODUCTS)
-_byte_differences = _adder(I8, I16, DIFFERENCES)
-_byte_squares = _adder(I8, I16, SQUARES)
-_byte_moments = _adder(I8, I16, MOMENTS)
-_float_products = _adder(F32, F32, PRODUCTS)
-_double_products = _adder(F64, F64, PRODUCTS)
-_double_differences = _adder(F64, F64, DIFFERENCES)
-_double_squares = _adder(F64, F64, SQUARES)
-_double_pivoted = _adder(F64, F64, PIVOTED)
+_byte_pair_products = _make_loop(I8, I16, PRODUCTS, in_pairs=True)
+_byte_products = _make_loop(I8, I16, PRODUCTS)
+_byte_differences = _make_loop(I8, I16, DIFFERENCES)
+_byte_squares = _make_loop(I8, I16, SQUARES)
+_byte_moments = _make_loop(I8, I16, MOMENTS)
+_float_products = _make_loop(F32, F32, PRODUCTS)
+_double_products = _make_loop(F64, F64, PRODUCTS)
+_double_differences = _make_loop(F64, F64, DIFFERENCES)
+_double_squares = _make_loop(F64, F64, SQUARES)
+_double_pivoted = _make_loop(F64, F64, PIVOTED)
 
 
 @helper
@@ -267,9 +269,9 @@ def accumulate(
     sums: np.ndarray,
     fresh: bool,
 ) -> None:
-    """Add entries start..last against the panel to sums[:, :width], which begin at 0 if `fresh`.
+    """Sum entries start..last against the panel into sums[:, :width]. If `fresh`, the sums start from 0.
 
-    `lines` maps a column to its line in the panel; line 0 is empty.
+    `lines` maps a column to its line in the panel. Line 0 is empty.
     """
     while fresh or start < last:
         stop = min(start + lanes.run, last)
