@@ -1,4 +1,4 @@
-"""Small machine operations that Numba lacks, written as portable LLVM instructions."""
+"""SIMD and other machine operations that Numba lacks, written as portable LLVM instructions."""
 
 from collections.abc import Callable, Sequence
 from ctypes import addressof, c_char
@@ -25,24 +25,25 @@ type Definition = tuple[Signature, Callable[[Context, Builder, Signature, Sequen
 I1, I8, I16, I32, I64 = (ir.IntType(bits) for bits in (1, 8, 16, 32, 64))
 F32, F64 = ir.FloatType(), ir.DoubleType()
 
-signed: Any = np.int64  # in a kernel, uint64 with a signed integer gives a float; cast it first
+signed: Any = np.int64  # Numba gives a float for uint64 plus a signed integer, so kernels cast with this first
 
-CHUNK = 64  # scores compared at once, one bit of a mask each
+CHUNK = 64  # the values that `at_least` compares at once, one for each bit of its mask
+_CACHE_LINE = 64  # bytes
 
 
 def padded(count: int) -> int:
-    """`count` rounded up to whole chunks: the length of an array that `at_least` may read."""
+    """Round `count` up to the next whole chunk, so that `at_least` never reads past an array of that length."""
     return (count // CHUNK + 1) * CHUNK
 
 
 def aligned(count: int, dtype: type, zeroed: bool = True) -> np.ndarray:
-    """An array that starts on a cache line, so that no vector load straddles two."""
-    raw = (np.zeros if zeroed else np.empty)(count * np.dtype(dtype).itemsize + 64, np.uint8)
-    return np.frombuffer(raw, dtype, count, offset=-addressof(c_char.from_buffer(raw.data)) % 64)
+    """Allocate an array that starts on a cache line, so that no vector load spans two lines."""
+    raw = (np.zeros if zeroed else np.empty)(count * np.dtype(dtype).itemsize + _CACHE_LINE, np.uint8)
+    return np.frombuffer(raw, dtype, count, offset=-addressof(c_char.from_buffer(raw.data)) % _CACHE_LINE)
 
 
 def vector_bytes(context: Context) -> int:
-    """The width to plan registers for. LLVM splits a vector further on a machine narrower than AVX2."""
+    """Return the register width to generate code for. On a machine older than AVX2, LLVM splits the vectors."""
     return 64 if "+avx512bw" in context.codegen().magic_tuple()[2] else 32
 
 
@@ -62,7 +63,7 @@ class Array:
         return cgutils.unpack_tuple(self._builder, self._fields.shape)
 
     def pointer(self, index: Value, count: int = 1) -> Value:
-        """A pointer to flat element `index` of a contiguous array, where `count` elements must lie."""
+        """Return a pointer to flat element `index` of a contiguous array. `count` elements must exist from there."""
         builder = self._builder
         if config.BOUNDSCHECK and count:
             for offset in (0, count - 1):
@@ -70,7 +71,7 @@ class Array:
         return builder.gep(self._fields.data, [index])
 
     def cell(self, *index: Value) -> Value:
-        """A pointer to the element with one index for each axis, whatever the strides."""
+        """Return a pointer to the element with one index for each axis. The array may have any strides."""
         checked = bool(config.BOUNDSCHECK)
         return cgutils.get_item_pointer(
             self._context, self._builder, self._kind, self._fields, index, boundscheck=checked
@@ -78,7 +79,7 @@ class Array:
 
 
 def arguments(context: Context, builder: Builder, signature: Signature, args: Sequence[Value]) -> list[Value]:
-    """An intrinsic's arguments, to unpack into names. Each array among them becomes an `Array`."""
+    """Return an intrinsic's arguments, with each array wrapped in an `Array`."""
     return [
         Array(context, builder, kind, value) if isinstance(kind, types.Array) else value
         for kind, value in zip(signature.args, args, strict=True)
@@ -94,26 +95,26 @@ def store(builder: Builder, value: Value, pointer: Value) -> None:
 
 
 def splat(builder: Builder, value: Value, lanes: int) -> Value:
-    """A vector with `value` in every lane."""
+    """Return a vector with `value` in every lane."""
     empty = ir.VectorType(value.type, lanes)(ir.Undefined)
     first = builder.insert_element(empty, value, I32(0))
     return builder.shuffle_vector(first, empty, ir.VectorType(I32, lanes)(None))
 
 
 def multiply_add(builder: Builder, a: Value, b: Value, total: Value) -> Value:
-    """a * b + total, fused where the machine can."""
+    """Return a * b + total, as one fused instruction if the machine has it."""
     return builder.fadd(builder.fmul(a, b, flags=["contract"]), total, flags=["contract"])
 
 
 def shuffle(builder: Builder, first: Value, second: Value, lanes: Sequence[int]) -> Value:
-    """A vector of these lanes, numbered through `first` and then `second`."""
+    """Return a vector of the chosen `lanes`, which are numbered through `first` and then `second`."""
     return builder.shuffle_vector(first, second, ir.VectorType(I32, len(lanes))(list(lanes)))
 
 
 def fold_lanes(builder: Builder, vectors: list[Value], combine: Callable[[Value, Value], Value]) -> Value:
-    """One vector with a lane for each of `vectors`, which combines all of its lanes.
+    """Reduce each of `vectors` with `combine`, and return one vector with a lane for each result.
 
-    Their number is a power of two, and at most that of their lanes.
+    The number of vectors must be a power of two, and no more than the number of lanes in each.
     """
     wanted = len(vectors)
     while len(vectors) > 1 or vectors[0].type.count > wanted:
@@ -127,24 +128,24 @@ def fold_lanes(builder: Builder, vectors: list[Value], combine: Callable[[Value,
 
 
 @intrinsic
-def at_least(_: object, values: NumbaType, start: NumbaType, floor: NumbaType) -> Definition:
-    """A mask of the CHUNK floats or unsigned integers from `start` that reach `floor`, one value or an array."""
-    many, floats = isinstance(floor, types.Array), isinstance(values.dtype, types.Float)
+def at_least(_: object, values: NumbaType, start: NumbaType, limit: NumbaType) -> Definition:
+    """Return a bit mask of which CHUNK floats or unsigned integers from `start` are >= `limit`, a scalar or array."""
+    is_array, floats = isinstance(limit, types.Array), isinstance(values.dtype, types.Float)
 
     def build(context: Context, builder: Builder, signature: Signature, args: Sequence[Value]) -> Value:
         vector = ir.VectorType(context.get_value_type(signature.args[0].dtype), CHUNK)
-        values, start, floor = arguments(context, builder, signature, args)
+        values, start, limit = arguments(context, builder, signature, args)
         chunk = load(builder, values.pointer(start, CHUNK), vector)
-        floors = load(builder, floor.pointer(start, CHUNK), vector) if many else splat(builder, floor, CHUNK)
+        limits = load(builder, limit.pointer(start, CHUNK), vector) if is_array else splat(builder, limit, CHUNK)
         compare = builder.fcmp_ordered if floats else builder.icmp_unsigned
-        return builder.bitcast(compare(">=", chunk, floors), I64)
+        return builder.bitcast(compare(">=", chunk, limits), I64)
 
-    return types.int64(values, types.int64, floor if many else values.dtype), build
+    return types.int64(values, types.int64, limit if is_array else values.dtype), build
 
 
 @intrinsic
 def lowest_bit(_: object, mask: NumbaType) -> Definition:
-    """The position of the lowest set bit."""
+    """Return the position of the lowest set bit."""
 
     def build(context: Context, builder: Builder, signature: Signature, args: Sequence[Value]) -> Value:
         return builder.trunc(builder.cttz(args[0], I1(0)), I32)
@@ -154,7 +155,7 @@ def lowest_bit(_: object, mask: NumbaType) -> Definition:
 
 @intrinsic
 def count_bits(_: object, mask: NumbaType) -> Definition:
-    """The number of set bits, in the type of the mask."""
+    """Return the number of set bits, in the type of the mask."""
 
     def build(context: Context, builder: Builder, signature: Signature, args: Sequence[Value]) -> Value:
         return builder.ctpop(args[0])
@@ -163,15 +164,15 @@ def count_bits(_: object, mask: NumbaType) -> Definition:
 
 
 @inlined
-def list_bits(mask: int, base: int, places: np.ndarray, count: int, usual: int) -> int:
-    """Append `base` plus the position of each set bit to places[:count], and return the new count.
+def list_bits(mask: int, base: int, positions: np.ndarray, count: int, usual: int) -> int:
+    """Append `base` plus the position of each set bit to positions[:count], and return the new count.
 
-    They go `usual` at a time, so that most masks take one turn. `places` needs room for the last turn.
+    It writes `usual` positions at a time, so that most masks need one pass. `positions` needs that much spare room.
     """
     end = count + count_bits(mask)
     while True:
         for at in range(usual):
-            places[np.uint64(count + at)] = base + lowest_bit(mask)
+            positions[np.uint64(count + at)] = base + lowest_bit(mask)
             mask &= mask - 1
         count += usual
         if count >= end:
@@ -180,7 +181,7 @@ def list_bits(mask: int, base: int, places: np.ndarray, count: int, usual: int) 
 
 @intrinsic
 def bits_of(_: object, value: NumbaType) -> Definition:
-    """A float's bits, as the signed integer of its width."""
+    """Return a float's bits as a signed integer of the same width."""
     result = types.int32 if value == types.float32 else types.int64
 
     def build(context: Context, builder: Builder, signature: Signature, args: Sequence[Value]) -> Value:
@@ -191,7 +192,7 @@ def bits_of(_: object, value: NumbaType) -> Definition:
 
 @intrinsic
 def float_of(_: object, bits: NumbaType) -> Definition:
-    """The float32 with these bits."""
+    """Return the float32 that has these bits."""
 
     def build(context: Context, builder: Builder, signature: Signature, args: Sequence[Value]) -> Value:
         return builder.bitcast(args[0], F32)

@@ -1,4 +1,4 @@
-"""Top-K over dense scores."""
+"""Top-k selection from dense scores, and the merging of top-k lists."""
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -30,7 +30,7 @@ def _select(
 
 
 def top_k(scores: ArrayLike, k: int, *, n_jobs: int = -1) -> tuple[np.ndarray, np.ndarray]:
-    """The k largest of each row: (indices, scores), best first, with ties to the lower index.
+    """Return the (indices, scores) of the k largest values in each row, best first. Ties go to the lower index.
 
     NaN and -inf are never chosen; a row with fewer than k others is padded with index -1 and score 0.
 
@@ -41,7 +41,7 @@ def top_k(scores: ArrayLike, k: int, *, n_jobs: int = -1) -> tuple[np.ndarray, n
     k : int
         The length of each list.
     n_jobs : int, default -1
-        Threads; -1 is every core.
+        The threads to use; -1 is every core.
 
     Returns
     -------
@@ -76,7 +76,7 @@ def top_k(scores: ArrayLike, k: int, *, n_jobs: int = -1) -> tuple[np.ndarray, n
 
 
 def _fix_rounded_ties(dense: np.ndarray, indices: np.ndarray, rounded: np.ndarray) -> None:
-    """Rounding to float32 keeps the order but can make ties, or -inf. Sort those few rows exactly."""
+    """Sort again, at full precision, the few rows where rounding to float32 may have made ties or -inf."""
     for row in np.flatnonzero((rounded[:, 1:] == rounded[:, :-1]).any(axis=1) | (indices[:, -1] < 0)):
         valid = np.flatnonzero(dense[row] > -np.inf)[::-1]
         order = valid[np.argsort(dense[row, valid], kind="stable")[::-1][: indices.shape[1]]]
@@ -97,7 +97,7 @@ def _merge(indices: tuple[np.ndarray, ...], scores: tuple[np.ndarray, ...], orde
 
 
 def merge_order(indices: np.ndarray, scores: np.ndarray, others: np.ndarray, their_scores: np.ndarray) -> np.ndarray:
-    """Where each row's k best lie, as flat positions, once two sets of lists of k are put side by side."""
+    """Merge two sets of top-k lists. Return the flat positions of each row's k best in their column-wise stack."""
     order = np.empty(indices.shape, np.int64)
     both = (
         (frozen(indices, np.int32), frozen(others, np.int32)),
@@ -124,9 +124,10 @@ def _largest(sources: Rows, parts: np.ndarray, columns: np.ndarray, largest: np.
 
 
 def largest_parts(sources: CSR, parts: np.ndarray, most: int) -> tuple[np.ndarray, np.ndarray]:
-    """The (columns, parts) of the `most` largest parts above 0, as rows x n x most, padded with -1 and 0.
+    """Return the (columns, parts) of the `most` largest positive parts, such as contributions to a score.
 
-    `parts` has n for each entry of `sources`. They are compared as float64, which a shortlist cannot do.
+    `parts` has n values for each entry of `sources`. The results have shape (rows, n, most), and are padded with -1 and
+    0. A shortlist is not used, because these values must be compared as float64.
     """
     shape = sources.shape[0], parts.shape[1], most
     columns, largest = np.full(shape, -1), np.zeros(shape)

@@ -1,11 +1,11 @@
-"""The one top-K: a shortlist that takes scores in any order and gives back the k best.
+"""The shortlist, which takes scores in any order and returns the k best. The top-k kernels are built on it.
 
-A score and its index (a row or column number) are packed into one int64 key. A smaller key is a
-better score, or the same score with a lower index, so the outcome never depends on arrival order.
+A score and its index (a row or column number) are packed into one int64 key. A smaller key means a better score, or the
+same score with a lower index. So the result never depends on the order in which scores arrive.
 
-A shortlist is an int64 array: a header, then room for at least 2k keys. Keys under its threshold are
-appended. When it fills, the worse part is dropped and the threshold tightens. That is a few vector
-passes without the unpredictable branches of a heap.
+A shortlist is an int64 array with a header and room for at least 2k keys. A key that passes the threshold is appended.
+When the array is full, the worse keys are dropped and the threshold is tightened. This takes a few vectorised passes,
+and avoids the unpredictable branches of a heap.
 """
 
 from collections.abc import Sequence
@@ -42,39 +42,41 @@ from fastcf.kernels.simd import (
 
 
 @intrinsic
-def sort_chunk(_: object, keys: NumbaType, start: NumbaType, count: NumbaType) -> Definition:
+def _sort_chunk(_: object, keys: NumbaType, start: NumbaType, count: NumbaType) -> Definition:
     """Sort up to CHUNK distinct int64 keys in place. A whole chunk from `start` must be readable."""
 
     def build(context: Context, builder: Builder, signature: Signature, args: Sequence[Value]) -> None:
         keys, start, count = arguments(context, builder, signature, args)
         whole = ir.VectorType(I64, CHUNK)
-        vector = ir.VectorType(I64, vector_bytes(context) // 2)  # four registers of keys, and four of their places
+        vector = ir.VectorType(I64, vector_bytes(context) // 2)  # four registers of keys, and four of their ranks
         copy = cgutils.alloca_once_value(builder, load(builder, keys.pointer(start, CHUNK), whole))
-        places = cgutils.alloca_once(builder, whole)
+        ranks = cgutils.alloca_once(builder, whole)
 
         def lane(of: Value, index: Value) -> Value:
             return builder.gep(builder.bitcast(of, I64.as_pointer()), [index])
 
         with cgutils.for_range_slice(builder, I64(0), count, I64(vector.count)) as (first, _):
             part, before = load(builder, lane(copy, first), vector), cgutils.alloca_once_value(builder, vector(None))
-            with cgutils.for_range(builder, count) as loop:  # a key's place is the count of those before it
+            with cgutils.for_range(builder, count) as loop:  # a key's rank is the number of smaller keys
                 other = splat(builder, builder.load(lane(copy, loop.index)), vector.count)
                 is_later = builder.icmp_signed(">", part, other)
                 builder.store(builder.add(builder.load(before), builder.zext(is_later, vector)), before)
-            store(builder, builder.load(before), lane(places, first))
+            store(builder, builder.load(before), lane(ranks, first))
         with cgutils.for_range(builder, count) as loop:
-            place = builder.add(start, builder.load(lane(places, loop.index)))
-            builder.store(builder.load(lane(copy, loop.index)), keys.pointer(place))
+            rank = builder.add(start, builder.load(lane(ranks, loop.index)))
+            builder.store(builder.load(lane(copy, loop.index)), keys.pointer(rank))
 
     return types.void(keys, types.int64, types.int64), build
 
 
-# The header: the keys held, the worst key that is still taken, k, a spin lock, and the threshold when empty.
+# The header holds the number of keys, the worst key that may still enter, k, a spin lock, and the initial threshold.
 SIZE, THRESHOLD, KEEP, LOCK, FIRST_THRESHOLD = range(5)
 HEADER = 8  # one cache line
 _INDEX_MASK = 0xFFFFFFFF
-_PRIMED_BITS = 12  # a float32's exponent and four more, which is within 6%
-_BINS_PER_PLACE = 5  # with fewer, too many of the k best would share one
+_WORST_KEY = 2**63 - 1
+_SAMPLE = 32  # scores that `_too_many_would_pass` looks at
+_THRESHOLD_BITS = 12  # the bits that `raise_threshold` finds: the exponent and four more, so it is within 6%
+_BINS_PER_RESULT = 5  # with fewer, too many of the k best would fall in the same bin
 
 
 def shortlist_length(k: int) -> int:
@@ -86,25 +88,25 @@ def new_shortlist(k: int) -> np.ndarray:
 
 
 def empty_lists(rows: int, k: int) -> tuple[np.ndarray, np.ndarray]:
-    """The (indices, scores) arrays that `drain` fills, a row at a time."""
+    """Allocate the (indices, scores) arrays that `drain` fills, one row at a time."""
     return np.empty((rows, k), np.int32), np.empty((rows, k), np.float32)
 
 
 @inlined
-def _flip(bits: int) -> int:
-    """Map float32 bits to integers that rise with the float, and back."""
+def _sortable_bits(bits: int) -> int:
+    """Map the bits of a float32 to an integer that sorts like the float. The same call maps it back."""
     return bits ^ ((bits >> 31) & 0x7FFFFFFF)
 
 
 @inlined
 def key_of(score: np.float32, index: int) -> int:
     # Adding zero turns -0.0 into 0.0, so that the two tie.
-    return (~_flip(np.int64(bits_of(score + np.float32(0)))) << 32) | np.int64(index)
+    return (~_sortable_bits(np.int64(bits_of(score + np.float32(0)))) << 32) | np.int64(index)
 
 
 @inlined
 def score_of(key: int) -> np.float32:
-    return float_of(_flip(~(key >> 32)))
+    return float_of(_sortable_bits(~(key >> 32)))
 
 
 @inlined
@@ -159,7 +161,7 @@ def _upper_half(score: np.float32) -> np.int16:
 
 @inlined
 def _count_from(bins: np.ndarray, least: np.int16) -> np.uint16:
-    """The count may wrap, which only makes it lower."""
+    """Count the bins that are at least `least`. An overflow is safe, because it only lowers the threshold."""
     count = np.uint16(0)
     for i in range(len(bins)):
         count = np.uint16(count + (bins[i] >= least))
@@ -168,18 +170,18 @@ def _count_from(bins: np.ndarray, least: np.int16) -> np.uint16:
 
 @helper
 def raise_threshold(shortlist: np.ndarray, bounds: np.ndarray) -> None:
-    """Tighten the threshold ahead of the offers, given float32 scores that distinct ones will reach. NaN is none."""
-    # The bounds are dealt into bins in the list's free room, and each bin keeps the upper 16 bits of its best.
+    """Raise the threshold before scores are offered. `bounds` has float32 lower bounds on distinct scores, or NaN."""
+    # Spread the bounds over bins in the list's free space. Each bin keeps the upper 16 bits of its largest bound.
     k, free = shortlist[KEEP], shortlist[HEADER + shortlist[SIZE] :].view(np.int16)
-    bins = free[: min(len(free), len(bounds), (_BINS_PER_PLACE * k // CHUNK + 1) * CHUNK)]
+    bins = free[: min(len(free), len(bounds), (_BINS_PER_RESULT * k // CHUNK + 1) * CHUNK)]
     for i in range(len(bins)):
         bins[i] = _upper_half(bounds[i])
     for first in range(len(bins), len(bounds), len(bins)):
-        dealt = bounds[first : first + len(bins)]
-        for i in range(len(dealt)):
-            bins[i] = max(bins[i], _upper_half(dealt[i]))
-    low = 0  # positive floats order like their bits, so the k-th best is found a bit at a time
-    for step in range(14, 14 - _PRIMED_BITS, -1):
+        part = bounds[first : first + len(bins)]
+        for i in range(len(part)):
+            bins[i] = max(bins[i], _upper_half(part[i]))
+    low = 0  # positive floats sort like their bits, so the k-th largest bin is found one bit at a time
+    for step in range(14, 14 - _THRESHOLD_BITS, -1):
         low |= (_count_from(bins, np.int16(low | 1 << step)) >= k) << step
     if low:
         shortlist[THRESHOLD] = min(shortlist[THRESHOLD], key_of(float_of(low << 16), _INDEX_MASK))
@@ -198,7 +200,7 @@ def push(shortlist: np.ndarray, key: int) -> None:
 
 @inlined
 def _push_masked(shortlist: np.ndarray, mask: int, base: int, scores: np.ndarray, indices: np.ndarray) -> None:
-    """Offer the scores that the mask marks, from `base` on. As `push`, with the header kept in registers."""
+    """Offer the scores from `base` on whose bit is set. It is like `push`, but keeps the header in registers."""
     while mask:
         end, threshold = HEADER + shortlist[SIZE], shortlist[THRESHOLD]
         while mask and end < len(shortlist):
@@ -213,13 +215,13 @@ def _push_masked(shortlist: np.ndarray, mask: int, base: int, scores: np.ndarray
 
 @inlined
 def first_bits(count: int) -> int:
-    """A mask of the lowest `count` bits, or of all of them."""
+    """Return a mask of the lowest `count` bits, or of all 64 if `count` is larger."""
     return (1 << count) - 1 if count < CHUNK else -1
 
 
 @inlined
 def lock(shortlist: np.ndarray) -> None:
-    """Wait for sole use of a shortlist that several threads feed."""
+    """Wait for exclusive use of a shortlist that several threads write to."""
     while exchange(shortlist, LOCK, 1):
         pass
 
@@ -238,41 +240,39 @@ def _lowest(indices: np.ndarray) -> np.uint32:
 
 
 @inlined
-def _would_flood(shortlist: np.ndarray, scores: np.ndarray, count: int) -> bool:
-    """Whether an empty list is about to take far more than it keeps, to judge by the first 32 scores."""
+def _too_many_would_pass(shortlist: np.ndarray, scores: np.ndarray, count: int) -> bool:
+    """Return whether an empty list would accept far more scores than it keeps, judging by the first few."""
     if shortlist[SIZE] or count < max(2 * shortlist[KEEP], CHUNK):
         return False
-    return count_bits(at_least(scores, 0, score_of(shortlist[THRESHOLD])) & first_bits(32)) > 16
+    return count_bits(at_least(scores, 0, score_of(shortlist[THRESHOLD])) & first_bits(_SAMPLE)) > _SAMPLE // 2
 
 
 @helper
 def offer(shortlist: np.ndarray, scores: np.ndarray, indices: np.ndarray, count: int, shared: bool) -> bool:
-    """Offer the first `count` scores, with their uint32 indices. Say whether any passed the threshold; NaN never does.
+    """Offer the first `count` scores with their uint32 indices. Return whether any passed the threshold.
 
-    `scores` is float32, with a length from `simd.padded`. A `shared` shortlist is locked only once
-    there is something to add: any threshold that it has ever had is safe to filter by.
+    `scores` is float32, with a length from `simd.padded`. NaN never passes. A `shared` shortlist is locked only when
+    there is something to add. Reading its threshold without the lock is safe, because an old one is only looser.
     """
-    reached = _would_flood(shortlist, scores, count)
-    if reached:
+    any_passed = _too_many_would_pass(shortlist, scores, count)
+    if any_passed:
         if shared:
             lock(shortlist)
         raise_threshold(shortlist, scores[:count])
     for base in range(0, count, CHUNK):
         threshold = shortlist[THRESHOLD]
         mask = at_least(scores, base, score_of(threshold)) & first_bits(count - base)
-        if (
-            mask
-        ):  # scores that tie with the threshold can be most of them; drop those together if their indices all lose
+        if mask:  # many scores may tie with the threshold; drop them together if all their indices are too high
             better = mask & at_least(scores, base, score_of(threshold - (1 << 32)))
             if better != mask and _lowest(indices[base : min(base + CHUNK, count)]) > index_of(threshold):
                 mask = better
-        if mask and shared and not reached:
+        if mask and shared and not any_passed:
             lock(shortlist)
-        reached |= mask != 0
+        any_passed |= mask != 0
         _push_masked(shortlist, mask, base, scores, indices)
-    if shared and reached:
+    if shared and any_passed:
         unlock(shortlist)
-    return reached
+    return any_passed
 
 
 @inlined
@@ -282,8 +282,8 @@ def _merge_runs(source: np.ndarray, target: np.ndarray, run: int) -> None:
         middle, stop = min(left + run, size), min(left + 2 * run, size)
         right = middle
         for out in range(left, stop):
-            a = source[np.uint32(left)] if left < middle else 0x7FFFFFFFFFFFFFFF
-            b = source[np.uint32(right)] if right < stop else 0x7FFFFFFFFFFFFFFF
+            a = source[np.uint32(left)] if left < middle else _WORST_KEY
+            b = source[np.uint32(right)] if right < stop else _WORST_KEY
             target[np.uint32(out)] = min(a, b)
             left += a < b
             right += a >= b
@@ -291,12 +291,12 @@ def _merge_runs(source: np.ndarray, target: np.ndarray, run: int) -> None:
 
 @helper
 def drain(shortlist: np.ndarray, indices: np.ndarray, scores: np.ndarray) -> None:
-    """Write the k best, best first and padded with index -1 and score 0, and empty the shortlist."""
+    """Write the k best in order, padded with index -1 and score 0, and empty the shortlist."""
     k = shortlist[KEEP]
     trim(shortlist, max(CHUNK - k, 0))  # sorting a few too many is quicker than finding the exact cut
     size = shortlist[SIZE]
     for base in range(0, size, CHUNK):
-        sort_chunk(shortlist, HEADER + base, min(size - base, CHUNK))
+        _sort_chunk(shortlist, HEADER + base, min(size - base, CHUNK))
     size, run = min(size, k), CHUNK
     ordered, spare = shortlist[HEADER : HEADER + size], shortlist[HEADER + size : HEADER + 2 * size]
     while run < size:
