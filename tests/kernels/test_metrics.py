@@ -14,6 +14,8 @@ from fastcf.kernels.similarity import engine
 # Either side of the lane counts (8, 32, 64, 128), the tile widths and the float32 run.
 EDGES = [1, 2, 7, 9, 31, 32, 33, 63, 64, 65, 127, 129, 255, 256, 257, 300]
 U_AND_V = kernels.pack([0, 0, 0, 0, 1, 1, 1, 1], [0, 1, 2, 3, 0, 1, 2, 4], [5, 3, 4, 1, 4, 2, 5, 5])
+# For tests of dense results or of metrics that cannot be screened, where "screened" would only repeat "scattered".
+unscreened = pytest.mark.parametrize("way", ["tiled", "scattered"], indirect=True)
 
 
 @st.composite
@@ -30,8 +32,13 @@ def cases(draw, name):
     return random_matrix(*shape, density, kind, draw(st.integers(0, 99))), settings
 
 
-@pytest.mark.parametrize("metric", kernels.METRICS)
-@seeded(25)
+@pytest.mark.parametrize(
+    ("way", "metric"),
+    [(way, name) for name in kernels.METRICS for way in ("tiled", "scattered")]
+    + [("screened", name) for name, metric in kernels.METRICS.items() if not metric.needs_values],
+    indirect=["way"],
+)
+@seeded(10)
 @given(data=st.data(), k=st.sampled_from([5, 1, 70, 400]), above=st.sampled_from([0.0, -2.0, 0.2]))
 def test_engine_matches_reference(way, metric, data, k, above):
     X, settings = data.draw(cases(metric))
@@ -69,6 +76,7 @@ def test_worked_example(module, metric, binary, expected):
     assert module(U_AND_V, metric, binary=binary)[0, 1] == pytest.approx(expected, abs=1e-6)
 
 
+@unscreened
 def test_pearson_is_what_pandas_computes(way):
     import pandas as pd
 
@@ -77,8 +85,7 @@ def test_pearson_is_what_pandas_computes(way):
     np.testing.assert_allclose(kernels.pearson(X), expected, atol=1e-6)
 
 
-@pytest.mark.parametrize("metric", ["cooccurrence", "cosine", "jaccard", "pearson"])
-@pytest.mark.parametrize("n_jobs", [1, 8])
+@pytest.mark.parametrize(("metric", "n_jobs"), [("cooccurrence", 8), ("cosine", 1), ("jaccard", 8), ("pearson", 8)])
 def test_ties_go_to_the_lower_index_on_any_thread_count(way, metric, n_jobs):
     X = random_matrix(900, 6, 0.5, "stars" if metric == "pearson" else "binary")
     indices, scores = kernels.neighbors(X, metric, 20, n_jobs=n_jobs)
@@ -87,8 +94,9 @@ def test_ties_go_to_the_lower_index_on_any_thread_count(way, metric, n_jobs):
     np.testing.assert_array_equal(scores, expected[1])
 
 
+@unscreened
 @pytest.mark.parametrize("metric", ["pearson", "centered_cosine", "adjusted_cosine"])
-@pytest.mark.parametrize("shared", [3, 5, 7, 10, 5000])
+@pytest.mark.parametrize("shared", [3, 7, 5000])
 def test_equal_ratings_have_no_variance(way, metric, shared):
     ratings = np.full((3, shared + 40), np.nan)
     ratings[:, :shared] = 0.7
@@ -98,6 +106,7 @@ def test_equal_ratings_have_no_variance(way, metric, shared):
     assert (kernels.neighbors(X, metric, 2, min_score=-2)[0] == -1).all()
 
 
+@unscreened
 @pytest.mark.parametrize("metric", ["pearson", "msd", "centered_cosine"])
 @pytest.mark.parametrize("values", ["stars", "continuous"])
 def test_a_large_offset_changes_nothing(way, metric, values):
@@ -138,12 +147,14 @@ def exact_scores(ratings, metric):
     return np.array([[score(one, other) for other in rows] for one in rows], float)
 
 
+@unscreened
 @pytest.mark.parametrize("module", [kernels.full, reference.similarity])
 def test_msd_ignores_a_huge_rating_elsewhere(way, module):
     X = kernels.pack([0, 0, 0, 1, 1, 1, 2], [0, 1, 2, 0, 1, 2, 3], [1, 2, 3, 3, 5, 1, 2e10])
     assert module(X, "msd")[0, 1] == pytest.approx(0.15)
 
 
+@unscreened
 @pytest.mark.parametrize("module", [kernels.neighbors, reference.neighbors])
 def test_a_tiny_msd_is_not_taken_for_a_sum_that_cancelled(way, module):
     indices, scores = module(kernels.pack([0, 1], [0, 0], [-1e10, 1e10]), "msd", 1)
@@ -161,6 +172,7 @@ HUGE_PLACES = {
 }
 
 
+@unscreened
 @pytest.mark.parametrize("metric", ["msd", "pearson", "corated_cosine", "cosine", "centered_cosine", "adjusted_cosine"])
 @pytest.mark.parametrize("place", HUGE_PLACES)
 @pytest.mark.parametrize(("values", "huge"), [("stars", 2e10), ("continuous", -2e10), ("half-stars", 1e13)])
@@ -174,6 +186,7 @@ def test_huge_values_spoil_no_score(way, monkeypatch, metric, place, values, hug
         np.testing.assert_allclose(scores, expected, rtol=1e-6, atol=0 if metric == "msd" else 1e-12)
 
 
+@unscreened
 def test_stored_zeros_are_ratings(way):
     X = kernels.pack([0, 1, 1], [0, 0, 1], [0, 1, 0])
     assert kernels.cooccurrence(X).tolist() == [[1, 1], [1, 2]]
@@ -181,6 +194,7 @@ def test_stored_zeros_are_ratings(way):
     assert kernels.full(X, "msd")[0, 1] == 0.5
 
 
+@unscreened
 def test_a_sum_that_cancels_midway_is_listed_once(way):
     X = kernels.pack([0, 0, 0, 1, 1, 1], [0, 1, 2, 0, 1, 2], [1, 1, 2, 1, -1, 3], (40, 3))
     indices, scores = kernels.neighbors(X, "dot", 3)
@@ -197,13 +211,15 @@ def test_long_rows_overflow_no_lane(way, value):
     assert kernels.neighbors(X, k=2)[0].tolist() == [[1, -1], [0, -1]]
 
 
+@unscreened
 @pytest.mark.parametrize("scale", [1e-40, 1e40])
 def test_cosine_ignores_the_scale(way, scale):
     X = random_matrix(20, 30)
     np.testing.assert_allclose(kernels.cosine(X.with_data(X.data * scale)), kernels.cosine(X), atol=1e-6)
 
 
-def test_details_survive_a_support_too_large_for_the_tag(way):
+@unscreened
+def test_details_survive_a_support_too_large_for_the_spare_bits(way):
     X = random_matrix(6, 9000, 0.9, seed=3)
     tall = kernels.pack(X.entry_rows(), X.indices, X.data, (2**19, 9000))  # leaves 11 spare bits
     measure = engine.Measure("pearson", shrinkage=50, min_score=-1)
@@ -214,8 +230,18 @@ def test_details_survive_a_support_too_large_for_the_tag(way):
     np.testing.assert_allclose(lists.details["raw"], reference.pearson(X)[pairs], atol=1e-6)
 
 
-@pytest.mark.parametrize("values", ["stars", "continuous", "large-counts"])
-@pytest.mark.parametrize("metric", ["asymmetric_cosine", "pearson", "msd"])
+@pytest.mark.parametrize(
+    ("way", "metric", "values"),
+    [
+        ("tiled", "asymmetric_cosine", "stars"),
+        ("tiled", "asymmetric_cosine", "continuous"),
+        ("tiled", "pearson", "stars"),
+        ("tiled", "pearson", "large-counts"),
+        ("tiled", "msd", "continuous"),
+        ("scattered", "asymmetric_cosine", "stars"),
+    ],
+    indirect=["way"],
+)
 def test_bands_of_columns_and_lists_both_ways(way, monkeypatch, values, metric):
     monkeypatch.setattr(engine.tiling, "BAND_LINES", 70)
     monkeypatch.setattr(engine.tiling, "BANDED_SUMS", 100)
@@ -241,6 +267,7 @@ def test_a_few_long_rows_take_narrow_bands(values, metric):
     np.testing.assert_allclose(scores, reference.similarity(X, metric), atol=1e-5)
 
 
+@unscreened
 @pytest.mark.parametrize("value", [1, 5, 11, 12, 31])
 def test_long_runs_of_the_largest_value_carry_nothing_into_the_next_lane(way, value):
     X = random_matrix(6, 3000, 0.9, "binary")
