@@ -54,7 +54,10 @@ def steps(folder: Path, names: list[str]) -> None:
             model, pairs = kind(feedback=feedback), test.to_frame()
             fit = ["fit", files["train"], "--model", name, "--feedback", feedback, "-o", saved]
             work = [
-                (partial(fit_with_sources, model, train, source), fit + ["--source", files["source"]] * bool(kind.source_names)),
+                (
+                    partial(fit_with_sources, model, train, source),
+                    fit + ["--source", files["source"]] * bool(kind.source_names),
+                ),
                 (model.recommend, ["recommend", saved]),
                 (partial(model.recommend, 23), ["recommend", saved, "--user", 23]),
                 (partial(model.predict, pairs.user, pairs.item), ["predict", saved, "--pairs", files["test"]]),
