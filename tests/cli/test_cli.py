@@ -140,7 +140,8 @@ def stubborn(arguments):
         (folder / "part-0.parquet").touch()
         with contextlib.suppress(KeyboardInterrupt):
             print(flush=True)
-            time.sleep(60)
+            for _ in range(600):  # a signal that comes just before one long sleep would wait for its end
+                time.sleep(0.1)
         time.sleep(60)
 
 signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts with it ignored
