@@ -107,7 +107,10 @@ _tallies: list[Tally] = []
 
 @contextmanager
 def tallying() -> Iterator[Tally]:
-    """Count the loads and saves within the block, on any thread. Numba's compile lock keeps them apart."""
+    """Count the kernels that are loaded from the disk cache or saved to it inside the `with` block, on any thread.
+
+    The counters need no lock of their own, because Numba loads or compiles only one kernel at a time.
+    """
     _tallies.append(Tally(_FOLDER))
     try:
         yield _tallies[-1]
@@ -163,7 +166,7 @@ def _describe(argument: types.Type) -> object:
 
 
 def _checksum(path: Path, payload: bytes) -> bytes:
-    """The checksum covers the file's name too, so that one kernel's file cannot pass for another's."""
+    """Hash the file's name together with `payload`, so that one kernel's file cannot be mistaken for another's."""
     return sha256(path.name.encode() + payload).digest()
 
 

@@ -32,7 +32,7 @@ _CACHE_LINE = 64  # bytes
 
 
 def padded(count: int) -> int:
-    """Round `count` up to the next whole chunk, so that `at_least` never reads past an array of that length."""
+    """Return the first multiple of CHUNK above `count`, so that `at_least` never reads past an array of that length."""
     return (count // CHUNK + 1) * CHUNK
 
 
@@ -129,7 +129,10 @@ def fold_lanes(builder: Builder, vectors: list[Value], combine: Callable[[Value,
 
 @intrinsic
 def at_least(_: object, values: NumbaType, start: NumbaType, limit: NumbaType) -> Definition:
-    """Return a bit mask of which CHUNK floats or unsigned integers from `start` are >= `limit`, a scalar or array."""
+    """Compare the CHUNK values from `start` on with `limit`, and return a mask with a bit set for each that is >= it.
+
+    The values are floats or unsigned integers. `limit` is a scalar, or an array that is read at the same positions.
+    """
     is_array, floats = isinstance(limit, types.Array), isinstance(values.dtype, types.Float)
 
     def build(context: Context, builder: Builder, signature: Signature, args: Sequence[Value]) -> Value:

@@ -117,7 +117,10 @@ def squared_error(matrix: CSR, left: np.ndarray, right: np.ndarray, n_jobs: int)
 
 
 class Expectation(NamedTuple):
-    """The expected numbers of ratings in each of a row's clusters, and in each cell of the table."""
+    """The result of RMGM's E step: the expected numbers of ratings, and the log-likelihood.
+
+    Ratings are counted for each (row, row cluster), and for each (row cluster, rating level, column cluster).
+    """
 
     row_counts: np.ndarray
     table_counts: np.ndarray
@@ -144,7 +147,10 @@ def _new_scratch(table: np.ndarray, width: int) -> _EStepScratch:
 
 @helper
 def _sum_ratings(levels: Rows, start: int, stop: int, columns: np.ndarray, scratch: _EStepScratch) -> float:
-    """Fill the sums of b / z for these rows, and return their log-likelihood."""
+    """Sum b / z over each row's ratings at each level into `scratch.sums`, and return the ratings' log-likelihood.
+
+    Here b holds the cluster memberships of a rating's column, and z is the rating's probability.
+    """
     weights, sums = scratch.level_weights, scratch.level_sums
     level_count = len(sums) // _TILE_ROWS
     sums[:] = 0

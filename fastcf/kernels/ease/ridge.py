@@ -99,7 +99,10 @@ def solve_blocks(
     scratch: RidgeScratch,
     weights: np.ndarray,
 ) -> None:
-    """Solve the blocks from `first` to `stop`. Set `weights[block, i]` to the weight of `neighbors[block, i]`."""
+    """Solve the ridge regression of each item in targets[first:stop], from its submatrix of the Gram matrix.
+
+    The submatrices are in `batch`. weights[j, i] is set to the weight of neighbors[j, i] for the item targets[j].
+    """
     square = scratch.square
     for block in range(first, stop):
         size = batch.sizes[block]

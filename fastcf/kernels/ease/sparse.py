@@ -105,7 +105,7 @@ def _solve_batch(
 
 @inlined
 def _prefetch_block_row(batch: Batch, slot: int) -> None:
-    """Prefetch the memory that `_copy_to_blocks` will use for one slot."""
+    """Prefetch the row of a Gram submatrix that `_copy_to_blocks` will fill for `batch.members.flat[slot]`."""
     width = np.uint32(batch.members.shape[1])
     block, block_row = np.int64(np.uint32(slot) // width), np.int64(np.uint32(slot) % width)
     first = batch.offsets[block] + row_start(block_row, batch.sizes[block])
@@ -116,7 +116,10 @@ def _prefetch_block_row(batch: Batch, slot: int) -> None:
 
 @inlined
 def _copy_to_blocks(row: np.ndarray, slots: np.ndarray, count: int, batch: Batch) -> None:
-    """Copy an item's row of G into its blocks. The first `count` `slots` are its flat indices in `batch.members`."""
+    """Copy values from an item's `row` of the Gram matrix into each submatrix of `batch` that includes the item.
+
+    slots[:count] are the flat positions at which the item occurs in `batch.members`.
+    """
     width = np.uint32(batch.members.shape[1])
     for at in range(count):
         _prefetch_block_row(batch, slots[min(at + _AHEAD, len(slots) - 1)])
@@ -145,7 +148,10 @@ def _sum_rows(
     row: np.ndarray,
     touched: np.ndarray,
 ) -> None:
-    """Sum each item's row of G in `row`, copy it into the blocks, and clear it. `touched` lists the cells to clear."""
+    """Compute each item's row of the Gram matrix, and copy its values into the submatrices of `batch` that need them.
+
+    `row` is working memory that is reset to 0 after each item. `touched` records which of its positions to reset.
+    """
     last = len(item_users.indices) - 1
     for at, item in enumerate(items):
         if item >= len(row):  # skip the padding
@@ -173,7 +179,7 @@ def _sum_rows(
 
 
 def _filler_from_gram(problem: Regression, n_jobs: int) -> Callable[[Batch], None]:
-    """Compute all of G, and return a function that fills a batch from it."""
+    """Compute the whole Gram matrix, and return a function that copies a `Batch`'s submatrices out of it."""
     gram = problem.gram(n_jobs)
 
     def fill(batch: Batch) -> None:
@@ -188,7 +194,7 @@ def _filler_from_gram(problem: Regression, n_jobs: int) -> Callable[[Batch], Non
 
 
 def _filler_from_likes(problem: Regression, n_jobs: int) -> Callable[[Batch], None]:
-    """Return a function that fills a batch by summing only the rows of G that it needs."""
+    """Return a function that fills a `Batch`'s submatrices by computing only the Gram matrix rows that they need."""
     size, users = problem.item_users.shape[0], problem.item_users.indices
     item_users = problem.item_users.with_data(problem.user_weights[users])
     indptr, order = sort_entries(users, item_users.entry_rows(), item_users.shape[::-1])

@@ -39,7 +39,10 @@ def gram_matrix(fixed: np.ndarray, weights: np.ndarray | None = None, n_jobs: in
 
 
 class HalfSweep:
-    """Updates one side's factors. It is set up once and called in every sweep. `als_update` explains the arguments."""
+    """Runs half of an ALS iteration: it updates the factors of the matrix's rows, with those of its columns fixed.
+
+    It is set up once and called in every iteration. `als_update` explains the arguments.
+    """
 
     def __init__(
         self,
@@ -86,9 +89,9 @@ class HalfSweep:
     def __call__(
         self, fixed: np.ndarray, factors: np.ndarray, gram: np.ndarray | None = None, overshoot: float = 0.0
     ) -> None:
-        """Update `factors` in place. Both they and `fixed` must be `widened`.
+        """Update the rows' `factors` in place, given the columns' `fixed` factors. Both must be padded by `widened`.
 
-        Pass `gram` if the Gram matrix of `fixed` is already known. Each step is lengthened by the share `overshoot`.
+        Pass `gram` if the Gram matrix of `fixed` is already known. Each change is multiplied by 1 + `overshoot`.
         """
         panels = np.empty((0, fixed.shape[1], PANEL), np.float32)
         if self.implicit:

@@ -37,17 +37,17 @@ _TILE_PANELS = 4  # panels in a tile, where there are enough registers
 
 
 def panel_width(columns: int) -> int:
-    """Round `columns` up to whole panels."""
+    """Round `columns` up to a multiple of `PANEL`, the number of columns that `multiply` reads at once."""
     return (columns + PANEL - 1) // PANEL * PANEL
 
 
 def wide_zeros(rows: int, columns: int) -> np.ndarray:
-    """Return an aligned float32 matrix of zeros, with its width rounded up to whole panels."""
+    """Return an aligned float32 matrix of zeros, with its width rounded up to a multiple of `PANEL`."""
     return aligned(rows * panel_width(columns), np.float32).reshape(rows, panel_width(columns))
 
 
 def widened(factors: np.ndarray) -> np.ndarray:
-    """Return an aligned float32 copy, padded with columns of zeros to whole panels."""
+    """Return an aligned float32 copy, padded with columns of zeros until its width is a multiple of `PANEL`."""
     wide = wide_zeros(*factors.shape)
     wide[:, : factors.shape[1]] = factors
     return wide
@@ -59,7 +59,7 @@ def as_panels(wide: np.ndarray) -> np.ndarray:
 
 
 def transposed_panels(factors: np.ndarray) -> np.ndarray:
-    """Return a copy of `factors.T` in panels, stored in the order in which `multiply` reads it."""
+    """Copy `factors.T` into panels (strips of `PANEL` columns), stored in the order that `multiply` reads them."""
     (count, size), whole = factors.shape, len(factors) // PANEL
     panels = aligned(panel_width(count) * size, np.float32).reshape(panel_width(count) // PANEL, size, PANEL)
     panels[:whole] = factors[: whole * PANEL].reshape(whole, PANEL, size).transpose(0, 2, 1)
@@ -75,7 +75,10 @@ def _clamped(builder: Builder, first: Value, count: int, size: Value) -> list[Va
 
 
 def _tile_product(rows: int, panels: int) -> Compiled:
-    """Build an intrinsic that multiplies `rows` rows by `panels` panels. Past an edge, it repeats the last one."""
+    """Build an intrinsic that computes one tile of a matrix product: `rows` rows by `panels` * `PANEL` columns.
+
+    A tile that reaches past the edge of the matrix computes the last row, or the last `PANEL` columns, again.
+    """
     vector = ir.VectorType(F32, PANEL)
 
     def build(context: Context, builder: Builder, signature: Signature, args: Sequence[Value]) -> None:
@@ -120,7 +123,7 @@ _one_row_tile = _tile_product(1, _TILE_PANELS)
 
 @helper
 def multiply(left: np.ndarray, right: np.ndarray, out: np.ndarray) -> None:
-    """Set out = left @ right, where `right` is in panels."""
+    """Set out = left @ right. `right` is split into strips of columns, by `as_panels` or `transposed_panels`."""
     if len(left) == 1:
         for panel in range(0, len(right), _TILE_PANELS):
             _one_row_tile(left, right, out, 0, panel)

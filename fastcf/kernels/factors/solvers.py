@@ -63,7 +63,10 @@ def _add_group(
     first: NumbaType,
     rhs_scale: NumbaType,
 ) -> Definition:
-    """Add (weight * (y @ vector) - rhs_scale * target) * y to `out`, for each of `GROUP` entries from `first`."""
+    """Add the contributions of `GROUP` entries, from `first` on, to a row's matrix-vector product in `out`.
+
+    Each adds (weight * (y @ vector) - rhs_scale * target) * y, where y holds the fixed factors of the entry's column.
+    """
 
     def build(context: Context, builder: Builder, signature: Signature, args: Sequence[Value]) -> None:
         fixed, columns, weights, targets, vector, out, first, rhs_scale = arguments(context, builder, signature, args)
@@ -167,7 +170,10 @@ def new_scratch(longest_row: int, width: int) -> SolverScratch:
 
 @helper
 def _load_entries(system: System, row: int, slot: int, scratch: SolverScratch) -> None:
-    """Load a row's columns, weights and targets into the batch, at `slot`."""
+    """Copy a row's columns into `scratch`, and compute each entry's weight and target in the normal equations.
+
+    `slot` is the row's position in the batch of rows that are solved together.
+    """
     span = slice(system.matrix.indptr[row], system.matrix.indptr[row + 1])
     at = scratch.bounds[slot]
     indices, values = system.matrix.indices[span], system.matrix.data[span]
@@ -264,7 +270,10 @@ def conjugate_gradient(
     overshoot: np.float32,
     scratch: SolverScratch,
 ) -> None:
-    """Improve factors[start:stop] in slot. `gram` is in panels, or empty."""
+    """Improve factors[start:stop] in place, with `steps` steps of conjugate gradient on each row's normal equations.
+
+    `gram` is the Gram matrix of `fixed` in the layout of `as_panels`, or is empty for explicit ratings.
+    """
     width, indptr = fixed.shape[1], system.matrix.indptr
     while start < stop:
         count = 0
@@ -333,7 +342,10 @@ def exact(
     overshoot: np.float32,
     scratch: SolverScratch,
 ) -> None:
-    """Solve the first `size` columns of factors[start:stop], in float64. `gram` is in panels, or empty."""
+    """Solve each row's normal equations by Cholesky in float64, and update factors[start:stop, :size] in place.
+
+    `gram` is the Gram matrix of `fixed` in the layout of `as_panels`, or is empty for explicit ratings.
+    """
     square, right, free = scratch.square, scratch.square[fixed.shape[1]], system.free
     for row in range(start, stop):
         _load_entries(system, row, np.int64(0), scratch)

@@ -36,7 +36,8 @@ class _SortedItems(NamedTuple):
 class _TileScratch(NamedTuple):
     """One thread's working memory, for a group of up to `_TILE_USERS` users.
 
-    Each user of the group has a fixed slot. The users who are still active are packed into the first places.
+    A user's slot is their fixed position in the group. Their place is their position among the users whose lists can
+    still improve, and it changes as other users finish.
     """
 
     factors: np.ndarray  # the user's factors, by place
@@ -117,7 +118,10 @@ def _list_best_products(
 
 @helper
 def _drop_finished_users(norm: float, users: int, scratch: _TileScratch, shortlists: np.ndarray) -> int:
-    """Remove the active users whose list no item with at most this `norm` can enter. Return how many remain."""
+    """Stop searching for each user whose list cannot be improved by items of at most this `norm`.
+
+    `users` is the number of users still being searched for. Return the new number.
+    """
     for place in range(users - 1, -1, -1):
         shortlist = shortlists[scratch.slots[place]]
         short.trim(shortlist, 2 + (shortlist[short.KEEP] >> 2))  # tightens the threshold; an exact cut is slower

@@ -60,7 +60,7 @@ TakeMeans = Callable[[slice, np.ndarray], None]
 
 
 class _NeighborScratch(NamedTuple):
-    """One thread's working memory, for up to LANES subjects."""
+    """One thread's working memory, for up to LANES subjects (the users or items whose neighbours are sought)."""
 
     keys: np.ndarray  # each subject's neighbours, as shortlist keys, which sort the most similar first
     counts: np.ndarray  # how many neighbours each subject has
@@ -69,7 +69,7 @@ class _NeighborScratch(NamedTuple):
 
 
 class _Panels(NamedTuple):
-    """One thread's working memory for the lanes method. Each array is flat, with LANES values to a row."""
+    """One thread's working memory for `_means_in_lanes`. Each array is flat, with LANES values to a row."""
 
     ranks: np.ndarray  # a row for each rater: its rank among each subject's neighbours
     similarities: np.ndarray  # a row for each rater: its similarity to each subject
@@ -87,10 +87,11 @@ def neighbor_means(
     take: TakeMeans,
     n_jobs: int,
 ) -> None:
-    """Compute the weighted mean of the k nearest raters for every subject and target, and pass the means to `take`.
+    """Compute the similarity-weighted mean of the k nearest raters' values, for every subject and every target.
 
-    A mean is sum(similarity * value) / (sum(similarity) + damping). The targets are the rows of `raters`. `take` gets a
-    few subjects at a time, from several threads. See `knn_pairs.neighbor_sums` for the other arguments.
+    In user-based kNN, a subject is a user and a target is an item. In item-based kNN, it is the other way round. A mean
+    is sum(similarity * value) / (sum(similarity) + damping). The targets are the rows of `raters`. `take` gets the
+    means of a few subjects at a time, from several threads. See `knn_pairs.neighbor_sums` for the other arguments.
     """
     targets, neighbors = raters.shape
     rated = raters.transpose(n_jobs)
@@ -145,7 +146,7 @@ def _new_panels(neighbors: int) -> _Panels:
 
 
 def _is_walk_cheaper(entries: int, raters: CSR) -> bool:
-    """Return whether walking `entries` ratings should be faster than one pass over `raters` in lanes."""
+    """Return whether `_means_by_walking`, which would read `entries` ratings, should beat `_means_in_lanes`."""
     return costs.SCALAR_STEP * entries < costs.RATING_IN_LANES * raters.nnz
 
 
@@ -240,7 +241,10 @@ def _means_in_lanes(
 def _raise_limits(
     _: object, ranks: NumbaType, raters: NumbaType, k: NumbaType, step: NumbaType, limits: NumbaType
 ) -> Definition:
-    """Raise each lane's limit by 0 to 3 times `step`, as far as at most k of `raters` have a rank below the limit."""
+    """Take one step in the search for the rank limit that selects the k nearest `raters`, in each SIMD lane.
+
+    Each limit rises by the largest of 0, 1, 2 or 3 times `step` that leaves at most k raters with a rank below it.
+    """
 
     def build(context: Context, builder: Builder, signature: Signature, args: Sequence[Value]) -> None:
         ranks, raters, k, step, limits = arguments(context, builder, signature, args)

@@ -27,7 +27,7 @@ Stream = Callable[[np.ndarray, Consumer, np.ndarray], None]
 
 
 class _Subjects(NamedTuple):
-    """A block of subjects, and the targets to predict for each."""
+    """Some subjects and the targets to predict for each: users and items in user-based kNN, or else the reverse."""
 
     similarities: np.ndarray  # of shape (subjects, possible neighbours)
     selves: np.ndarray  # each subject's own column in `similarities`, or -1 if it has none
@@ -38,10 +38,11 @@ class _Subjects(NamedTuple):
 def neighbor_sums(
     stream: Stream, rows: np.ndarray, targets: np.ndarray, raters: CSR, k: int, among_raters: bool
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Return two arrays: the sum of similarity * value, and the sum of similarity, for each pair.
+    """Sum similarity * value, and similarity alone, over the k nearest raters of each pair. Return the two arrays.
 
-    Pair i has the subject rows[i] and the target targets[i]. Its sums cover the k raters in raters[targets[i]] that are
-    most similar to the subject. Only positive similarities count. Set `among_raters` if subjects and raters share one
+    In user-based kNN, a subject is a user and a target is an item. In item-based kNN, it is the other way round. Pair i
+    has the subject rows[i] and the target targets[i]. Its sums cover the k raters in raters[targets[i]] that are most
+    similar to the subject. Only positive similarities count. Set `among_raters` if subjects and raters share one
     numbering, so that a subject is not taken as its own neighbour.
     """
     groups = Groups.of(rows, int(rows.max(initial=0)) + 1)

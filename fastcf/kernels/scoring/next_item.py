@@ -81,7 +81,10 @@ def follow_counts(items: np.ndarray, ages: np.ndarray, size: int, by_distance: n
 
 @kernel
 def _count_distinct_followers(windows: _Windows, start: int, stop: int, marks: np.ndarray, sizes: np.ndarray) -> None:
-    """Set sizes[g] to the number of distinct items in the windows of group g, for g in range(start, stop)."""
+    """Count the distinct items that come soon after each item, and store the counts in sizes[start:stop].
+
+    Group g of `windows` holds the events that follow each occurrence of one item.
+    """
     for group in range(start, stop):
         size = 0
         mark = np.uint32(group + 1)  # differs for each group, so `marks` never needs clearing
@@ -103,7 +106,7 @@ def _sum_followers(
     indices: np.ndarray,
     counts: np.ndarray,
 ) -> None:
-    """Sum the weight of each following item for the groups in range(start, stop).
+    """Sum the weights of the items that come soon after each item. Groups start..stop of `windows` are one item each.
 
     Each group gives one sparse row. The rows are written end to end into `indices` and `counts`.
     """
@@ -149,7 +152,7 @@ class SparseNextItems:
         self._scratch = blocks.per_thread(lambda: _new_scratch(size))
 
     def top(self, histories: CSR, request: Request) -> Lists:
-        """Return the best reached items for each requested row of `histories`."""
+        """Return the best items for each requested history, among those with a weight from an item in that history."""
 
         def fill(task: ListTask) -> None:
             shortlist = short.new_shortlist(request.n)
@@ -171,7 +174,7 @@ class SparseNextItems:
 def _list_reached(
     histories: Rows, weights: Rows, offsets: np.ndarray, scratch: _SumScratch, shortlist: np.ndarray, task: ListTask
 ) -> None:
-    """Fill the task's lists with the best items among those that each history reaches."""
+    """Fill the task's lists with the best items among those that have a weight from an item in the user's history."""
     rows, barred, allowed, items, scores = task
     cells, touched = scratch
     short.start(shortlist, items.shape[1], -np.inf)
@@ -206,7 +209,7 @@ class DenseNextItems:
         blocks.run_parts(task, costs.TRANSPOSE_ENTRY * (weights.row_counts + 1), n_jobs)
 
     def top(self, histories: CSR, request: Request) -> Lists:
-        """Return the best reached items for each requested row of `histories`."""
+        """Return the best items for each requested history, among those with a weight from an item in that history."""
 
         def add_scores(rows: np.ndarray, block: np.ndarray) -> None:
             dense.add_dense_rows(histories, rows, self._matrix, block)

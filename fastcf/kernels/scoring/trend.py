@@ -29,7 +29,10 @@ _SPARSE_DIVISOR = 8  # a row with more terms than (items / this) is cheaper to b
 
 
 class Blend(NamedTuple):
-    """The terms of the blending formula, other than the model's scores."""
+    """The inputs for mixing a model's scores with what is popular now.
+
+    The blended score is `gain * max(score, 0) / best + boost + bonus`, where `best` is the user's best unseen score.
+    """
 
     gains: np.ndarray  # float32: what multiplies each item's normalised score
     boosts: np.ndarray  # float32: what is added to each item's score
@@ -39,7 +42,7 @@ class Blend(NamedTuple):
 
 
 def blend_block(block: np.ndarray, rows: np.ndarray, blend: Blend) -> None:
-    """Replace the model's scores in `block` with the blended scores, in place. block[i] belongs to user rows[i]."""
+    """Mix the model's scores in `block` with what is popular now, in place. block[i] belongs to user rows[i]."""
     _blend_block(block, rows, blend, np.empty(len(blend.gains), np.float32))
 
 
@@ -50,9 +53,9 @@ def _blend_block(block: np.ndarray, rows: np.ndarray, blend: Blend, saved: np.nd
 
 
 def blended_pairs(add_scores: AddScores, blend: Blend, pairs: Pairs, n_jobs: int) -> np.ndarray:
-    """Return the blended score of each pair, where `add_scores` computes the model's scores.
+    """Score each (user, item) pair by mixing the model's score, from `add_scores`, with what is popular now.
 
-    All items are scored for each user, because the blend needs the user's best score.
+    All items are scored for each user, because the model's scores are divided by the user's best one.
     """
     size = len(blend.gains)
 
@@ -84,9 +87,9 @@ class _BlendScratch(NamedTuple):
 
 
 class BlendedTop:
-    """Makes blended lists and pair scores when the model's scores are a sparse product.
+    """Makes lists and pair scores that mix a model's scores, which are a sparse product, with what is popular now.
 
-    The time depends on the number of terms in the product, not on `size`, the number of items.
+    The time depends on the number of multiplications in the product, not on `size`, the number of items.
     """
 
     def __init__(self, size: int):
@@ -154,9 +157,9 @@ def _score_product_pairs(left: Rows, right: Rows, blend: Blend, scratch: _BlendS
 
 @inlined
 def _add_product_row(left: Rows, row: int, right: Rows, user_scores: np.ndarray, touched: np.ndarray) -> int:
-    """Add one row of `left @ right` to `user_scores`, and return the number of terms added.
+    """Add one row of `left @ right` to `user_scores`, and return the number of products added.
 
-    The item of each term is recorded in `touched`. If the returned number exceeds len(touched), that record is
+    The item of each product is recorded in `touched`. If the returned number exceeds len(touched), that record is
     incomplete.
     """
     count = 0
@@ -272,7 +275,10 @@ def _normalizer(
 
 @inlined
 def _blended(score: np.float32, scale: np.float32, gain: np.float32, boost: np.float32) -> np.float32:
-    """Return one item's blended score, without the bonus. `scale` is 1 / the user's best score."""
+    """Mix one item's model score with its trend `boost`. `scale` is 1 / the user's best score.
+
+    The caller adds any bonus for an item that the user may buy again.
+    """
     return (np.float32(0) if score < 0 else score) * scale * gain + boost
 
 

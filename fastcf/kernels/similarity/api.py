@@ -297,7 +297,10 @@ class _MatchFinder(NamedTuple):
         return (indices[:, -1] >= 0) & (indices.shape[1] < self.max_length)
 
     def complete(self, rows: np.ndarray, length: int) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
-        """Yield (rows, indices, scores) until each of `rows` has had its whole list."""
+        """Find all the matches of `rows`, and yield them in batches of (rows, indices, scores).
+
+        It first asks for lists of this `length`, and tries again with longer ones for the rows whose list was full.
+        """
         step = max(_BATCH_SLOTS // length, 1)
         for start in range(0, len(rows), step):
             some = rows[start : start + step]

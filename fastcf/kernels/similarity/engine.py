@@ -104,7 +104,10 @@ class Comparison:
     def of(
         cls, measure: Measure, matrix: SparseLike, candidates: SparseLike | None = None, n_jobs: int = -1
     ) -> Comparison:
-        """Prepare to compare the rows of `matrix` with each other, or with `candidates`, which then set the weights."""
+        """Weight or centre the rows of `matrix`, ready to compare them with each other or with `candidates`.
+
+        If `candidates` is given, statistics such as IDF weights and column means come from it alone.
+        """
         blocks.thread_count(n_jobs)
         queries = as_csr(matrix, n_jobs)
         corpus = queries if candidates is None else as_csr(candidates, n_jobs)
@@ -121,7 +124,11 @@ class Comparison:
         return Job(self.queries, self.candidates, frozen(chosen, np.uint32), formula, all_pairs)
 
     def top(self, k: int, rows: ArrayLike | None = None, n_jobs: int = -1, details: bool = False) -> Neighbors:
-        """Return the k best candidates of each row. For a co-rated metric, `details` adds `raw` and `support`."""
+        """Return the k most similar candidates of each row.
+
+        `details` is for metrics over co-rated columns, such as Pearson. It adds `raw`, the score before shrinkage, and
+        `support`, the number of shared columns.
+        """
         job = self.job(rows, self._formula_for(details))
         indices, scores = _top_lists(listing_strategy(job), len(job.rows), k, details, n_jobs)
         return self._with_details(job, indices, scores, n_jobs) if details else Neighbors(indices, scores, {})
@@ -145,7 +152,7 @@ class Comparison:
         return self.formula._replace(support_bits=31 - rows.bit_length() if details else 0)
 
     def _with_details(self, job: Job, packed: np.ndarray, scores: np.ndarray, n_jobs: int) -> Neighbors:
-        """Unpack each neighbour's index and support (see `pack_support`), and add its score before shrinkage."""
+        """Split `packed` into each neighbour's index and count of shared columns, and add its unshrunk score."""
         bits = job.formula.support_bits
         max_support = (1 << bits) - 1
         support = np.where(packed < 0, 0, packed & max_support)

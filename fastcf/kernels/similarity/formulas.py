@@ -42,7 +42,7 @@ class Formula(NamedTuple):
 
     @property
     def amplifies_rounding(self) -> bool:
-        """Whether the denominator subtracts such large numbers that rounding XY to float32 would change a score."""
+        """Whether the denominator subtracts such large numbers that a float32 dot product would change a score."""
         return self.overlap < _MIN_SAFE_OVERLAP
 
     @property
@@ -74,9 +74,10 @@ def _scaled_variance(count: float, total: float, squares: float) -> float:
 
 @helper
 def compute_scores(formula: Formula, sums: np.ndarray, term: float, terms: np.ndarray, scores: np.ndarray) -> None:
-    """Score one row, whose term is `term`, against len(terms) others. Undefined scores are NaN.
+    """Turn the `sums` over shared columns into one row's `scores` against len(terms) others, with NaN if undefined.
 
-    The arithmetic is in float64 and is rounded only once, so that mathematically equal scores stay equal.
+    `term` is the row's own part of the denominator, such as its norm, and `terms` has those of the other rows. The
+    arithmetic is in float64 and is rounded only once, so that mathematically equal scores stay equal.
     """
     xy, xx, yy, x, y = sums[XY], sums[XX], sums[YY], sums[X], sums[Y]
     n = sums[COUNT if formula.sums != PRODUCTS else XY]  # between rows of ones, XY is the count
@@ -101,7 +102,10 @@ def compute_scores(formula: Formula, sums: np.ndarray, term: float, terms: np.nd
 
 @inlined
 def pack_support(row: int, count: float, formula: Formula) -> np.uint32:
-    """Return `row` with the pair's count in the low bits, capped to fit. A shortlist then keeps both at no cost."""
+    """Pack `row` and `count`, the pair's number of shared columns, into one uint32, so a top-k list can keep both.
+
+    The count takes the low `formula.support_bits` bits, and is capped to fit.
+    """
     max_count = (1 << formula.support_bits) - 1
     return np.uint32((row << formula.support_bits) + np.int32(count if count < max_count else max_count))
 

@@ -57,7 +57,11 @@ def _degrees(prepared: CSR, given: CSR, alpha: float, beta: float, **_: object) 
 
 @dataclass(frozen=True)
 class Metric:
-    """An entry of `METRICS`. `values` prepares the rows, `terms` gives each row's term, and `kind` is the formula."""
+    """The definition of one similarity metric in `METRICS`.
+
+    `values` weights or centres the rows, `terms` computes each row's own part of the denominator (such as its norm),
+    and `kind` selects the formula.
+    """
 
     kind: int = OVER_PRODUCT
     values: Callable[..., weighting.Prepare] = weighting.unchanged
@@ -139,7 +143,10 @@ def _threshold(min_score: float) -> float:
 
 
 class PreparedRows(NamedTuple):
-    """Rows whose values are weighted or centred for one measure, with each row's two terms."""
+    """Rows whose values are weighted or centred for one metric, with each row's own part of the score's denominator.
+
+    That part, such as the row's norm, can differ between the row as a query and the row as a candidate.
+    """
 
     matrix: CSR
     as_query: np.ndarray
@@ -216,7 +223,7 @@ class Measure:
         return matrix
 
     def _sums_with_count(self, values: ValueStats) -> int:
-        """Return the set of sums to take when a pair's shared columns must be counted."""
+        """Choose which sums the kernels take for each pair of rows, when one of them must count the shared columns."""
         if self.metric.kind == MSD:
             return DIFFERENCES
         if self.metric.kind == PEARSON:  # sums of small whole or half numbers are exact, and need no pivots

@@ -29,7 +29,10 @@ _SAMPLED_ROWS = 128  # rows that are tried to estimate the cost
 
 
 class PrunedIndex(NamedTuple):
-    """The inverted index. Each norm is divided by its row's term, so that a product of two norms bounds a score."""
+    """An inverted index of suffix norms. A suffix is a row's entries from one column on, in rare-to-common order.
+
+    Each norm is divided by its row's part of the score's denominator, so that a product of two norms bounds a score.
+    """
 
     probes: Rows  # each query's rare columns, with its suffix norm at each
     postings: Rows  # each column's candidates, with their suffix norms, largest first
@@ -60,7 +63,10 @@ class PrunedScratch(NamedTuple):
 def _compute_suffixes(
     columns: Rows, common_first: np.ndarray, terms: np.ndarray, running: tuple, norms: np.ndarray, hashes: np.ndarray
 ) -> None:
-    """Compute, for each entry of a transposed matrix, the norm and the hash of the suffix that starts there."""
+    """Fill `norms` and `hashes` for each entry's suffix: the entry itself and its row's entries in more common columns.
+
+    `columns` is the transposed matrix. A norm is divided by terms[row], and a hash sets one of 64 bits for each column.
+    """
     squares, bits = running
     for column in common_first:
         bit = np.uint64(1) << np.uint64(column % _HASH_BITS)
@@ -74,7 +80,10 @@ def _compute_suffixes(
 
 @helper
 def _fill_byte_tables(squares_by_bit: np.ndarray, by_byte: np.ndarray) -> None:
-    """Fill `by_byte`. Looking up a hash one byte at a time needs no branches, unlike a loop over its bits."""
+    """Set by_byte[i, v] to the sum of `squares_by_bit` over the bits that are set when byte i of a hash equals v.
+
+    Looking up a hash one byte at a time needs no branches, unlike a loop over its bits.
+    """
     for bit in range(_HASH_BITS):
         table, half = by_byte[bit // 8], 1 << bit % 8
         without, with_bit = table[:half], table[half:]
@@ -84,7 +93,10 @@ def _fill_byte_tables(squares_by_bit: np.ndarray, by_byte: np.ndarray) -> None:
 
 @helper
 def _find_survivors(index: PrunedIndex, row: int, scratch: PrunedScratch) -> tuple[int, int]:
-    """Put the candidates that pass both bounds in `scratch.found`. Return their number, and the postings read."""
+    """Put in `scratch.found` the candidates whose upper bounds on their score with `row` exceed the threshold.
+
+    Return how many were found, and how many entries of the inverted index were read.
+    """
     probes, postings, count, visits = index.probes, index.postings, 0, 0
     for probe in range(probes.indptr[row], probes.indptr[row + 1]):
         column, min_norm = probes.indices[probe], index.threshold / probes.data[probe]
@@ -152,7 +164,10 @@ def _list_rows(
 
 
 def applies(job: Job) -> bool:
-    """Return whether the job has a positive threshold, and a score that is a dot product divided by two terms."""
+    """Return whether pruning can run this job.
+
+    It needs a positive `min_score`, and a score like cosine: a dot product divided by one number from each row.
+    """
     formula = job.formula
     is_plain = formula.kind == OVER_PRODUCT and formula.sums == PRODUCTS and not formula.support_bits
     return is_plain and formula.min_score > 0 and not job.both_ways and len(job.rows) > 0
@@ -164,7 +179,10 @@ def min_cost(job: Job) -> float:
 
 
 def _suffix_norms(matrix: CSR, terms: np.ndarray, common_first: np.ndarray) -> tuple[CSR, np.ndarray]:
-    """Return the transposed matrix with suffix norms as its values, and the hashes of those suffixes."""
+    """Compute a norm and a hash for each entry's suffix: the entry and its row's entries in more common columns.
+
+    Return the transposed matrix with those norms, divided by terms[row], as its values, and then the hashes.
+    """
     columns = matrix.transpose()
     norms, hashes = np.empty(matrix.nnz), np.empty(matrix.nnz, np.uint64)
     running = np.zeros(len(terms)), np.zeros(len(terms), np.uint64)

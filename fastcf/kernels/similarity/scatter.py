@@ -66,7 +66,7 @@ _NO_SHORTLIST = short.new_shortlist(0)
 
 
 class Operands(NamedTuple):
-    """The two sides of the product."""
+    """The query and candidate matrices to multiply, each row's part of the denominator, and the pairs to leave out."""
 
     queries: Rows
     query_terms: np.ndarray  # empty for a term of 1 in every row
@@ -95,13 +95,13 @@ class Output(NamedTuple):
 
 @inlined
 def _cell_size(sum_count: int) -> int:
-    """Return the number of floats in a cell. It is a power of two, so that no cell spans two cache lines."""
+    """Return how many floats hold one candidate's running sums. It is a power of two, so they share a cache line."""
     return 8 if sum_count == MOMENTS else sum_count
 
 
 @intrinsic
 def _add_squares(_: object, cells: NumbaType, cell: NumbaType, x: NumbaType, y: NumbaType) -> Definition:
-    """Add to XY, COUNT, XX and YY at once, as (x, 1, x², y) times (y, 1, 1, y)."""
+    """Add x * y, 1, x² and y² to the four running sums that start at cells[cell], with one vector multiply-add."""
 
     def build(context: Context, builder: Builder, signature: Signature, args: Sequence[Value]) -> None:
         cells, cell, x, y = arguments(context, builder, signature, args)
@@ -126,7 +126,10 @@ def _add_moments(cells: np.ndarray, cell: int, x: float, y: float) -> None:
 def _add_column(
     sum_count: int, x: float, start: int, stop: int, others: np.ndarray, values: np.ndarray, cells: np.ndarray
 ) -> None:
-    """Add the query's value `x`, paired with each of values[start:stop], to the cells of others[start:stop]."""
+    """Update the running sums in `cells` of the candidates that share one column with the query.
+
+    The query's value in that column is `x`. The candidates are others[start:stop], and have values[start:stop].
+    """
     if sum_count == PRODUCTS:
         for at in range(start, stop):
             cells[others[at]] += x * values[at]
@@ -161,7 +164,7 @@ def _move_cells(sum_count: int, cells: np.ndarray, others: np.ndarray, sums: np.
 
 @inlined
 def _collect(sum_count: int, cells: np.ndarray, others: np.ndarray, consecutive: bool, sums: np.ndarray) -> None:
-    """Move the cells of `others` into `sums` for `compute_scores`, and reset them to 0 for the next query."""
+    """Copy the running sums of the candidates `others` from `cells` to `sums`, and reset them for the next query."""
     # Each call passes a constant number of sums, so that the compiler can unroll its loops.
     if sum_count == PRODUCTS and consecutive:  # in a form that vectorises
         run = cells[others[0] :]
@@ -204,10 +207,10 @@ def _prefetch_next(queries: Rows, entry: int, columns: Rows) -> None:
 
 @helper
 def _add_row(sum_count: int, queries: Rows, row: int, columns: Rows, scratch: ScatterScratch) -> int:
-    """Add a query's products to the cells, and return how many there were.
+    """Add a query's products to each candidate's running sums, and return how many products there were.
 
     A candidate is recorded in `touched` every time it is reached. A test for repeats would make each step wait for a
-    cache miss. A repeat is harmless: its cell is 0 by the second read, like that of a pair with no overlap.
+    cache miss. A repeat is harmless: its sums are 0 by the second read, like those of a pair with no overlap.
     """
     touched = scratch.touched
     count = np.uint64(0)

@@ -65,7 +65,10 @@ def _larger(builder: Builder, a: Value, b: Value) -> Value:
 
 
 def _fold_maxima(builder: Builder, vectors: list[Value]) -> Value:
-    """Return 16 bytes with the largest lane of each vector. It prefers shuffles within 16 bytes, which are cheapest."""
+    """Find the largest value in each of `vectors`, and return these maxima together as one 16-byte vector.
+
+    It shuffles within 16 bytes where it can, because those shuffles are the cheapest.
+    """
     group, lanes, run = len(vectors), vectors[0].type.count, 1
     while len(vectors) > 1:
         lows = [
@@ -85,7 +88,10 @@ def _fold_maxima(builder: Builder, vectors: list[Value]) -> Value:
 
 @intrinsic
 def _chunk_maxima(_: object, values: NumbaType, first: NumbaType, maxima: NumbaType) -> Definition:
-    """Store the float32 maximum of _CHUNKS_AT_ONCE chunks, from chunk `first` on. No value may be negative."""
+    """Set maxima[c] to the largest of values[c * CHUNK : (c + 1) * CHUNK], for _CHUNKS_AT_ONCE c's from `first` on.
+
+    `maxima` is float32. No value may be negative.
+    """
     bits, floats = values.dtype.bitwidth, isinstance(values.dtype, types.Float)
 
     def build(context: Context, builder: Builder, signature: Signature, args: Sequence[Value]) -> None:
@@ -111,7 +117,11 @@ def _chunk_maxima(_: object, values: NumbaType, first: NumbaType, maxima: NumbaT
 
 
 class Postings(NamedTuple):
-    """The inverted index. Candidates are ranked by increasing term, and split by rank into bands and chunks."""
+    """The inverted index, which lists the candidates that have each column.
+
+    Candidates are ranked by increasing term, which is their own part of the score's denominator, such as their norm.
+    They are split by rank into bands of `BAND` candidates, and each band into chunks of `CHUNK`.
+    """
 
     offsets: np.ndarray  # for each band, where each column's postings start
     band_ranks: np.ndarray  # the rank of each posting's candidate within its band
@@ -180,7 +190,10 @@ class ScreenedQueries(NamedTuple):
 
 
 class ScreenedScratch(NamedTuple):
-    """One thread's working memory, apart from its cells. The first three have a float32 for each chunk of a band."""
+    """One thread's working memory, apart from the candidates' running sums.
+
+    The first three arrays have a float32 for each chunk of `CHUNK` candidates, among the `BAND` screened at once.
+    """
 
     maxima: np.ndarray
     bounds: np.ndarray
@@ -213,13 +226,19 @@ def _add_row(queries: Rows, row: int, postings: Postings, band: int, cells: np.n
 
 @inlined
 def _denominator(formula: Formula, term: float) -> tuple[float, float]:
-    """Return (a, b) such that a candidate with term t scores XY / (a + b * t + overlap * XY)."""
+    """Express the score's denominator for one query as a + b * t + overlap * dot product, and return (a, b).
+
+    `term` is the query's own part of the denominator, such as its norm, and t is the candidate's part.
+    """
     return (formula.shrinkage, term) if formula.kind == OVER_PRODUCT else (term + formula.shrinkage, 1.0)
 
 
 @inlined
 def _set_bounds(formula: Formula, term: float, max_terms: np.ndarray, scratch: ScreenedScratch) -> None:
-    """Compute for each chunk a lower bound on its best score."""
+    """Set `scratch.bounds` to a lower bound on the best score in each chunk of `CHUNK` candidates.
+
+    It uses the chunk's largest dot product and largest term (a row's own part of the denominator, such as its norm).
+    """
     a, b = _denominator(formula, term)
     intercept, slope, overlap = np.float32(a / _SLACK), np.float32(b / _SLACK), np.float32(formula.overlap / _SLACK)
     support, ceiling = np.float32(formula.min_support), np.float32(formula.ceiling)
@@ -234,7 +253,10 @@ def _set_bounds(formula: Formula, term: float, max_terms: np.ndarray, scratch: S
 def _set_min_sums(
     formula: Formula, term: float, min_terms: np.ndarray, scratch: ScreenedScratch, is_integer: bool
 ) -> None:
-    """Compute for each chunk the smallest sum that could enter the list, by solving the formula for XY."""
+    """Set `scratch.min_sums` to the dot product that a candidate needs to have a chance of entering the top-k list.
+
+    There is one value for each chunk of `CHUNK` candidates. It assumes the chunk's smallest denominator.
+    """
     a, b = _denominator(formula, term)
     score = _SLACK * short.score_of(scratch.shortlist[short.THRESHOLD])
     ratio = score / (1 - score * formula.overlap)
@@ -255,7 +277,10 @@ def _offer(
     count: int,
     scratch: ScreenedScratch,
 ) -> None:
-    """Score the candidates whose ranks in the band are batch.indices[:count], and offer them to the shortlist."""
+    """Score the candidates that passed screening, from their dot products in `cells`, and offer them to the top-k list.
+
+    scratch.batch.indices[:count] has their positions within `band`, the range of candidates that is being screened.
+    """
     batch, candidates, terms = scratch.batch, postings.candidates[band * BAND :], postings.terms[band * BAND :]
     for i in range(count):
         band_rank = batch.indices[i]
@@ -268,7 +293,10 @@ def _offer(
 def _screen_band(
     formula: Formula, term: float, postings: Postings, band: int, cells: np.ndarray, scratch: ScreenedScratch
 ) -> None:
-    """Offer the band's candidates that could enter the list, and reset all its cells to 0."""
+    """Score only the candidates that could enter the top-k list, offer them to it, and reset `cells` to 0.
+
+    `cells` holds the query's dot product with each candidate of `band`, which is one range of up to `BAND` candidates.
+    """
     maxima, min_sums = scratch.maxima, scratch.min_sums
     span = slice(band * _CHUNKS_PER_BAND, (band + 1) * _CHUNKS_PER_BAND)
     chunks = len(postings.min_terms[span])
@@ -305,7 +333,7 @@ def _list_rows(
     indices: np.ndarray,
     scores: np.ndarray,
 ) -> None:
-    """Fill the lists at the positions `chosen` among the queries' rows."""
+    """Find the top-k candidates of the query queries.rows[i], for each i in `chosen`. Fill indices[i] and scores[i]."""
     short.start(scratch.shortlist, indices.shape[1], formula.min_score)
     for position in chosen:
         row = queries.rows[position]
@@ -318,7 +346,10 @@ def _list_rows(
 
 
 def _narrow_cells(values: ValueStats) -> tuple[type, float]:
-    """Return the narrowest type for sums of these values, and the longest row that it suits. Others use float64."""
+    """Choose the narrowest type for dot products of these values. Return it, and the most entries a query may have.
+
+    The caller uses float64 for longer queries.
+    """
     if values.all_ones:
         return np.uint8, 255
     return np.float32, _EXACT_STEPS / max(values.largest / values.step, 1) ** 2 if values.step else FLOAT_RUN
@@ -329,7 +360,10 @@ def _is_moderate(sizes: np.ndarray) -> bool:
 
 
 def applies(job: Job) -> bool:
-    """Return whether the score grows with one sum of non-negative products, and float32 can bound it."""
+    """Return whether screening can run this job.
+
+    The score must grow with a dot product of non-negative values, and float32 must be precise enough to bound it.
+    """
     formula, values = job.formula, job.values
     is_plain = formula.sums == PRODUCTS and formula.min_score >= 0 and not formula.support_bits and not job.both_ways
     is_too_coarse = not values.fits(_EXACT_STEPS) if values.step else formula.needs_exact_sums

@@ -87,7 +87,10 @@ def bm25(aggregate: Aggregator, k1: float, b: float, **_: object) -> Prepare:
 
 
 def random_walk(aggregate: Aggregator, alpha: float, **_: object) -> Prepare:
-    """Weight for RP3beta. Each row gets the square root of a column's weight, so that their product has all of it."""
+    """Return a function that weights rows for RP3beta: each value becomes value**alpha / column sum**(alpha / 2).
+
+    The column's exponent is halved because a dot product multiplies two such values.
+    """
     sums = aggregate(column_sums)
     share = np.where(sums > 0, sums, 1) ** (-alpha / 2)
     return lambda matrix: matrix.with_data(matrix.data**alpha * (matrix.data > 0) * share[matrix.indices])

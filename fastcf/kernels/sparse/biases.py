@@ -19,7 +19,7 @@ SWEEPS, USER_PENALTY, ITEM_PENALTY = 10, 15.0, 10.0
 
 
 def aggregator_of(matrix: CSR) -> Aggregator:
-    """Return the `Aggregator` of a matrix that is not split into shards."""
+    """Return a function that calls its argument on `matrix`. On a cluster, it would sum the results of all shards."""
     return lambda function: function(matrix)
 
 

@@ -114,7 +114,10 @@ def _sort_by(values: np.ndarray, size: int, entries: np.ndarray) -> tuple[np.nda
 
 
 def _part_count(entries: int, keys: int, n_jobs: int) -> int:
-    """Return the number of parts: one for each thread, unless their cursors would outnumber the entries."""
+    """Choose how many parts to split the entries into for a counting sort, usually one for each thread.
+
+    Huge inputs get more. There are fewer if a part would be tiny, or would have fewer entries than there are keys.
+    """
     wanted = max(blocks.thread_count(n_jobs), entries // _LARGEST_PART)
     return max(min(wanted, entries // max(keys, _SMALLEST_PART)), 1)
 
@@ -134,7 +137,10 @@ class Groups(NamedTuple):
 
 
 def _offsets_and_cursors(counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Return the keys' `indptr` and each part's starting cursors, given `counts[part, key]`."""
+    """Turn the `counts[part, key]` of a counting sort into positions in its output. Return (indptr, cursors).
+
+    indptr[key] is where the key's entries start, and cursors[part, key] is where that part writes its first one.
+    """
     indptr = offsets_of(counts.sum(axis=0))
     cursors = np.empty_like(counts)
     for part in range(len(counts)):

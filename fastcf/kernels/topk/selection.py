@@ -97,7 +97,10 @@ def _merge(indices: tuple[np.ndarray, ...], scores: tuple[np.ndarray, ...], orde
 
 
 def merge_order(indices: np.ndarray, scores: np.ndarray, others: np.ndarray, their_scores: np.ndarray) -> np.ndarray:
-    """Merge two sets of top-k lists. Return the flat positions of each row's k best in their column-wise stack."""
+    """Merge two top-k lists for each row, and return where the k best are, best first.
+
+    The results are positions in `np.hstack([indices, others]).ravel()`.
+    """
     order = np.empty(indices.shape, np.int64)
     both = (
         (frozen(indices, np.int32), frozen(others, np.int32)),
@@ -124,10 +127,10 @@ def _largest(sources: Rows, parts: np.ndarray, columns: np.ndarray, largest: np.
 
 
 def largest_parts(sources: CSR, parts: np.ndarray, most: int) -> tuple[np.ndarray, np.ndarray]:
-    """Return the (columns, parts) of the `most` largest positive parts, such as contributions to a score.
+    """Find the `most` largest positive contributions to each of a row's n scores. Return their (columns, values).
 
-    `parts` has n values for each entry of `sources`. The results have shape (rows, n, most), and are padded with -1 and
-    0. A shortlist is not used, because these values must be compared as float64.
+    parts[e, j] is what entry e of `sources` contributes to score j of its row. The results have shape (rows, n, most),
+    and are padded with -1 and 0. A shortlist is not used, because these values must be compared as float64.
     """
     shape = sources.shape[0], parts.shape[1], most
     columns, largest = np.full(shape, -1), np.zeros(shape)

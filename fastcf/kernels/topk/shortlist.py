@@ -132,7 +132,10 @@ def _count_up_to(keys: np.ndarray, limit: int) -> int:
 
 @helper
 def trim(shortlist: np.ndarray, slack: int) -> None:
-    """Drop the worst keys until from k to k + slack remain, by bisecting for a threshold between them."""
+    """Drop the worst scores until between k and k + slack remain, and tighten the threshold for entering the list.
+
+    The new threshold is found by bisection. A list that is already short enough is left as it is.
+    """
     keys, k = shortlist[HEADER : HEADER + shortlist[SIZE]], shortlist[KEEP]
     if len(keys) <= k + slack:
         return
@@ -161,7 +164,10 @@ def _upper_half(score: np.float32) -> np.int16:
 
 @inlined
 def _count_from(bins: np.ndarray, least: np.int16) -> np.uint16:
-    """Count the bins that are at least `least`. An overflow is safe, because it only lowers the threshold."""
+    """Count the values in `bins` that are >= `least`.
+
+    The 16-bit count may overflow. That is safe, because `raise_threshold` then only chooses a lower threshold.
+    """
     count = np.uint16(0)
     for i in range(len(bins)):
         count = np.uint16(count + (bins[i] >= least))
@@ -170,7 +176,10 @@ def _count_from(bins: np.ndarray, least: np.int16) -> np.uint16:
 
 @helper
 def raise_threshold(shortlist: np.ndarray, bounds: np.ndarray) -> None:
-    """Raise the threshold before scores are offered. `bounds` has float32 lower bounds on distinct scores, or NaN."""
+    """Raise the score needed to enter the list to a value that at least k of the coming scores are sure to reach.
+
+    `bounds` is float32. Each value is NaN, or a lower bound on the score of a different candidate.
+    """
     # Spread the bounds over bins in the list's free space. Each bin keeps the upper 16 bits of its largest bound.
     k, free = shortlist[KEEP], shortlist[HEADER + shortlist[SIZE] :].view(np.int16)
     bins = free[: min(len(free), len(bounds), (_BINS_PER_RESULT * k // CHUNK + 1) * CHUNK)]
@@ -189,7 +198,7 @@ def raise_threshold(shortlist: np.ndarray, bounds: np.ndarray) -> None:
 
 @inlined
 def push(shortlist: np.ndarray, key: int) -> None:
-    """Offer one key."""
+    """Add `key`, a score packed with its index, if it passes the threshold. Drop the worst keys if the list fills."""
     size = shortlist[SIZE]
     shortlist[np.uint32(HEADER + size)] = key
     size += key <= shortlist[THRESHOLD]
@@ -200,7 +209,10 @@ def push(shortlist: np.ndarray, key: int) -> None:
 
 @inlined
 def _push_masked(shortlist: np.ndarray, mask: int, base: int, scores: np.ndarray, indices: np.ndarray) -> None:
-    """Offer the scores from `base` on whose bit is set. It is like `push`, but keeps the header in registers."""
+    """Add scores[base + i] to the list for each set bit i of `mask`, if the score passes the threshold.
+
+    This is faster than calling `push` for each, because the list's size and threshold stay in registers.
+    """
     while mask:
         end, threshold = HEADER + shortlist[SIZE], shortlist[THRESHOLD]
         while mask and end < len(shortlist):

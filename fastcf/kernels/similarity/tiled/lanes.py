@@ -62,7 +62,7 @@ _WIDE_VECTORS = _VECTORS | {SQUARES: 4}  # AVX-512 has twice the registers
 
 
 class Lanes(NamedTuple):
-    """How values are stored in a panel, and how they are summed."""
+    """The number format in which candidates' values are stored and summed. Each candidate takes one SIMD lane."""
 
     size: int  # bytes per lane in the panel: 1 (summed in 16 bits), 4 or 8 (floats)
     sums: int  # what is summed: PRODUCTS, DIFFERENCES, SQUARES, MOMENTS or PIVOTED
@@ -86,7 +86,10 @@ def narrowest_lanes(values: ValueStats, formula: Formula) -> Lanes:
 
 @inlined
 def write_lane(lanes: Lanes, panel: np.ndarray, line: int, lane: int, value: float) -> None:
-    """Write one value. All zero bits mean no entry, so a 0 that must be counted is stored as 1, or as -0.0."""
+    """Store the value of candidate `lane` in `panel`, a dense copy of some candidates with one `line` per column.
+
+    All zero bits mean no entry. So bytes are stored plus 1 if shared columns are counted, and a float64 0 as -0.0.
+    """
     if lanes.size == 1:  # 1 / step is exact, and the compiler moves it out of the caller's loop
         panel[np.uint64(line * LINE + lane)] = np.int32(value * (1 / lanes.step)) + (lanes.sums != PRODUCTS)
     elif lanes.size == 4:
@@ -103,7 +106,10 @@ def _subtract_pivot(builder: Builder, value: Value, pivot: Value, count: Value) 
 
 
 def _addends(builder: Builder, x: Value, stored: Value, totals: list[Value]) -> list[Value]:
-    """Return what one entry adds to each sum (XY, COUNT, and so on), for a vector of candidates."""
+    """Compute what one value `x` of the query adds to each running sum, for a vector of candidates' `stored` values.
+
+    The sums are those of `formulas.py`, in order: the dot product, the number of shared columns, and so on.
+    """
     integer = x.type.element == I16
     zeros = x.type(None)
     sums = len(totals)
@@ -146,7 +152,10 @@ class _Arguments(NamedTuple):
 def _load_operands(
     builder: Builder, args: _Arguments, entry: Value, offset: Value, stored: ir.VectorType, summed: ir.Type
 ) -> tuple[Value, Value]:
-    """Return the entry's value in every lane, and its column's line from byte `offset` on."""
+    """Load two vectors to multiply: a query entry's value, repeated, and the candidates' values in the same column.
+
+    The candidates' values are read from byte `offset` of that column's data in the panel.
+    """
     column = builder.zext(builder.load(args.indices.pointer(entry)), I64)
     line = builder.zext(builder.load(args.lines.pointer(column)), I64)
     start = builder.add(builder.mul(line, I64(LINE)), offset)
@@ -186,7 +195,7 @@ def _add_lanes(
     lane: Value,
     in_pairs: bool,
 ) -> None:
-    """Sum one vector of lanes, from `lane` on, over the entries. Then move the totals to the float64 sums."""
+    """Sum over the query's entries for one vector of candidates, from `lane` on, and write the totals to `args.out`."""
     count = summed.count
     integer = summed.element == I16
     doubles = ir.VectorType(F64, count)
@@ -269,9 +278,10 @@ def accumulate(
     sums: np.ndarray,
     fresh: bool,
 ) -> None:
-    """Sum entries start..last against the panel into sums[:, :width]. If `fresh`, the sums start from 0.
+    """Add a query's entries start..last to its sums with each of `width` candidates. If `fresh`, start from 0.
 
-    `lines` maps a column to its line in the panel. Line 0 is empty.
+    `panel` is a dense copy of the candidates, with one line of values for each column. `lines` maps a column to its
+    line, and line 0 is empty. The results go to sums[:, :width].
     """
     while fresh or start < last:
         stop = min(start + lanes.run, last)

@@ -20,7 +20,10 @@ _USUAL_NEW_KEYS, _TRIM_KEYS = 24, 256  # keys to prefetch after the end of a sho
 
 
 class Panel(NamedTuple):
-    """One thread's current tile. The candidates in it are called its members, and each has one lane."""
+    """One thread's dense copy of a tile, which is a set of candidates that are scored together, and its working memory.
+
+    The candidates in the tile are called its members, and each has one SIMD lane.
+    """
 
     cells: np.ndarray
     lines: np.ndarray  # each column's line in `cells`, or 0 where the tile lacks it
@@ -46,7 +49,7 @@ class TiledQueries(NamedTuple):
 
 
 class Block(NamedTuple):
-    """The work of one kernel call: some queries against one tile, within one band of columns."""
+    """The work of one kernel call: some queries against one tile of candidates, within one range (band) of columns."""
 
     tile_start: int  # where the tile begins among the ordered candidates
     start: int  # the queries are start..stop
@@ -83,7 +86,7 @@ def _entries_in_band(matrix: Rows, row: int, block: Block, cursors: np.ndarray, 
 
 @kernel
 def fill_panel(lanes: Lanes, matrix: Rows, members: np.ndarray, block: Block, panel: Panel) -> None:
-    """Replace what the panel holds with the members' entries in this block's columns."""
+    """Overwrite `panel` with a dense copy of the candidate rows `members`, limited to the columns of `block`."""
     cells, lines, columns = panel.cells, panel.lines, panel.columns
     for line in range(1, columns[0] + 1):
         lines[columns[line]] = 0
@@ -129,7 +132,7 @@ def _copy_threshold(panel: Panel, lane: int) -> None:
 def _offer_to_members(
     formula: Formula, row: int, scores: np.ndarray, sums: np.ndarray, width: int, panel: Panel
 ) -> None:
-    """Offer the query `row` to every member of the tile."""
+    """Offer the query `row` as a neighbour to the top-k list of each candidate in `panel`, with these `scores`."""
     for base in range(0, width, CHUNK):
         mask = at_least(scores, base, panel.thresholds) & short.first_bits(width - base)
         if mask:
@@ -163,7 +166,10 @@ def score_block(
     batch: Batch,
     results: Results,
 ) -> None:
-    """Add one block to the sums. In the last band of columns, also compute the scores and write them to `results`."""
+    """Add the columns of `block` to the running sums of its queries with the candidate rows `members`.
+
+    If these are the last columns, also compute the scores and write them to `results`.
+    """
     lists, member_lists, dense = results.lists, results.member_lists, results.dense
     scores, width = batch.scores, len(members)
     listing = len(lists) > 0

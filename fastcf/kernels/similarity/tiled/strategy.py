@@ -86,7 +86,10 @@ class Tiled:
         self.cost = costs.TILE_PENALTY * self._work
 
     def _bands(self, query_lengths: np.ndarray) -> np.ndarray:
-        """Return each tile's number of bands. A few long queries get narrower bands, which fit in a faster cache."""
+        """Return how many ranges of columns (bands) each tile of candidates is split into, so that each fits the cache.
+
+        If the queries are few and long, the bands are narrower and fit in a faster cache.
+        """
         lines = np.minimum(self.entries, self.columns)
         bands = lines // BAND_LINES + 1
         if 0 < len(query_lengths) * self.lanes.sums <= BANDED_SUMS:
@@ -95,7 +98,11 @@ class Tiled:
         return bands
 
     def thread_blocks(self, n_jobs: int) -> list[tuple[int, int, int]]:
-        """Return each block's (tile, start, stop). A tile is split only if that pays for refilling its panel."""
+        """Split the work into (tile, start, stop) tasks. Each scores queries start..stop against a tile of candidates.
+
+        Each task may have to copy its tile again, so a tile's queries are split only if they are enough work to repay
+        that.
+        """
         found, usual = [], 4 * blocks.block_cost(self._work, n_jobs)
         # Keep blocks small enough that every thread gets one, even if there are few tiles.
         share = max(1.01 * self.cumulative_costs[-1] * len(self.starts) / blocks.thread_count(n_jobs), usual)
@@ -182,7 +189,7 @@ class Tiled:
         )
 
     def _mirror_from(self, tile_start: int, stop: int) -> int:
-        """Return the first query whose scores also go to the tile's members, or `stop` if there is none."""
+        """Return the first query whose scores are also written to the candidates' own results, or `stop` if none is."""
         if self.job.all_pairs:
             return tile_start + self.width  # pairs within a tile are already scored in both orders
         return 0 if self.job.both_ways else stop
