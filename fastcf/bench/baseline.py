@@ -30,7 +30,10 @@ _SECONDS_PER_TIMING = 0.5
 
 
 def job(path: Path, user: int, n_jobs: int) -> tuple[UserKNN, Ranking]:
-    """Read `path`, find every user's neighbours by binary cosine, and return the model and the list for `user`."""
+    """Run the job that is timed: read `path`, fit user-based kNN with binary cosine, and recommend for `user`.
+
+    Return (the model, the recommendations).
+    """
     model = UserKNN(_K, metric="cosine", shrinkage=0, discount="none", n_jobs=n_jobs).fit(read(path))
     return model, model.recommend(user, _N)
 
@@ -67,7 +70,7 @@ def timing(ratings: Ratings, full: bool, seed: int, n_jobs: int, note: Callable[
 
 
 def _map_updates(train: CSR) -> float:
-    """Return about how many map updates the C++ program makes: one for each pair of users of each item."""
+    """Estimate the C++ program's work as its number of map updates: one for each pair of users of each item."""
     return float(np.square(train.column_counts, dtype=float).sum())
 
 

@@ -64,7 +64,7 @@ def duration(seconds: float | None) -> str:
 
 
 def timings(ratings: Ratings, n_jobs: int, note: Callable[[str], None]) -> Iterator[Timing]:
-    """Yield a Timing for each kernel, which compares users, against its NumPy reference implementation.
+    """Time each kernel, such as cosine between users, against its NumPy reference, and yield a Timing for each.
 
     To be fair to NumPy, its dense array is built beforehand, and BLAS gets as many threads as fastcf.
     """
@@ -97,7 +97,7 @@ def timings(ratings: Ratings, n_jobs: int, note: Callable[[str], None]) -> Itera
 
 
 def _cut_to_fit_dense(matrix: kernels.CSR) -> kernels.CSR:
-    """Return the users and items with the most ratings, as many as the dense reference implementation can hold."""
+    """Cut the matrix down to the users and items with the most ratings, so that it fits in a dense NumPy array."""
     users = min(matrix.shape[0], _MAX_USERS)
     items = min(matrix.shape[1], _MAX_CELLS // users)
     if (users, items) == matrix.shape:
@@ -107,6 +107,9 @@ def _cut_to_fit_dense(matrix: kernels.CSR) -> kernels.CSR:
 
 
 def _agree(ours: Any, theirs: Any, tolerance: float) -> bool:
-    """Return whether two results are close. Of (indices, scores), only the scores count, since near ties may swap."""
+    """Return whether two results are equal within `tolerance`.
+
+    If a result is a pair (indices, scores), only the scores are compared, since near ties may swap their indices.
+    """
     actual, expected = (result[1] if isinstance(result, tuple) else result for result in (ours, theirs))
     return bool(np.abs(actual - expected).max() <= tolerance * max(np.abs(expected).max(), 1))

@@ -60,7 +60,7 @@ def dask_client(scheduler: str | None, n_jobs: int) -> Iterator[Any]:
 
 
 def workers_read_data(cluster: object, data: str | None) -> bool:
-    """Return whether a cluster is in use and DATA is a folder of parts, which the workers then read themselves."""
+    """Return whether a cluster is in use and DATA is a folder, whose files the workers then read themselves."""
     return cluster is not None and data is not None and os.path.isdir(data)
 
 
@@ -79,7 +79,7 @@ def model_for_workers(name: str | None, modelling: ModelOptions, running: RunOpt
 
 @contextmanager
 def open_ratings(client: Any, data: str | None, reading: ReadingOptions) -> Iterator[Any]:
-    """Yield the ratings in DATA: as `Parts` if the workers read them, and otherwise loaded into this process."""
+    """Load the ratings in DATA and yield them. With a cluster and a folder, yield `Parts` for the workers to read."""
     if data is None or not workers_read_data(client, data):
         yield load_ratings(data, reading)
     else:

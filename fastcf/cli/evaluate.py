@@ -174,9 +174,10 @@ def evaluate(
 def _variants(
     names: list[str] | None, modelling: ModelOptions, running: RunOptions, method: str | None, may_trend: bool
 ) -> list[Variant]:
-    """Return the unfitted models that were named, or else the usual models for the split `method`.
+    """Build the unfitted models to compare: those in `names`, or else the default set for these options.
 
-    A trend setting, such as `--set half_life=7d`, implies --trend if the split is by time or `may_trend` is true.
+    A setting of the trend model, such as `--set half_life=7d`, turns --trend on if the split `method` is "time" or
+    `may_trend` is true. --no-trend overrides that.
     """
     names = names or usual_names(modelling.feedback_or(None), modelling.sources(), by_order=method == "last")
     implies_trend = modelling.has_trend_settings and (may_trend or method == "time")
@@ -193,7 +194,7 @@ def _splits(
 
 
 def _load_lists(file: str, reading: ReadingOptions) -> ListTable:
-    """Read a --lists file.
+    """Read a --lists file, which holds recommendations to be scored alongside the models.
 
     Another program wrote the file, so the reading options for DATA are tried only if it cannot be read without them.
     """
@@ -288,7 +289,7 @@ def _note_winner(results: list[Result], names: list[str], n: int) -> None:
 
 
 def _note_counts(results: list[Result], names: list[str]) -> None:
-    """Print the counts of test rows that were left out or unknown, and of problems in the given lists."""
+    """Print how many test rows were left out or had an unknown user or item, and the problems in any --lists file."""
     for count, text in _COUNT_NOTES.items():
         if rows := results[0].scores[count]:
             note(f"{text}: {rows:,.0f}.")

@@ -77,11 +77,14 @@ class ModelOptions:
         return not self.given().keys().isdisjoint(TREND_SETTINGS)
 
     def feedback_or(self, usual: str | None) -> str:
-        """Return the feedback from --feedback or --set. If there is none, return `usual`, or else "implicit"."""
+        """Return the kind of feedback, "implicit" or "explicit", that --feedback or --set gives.
+
+        If neither gives one, return `usual`, or "implicit" if that is None.
+        """
         return self.feedback or self.given().get("feedback") or usual or "implicit"
 
     def default_model(self, feedback: str | None = None) -> str:
-        """Return the name of the model to use without --model. `feedback` is the command's own default."""
+        """Return the name of the model to use without --model. `feedback` applies if the options do not give one."""
         return default_name(self.feedback_or(feedback), self.given(), self.sources())
 
 
@@ -101,7 +104,10 @@ def build_models(
 
 
 def _check_sources(kinds: Mapping[str, type[Recommender]], given: Set[str]) -> None:
-    """Refuse a second domain that no model can use, and a transfer model that has no second domain."""
+    """Check the chosen models against --source and --item-source, which give ratings from another domain.
+
+    Raise an error if no model can use a file that was given, or if a transfer model has no file to learn from.
+    """
     for source in given:
         if not any(source in kind.source_names for kind in kinds.values()):
             raise InputError(
@@ -114,7 +120,10 @@ def _check_sources(kinds: Mapping[str, type[Recommender]], given: Set[str]) -> N
 
 
 def single_model(variants: Sequence[Variant]) -> Recommender:
-    """Return the model of the single variant. Refuse a list of values, which only `fastcf eval` takes."""
+    """Return the only model in `variants`, the result of `build_models`.
+
+    Raise an error if a list of values, such as -k 5,10, made several models. Only `fastcf eval` takes such a list.
+    """
     first, *others = variants
     if others:
         raise InputError(f"give one value for {next(iter(first.swept))}; only `fastcf eval` takes a list")
@@ -122,9 +131,10 @@ def single_model(variants: Sequence[Variant]) -> Recommender:
 
 
 def _parse_argument(name: str, text: str) -> Any:
-    """Parse the value of a model argument.
+    """Convert the text of a model argument to a number or a bool, if it spells one.
 
-    "none" means None only for `cg_steps`, where it asks for an exact solve. For `center` and `discount` it is a choice.
+    "none" becomes None only for `cg_steps`, where it asks for an exact solve. For other arguments, such as `center` and
+    `discount`, it stays the string "none".
     """
     return None if (name, text.lower()) == ("cg_steps", "none") else parse_value(text.strip())
 
@@ -169,7 +179,8 @@ def fit_model(
 ) -> Recommender:
     """Read DATA, and return the named model, or the default model, fitted to it.
 
-    `feedback` is the command's own default. Only the default model gets a trend without --trend.
+    `feedback` ("implicit" or "explicit") applies if --feedback was not given. --trend wraps the model in `Trending`,
+    which favours items that are popular now. Without that flag, only the default model may be wrapped.
     """
     may_trend = modelling.trend is None and name is None
     trend = bool(modelling.trend) or (may_trend and modelling.has_trend_settings)
@@ -185,6 +196,9 @@ def fit_model(
 
 
 def note_alpha(model: Recommender) -> None:
-    """Print the weight that a UST model gave to its source domain. Other models print nothing."""
+    """Print the weight `alpha_` that a UST transfer model gave to similarities from the --source ratings.
+
+    Print nothing for other models.
+    """
     if (alpha := getattr(model, "alpha_", None)) is not None:
         note(f"UST gives the source's similarity the weight alpha = {alpha:.3f}.")

@@ -98,7 +98,7 @@ class ReadingOptions:
         return {name: getattr(self, name) for name in ("user_col", "item_col", "sep", "encoding")}
 
     def for_visitor_file(self) -> dict[str, Any]:
-        """Return the options that also apply to the --visitors file."""
+        """Return the options that also apply to the --visitors file, which holds the histories of new users."""
         return self.for_pair_files() | {name: getattr(self, name) for name in ("rating_col", "time_col", "date_order")}
 
     def without(self, names: Collection[str]) -> ReadingOptions:

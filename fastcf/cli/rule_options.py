@@ -76,7 +76,7 @@ class UserRules:
 
 
 def require_files(*files: str | None) -> None:
-    """Refuse a missing file before a long fit starts. The files are read only later, with the model's schema."""
+    """Raise an error if a file does not exist, so that this is found before a long fit and not after it."""
     for file in files:
         if file not in (None, "-") and not os.path.exists(os.path.expanduser(str(file))):
             raise InputError(f"{file}: cannot be read: {os.strerror(errno.ENOENT)}")
@@ -87,7 +87,10 @@ def check_unknown(unknown: str) -> None:
 
 
 def collect_ids(typed: list[str] | None, file: str | None, reading: ReadingOptions) -> list[str] | None:
-    """Return the `typed` ids followed by the ids in `file`. With neither, return None; an empty file gives []."""
+    """Return the ids given on the command line (`typed`), followed by the ids in `file`.
+
+    With neither, return None. An empty file alone gives [].
+    """
     return (typed or None) if file is None else [*(typed or ()), *read_ids(file, reading.encoding)]
 
 
@@ -104,7 +107,7 @@ def read_optional_table(
 
 
 def note_unknown(unknown: Unknown) -> None:
-    """Print how many unknown users and items `--unknown fallback` let through."""
+    """Print how many unknown users got the fallback list, and how many unknown items were skipped."""
     if unknown.users:
         note(
             f"Gave {counted(unknown.users, 'user')} whom the model does not know the list for someone with no history."

@@ -93,7 +93,10 @@ def sim(
 
 
 def _why_short(between: str, size: int, k: int, min_support: int, min_score: float, metric: str) -> str:
-    """Return the reasons that a list can have fewer than k neighbours. `size` is the number of users or items."""
+    """Build the text that explains why a list may have fewer than k neighbours.
+
+    `size` is the number of users or items in the data.
+    """
     shared = "item" if between == "users" else "user"
     reason = (
         f"a neighbour must share at least {counted(min_support, shared)} (--min-support) "

@@ -81,9 +81,10 @@ def _sample(times: np.ndarray) -> np.ndarray:
 
 
 def unit_of(times: np.ndarray) -> str | None:
-    """Return the name of the unit that most of these numbers are in, or `STEPS` if they do not look like times.
+    """Guess the unit of numeric times, such as "milliseconds", from the range that most of them lie in.
 
-    Zeros are ignored, because many sites write 0 for an unknown time. If there are only zeros, the result is None.
+    Return `STEPS` (numbers that only give an order) if they do not look like dates. Zeros are ignored, because many
+    sites write 0 for an unknown time. If there are only zeros, the result is None.
     """
     sample = _sample(times)
     if not len(sample := sample[sample != 0]):
@@ -96,7 +97,7 @@ def unit_of(times: np.ndarray) -> str | None:
 
 
 def in_seconds(times: np.ndarray, unit: str | None) -> np.ndarray:
-    """Convert times in `unit` to seconds since 1970. With `STEPS` or None, return them unchanged.
+    """Convert times in `unit` to seconds since 1970. If it is None or `STEPS` (only an order), change nothing.
 
     A value that is clearly in another unit, such as milliseconds among seconds, is converted from that unit.
     """

@@ -149,7 +149,10 @@ class Log:
         return Merged(matrix, times, arrivals, repeats, skipped, returned)
 
     def _not_cancelled(self, is_first: np.ndarray) -> np.ndarray:
-        """Return a mask of the events that no return has cancelled. A return cancels only earlier purchases."""
+        """Return a mask of the events that still count after returned purchases (negative quantities) are applied.
+
+        Once a user has sent back all that they bought of an item, their events for it up to then no longer count.
+        """
         marks = np.ones(len(self), bool)
         if self.quantities is None or self.quantities.min() > 0:
             return marks
@@ -179,15 +182,16 @@ class Log:
     def _merge_pairs(
         self, starts: np.ndarray, is_live: np.ndarray, unrated: float | None
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Return each pair's merged value, and the position of the event that gives the pair its time.
+        """Merge the events of each (user, item) pair into one value, by the rule `duplicates`, such as "last" or "sum".
 
-        `starts` holds the position of each pair's first event. `is_live` marks the events that no return has cancelled.
+        Return (the values, the position of the event that gives each pair its time). `starts` holds the position of
+        each pair's first event. `is_live` is false for events that were cancelled by returning the goods.
         """
         values, times, rule = self.events.data, self.times, self.duplicates
         sizes = np.diff(starts, append=len(self))
 
         def prefer(marks: np.ndarray, preferred: np.ndarray) -> np.ndarray:
-            """Keep only the marked events that are also preferred. A pair with no such event keeps all its marks."""
+            """Narrow the mask `marks` to the `preferred` events, except in (user, item) pairs that would keep none."""
             both = marks & preferred
             return np.where(np.repeat(np.logical_or.reduceat(both, starts), sizes), both, marks)
 
@@ -217,7 +221,10 @@ def taken(values: np.ndarray | None, which: np.ndarray) -> np.ndarray | None:
 def _chosen_events(
     eligible: np.ndarray, times: np.ndarray | None, starts: np.ndarray, sizes: np.ndarray, latest: bool
 ) -> np.ndarray:
-    """Return the position of each pair's latest (or earliest) eligible event. Row order decides between equal times."""
+    """Choose the latest (or earliest) eligible event of each (user, item) pair, and return their positions.
+
+    Pair p has `sizes[p]` events, from the position `starts[p]`. Row order decides between equal times.
+    """
     extreme = np.maximum if latest else np.minimum
     if times is not None:
         never = times.min() if latest else times.max()
@@ -258,7 +265,10 @@ def appended(old: Log, new: Log) -> tuple[Log, CSR]:
 
 
 def _with_same_quantities(old: Log, new: Log) -> tuple[Log, Log]:
-    """Return the two logs. If only one has quantities, the other is given `_UNKNOWN_QUANTITY` for each event."""
+    """Give both logs quantities if only one has them, so that they can be joined.
+
+    The other log gets `_UNKNOWN_QUANTITY` for each event, which is too large for a returned purchase to cancel.
+    """
     if old.quantities is None and new.quantities is not None:
         return replace(old, quantities=np.full(len(old), _UNKNOWN_QUANTITY)), new
     if new.quantities is None and old.quantities is not None:

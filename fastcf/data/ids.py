@@ -361,7 +361,7 @@ def label_columns(ids: Ids, name: str, positions: pa.Array) -> dict[str, pa.Arra
 
 
 def listed(keys: Any) -> list | arrays.Column:
-    """Convert one key or many to a Python list, or to an Arrow column if they came as a column or a long array."""
+    """Convert one id or label, or many, to a Python list. A column, a long array or `Ids` becomes an Arrow column."""
     if isinstance(keys, Ids):
         return keys.values
     if getattr(keys, "ndim", 1) > 1:

@@ -40,9 +40,10 @@ class LabelSearch:
         self._labels = labels
 
     def find(self, query: str) -> list[int]:
-        """Return the positions of the labels that match the whole query, by the strictest rule that finds any.
+        """Return the positions of the labels that match the whole query. Exact matches are preferred to looser ones.
 
-        A query may leave out a label's notes, but may not contradict them: "Hamlet (2000)" is not "Hamlet (1948)".
+        A query may leave out what a label has in brackets at its end, but may not contradict it: "Hamlet" finds "Hamlet
+        (1948)", and "Hamlet (2000)" does not.
         """
         wanted = _parse(query)
         labels = self._with_same_key(wanted.name)
@@ -90,7 +91,10 @@ class LabelSearch:
         return arrays.to_numpy(pc.sort_indices(self._keys))
 
     def _with_same_key(self, name: str) -> dict[int, str]:
-        """Return {position: label} for every label that has this name, and perhaps a few others."""
+        """Look `name` up among the sorted search keys, and return {position: label} for the possible matches.
+
+        A name is a normalized label without any brackets at its end. The result may include labels with other names.
+        """
 
         def key_at(position: int) -> str:
             return self._keys[position].as_py()
@@ -144,7 +148,10 @@ class _ParsedLabel(NamedTuple):
 
 
 def _parse(label: str) -> _ParsedLabel:
-    """Split a label into its normalized name, with the article in front, and the notes in brackets that end it."""
+    """Split a label into its normalized name and the notes in brackets at its end.
+
+    For example, "Matrix, The (1999)" has the name "the matrix" and the note "(1999)".
+    """
     name = _TRAILING_ARTICLE.sub(r"\2 \1", _normalize(label)).replace("l' ", "l'")
     notes = set()
     while note := _LAST_NOTE.search(name):
@@ -175,7 +182,7 @@ def _without_accents(texts: pa.Array) -> pa.Array:
 
 
 def _group_by_name(labels: dict[int, str]) -> dict[str, list[int]]:
-    """Turn {position: label} into {name: the positions of the labels with that name}."""
+    """Group the positions in {position: label} by name: the normalized label, without any brackets at its end."""
     positions = defaultdict(list)
     for position, label in labels.items():
         positions[_parse(label).name].append(position)

@@ -21,10 +21,10 @@ class Unknown(NamedTuple):
 
 
 class RequestedIds(NamedTuple):
-    """The users or items that a caller wants lists for. List i is for `ids[rows[i]]`.
+    """The users or items that a caller wants recommendations or neighbours for. Request i is for `ids[rows[i]]`.
 
-    If all are known, `ids` is the model's vocabulary and `own` is None. Otherwise `ids` holds only the requested ids,
-    and `own` gives the position of each in the model's vocabulary, or -1 if it is unknown.
+    If the model knows them all, `ids` holds all the model's ids and `own` is None. Otherwise `ids` holds only the
+    requested ids, and `own` gives the position of each among the model's ids, or -1 if it is unknown.
     """
 
     ids: Ids
@@ -33,9 +33,9 @@ class RequestedIds(NamedTuple):
 
 
 class Lookup:
-    """Finds the positions of ids and labels during one call, such as one `recommend`.
+    """Finds the positions of the ids and labels ("keys") that a caller passes to one call, such as one `recommend`.
 
-    With `unknown="error"`, an unknown key raises an error. With "fallback", `forgives` is true and the key is counted.
+    With `unknown="error"`, an unknown key raises an error. With "fallback", it is only counted, and `forgives` is true.
     """
 
     def __init__(self, unknown: str = "error"):
@@ -50,7 +50,10 @@ class Lookup:
         return Unknown(*(len(self._missed.get(noun, ())) for noun in ("user", "item")))
 
     def positions(self, ids: Ids, keys: IdsLike, counts: bool = True) -> np.ndarray:
-        """Return the position of each key. Under "fallback", an unknown key gives -1, and is counted if `counts`."""
+        """Return the position in `ids` of each id or label in `keys`.
+
+        With `unknown="fallback"`, an unknown one gives -1. It is added to the `unknown` totals if `counts` is true.
+        """
         found, missed = self._search(ids, keys)
         if counts:
             self._count(ids, missed)
@@ -92,7 +95,10 @@ class Lookup:
         return frozen(allowed, np.float64)
 
     def _known(self, ids: Ids, keys: IdsLike) -> np.ndarray:
-        """Return the positions of a filter's keys. Under "fallback", unknown keys are left out."""
+        """Return the positions of the ids or labels given as `only` or `exclude`.
+
+        An unknown one is left out with `unknown="fallback"`, and is otherwise an error.
+        """
         try:
             found = self.positions(ids, keys)
         except UnknownIdError as error:  # a stock list often names products that have never sold
@@ -102,7 +108,10 @@ class Lookup:
         return found[found >= 0] if self.forgives else found
 
     def _search(self, ids: Ids, keys: Any) -> tuple[np.ndarray, list]:
-        """Return (the position of each key or -1, the keys that were not found)."""
+        """Look up ids or labels, and return (the position of each or -1, those that were not found).
+
+        Without `unknown="fallback"`, one that is not found raises an error instead.
+        """
         if type(keys) is Ids and len(keys) * _IDS_HASHED_PER_KEY < len(ids):
             keys = list(keys)
         if not self.forgives:

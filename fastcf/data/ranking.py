@@ -30,12 +30,13 @@ _NO_FORMULAS = "tex2jax_ignore mathjax_ignore"  # without these classes, a noteb
 
 
 class Ranking:
-    """A best-first list of candidates for each query: neighbours, or recommendations.
+    """Ranked lists, best first: the neighbours or the recommendations of each user or item that was asked about.
 
-    Look a list up by id or label: `ranking[id]` is `[(candidate id, score), ...]`, and `id in ranking`
-    says whether there is one. `len` counts the pairs listed, and iterating yields them, as
-    `(query id, candidate id, score)`; a visitor has no id, so those are `(candidate id, score)`.
-    No output holds padding.
+    That user or item is the "query", and what is listed are the "candidates". `ranking[id]` takes an id or a label and
+    gives `[(candidate id, score), ...]`, and `id in ranking` says whether there is such a list. `len` counts the
+    entries of all lists, and iterating yields them as `(query id, candidate id, score)`. A visitor (a new user known
+    only by their items) has no id, so their entries are `(candidate id, score)`. The -1 that pads short lists in
+    `indices` never appears in an output.
 
     Parameters
     ----------
@@ -131,7 +132,7 @@ class Ranking:
         return [(ids[index], score) for index, score in zip(indices, scores, strict=True) if index >= 0]
 
     def keys(self) -> list[Id | None]:
-        """Return the query id of each list, in order. A visitor's list has the id None."""
+        """Return the id of the user or item that each list is for, in order. A new user who has no id gives None."""
         if self.queries is None:
             return [None]
         return list(self.queries) if self.rows is None else self.queries.take(self.rows).tolist()
@@ -177,7 +178,7 @@ class Ranking:
             yield self.lists(start, start + step)._batch()
 
     def _batch(self) -> pa.RecordBatch:
-        """Return all the pairs as one Arrow batch. `rows` must be set, unless the list is a visitor's."""
+        """Build one Arrow batch with a row for each list entry. `rows` must be set, unless `queries` is None."""
         listed = self.indices >= 0
         sides = [(self.names[1], self.candidates, to_arrow(self.indices[listed]))]
         if self.queries is not None:
@@ -222,7 +223,7 @@ class Ranking:
         write(self.batches(), path)
 
     def _preview(self, most: int) -> tuple[str, dict[str, list], bool]:
-        """Return what to display: (a title, the columns of the first `most` pairs, whether there are more pairs)."""
+        """Prepare the first `most` list entries for display. Return (a title, columns, whether there are more)."""
         lengths = self.lengths()
         pairs = int(lengths.sum())
         title = f"Ranking: {counted(pairs, 'pair')} in {counted(len(lengths), 'list')}"

@@ -80,7 +80,10 @@ class Histogram(NamedTuple):
 
 
 class Scale(NamedTuple):
-    """What the values of a data set mean. With the defaults, every value is a rating and a like."""
+    """What the values of a data set mean: which are dislikes, which one means "not rated", and where the scale ends.
+
+    With the defaults, every value is a rating and a like.
+    """
 
     dislike_below: float = -math.inf
     unrated: float | None = None  # a value that marks a like with no rating
@@ -158,7 +161,10 @@ class Scale(NamedTuple):
 
 
 def check_scale_choice(name: str, choice: ScaleChoice) -> float | None:
-    """Return the choice as a float, or None if it is None or "none". Raise an InputError for anything else."""
+    """Validate the option `name` (`dislike_below` or `unrated`), and return its value as a float.
+
+    Return None if it is None or "none". Raise an InputError for anything else that is not a number.
+    """
     if choice is None or (isinstance(choice, str) and choice == "none"):
         return None
     if isinstance(choice, str):
@@ -210,7 +216,7 @@ def _is_rating_scale(seen: Histogram) -> bool:
 
 
 def _find_unrated(seen: Histogram) -> float | None:
-    """Return 0 or -1 if that value is common below a scale of stars, and so means "not rated". Else return None."""
+    """Detect a value that means "not rated": a 0 or -1 that is common below a scale of stars. Return it, or None."""
     if not seen.total:
         return None
     usual = _without_outliers(seen)
@@ -226,7 +232,8 @@ def _find_unrated(seen: Histogram) -> float | None:
 def _are_measurements(seen: Histogram, is_bare_matrix: bool) -> bool:
     """Return whether the values are clearly not ratings, counts or prices, but embeddings or weights.
 
-    In a table, fractions above 1 may be continuous ratings or minutes watched. In a bare matrix they are weights.
+    In a table, fractions above 1 may be continuous ratings or minutes watched. If they came as a matrix with no ids
+    (`is_bare_matrix`), they are taken as weights.
     """
     has_negatives, is_small = seen.values[0] < 0, seen.values[-1] <= 1
     if seen.share_of_multiples(0.5) > 0.5:

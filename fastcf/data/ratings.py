@@ -172,7 +172,7 @@ class Ratings:
         return moved
 
     def with_side_data_of(self, other: Ratings) -> Ratings:
-        """Return these ratings, together with what `other` holds besides its own ratings, such as its sources."""
+        """Return these ratings with the `sources` of `other`: its ratings from other domains, for transfer learning."""
         return replace(self, sources=other.sources)
 
     def with_scale(self, scale: Scale) -> Ratings:
@@ -234,7 +234,7 @@ class Ratings:
 
     @cached_property
     def likes(self) -> CSR:
-        """Return `matrix` without the dislikes. A like that has no rating gets the value of a typical like."""
+        """Return `matrix` without the dislikes. A value that means "not rated" becomes the mean rating of likes."""
         matrix = self.matrix
         if self.summary.dislikes:
             matrix = matrix.select(~self.scale.are_dislikes(matrix.data))

@@ -11,7 +11,7 @@ NO_COLUMN = "none"
 
 
 class IdRule(NamedTuple):
-    """How the text in one id column is interpreted."""
+    """How to read one id column: whether its ids are integers, and which ids such as NA mean that the id is missing."""
 
     are_integers: bool = True  # if most ids are integers, then 12.0 and 1,234 are too, and NA is a blank
     blanks: tuple[str, ...] = ()  # the placeholders, such as NA, that were read as a missing id
@@ -20,10 +20,10 @@ class IdRule(NamedTuple):
 
 @dataclass(frozen=True)
 class Schema:
-    """The file format, columns, conventions and rating scale of a data set.
+    """A record of how a data set was read: its file format, columns, spelling of numbers and dates, and rating scale.
 
-    A model saves its schema, and uses it to read updates, test files and visitors. A field is None if the data did not
-    show it. For example, dates such as 2024-03-01 do not show whether 1/3/2024 starts with the day or the month.
+    A model saves its schema, and uses it to read updates, test files and new users' histories. A field is None if the
+    data did not show it. For example, dates such as 2024-03-01 do not show whether 1/3/2024 starts with the day.
     """
 
     layout: str = "table"

@@ -38,9 +38,9 @@ class Timeline:
 
     @classmethod
     def of(cls, log: Log, likes: CSR) -> Timeline:
-        """Build the timeline from a log that has times. Returns, and pairs that are not in `likes`, are left out.
+        """Build the timeline from a log that has times. `likes` must have the same rows and columns as the log.
 
-        `likes` must have the same rows and columns as the log.
+        Events that return a purchase, and (user, item) pairs that are not in `likes`, are left out.
         """
         events = log.events
         events_are_the_likes = log.quantities is None and np.array_equal(events.indices, likes.indices)

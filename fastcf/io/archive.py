@@ -36,7 +36,10 @@ def _as_json(value: Any) -> Any:
 
 
 def _as_arrays(parts: Mapping[str, Any]) -> dict[str, np.ndarray]:
-    """Flatten the parts into plain arrays. For example, a matrix "w" becomes "w.indptr", "w.indices" and "w.data"."""
+    """Flatten a model's named ids, sparse matrices and arrays into plain NumPy arrays.
+
+    For example, a matrix "w" becomes "w.indptr", "w.indices" and "w.data".
+    """
     arrays: dict[str, np.ndarray] = {}
     for name, part in parts.items():
         if isinstance(part, Ids):
@@ -60,7 +63,10 @@ def is_model(path: str) -> bool:
 
 
 class Archive:
-    """A model file, loaded into memory. The file is not trusted, so each part is validated when it is requested."""
+    """A model file, loaded into memory. It holds named arrays, sparse matrices and sets of ids.
+
+    The file is not trusted, so each of them is validated when it is requested.
+    """
 
     def __init__(self, path: str | PathLike):
         with open(path, "rb") as file:
@@ -80,7 +86,7 @@ class Archive:
                 raise InputError(f"it is cut short, damaged or not a fastcf model ({error})") from None
 
     def put(self, parts: Mapping[str, Any]) -> None:
-        """Add parts in memory, to fill in what a file of an older format version lacks."""
+        """Add named arrays, matrices or ids in memory only, to fill in what a file of an older format version lacks."""
         self._arrays |= _as_arrays(parts)
 
     def __contains__(self, name: str) -> bool:

@@ -27,19 +27,20 @@ _LABEL_NAMES = ("title", "name", "label", "description")  # likely names of a la
 def from_column(
     contents: Contents, summary: Summary, positions: Mapping[str, np.ndarray], pieces: Sequence[Column]
 ) -> tuple[Contents, Summary]:
-    """Attach labels from a column of the ratings, and return the updated contents and summary.
+    """Attach labels, such as titles, from a column of the ratings. Return `contents` and `summary`, both updated.
 
-    The labels go to the items, unless the column's name refers to users. `pieces` holds the column of each part.
-    `positions["user"]` and `positions["item"]` hold the index of each row's user and item.
+    `contents` holds the distinct users and items. The labels go to the items, unless the column's name refers to users.
+    `pieces` holds the column from each file. `positions` holds the index of each row's "user" and "item".
     """
     side = "user" if is_about_users(summary.columns["label"]) else "item"
     return _attach_labels(contents, summary, side, positions[side], pieces)
 
 
 def from_source(contents: Contents, summary: Summary, options: ReadOptions) -> tuple[Contents, Summary]:
-    """Attach labels from `options.labels` (a file, DataFrame or mapping), and return the updated contents and summary.
+    """Attach labels from `options.labels` (a file, DataFrame or mapping). Return `contents` and `summary`, updated.
 
-    The labels go to the items, unless the name of the file or of its id column refers to users.
+    `contents` holds the distinct users and items. The labels go to the items, unless the name of the file or of its id
+    column refers to users.
     """
     source = options.labels
     if hasattr(source, "iloc") and source.ndim == 1:  # a Series, from id to name
@@ -79,7 +80,7 @@ def _find_keys(ids: Ids, keys: Column) -> np.ndarray:
 
 
 def _key_column(table: Table, columns: Mapping[str, str], file: str) -> tuple[str, int]:
-    """Return whether a labels table describes "user" or "item", and the position of its id column."""
+    """Find the id column of a labels table. Return (what it identifies, "user" or "item"; its position)."""
     names = table.names if table.has_header else []
     for side in ("item", "user"):
         if hits := find_by_name(names, columns.get(side, side)):

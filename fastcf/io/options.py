@@ -60,7 +60,10 @@ class ReadOptions:
 
     @property
     def scale_choices(self) -> tuple[ScaleChoice, ScaleChoice]:
-        """Return (`dislike_below`, `unrated`). Summed values are amounts, so for them `unrated` is always "none"."""
+        """Return the options that override the inferred rating scale, as (`dislike_below`, `unrated`).
+
+        With `duplicates="sum"` the values are amounts, so none of them means "not rated", and `unrated` is "none".
+        """
         return self.dislike_below, "none" if self.duplicates == "sum" else self.unrated
 
     @property

@@ -40,9 +40,9 @@ _MEMORY_PER_ROW = 56  # bytes needed to sort one row
 
 
 def read_log(source: Any, options: ReadOptions) -> tuple[Log, Summary, Schema]:
-    """Read a source, and return (its event log, a summary, the schema that records how it was read).
+    """Read a file, folder, DataFrame or named data set into a sorted log of events, and attach any labels.
 
-    Repeated (user, item) pairs are not merged yet.
+    Return (the log, a summary, the schema that records how it was read). Repeated (user, item) pairs are not merged.
     """
     name = name_of(source)
     with blamed_on(name):
@@ -102,9 +102,10 @@ def _note_outlying_times(summary: Summary, log: Log) -> Summary:
 
 
 def read_rows(source: Any, options: ReadOptions) -> tuple[Mapping[str, np.ndarray], Contents]:
-    """Read a table without sorting or merging its rows, and return (its columns by role, its contents).
+    """Read and clean a table without sorting or merging its rows. Return (its columns, a `Contents` with its ids).
 
-    The user and item columns hold indices into `contents.users` and `contents.items`.
+    The columns are keyed by "user", "item", "rating" and so on. The first two hold indices into the distinct ids, which
+    are `contents.users` and `contents.items`.
     """
     with blamed_on(name_of(source)):
         parts, _, _, contents = _clean_parts(source, options)
@@ -112,7 +113,10 @@ def read_rows(source: Any, options: ReadOptions) -> tuple[Mapping[str, np.ndarra
 
 
 def check_part(part: Part, options: ReadOptions) -> CheckedPart | None:
-    """Parse one part, apply the layout and check the values. Return None for an empty file within a folder."""
+    """Parse one file or DataFrame, pick out its user, item and other columns, and check their values.
+
+    Return None for an empty file within a folder.
+    """
     with blamed_on(part.name):
         if part.name and options.layout in ("matrix", "baskets"):
             raise InputError(f'`layout="{options.layout}"` reads one file, and not parts')
@@ -126,7 +130,7 @@ def check_part(part: Part, options: ReadOptions) -> CheckedPart | None:
 
 
 def _raw_rows(part: Part, options: ReadOptions) -> RawRows:
-    """Parse one part and apply the layout, which gives columns that are not yet cleaned."""
+    """Parse one file or DataFrame, and pick out its columns according to `options.layout`, without cleaning them."""
     parsed = parse(part, options)
     if part.name:
         parsed = FolderPart(parsed, partition_columns(Path(part.name)))
@@ -136,7 +140,7 @@ def _raw_rows(part: Part, options: ReadOptions) -> RawRows:
 
 
 def sum_of(clues: Iterable[Clues]) -> Clues:
-    """Add up the clues of all the non-empty parts. Raise an error if there are no such parts."""
+    """Combine each file's evidence on how ids, numbers and dates are written. Raise an error if `clues` is empty."""
     rest = iter(clues)
     if (first := next(rest, None)) is None:
         raise InputError("there are no rows with ratings.")
@@ -144,7 +148,11 @@ def sum_of(clues: Iterable[Clues]) -> Clues:
 
 
 def _clean_parts(source: Any, options: ReadOptions) -> tuple[list[CleanRows], dict[str, str], Conventions, Contents]:
-    """Return (the cleaned rows of each part, the column's name for each role, the conventions, the contents)."""
+    """Parse each file of the source, decide shared conventions such as the date order, and clean every file's rows.
+
+    Return (each file's cleaned rows, the names of the columns used, the conventions, a `Contents` with the distinct
+    users and items). A DataFrame counts as one file. Raise an error if no row is usable.
+    """
     parts, notes = find_parts(source)
     checked = [each for part in parts if (each := check_part(part, options))]
     clues = sum_of(part.clues for part in checked)
@@ -166,9 +174,10 @@ def positions_in(ids: Ids, coded: CodedIds) -> np.ndarray:
 
 
 def as_arrays(rows: CleanRows, contents: Contents) -> dict[str, np.ndarray]:
-    """Return one part's columns as NumPy arrays, by role. Ids become indices into the ids of `contents`.
+    """Convert one file's cleaned rows to NumPy arrays, keyed by "user", "item", "rating" and so on.
 
-    A blank time becomes the earliest time, and is marked in the column "undated". A blank quantity becomes 1.
+    Ids become indices into `contents.users` and `contents.items`, which cover all the files. A blank time becomes the
+    earliest time, and is marked in the column "undated". A blank quantity becomes 1.
     """
     columns = {"user": positions_in(contents.users, rows.user), "item": positions_in(contents.items, rows.item)}
     if "rating" in rows.values:
@@ -183,7 +192,7 @@ def as_arrays(rows: CleanRows, contents: Contents) -> dict[str, np.ndarray]:
 
 
 def concatenated(parts: Sequence[Mapping[str, np.ndarray]]) -> dict[str, np.ndarray]:
-    """Join the parts' columns end to end. Give the parts in order, since `duplicates="last"` depends on it."""
+    """Join the columns of several files end to end. Give the files in order: `duplicates="last"` depends on it."""
     if len(parts) == 1:
         return dict(parts[0])
     return {role: np.concatenate([part[role] for part in parts]) for role in parts[0]}

@@ -130,7 +130,10 @@ def read_lists(source: Any, **options: Any) -> ListTable:
 
 
 def _order_column(source: Any, options: ReadOptions) -> tuple[str | None, int]:
-    """Return (the name of the rank or score column or None, a sign). The sign is 1 if lower is better, and else -1."""
+    """Find the column that orders the recommendations: a rank, or else a score or a rating.
+
+    Return (its name, 1 if lower is better or -1 if higher is), or (None, 1) if there is no such column.
+    """
     if isinstance(source, str) and source == "-":  # its header is read first, and a pipe cannot go back
         raise InputError("`lists` must be a file")
     for part in find_parts(source)[0]:

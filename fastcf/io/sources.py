@@ -152,9 +152,10 @@ def as_utf8(content: Content, encoding: str | None) -> Content:
 
 
 def folder_files(folder: Path) -> tuple[list[Path], list[Path]]:
-    """Return a folder's (data files, ignored files), with "part-2" before "part-10".
+    """List the files in a folder and its subfolders as (data files, ignored files), with "part-2" before "part-10".
 
-    If any file is Parquet, all the files of other formats are ignored.
+    If any file is Parquet, all the files of other formats are ignored. Otherwise, raise an error unless the files are
+    named as parts of one table.
     """
     files = sorted(_files_below(folder, set()), key=_in_number_order)
     if not files:
@@ -225,7 +226,10 @@ def is_frame(data: Any) -> bool:
 
 
 def find_parts(source: Any) -> tuple[list[Part], list[str]]:
-    """Return the parts of a source, and notes for the summary on which files of a folder were used."""
+    """Split a source into the parts to read: one for each data file of a folder, or else the file or DataFrame itself.
+
+    Return (the parts, notes for the summary on which files of a folder were used).
+    """
     if is_frame(source) or isinstance(source, zipfile.Path):
         return [Part(source)], []
     if not isinstance(source, str | os.PathLike):

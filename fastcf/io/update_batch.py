@@ -84,7 +84,10 @@ def read_batch(rows: Any, old: Ratings, **options: Any) -> Batch:
 
 
 def _from_positions(matrix: Any, old: Ratings) -> Ratings:
-    """Convert a sparse matrix to Ratings. This is allowed only if the ids of `old` are 0, 1, 2 and so on."""
+    """Convert a sparse matrix to Ratings whose ids are its row and column numbers.
+
+    Raise an error unless the ids of the model's ratings, `old`, are also 0, 1, 2 and so on.
+    """
     for ids in (old.users, old.items):
         if ids.is_text or (ids[0], ids[-1]) != (0, len(ids) - 1):
             raise InputError(
@@ -141,7 +144,10 @@ def _require_same_scale(log: Log, old: Ratings) -> None:
 
 
 def _with_known_ids(log: Log, schema: Schema, old: Ratings, was_read_apart: bool) -> Log:
-    """Return the log with each id spelled as in `old`, so that "2.0" and 2 do not become two users."""
+    """Return the log with each id spelled as in `old`, so that "2.0" and 2 do not become two users.
+
+    Baskets have line numbers as their users, so those are renumbered to follow the last user of `old`.
+    """
     known = old.events()
     if schema.layout == "baskets" and not known.users.is_text:  # users are line numbers, so continue the count
         return replace(log, users=Ids(log.users[:] + known.users[-1], noun="user"))

@@ -35,7 +35,7 @@ _log = logging.getLogger(__name__)
 
 
 def table_format(path: str | os.PathLike) -> tuple[str | None, bool]:
-    """Return the (separator, whether to gzip) that a file's extension asks for. The separator is None for Parquet."""
+    """Choose the output format from a file's extension. Return (the separator or None for Parquet, whether to gzip)."""
     name = Path(path).name.lower()
     if name.endswith(PARQUET_SUFFIXES):
         return None, False
@@ -71,7 +71,7 @@ def write(batches: Iterable[pa.RecordBatch], path: str | os.PathLike | None = No
 
 
 def describe_guarded(cells: int) -> str:
-    """Return the warning that this many cells were prefixed with an apostrophe."""
+    """Return a warning that this many CSV values got a leading apostrophe, so that no spreadsheet runs them."""
     return (
         f"Put an apostrophe before {counted(cells, 'cell')} that a spreadsheet would run as a formula; "
         "a .parquet file keeps them exact."
@@ -79,15 +79,16 @@ def describe_guarded(cells: int) -> str:
 
 
 def _format_batch(batch: pa.RecordBatch, separator: str) -> tuple[memoryview, int]:
-    """Return a batch as (CSV bytes, the number of cells that were prefixed with an apostrophe)."""
+    """Format a batch of rows as CSV. Return (the bytes, how many values were escaped as spreadsheet formulas)."""
     cells = [_format_column(column, separator) for column in batch.columns]
     return _join_lines([column for column, _ in cells], separator), sum(count for _, count in cells)
 
 
 def _format_column(column: pa.Array, separator: str) -> tuple[pa.Array, int]:
-    """Return a column as (CSV cells, the number that were prefixed with an apostrophe).
+    """Format a column's values for CSV. Return (the text values, how many were escaped as spreadsheet formulas).
 
-    Only the cells that need quotes get them. Arrow's own writer would quote all text or none.
+    A formula is escaped with a leading apostrophe. Only the values that need quotes get them. Arrow's own writer would
+    quote all text or none.
     """
     if not arrays.is_text(column):
         return column.cast(TEXT), 0

@@ -25,7 +25,10 @@ DATE_ORDER = "date order"  # the key for votes on the date order; votes on the d
 
 
 class _RivalConventions(NamedTuple):
-    """The names of two rival conventions, and the error message for values that fit both (None: not an error)."""
+    """The names of two ways to read the same text, such as "decimal point" (usual) and "decimal comma" (other).
+
+    `if_unclear` ends the error message for a value that could be read either way. If it is None, that is no error.
+    """
 
     usual: str
     other: str
@@ -49,7 +52,7 @@ _RIVALS = {
 
 @dataclass(frozen=True)
 class Clue:
-    """A count of the values of some kind, and a description of the first one for error messages."""
+    """The number of rows with one kind of value, such as day-first dates, and the first of them for error messages."""
 
     count: int = 0
     example: str = ""
@@ -60,9 +63,10 @@ class Clue:
 
 @dataclass(frozen=True)
 class Votes:
-    """The evidence on two rival conventions: values that fit only the usual one, only the other, or both.
+    """Counts of the values that fit only the usual convention, only the other one, or both.
 
-    A value is `ambiguous` only if its meaning differs between the two, as that of 01/03/2024 does.
+    The usual convention is a decimal point or month-first dates, and the other is a decimal comma or day-first dates. A
+    value is `ambiguous` only if its meaning differs between the two, as that of 01/03/2024 does.
     """
 
     usual: Clue = Clue()
@@ -73,10 +77,11 @@ class Votes:
         return Votes(self.usual + more.usual, self.other + more.other, self.ambiguous + more.ambiguous)
 
     def choose_other(self, rivals: _RivalConventions, settled: bool | None, settled_by: str) -> bool | None:
-        """Return True if the other convention holds, False if the usual one does, and None if nothing decides it.
+        """Choose between the usual convention (such as a decimal point) and the other one (such as a decimal comma).
 
-        The majority decides, unless the answer is `settled` already; `settled_by` names that source for messages. A
-        value that contradicts the answer is an error.
+        Return True for the other, False for the usual, and None if nothing decides it. The majority decides, unless the
+        answer is `settled` already by the source named `settled_by`. A value that contradicts the answer is an error.
+        If nothing decides, so is a value that could be read either way, unless `rivals.if_unclear` is None.
         """
         is_other = settled
         if is_other is None and (self.usual.count or self.other.count):
@@ -113,9 +118,10 @@ class IdClues:
         )
 
     def rule(self, settled: IdRule | None = None) -> IdRule:
-        """Decide whether the ids are integers, and which placeholders are blanks. `settled` is a model's earlier rule.
+        """Decide whether the ids are integers, and which ids such as NA or null mean that the id is missing.
 
-        Among text ids, NA may mean Namibia. There it counts as a blank only if it is more common than every real id.
+        Among text ids, NA may mean Namibia. There it counts as missing only if it is more common than every real id.
+        `settled` is the decision that was made for a model's training data, and it takes priority.
         """
         are_integers = not self.has_words or (self.integer_lead >= 0 and not self.has_fractions)
         if settled is not None:
@@ -128,7 +134,10 @@ class IdClues:
 
 
 class Conventions(NamedTuple):
-    """The decisions on how to read every part. The defaults suit a clean file."""
+    """The decisions on how to read all the files of a source: decimal mark, date order, time unit and id spelling.
+
+    The defaults suit a clean file.
+    """
 
     schema: Schema = Schema(time_unit=clock.SECONDS)
     respelled: frozenset[str] = frozenset()  # the sides that have integer ids to tidy
@@ -150,7 +159,10 @@ class Conventions(NamedTuple):
 
 @dataclass(frozen=True)
 class Clues:
-    """The evidence on spelling from one or more parts. Use `+` to combine parts, which must have the same columns."""
+    """The evidence, from one or more files, on how ids, numbers and dates are written, such as with a decimal comma.
+
+    Use `+` to combine the evidence of several files, which must have the same columns.
+    """
 
     first_part: str  # the name of the part that `names` and `schema` come from
     names: dict[str, str]  # the column's name for each role
@@ -177,7 +189,11 @@ class Clues:
         )
 
     def settle(self, options: ReadOptions) -> Conventions:
-        """Decide every convention from these clues, and from what `options` and its schema specify."""
+        """Decide the decimal marks, the date order, the time unit and how to read the ids, from the collected evidence.
+
+        `options.date_order` and a model's `options.schema` count too. If the times conflict, that is recorded in the
+        result's `time_problem`. A conflict in another column raises an error.
+        """
         known = options.schema
         decided, time_problem = {}, self.time_problem
         for key, votes in self.votes.items():
@@ -207,16 +223,17 @@ class Clues:
     def _time_unit(self, settled: str | None) -> str | None:
         """Return the time unit of most rows. `settled` is the unit of a model's data, which is also the default.
 
-        If the model's times are plain steps, numbers that look like spreadsheet dates are taken as steps too.
+        If the model's times only give an order (`clock.STEPS`), numbers that look like spreadsheet dates do so too.
         """
         own = max(self.time_units, key=self.time_units.__getitem__, default=settled)
         return clock.STEPS if settled == clock.STEPS and own == clock.SERIAL_DAYS else own
 
 
 def _required_convention(key: str, votes: Votes, options: ReadOptions) -> tuple[bool | None, str]:
-    """Return (whether the other convention is required, the name of what requires it).
+    """Check whether the `date_order` option or a model's schema dictates the date order or the decimal mark.
 
-    The requirement comes from `date_order` or from the model's schema. The first value is None if there is none.
+    Return (True for day first or a decimal comma, False for the opposite, or None if nothing dictates it; the name of
+    what dictates it). Unless the options are strict, the schema gives way to the data's own evidence in `votes`.
     """
     if key == DATE_ORDER and options.date_order:
         return options.date_order == "dmy", "`date_order`"
@@ -234,7 +251,10 @@ def _describe_columns(names: dict[str, str]) -> str:
 
 
 class Readings(NamedTuple):
-    """A column read in two ways: by the usual convention and by the other. Blank or unreadable values are null."""
+    """A column parsed twice: with a decimal point or month first (`usual`), and with a comma or day first (`other`).
+
+    Blank or unreadable values are null. `votes` counts the values that fit each way.
+    """
 
     usual: pa.Array
     other: pa.Array
@@ -275,9 +295,10 @@ class DistinctText:
         return clue_of_rows(rows, column, self.noun, self._where)
 
     def readings(self, usual: pa.Array, other: pa.Array, ambiguous: np.ndarray, if_unfit: str) -> Readings:
-        """Expand two readings of the distinct values to all the rows, and count the votes for each.
+        """Expand two parsed versions of the distinct values to all the rows, and count the rows that fit each version.
 
-        A value that fits neither reading raises an error that ends with `if_unfit`.
+        `usual` assumes a decimal point or month first, and `other` a decimal comma or day first. A value that fits
+        neither raises an error that ends with `if_unfit`.
         """
         fits_usual, fits_other = to_numpy(usual.is_valid()), to_numpy(other.is_valid())
         if (unfit := self.clue(self.filled & ~fits_usual & ~fits_other)).count:

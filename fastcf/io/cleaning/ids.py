@@ -131,7 +131,10 @@ class IdColumn:
 
 
 def _encoded(column: Column) -> tuple[pa.Array, pa.Array]:
-    """Return (each row's index among the distinct values, the distinct values). Small integers avoid hashing."""
+    """Dictionary-encode a column, and return (each row's index among the distinct values, the distinct values).
+
+    Small non-negative integers go through a lookup table, which is faster than hashing.
+    """
     if pa.types.is_integer(column.type) and len(column) and not column.null_count:
         numbers = to_numpy(column)
         size = int(numbers.max()) + 1
@@ -142,7 +145,7 @@ def _encoded(column: Column) -> tuple[pa.Array, pa.Array]:
 
 
 def _sort_and_merge(ids: pa.Array, codes: np.ndarray) -> CodedIds:
-    """Sort the ids, merge any that tidying made equal, and renumber `codes` to match."""
+    """Sort the ids, merge any that are now equal (such as 1.0 and 1), and update each row's index in `codes`."""
     if to_numpy(pc.less(ids[:-1], ids[1:])).all():
         return CodedIds(ids, codes)
     ranks = to_numpy(pc.rank(ids, tiebreaker="dense")).astype(np.int32) - 1
@@ -175,7 +178,7 @@ def match_known_spelling(new: pa.Array, known: Ids) -> pa.Array:
 
 
 def id_notes(ids: Ids, conventions: Conventions) -> list[str]:
-    """Return notes for the summary on ids that were tidied, taken as blanks, or look like damaged numbers."""
+    """Return notes for the summary on ids that were rewritten as integers, taken as missing, or look damaged."""
     notes = []
     if ids.noun in conventions.respelled:
         notes.append(f"Took {ids.noun} ids written as 12.0 or 1,234, or in wide digits, as plain integers.")

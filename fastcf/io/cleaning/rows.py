@@ -28,7 +28,7 @@ _UNIT = r"^(\(.*\)|\[.*\]|--+)$"  # a cell in a row of units or rules, such as (
 
 
 class CleanRows(NamedTuple):
-    """The usable rows of one part. `skipped` counts the other rows by reason.
+    """The usable rows of one file or DataFrame. `skipped` counts the other rows by reason.
 
     `values` holds any of the columns rating (always finite), time and quantity (null where blank), and label.
     """
@@ -41,9 +41,10 @@ class CleanRows(NamedTuple):
 
 
 class CheckedPart:
-    """One part, with unusable rows marked and its values parsed under each possible convention.
+    """One file or DataFrame, with its unusable rows marked, and its numbers and dates parsed in both possible ways.
 
-    Add up the `clues` of all parts to decide the conventions, and then call `cleaned`.
+    Its `clues` are evidence on which way is right, such as day first or month first. Add up the `clues` of all the
+    files, call `settle` on the sum, and pass the result to `cleaned`.
     """
 
     def __init__(self, raw: RawRows, name: str = ""):
@@ -156,7 +157,10 @@ def _count_by_reason(left_out: dict[str, np.ndarray]) -> Counter[str]:
 
 
 def _kept(column: Column, keep: np.ndarray, where: Where) -> tuple[Column, Where]:
-    """Return a column's rows where `keep` is true, and a `where` function that takes indices into those rows."""
+    """Filter a column to the rows where `keep` is true, and return it with a matching `where` function.
+
+    Such a function turns a row's index into text for an error message, such as "line 12".
+    """
     if pa.types.is_dictionary(column.type):
         codes, distinct = arrays.encoded(column)
         column = distinct.take(codes)
@@ -201,7 +205,7 @@ class AllSkippedError(InputError):
 
 
 class Contents(NamedTuple):
-    """The distinct users and items of one or more cleaned parts, and the facts that the summary reports."""
+    """The distinct users and items of one or more cleaned files, with their earliest time, skipped rows and notes."""
 
     users: Ids
     items: Ids
@@ -212,7 +216,7 @@ class Contents(NamedTuple):
 
     @classmethod
     def of(cls, rows: CleanRows) -> Contents:
-        """Return the contents of one cleaned part."""
+        """Collect the distinct users and items, the earliest time and the counts of problems from one file's rows."""
         users, items = Ids(rows.user.distinct, noun="user"), Ids(rows.item.distinct, noun="item")
         times = rows.values.get("time")
         has_times = times is not None and times.null_count < len(times)
@@ -221,7 +225,7 @@ class Contents(NamedTuple):
 
     @classmethod
     def union(cls, parts: Sequence[Contents]) -> Contents:
-        """Combine the contents of several parts: unite their ids and notes, and add up their counts."""
+        """Combine the facts on several files: unite their ids and notes, add up counts, and keep the earliest time."""
         if len(parts) == 1:
             return parts[0]
         return cls(

@@ -56,7 +56,8 @@ def parse_numbers(column: Column, where: Where, noun: str = "rating") -> Reading
 def parse_quantities(column: Column, where: Where) -> Readings:
     """Parse a column of quantities as numbers, with a decimal point and with a decimal comma.
 
-    Quantities serve only to detect returns. So if some are like "500 g" and none is a return, all are taken as 1.
+    Quantities serve only to detect returned purchases, which have a quantity of 0 or less. So if some are not numbers,
+    such as "500 g", and none looks like a returned purchase, all are taken as 1.
     """
     try:
         return parse_numbers(column, where, "quantity")
@@ -68,7 +69,7 @@ def parse_quantities(column: Column, where: Where) -> Readings:
 
 
 def _votes_for_the_point(column: Column, where: Where, noun: str) -> Votes:
-    """Count each text value that contains "." as a vote for the decimal point."""
+    """Count the text values that contain ".", as evidence that the column uses a decimal point and not a comma."""
     if not arrays.is_text(column):
         return Votes()
     return Votes(usual=clue_of_rows(to_numpy(pc.match_substring(column, ".")), column, noun, where))
@@ -124,7 +125,7 @@ def parse_times(column: Column, where: Where) -> Readings:
 
 
 def _unambiguous_dates(seconds: pa.Array) -> Readings:
-    """Return the readings of dates that can be read in only one way."""
+    """Wrap dates that have only one meaning as `Readings`, with the same values for month first and for day first."""
     return Readings(seconds, seconds, votes_on=DATE_ORDER)
 
 

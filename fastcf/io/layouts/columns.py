@@ -17,9 +17,9 @@ _ID_ROLES = ("user", "item")
 
 
 class RawRows(NamedTuple):
-    """The output of every layout: columns by role, not yet cleaned.
+    """The columns taken from one file, not yet cleaned. Every layout (table, matrix, lists, baskets) produces this.
 
-    The roles are user and item, and any of rating, time, quantity and label.
+    The columns are keyed by their role: user and item, and any of rating, time, quantity and label.
     """
 
     columns: dict[str, Column]
@@ -35,10 +35,10 @@ class RawRows(NamedTuple):
 def find_columns(
     names: Sequence[str], chosen: Mapping[str, str | int], has_header: bool, is_sparse: Callable[[int], bool]
 ) -> dict[str, int]:
-    """Return the position of each role's column. User and item are required, and the other roles are optional.
+    """Find the user and item columns, and any rating, time and quantity columns. Return their positions by role.
 
-    `chosen` maps a role to a column's name, its number counted from 1, or "none". Other roles are found by name, or by
-    position if there is no header. `is_sparse(at)` says whether a column is mostly empty.
+    `chosen` maps a role, such as "user", to a column's name, its number counted from 1, or "none". Other roles are
+    found by name, or by position if there is no header. `is_sparse(at)` says whether a column is mostly empty.
     """
     found: dict[str, int] = {}
     for role in (role for role in USUAL_ORDER if role in chosen and not _is_declined(names, role, chosen[role])):
@@ -84,7 +84,10 @@ def _is_declined(names: Sequence[str], role: str, wanted: str | int) -> bool:
 
 
 def _quantity(names: Sequence[str], wanted: str | int | None) -> dict[str, int]:
-    """Return {"quantity": position}, or {} if there is no such column. The rating column may be the same one."""
+    """Find the quantity column: the one that `wanted` gives, or else the first with a name such as "qty".
+
+    Return {"quantity": position}, or {} if there is none or `wanted` is "none". It may also be the rating column.
+    """
     if wanted is None:
         hits = find_by_role(names, "quantity")
         return {"quantity": hits[0]} if hits else {}
@@ -94,9 +97,10 @@ def _quantity(names: Sequence[str], wanted: str | int | None) -> dict[str, int]:
 def _fullest_by_name(
     names: Sequence[str], free: list[int], role: str, found: Mapping[str, int], is_sparse: Callable[[int], bool]
 ) -> list[int]:
-    """Return the `free` columns whose names best suggest `role`, preferring a full column to a mostly empty one.
+    """Find the unassigned (`free`) columns whose names best suggest `role`, and return their positions.
 
-    A session column never replaces a column of people, since that would change whom the recommendations are for.
+    If those are mostly empty, a fuller column with a less likely name is preferred. But a column of sessions or orders
+    never replaces a column of people, since that would change whom the recommendations are for.
     """
     best = hits = _by_name(names, free, role, found)
     if role == "user" and best and not is_session_name(names[best[0]]):
@@ -113,7 +117,11 @@ def _fullest_by_name(
 
 
 def _by_name(names: Sequence[str], free: list[int], role: str, found: Mapping[str, int]) -> list[int]:
-    """Return the `free` columns whose names best suggest `role`. For items, any other name ending in "id" will do."""
+    """Find the unassigned (`free`) columns whose names best suggest `role`, and return their positions.
+
+    If no name suggests items, and the user column is already in `found`, names that end in "id" are taken for items.
+    That excludes "id" itself, "paid", "valid", and names that suggest another role, such as "session_id".
+    """
     if hits := find_by_role([names[at] for at in free], role):
         return [free[hit] for hit in hits]
     if role == "item" and "user" in found:  # a bare "id" numbers the rows, and "paid" is a word
@@ -123,9 +131,9 @@ def _by_name(names: Sequence[str], free: list[int], role: str, found: Mapping[st
 
 
 def _by_position(width: int, free: list[int], role: str, found: Mapping[str, int]) -> list[int]:
-    """Return the column of `role` in a file with no header, assuming the order user, item, rating, time.
+    """Guess the column of `role` in a file with no header, assuming the order user, item, rating, time.
 
-    The list has one position, or none.
+    Users and items take the first unassigned (`free`) column. Return a list with one position, or an empty list.
     """
     if role in _ID_ROLES:
         return free[:1]
@@ -135,10 +143,10 @@ def _by_position(width: int, free: list[int], role: str, found: Mapping[str, int
 
 
 def expected_columns(table: Table, sep: str | None, options: ReadOptions) -> dict[str, str | int]:
-    """Return the column to use for each role: the caller's choice, or else the one recorded in `options.schema`.
+    """Return the column to use for each role: the caller's choice, or else the one that a model's training data used.
 
-    fastcf's own names, such as `user`, are always accepted. If the table differs from the schema in another way, strict
-    options raise an error; otherwise the schema is ignored.
+    `options.schema` records the latter. fastcf's own names, such as `user`, are always accepted. If the table differs
+    from the schema in another way, that is an error if `options.is_strict`; otherwise the schema is ignored.
     """
     schema, chosen = options.schema, options.chosen
     if schema is None or schema.layout != "table" or not schema.columns:
@@ -158,7 +166,11 @@ def expected_columns(table: Table, sep: str | None, options: ReadOptions) -> dic
 
 
 def _by_number(table: Table, wanted: dict[str, str], schema: Schema) -> dict[str, str]:
-    """Return the columns to use when the model's data had no header, so that `wanted` holds column numbers."""
+    """Decide whether the column numbers in `wanted`, from a model's data that had no header, apply to `table`.
+
+    Return them if the table has the same width and no header. If it has a header, or is narrower and `wanted` is in the
+    usual order, return only the roles set to "none", so that the rest are detected again. Else raise an error.
+    """
     if len(table.names) == schema.width and not table.has_header:
         return wanted
     declined = {role: column for role, column in wanted.items() if column == NO_COLUMN}
@@ -170,7 +182,11 @@ def _by_number(table: Table, wanted: dict[str, str], schema: Schema) -> dict[str
 
 
 def _by_known_name(table: Table, wanted: dict[str, str]) -> dict[str, str]:
-    """Return the columns to use when the model's data had a header, so that `wanted` holds column names."""
+    """Look in `table` for the column names that a model's data had (`wanted`), and return those found, by role.
+
+    A column named after its role, such as "user", is accepted too. Raise an error if the user or item column is
+    missing, or if the ratings seem to be under another name.
+    """
     found = {}
     for role, name in wanted.items():
         if name == NO_COLUMN or find_by_name(table.names, name):

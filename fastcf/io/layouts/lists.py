@@ -33,9 +33,9 @@ _LIST_SEPARATORS = {
 
 
 def from_lists(parsed: Parsed, options: ReadOptions) -> RawRows:
-    """Return one row for each item of each line, with the line's first field as the user.
+    """Turn lines that each hold a user and then their items into one (user, item) row for each item.
 
-    The item's place in the line serves as its time.
+    The item's position in the line serves as its time.
     """
     chosen = _chosen_columns(options)
     lines = _lines_from_columns(parsed, chosen) if chosen else _without_header(parsed.lines(), has_users=True)
@@ -70,14 +70,14 @@ def _chosen_columns(options: ReadOptions) -> dict[str, str]:
 
 
 def _lines_from_columns(parsed: Parsed, chosen: Mapping[str, str]) -> Lines:
-    """Return the chosen user column and column of item lists as lines, ignoring the table's other columns."""
+    """Load a table's chosen user column and column of item lists, and turn each row into a user followed by items."""
     table = parsed.table(known=list(chosen.values()))
     columns = table.load([chosen_column(table.names, role, chosen[role]) for role in ("user", "item")])
     return TypedTable(["user", "items"], columns.__getitem__).lines()._replace(where=table.where)
 
 
 def from_baskets(parsed: Parsed, options: ReadOptions) -> RawRows:
-    """Return one row for each item of each line, with the line's number as the user."""
+    """Turn lines that each hold a basket of items into one (user, item) row per item. The user is the line's number."""
     lines = _split_list_fields(_without_header(parsed.lines(), has_users=False), has_users=False)
     sample = _sample(lines)
     if detection.starts_with_rising_ids(sample):
@@ -132,7 +132,10 @@ def _without_header(lines: Lines, has_users: bool) -> Lines:
 
 
 def _is_heading(first: Sequence[str], below: Sample) -> bool:
-    """Return whether no cell below the first row is named like item1. If one is, such names are real item ids."""
+    """Confirm that a first row such as `item1,item2` is a header, by checking that no row below has such a name.
+
+    If one does, such names are real item ids.
+    """
     return not any(_ITEMS_NAME.fullmatch(normalize_name(cell)) for row in below for cell in row)
 
 
@@ -160,7 +163,10 @@ def _most_fields(lines: Lines) -> int:
 
 
 def _split_list_fields(lines: Lines, has_users: bool) -> Lines:
-    """Split fields such as `10,20` or `['tea', 'jam']` into cells, if no line has more than one field of items."""
+    """Split a field such as `10,20` or `['tea', 'jam']` into one field per item.
+
+    The lines are returned unchanged if any of them has more than one field of items.
+    """
     first = lines._replace(cells=lines.cells[:_FIRST_CELLS], rows=lines.rows[:_FIRST_CELLS])
     fields_with_one_list = 2 if has_users else 1
     if _most_fields(first) > fields_with_one_list or _most_fields(lines) != fields_with_one_list:

@@ -90,7 +90,10 @@ def _is_pandas_header(names: Sequence[str]) -> bool:
 
 
 def _orientation(table: Table, options: ReadOptions) -> tuple[str, str, int | None]:
-    """Return (the role of the rows, the role of the columns, the position of the column of row ids or None)."""
+    """Decide whether the matrix has users as rows and items as columns or the reverse, and find the column of row ids.
+
+    Return ("user" or "item" for the rows, the same for the columns, that column's position or None if there is none).
+    """
     if options.user_col is not None and options.item_col is not None:
         raise InputError("a matrix has one column of ids; give `user_col` if rows are users, or else `item_col`")
     if options.user_col is not None:

@@ -57,7 +57,10 @@ def from_table(parsed: Parsed, options: ReadOptions) -> RawRows:
 
 
 def _positions(table: Table, chosen: Mapping[str, str | int]) -> dict[str, int]:
-    """Return the position of each role's column. Raise an error if the rows suggest another layout or column order."""
+    """Find the positions of the user, item, rating, time and quantity columns, keyed by those words.
+
+    Raise an error if the first rows suggest another layout, such as a matrix, or another order of columns.
+    """
     try:
         positions = find_columns(table.names, chosen, table.has_header, partial(_is_sparse, table))
     except InputError as error:
@@ -92,7 +95,7 @@ def _full_user_column(table: Table, user: int) -> str | None:
 
 
 def _refuse_histories(table: Table, positions: Mapping[str, int]) -> None:
-    """Raise an error if each cell of the item column holds several items, such as "N1 N2 N3"."""
+    """Raise an error if most of the first values in the item column hold several items, such as "N1 N2 N3"."""
     name = table.names[positions["item"]]
     if detection.are_lists_of_codes(table.first_cells(positions["item"])):
         raise LayoutError(

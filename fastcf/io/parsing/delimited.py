@@ -83,7 +83,7 @@ class DelimitedTable:
         return [self._restore_separator(column) for column in loaded]
 
     def _types_that_fit(self, likely: Mapping[int, pa.DataType] | None) -> dict[int, pa.DataType]:
-        """Return those of the `likely` column types that fit the sampled rows."""
+        """Return the entries of `likely`, {column position: expected type}, whose type suits the sampled rows."""
         return {at: kind for at, kind in (likely or {}).items() if self._sample_fits(at, kind)}
 
     def _sample_fits(self, at: int, kind: pa.DataType) -> bool:
@@ -94,7 +94,10 @@ class DelimitedTable:
         return True
 
     def _restore_separator(self, column: Column) -> Column:
-        """Undo the replacement of a multi-byte separator, where it was part of a quoted value."""
+        """Put a multi-byte separator such as "::" back into the quoted values that contained it.
+
+        It was replaced with one byte throughout the file, because Arrow can split on only one.
+        """
         if dialect.delimiter(self._sep) != dialect.SUBSTITUTE_SEPARATOR or pa.types.is_primitive(column.type):
             return column
         return pc.replace_substring(column.cast(pa.string()), dialect.SUBSTITUTE_SEPARATOR, self._sep)

@@ -28,7 +28,7 @@ _ROWS_CHECKED = 10  # at the top of the file, when looking for a header
 
 
 class _SeparatorScore(NamedTuple):
-    """How well a separator fits the first lines. Scores compare field by field, so the first field matters most."""
+    """How well a separator fits the first lines. Scores compare as tuples, so `has_header` matters most."""
 
     has_header: bool
     rows_of_usual_width: int
@@ -105,7 +105,10 @@ def _field_pattern(sep: str) -> bytes:
 
 
 def rows(data: Content, sep: str, start: int = 0) -> Iterator[re.Match]:
-    """Yield a match for each row of `normalize_separators` text. A row spans several lines if a quoted field does."""
+    """Yield a regex match for each row of `data`, which must have been through `normalize_separators`.
+
+    A row spans several lines if a quoted field does.
+    """
     field = _field_pattern(sep)
     pattern = re.compile(rb"(?!\Z)%b(?:%b%b)*+\n?" % (field, re.escape(delimiter(sep)), field))
     return pattern.finditer(data, start)
@@ -133,7 +136,7 @@ def raw_fields(row: bytes, sep: str) -> list[bytes]:
 
 
 def sample(data: Content, sep: str) -> list[Record]:
-    """Return the first `SAMPLE_ROWS` non-empty rows of `normalize_separators` text."""
+    """Parse the first `SAMPLE_ROWS` non-empty rows of `data`, which must have been through `normalize_separators`."""
     records = (Record(*row.span(), [_unquoted(field) for field in raw_fields(row[0], sep)]) for row in rows(data, sep))
     return list(islice((record for record in records if any(record.fields)), SAMPLE_ROWS))
 

@@ -55,7 +55,10 @@ class Format(NamedTuple):
 
 
 def parse(part: Part, options: ReadOptions) -> Parsed:
-    """Detect a part's format and parse it. A file that matches none of `FORMATS` is taken as delimited text."""
+    """Detect the format of one file or DataFrame, and parse it.
+
+    A file that matches none of `FORMATS` is taken as delimited text.
+    """
     content = part.content
     if is_frame(content):
         return TypedTable.of_frame(content)

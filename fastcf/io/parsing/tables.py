@@ -45,7 +45,7 @@ class Table(Protocol):
         """
 
     def where(self, row: int) -> str:
-        """Return the place of a loaded row for an error message, such as "line 12"."""
+        """Describe where a loaded row is in the source, such as "line 12", for an error message."""
 
 
 class Lines(NamedTuple):
@@ -61,15 +61,15 @@ class Lines(NamedTuple):
 
 
 class Parsed(Protocol):
-    """A parsed part. The layout decides whether to view it as a table or as lines of varying length."""
+    """One parsed file or DataFrame. It can be viewed as a table, or as lines of varying length, such as baskets."""
 
     sep: str | None  # of delimited text
 
     def table(self, known: Collection[str] = (), has_header: bool | None = None) -> Table:
-        """Return the part as a table. `known` lists names to expect in a header; `has_header=None` means detect it."""
+        """Return the data as a table. `known` lists names to expect in a header; `has_header=None` means detect it."""
 
     def lines(self) -> Lines:
-        """Return the part as rows that may differ in length."""
+        """Return the data as rows that may differ in length."""
 
 
 def row_number(row: int) -> str:
