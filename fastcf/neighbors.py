@@ -140,7 +140,10 @@ def checked_measure(
 def resolve_request(
     vocabulary: Ids, ids: IdsLike | None, k: int, measure: Measure
 ) -> tuple[np.ndarray | None, int, tuple[str, str]]:
-    """Return the positions of `ids` (None for all), k limited to the rows that exist, and the result's column names."""
+    """Look up `ids` in `vocabulary`, and limit `k` to the number of other users or items (but at least 1).
+
+    Return the positions (None if `ids` is None, for all), that k, and the names of the result's two id columns.
+    """
     names = "item" if measure.rows_are_items else "user", "neighbor"
     try:
         rows = None if ids is None else vocabulary.locate(ids)

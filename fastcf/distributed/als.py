@@ -95,7 +95,10 @@ def fit_als(model: ALS, settings: Settings, histories: Histories) -> Learned:
 
 
 def _encoding(model: ALS, settings: Settings, histories: Histories) -> Encoding:
-    """Return how ratings become targets. Explicit ratings are standardised by the mean and spread of all shards."""
+    """Choose how ratings are turned into the values that ALS fits.
+
+    Explicit ratings are standardised by the mean and standard deviation of all shards together.
+    """
     if settings.feedback == "implicit":  # this encoding does not depend on the ratings
         return model.encoding_for(histories.header.blank(), settings)
     count, total = np.sum(list(histories.collect(_count_and_sum)), axis=0)
@@ -129,10 +132,10 @@ def _require_memory(objective: Objective, shape: tuple[int, int], session: Sessi
 
 
 def _join_on_workers(session: Session, side: _ShardedFactors, objective: Objective, shards: int) -> list[Future]:
-    """Return a future of all of `side` as `_FixedFactors`, for each of the other side's `shards`.
+    """Join the pieces of `side`, the user or item factors, into one whole array on each worker that needs it.
 
-    Each worker joins its own copy, a few pieces at a time. A finished copy that was sent to it would arrive faster
-    than Dask makes room.
+    Return a future of that array for each of the other side's `shards`. Each worker joins its own copy, a few pieces at
+    a time. A finished copy that was sent to it would arrive faster than Dask makes room.
     """
     width, with_gram = panel_width(objective.size), objective.alpha is not None
     edges = np.cumsum([0, *side.counts]).tolist()

@@ -41,7 +41,7 @@ _RATINGS_PER_SORT = 1_000_000  # limits the memory that sorting takes on a worke
 
 
 class Parts:
-    """A folder of parts, or a Dask DataFrame, for workers to read.
+    """Ratings for Dask workers to read piece by piece: a folder of files ("parts"), or a Dask DataFrame.
 
     Parameters
     ----------
@@ -83,7 +83,7 @@ class ShardedRatings(NamedTuple):
 
 
 class _Census(NamedTuple):
-    """The ids in some parts, with counts of their rows and rating values."""
+    """The ids found in some input files, with the number of rows for each id and the counts of the rating values."""
 
     contents: Contents
     counts: np.ndarray  # the number of input rows for each id of the sharded side
@@ -91,7 +91,7 @@ class _Census(NamedTuple):
 
 
 class _PartScan(NamedTuple):
-    """The result of the first pass over one part. Both fields are None for an empty part."""
+    """What the first pass found in one input file or partition. Both fields are None if it is empty."""
 
     clues: Clues | InputError | None  # evidence of how numbers, dates and ids are written, or the error from reading
     census: _Census | None = None
@@ -183,9 +183,10 @@ def _list_parts(source: PartsSource, session: Session) -> tuple[list[Part], list
 def _survey(
     inputs: list[Part], options: ReadOptions, side: str, session: Session
 ) -> tuple[dict[str, str], Conventions, _Census]:
-    """Run the first pass, and return the column names, the conventions, and the census of all parts.
+    """Scan all the input files on the workers, and decide how their numbers, dates and ids are written.
 
-    If the parts turn out to need other conventions than the default ones, they are scanned again with those.
+    Return the column names, those decisions, and the ids and rating values with their counts. If the decisions differ
+    from the defaults, as with a decimal comma, the files are scanned again under them.
     """
 
     def scan(conventions: Conventions) -> list[Future]:
@@ -207,7 +208,10 @@ def _survey(
 
 
 def _scan_part(content: Any, name: str, options: ReadOptions, conventions: Conventions, side: str) -> _PartScan:
-    """Read one part under `conventions`, and count its ids and values. An InputError is returned, not raised."""
+    """Read one input file or partition, count its ids and values, and note how its numbers and dates are written.
+
+    `conventions` says how to parse it, such as the date order. An InputError is returned, not raised.
+    """
     try:
         with blamed_on(""):
             part = check_part(Part(content, name), options)
@@ -224,7 +228,7 @@ def _scan_part(content: Any, name: str, options: ReadOptions, conventions: Conve
 
 
 def _merge_censuses(censuses: Iterable[_Census], side: str) -> _Census:
-    """Return the census of all parts together, merging a few at a time to save memory."""
+    """Combine the ids and counts found in each input file into one total, a few at a time to save memory."""
     rest = iter(censuses)
     total = next(rest)
     while more := list(islice(rest, _CENSUSES_PER_MERGE)):
@@ -243,9 +247,10 @@ def _ids_of(contents: Contents, side: str) -> Ids:
 
 
 def _shuffle(inputs: list[Part], routes: _Routes, session: Session) -> tuple[list[Future], list[_ShardFacts]]:
-    """Run the second pass, and return a future of each shard and the facts about each.
+    """Read the input files again on the workers, and send each rating to its shard.
 
-    The list `inputs` is emptied, so that the cluster can drop each part once it has been read.
+    Return a future of each shard, and each shard's counts. The list `inputs` is emptied, so that the cluster can drop
+    each file's data once it has been read.
     """
     held, count, pieces = session.hold(routes), len(inputs), []
     for number in range(count):
@@ -273,7 +278,7 @@ def _take_rows(columns: Mapping[str, np.ndarray], rows: np.ndarray) -> dict[str,
 
 
 def _build_shard(at: int, routes: _Routes, *pieces: dict[str, np.ndarray]) -> tuple[Shard, _ShardFacts]:
-    """Build shard number `at` from the `pieces` that the parts sent to it, and return it with its facts.
+    """Build shard number `at` from the rows that each input file sent to it, and return it with its counts.
 
     Sorting takes much memory, so one range of rows is sorted and merged at a time.
     """

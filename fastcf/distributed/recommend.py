@@ -173,7 +173,10 @@ def _submit_lists(histories: Histories, learned: Learned, job: _ListJob) -> list
 def _lists_of_shard(
     ratings: Ratings, job: _ListJob, span: tuple[int, int], asked: np.ndarray, scorer: Callable, *learned: Any
 ) -> Block:
-    """Make, on a worker, the lists of the recipients at the positions `asked`. `span` is the shard's range of users."""
+    """Make, on a worker, the lists of the users at the positions `asked` among all who get lists in `job`.
+
+    `ratings` holds one shard of the model's users, and `span` is their (start, stop) range of positions.
+    """
     fitted = job.totals.fitted(ratings, lambda histories: scorer(histories, *learned))
     ids, _, (known, *unknown_users) = job.recipients
     assert ids is not None

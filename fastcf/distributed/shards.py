@@ -37,10 +37,10 @@ class ShardedRows(NamedTuple):
 
 
 def plan_comparison(counts: np.ndarray, k: int, session: Session) -> list[np.ndarray]:
-    """Return the rows of each shard for an all-pairs comparison, given each row's number of ratings.
+    """Divide the rows among shards for an all-pairs comparison, given each row's number of ratings.
 
-    The first shard has the longest rows and the last has the shortest, like the tiles on one machine. There are enough
-    shards to keep every thread busy, and to fit each task in memory.
+    Return the rows of each shard. The first shard has the rows with the most ratings, and the last those with the
+    fewest. There are enough shards to keep every thread busy, and to fit each task in memory.
     """
     if not len(counts):
         return [counts]

@@ -85,7 +85,7 @@ def neighbors_on_cluster(
 
 
 def _with_compared_values(shard: Shard, scale: Scale, measure: Measure) -> Shard:
-    """Return `shard` with its unrated likes dropped or filled in, as the metric requires."""
+    """Return `shard` with the likes that have no rating dropped or given a typical value, as the metric requires."""
     return shard[0], compared_values(shard[1], scale, measure)
 
 

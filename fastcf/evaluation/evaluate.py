@@ -199,9 +199,9 @@ def _prediction_errors(fitted: Fitted, holdout: Holdout, n_jobs: int) -> np.ndar
 
 
 def _queries(fitted: Fitted, holdout: Holdout, rows: np.ndarray, n_jobs: int) -> Queries:
-    """Return the model's queries for these `rows` of `holdout.history`.
+    """Build the input that the model needs to score the users in these `rows` of `holdout.history`.
 
-    Users whom the split kept out of training are scored as new visitors, from their items in `test.given`.
+    Users whom the split kept out of training are scored as new users, from their items in `test.given`.
     """
     given = holdout.history
     if given is None or given is fitted.ratings:

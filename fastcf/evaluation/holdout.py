@@ -68,7 +68,7 @@ def _scale_of_test(test: Ratings, train: Ratings | None) -> Scale:
 def _scored_pairs(
     test: Ratings, train: Ratings | None, is_ranking: bool, exclude_seen: bool
 ) -> tuple[CSR, dict[str, int]]:
-    """Return the test pairs that are scored, and the numbers of repeats and dislikes that were left out."""
+    """Select the test pairs to score, and count those left out because they repeat training pairs or are dislikes."""
     pairs = test.matrix
     repeated = disliked = unrated = np.zeros(pairs.nnz, bool)
     if train is not None and exclude_seen:

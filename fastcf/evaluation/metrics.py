@@ -107,7 +107,10 @@ class Evaluation:
     item_counts: np.ndarray = field(default_factory=lambda: np.empty(0))
 
     def scores(self) -> dict[str, float]:
-        """Return each metric over all users, each metric over the known users, and the counts."""
+        """Compute each metric over all tested users, and again over those known from training, if there was any.
+
+        The same dict also holds `counts`, such as the number of unknown users.
+        """
         known = self.holdout.known
         overall = self._scores_over(np.ones(len(known), bool))
         if "unknown_users" not in self.counts:  # there was no training data

@@ -165,7 +165,10 @@ def _latest_per_user(events: CSR, times: np.ndarray, arrivals: np.ndarray | None
 
 
 def _split_users(data: Ratings, size: float, rng: np.random.Generator) -> Split:
-    """Keep random users out of training, and divide each one's items between `test` and `test.given`."""
+    """Keep random users out of training, and divide each one's items into those to predict and a known history.
+
+    The history, which the model is shown at test time, is stored as `test.given`.
+    """
     matrix = data.matrix
     eligible = np.flatnonzero(matrix.row_counts >= 2)  # one item to give, and one to test
     is_unseen = np.zeros(len(data.users), bool)

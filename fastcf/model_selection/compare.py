@@ -149,7 +149,7 @@ def _shared_feedback(models: Sequence[Recommender]) -> str:
 
 
 def _prepared(model: Recommender | ListsLike, refit: bool) -> Recommender | ListsLike:
-    """Return a copy of a model that will be refitted, a fitted model as it is, or lists read into a table."""
+    """Prepare one entry of a comparison: copy a model if it will be refitted, or read ready-made lists into a table."""
     if isinstance(model, Recommender):
         return copy(model) if refit else model
     return as_list_table(model)  # a bad file is refused before any model is fitted

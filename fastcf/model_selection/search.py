@@ -50,7 +50,7 @@ def search(models: Sequence[Recommender], validation: Validation, trials: int, s
 
 
 def _promising(searches: list[_ModelSearch]) -> list[_ModelSearch]:
-    """Return the searches whose best score is close to the leader's, best first."""
+    """Select the models still worth tuning: those whose best score is near the best of all. The best comes first."""
     ranked = sorted(searches, key=lambda each: -each.best.objective)
     leader = ranked[0].best
     max_gap = _MAX_GAP[leader.model.feedback] * leader.score

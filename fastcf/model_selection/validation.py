@@ -74,7 +74,10 @@ def choose_split(ratings: Ratings, seed: int, share: float | None = None) -> Cho
 
 
 def _try_split(ratings: Ratings, method: str, share: float, seed: int) -> ChosenSplit | None:
-    """Return the split by `method` with its number of usable users, or None if one side would be empty."""
+    """Split `ratings` by `method`, and count the users who have training ratings and a test item seen in training.
+
+    Return None if the split cannot be made, as when one side would be empty.
+    """
     try:
         train, test = split(ratings, share, seed, method=method)
     except InputError:
@@ -169,6 +172,6 @@ class Validation:
         return lead_is_clear(self._by_user(by_time, current), self._by_user(by_time, challenger), self.seed)
 
     def _by_user(self, split: ChosenSplit, trial: Trial) -> np.ndarray:
-        """Run the model of `trial` on another `split`, and return each user's contribution to the objective."""
+        """Fit and score the model of `trial` on another `split`, and return a score for each user. Higher is better."""
         repeated, _ = replace(self, split=split).run_trial(trial.model)
         return repeated.by_user

@@ -70,16 +70,16 @@ class Recommender(HasArguments):
         return self.source_names
 
     def calibrate(self, ratings: Ratings, settings: Settings) -> Settings:
-        """Return `settings`, after choosing any of them that must be tried out on `ratings`.
+        """Choose any settings that can only be found by trying values on `ratings`, and return the completed settings.
 
         `fit` calls this before `build`. An update does not, so it keeps what was chosen.
         """
         return settings
 
     def draft(self, settings: Settings) -> Settings:
-        """Return `settings`, or cheaper ones that give a similar model, such as with fewer factors.
+        """Return settings that fit faster and give a similar model, such as with fewer factors. By default, `settings`.
 
-        A trend fits such quick models while it chooses its strength.
+        `Trending` fits such quick models while it chooses how strongly to favour the items that are popular now.
         """
         return settings
 
@@ -144,7 +144,10 @@ class Recommender(HasArguments):
         return self
 
     def _check_sources(self, **given: RatingsLike | None) -> dict[str, RatingsLike]:
-        """Return the sources that were given. Raise if one is missing that the model needs, or one is of no use."""
+        """Check the data given from other domains, and return the arguments that are not None.
+
+        Raise if the model needs one that is missing, or cannot use one that was given.
+        """
         for name, source in given.items():
             if source is None and name in self.sources_needed and not self.sources_optional:
                 raise InputError(f"this model learns from a second domain; give it as `{name}`")
@@ -477,7 +480,7 @@ class Recommender(HasArguments):
         persistence.save(path, self)
 
     def _users_under(self, rules: Rules, fitted: Fitted, users: IdsLike | None, lookup: Lookup) -> Recipients:
-        """Return `users` as recipients whose queries follow `rules`."""
+        """Look up the `users` who are to get lists, and attach the `rules` on which items their lists may hold."""
         rules, users = rules.with_default_users(users, fitted.ratings.schema)
         recipients = users_as_recipients(fitted, users, lookup, self.n_jobs)
         return rules.resolve(recipients, lookup).apply(recipients)
@@ -512,7 +515,7 @@ def _locate_one(ids: Ids, key: IdLike) -> np.ndarray:
 
 
 def _as_pairs(rows: np.ndarray, columns: np.ndarray) -> tuple[np.ndarray, ...]:
-    """Return positions of users and of items with the same length. A single one is repeated."""
+    """Line up user positions (`rows`) and item positions as pairs. A single user or item is repeated to match."""
     if len(rows) != len(columns) and 1 not in (len(rows), len(columns)):
         raise InputError(f"expected aligned pairs, not {len(rows):,} users and {len(columns):,} items")
     return tuple(np.broadcast_arrays(rows, columns))

@@ -144,7 +144,10 @@ def _is_dense(ratings: Ratings, settings: Settings) -> bool:
 
 
 def _regression(likes: CSR, settings: Settings) -> tuple[Regression, np.ndarray]:
-    """Return the regression to solve, and each item's popularity bias: its likes to the power `popularity`."""
+    """Set up EASE's ridge regression on `likes`, and return it with each item's popularity bias.
+
+    The bias is the item's number of likes (at least 1) to the power `settings.popularity`.
+    """
     problem = Regression.of(likes, settings.regularization, settings.dropout, settings.user_discount, settings.n_jobs)
     return problem, (np.maximum(likes.column_counts, 1) ** settings.popularity).astype(np.float32)
 
@@ -159,7 +162,10 @@ def _nearest(problem: Regression, items: np.ndarray | None, settings: Settings) 
 def _weights_into(
     items: np.ndarray, neighbors: np.ndarray, problem: Regression, bias: np.ndarray, settings: Settings
 ) -> np.ndarray:
-    """Return the weights that lead to each of `items` from its `neighbors`."""
+    """Solve the regression that predicts each of `items` from its `neighbors`, and return the weights.
+
+    Each weight is scaled by the item's popularity `bias`, divided by the neighbour's.
+    """
     weights = sparse_weights(problem, items, neighbors, settings.n_jobs)
     if settings.popularity:
         weights *= bias[items, None] / bias[neighbors]

@@ -107,14 +107,20 @@ class FactorModel(Recommender):
 
 
 def encoding_of(ratings: Ratings, settings: Settings) -> Encoding:
-    """Return how ratings become targets. Only explicit models with biases standardise the ratings."""
+    """Choose how ratings are turned into the values that the factors are fitted to.
+
+    Only explicit models with biases standardise the ratings.
+    """
     if settings.alpha is not None:
         return Encoding(binary=settings.binary, non_negative=True)
     return Encoding.standardising(ratings.matrix.data) if settings.biases else Encoding()
 
 
 def base_objective(targets: MatrixStats, encoding: Encoding, settings: Settings) -> Objective:
-    """Return the objective that the arguments of `FactorModel` describe. Subclasses add any explicit biases."""
+    """Build the loss to minimise from the settings that all factor models share.
+
+    It includes the item biases of an implicit model. A subclass adds the biases for explicit ratings itself.
+    """
     power, regularization = PENALTY_POWERS[settings.penalty], settings.regularization
     if regularization is None:
         regularization = default_regularization(targets, settings.alpha, power)

@@ -83,7 +83,7 @@ class Encoding(NamedTuple):
         return self.mean != 0 or self.spread != 1
 
     def targets(self, ratings: Ratings) -> CSR:
-        """Return the encoded users x items matrix. Dislikes are left out."""
+        """Convert `ratings` to the users x items matrix of values that the factors are fitted to, without dislikes."""
         if self.binary:
             return ratings.liked
         likes = ratings.likes
@@ -129,13 +129,16 @@ class Objective:
         return Problem(**dict[str, Any](vars(self), targets=targets))
 
     def start(self, count: int, tail: np.ndarray) -> np.ndarray:
-        """Return `count` widened rows of zeros, with the bias columns set to `tail`."""
+        """Create starting factors for `count` users or items: zeros, with the bias columns set to `tail`.
+
+        The rows are padded with zeros to the width that the kernels need.
+        """
         factors = wide_zeros(count, self.size)
         factors[:, self.rank : self.size] = tail
         return factors
 
     def random_items(self, count: int, seed: int) -> np.ndarray:
-        """Return widened random starting factors for `count` items."""
+        """Draw random starting factors for `count` items, padded with zeros to the width that the kernels need."""
         items = self.start(count, self.item_tail)
         items[:, : self.rank] = self._random_factors(count, seed)
         return items
@@ -153,30 +156,35 @@ class Objective:
         return self.regularization * np.maximum(counts, 1) ** self.power
 
     def user_sweep(self, targets: CSR, cg_steps: int | None, n_jobs: int) -> HalfSweep:
-        """Plan the half-sweep that solves the users in `targets`, a users x items matrix."""
+        """Plan the half of an ALS iteration that solves for the users. `targets` is the users x items matrix to fit."""
         penalties = self.penalties(targets.row_counts)
         return HalfSweep(
             targets, self.size, penalties, self.alpha, self.item_weights, self.user_biases, cg_steps, n_jobs
         )
 
     def item_sweep(self, targets: CSR, cg_steps: int | None, n_jobs: int) -> HalfSweep:
-        """Plan the half-sweep that solves the items in `targets`, an items x users matrix."""
+        """Plan the half of an ALS iteration that solves for the items. `targets` is the items x users matrix to fit."""
         penalties = self.penalties(targets.row_counts)
         if self.item_weights is not None:  # weighting a whole row is the same as dividing its penalty
             penalties = penalties / self.item_weights
         return HalfSweep(targets, self.size, penalties, self.alpha, None, self.item_biases, cg_steps, n_jobs)
 
     def overshoots(self, iteration: int, iterations: int) -> tuple[float, float]:
-        """Return how far the (users, items) step past their solutions in this iteration, as a share of the step.
+        """Return the over-relaxation for the users and for the items in this iteration, which speeds up ALS.
 
-        Only implicit models overshoot, and never in the first iteration or in the very last half-sweep.
+        With 0.4, factors move 1.4 times the way to their least-squares solution. It is 0 for explicit models, in the
+        first iteration, and for the items in the last iteration.
         """
         if self.alpha is None or iteration == 0:
             return 0.0, 0.0
         return _OVERSHOOT, _OVERSHOOT if iteration < iterations - 1 else 0.0
 
     def solver_steps(self, targets: MatrixStats, cg_steps: int | None) -> int | None:
-        """Return `cg_steps`, or None if an exact solve is as fast, or conjugate gradient would overflow."""
+        """Choose the solver: return `cg_steps` to use conjugate gradient, or None to solve exactly.
+
+        The exact solver is chosen if it is as fast, or if conjugate gradient would overflow. Raise InputError if
+        `targets` has values too large for either.
+        """
         largest = targets.value_stats.largest
         if largest > _MAX_TARGET:
             raise InputError(f"values of size {largest:g} are past this model's limit of 1e12; rescale them")
@@ -184,7 +192,7 @@ class Objective:
         return None if self.size <= _MAX_EXACT_FACTORS or would_overflow else cg_steps
 
     def finished(self, users: np.ndarray, items: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Return the widened (user, item) factors without their padding. Raise InputError if any overflowed."""
+        """Strip the kernels' padding from the user and item factors. Raise InputError if any factor overflowed."""
         _require_finite(users, items)
         return self._unpadded(users), self._unpadded(items)
 
@@ -261,7 +269,7 @@ def _require_finite(*sides: np.ndarray) -> None:
 
 
 def _copy_rows(old: np.ndarray, factors: np.ndarray, rows: np.ndarray, n_jobs: int) -> None:
-    """Copy row i of `old` into row `rows[i]` of the widened `factors`."""
+    """Copy row i of `old` into the first columns of row `rows[i]` of `factors`, which may be wider."""
 
     def task(part: slice) -> None:
         factors[rows[part], : old.shape[1]] = old[part]
@@ -270,7 +278,10 @@ def _copy_rows(old: np.ndarray, factors: np.ndarray, rows: np.ndarray, n_jobs: i
 
 
 def _solve_rows(sweep: HalfSweep, fixed: np.ndarray, factors: np.ndarray, rows: np.ndarray) -> None:
-    """Update these `rows` of `factors` in place, with a half-sweep that was planned for just those rows."""
+    """Solve only these `rows` of `factors` again, in place, given the `fixed` factors of the other side.
+
+    `sweep` is the ALS step to run, and must have been planned for just those rows.
+    """
     part = widened(factors[rows])
     sweep(fixed, part)
     factors[rows] = part

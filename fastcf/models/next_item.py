@@ -113,7 +113,7 @@ class NextItem(Recommender):
 
 
 def _from_density(events_per_item: float, settings: Settings) -> dict[str, float]:
-    """Return `strength` and `popularity`. Where the caller gave none, they are derived from the data's density."""
+    """Choose the `strength` and `popularity` settings from `events_per_item`, keeping any that the caller gave."""
     usual = {
         "strength": min(_STRENGTH_PER_EVENT * events_per_item, _MOST_STRENGTH),
         "popularity": _DENSE_POPULARITY * events_per_item / (events_per_item + _HALF_DENSE_EVENTS),

@@ -14,9 +14,9 @@ from fastcf.types import RatingsLike
 
 
 def with_sources(target: Ratings, given: Mapping[str, RatingsLike], with_own_users: Collection[str]) -> Ratings:
-    """Return `target` with the `given` sources attached.
+    """Read the ratings `given` from other domains (the sources), and return `target` with them attached.
 
-    A source is lined up with the target, so that both have a row for every user of either. Those that are named in
+    A source is lined up with the target, so that both have a row for every user of either. The sources named in
     `with_own_users` are about other people, and stay as they are.
     """
     sources = {}

@@ -107,5 +107,8 @@ def held_ids(ratings: Ratings, noun: str, keys: IdsLike | None, skips_unknown: b
 
 
 def _shares_ids(source_name: str, noun: str) -> bool:
-    """Say whether an id means the same in this source as in the target. Items do so only in `item_source`."""
+    """Return whether a user or item id (as `noun` says) means the same in another domain as in the model's own.
+
+    User ids always count as the same. Item ids do only if `source_name` is "item_source".
+    """
     return noun == "user" or source_name == "item_source"

@@ -93,7 +93,10 @@ def _scores_by_definition(own: np.ndarray, others: np.ndarray, shared: np.ndarra
 def _corated_scores(
     x: np.ndarray, has: np.ndarray, weights: np.ndarray, support: np.ndarray, metric: str
 ) -> np.ndarray:
-    """Return a co-rated metric for all pairs of rows. `support` counts the columns that each pair shares."""
+    """Compute the similarity of all pairs of rows, for a metric that uses only the columns that both have rated.
+
+    `support` counts those columns for each pair.
+    """
     # The product formulas of msd and pearson subtract large sums, which is safe only if the sums are exact.
     sums_are_exact = np.abs(x).max(initial=0) <= _MAX_EXACT_RATING and (2 * x == np.rint(2 * x)).all()
     if metric in ("msd", "pearson") and not sums_are_exact:

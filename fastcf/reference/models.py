@@ -48,7 +48,11 @@ def user_knn_scores(ratings: np.ndarray, k: int, dislike_below: float = -np.inf,
 def item_knn_scores(
     ratings: np.ndarray, k: int, scoring: str = "gather", dislike_below: float = -np.inf, **measure: Any
 ) -> np.ndarray:
-    """Return users x items scores: the summed similarity from the user's liked items, counting only k-nearest pairs."""
+    """Compute users x items scores, each the sum of the similarities from the user's liked items to the scored item.
+
+    With `scoring="gather"`, a liked item counts only if it is among the scored item's k nearest. Otherwise the scored
+    item must be among the liked item's k nearest.
+    """
     compared = _ratings_to_compare(ratings, dislike_below, measure.get("metric", "cosine")).T
     nearest = _neighbor_graph(compared, k, rows_are_items=True, **measure) > 0
     counted = nearest.T if scoring == "gather" else nearest
@@ -93,7 +97,10 @@ def ust_similarities(target: np.ndarray, source: np.ndarray, alpha: float) -> np
 
 
 def _weights_and_targets(ratings: np.ndarray, alpha: float | None, column_weights: Any) -> tuple[np.ndarray, ...]:
-    """Return the weight and the target of every cell in the ALS loss. `alpha` is None for explicit feedback."""
+    """Compute each (user, item) pair's weight in the ALS loss, and the value that its prediction should match.
+
+    `alpha` is None for explicit feedback.
+    """
     has, values = ~np.isnan(ratings), np.nan_to_num(ratings)
     weights, targets = (has, values) if alpha is None else (1 + alpha * values, has)
     return weights * column_weights, targets
@@ -191,7 +198,7 @@ def trend_scores(
     strength: float = 1.0,
     boost: float = 0.0,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Return each item's time-decayed count of likes, and the users x items scores under the trend.
+    """Compute each item's time-decayed count of likes, and the users x items scores that `Trending` would give.
 
     `users`, `items` and `times` are a log of likes, oldest first. `weights` is the base model's items x items matrix.
     """

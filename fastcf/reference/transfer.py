@@ -93,7 +93,10 @@ def rmgm_log_likelihood(levels: np.ndarray, users: np.ndarray, items: np.ndarray
 def rmgm_step(
     levels: np.ndarray, users: np.ndarray, items: np.ndarray, table: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Run RMGM's E step. Return the expected counts by (user, cluster), by (item, cluster), and by table cell."""
+    """Run the E step of RMGM's EM, and return three arrays of expected numbers of ratings.
+
+    They are indexed by (user, cluster), by (item, cluster), and by (user cluster, rating level, item cluster).
+    """
     joint = _joint_probabilities(levels, users, items, table)
     posteriors = joint / joint.sum(axis=(2, 3), keepdims=True) * ~np.isnan(levels)[:, :, None, None]
     by_level = [posteriors[levels == level].sum(axis=0) for level in range(table.shape[1])]
@@ -101,7 +104,10 @@ def rmgm_step(
 
 
 def principal_coordinates(source: np.ndarray, factors: int) -> np.ndarray:
-    """Return CST's anchor for the rows of `source`, none of which may be empty. Each column's mean square is 1."""
+    """Compute the coordinates that CST pulls its factors towards: the normalised `source`'s left singular vectors.
+
+    No row of `source` may be empty. Each column of the result has a mean square of 1.
+    """
     has = ~np.isnan(source)
     entries = np.nan_to_num(1 + (source - np.nanmean(source)) / (np.nanstd(source) or 1))
     entries /= np.sqrt(np.outer(has.sum(axis=1) + _CST_COUNT_DAMPING, has.sum(axis=0) + _CST_COUNT_DAMPING))
@@ -115,7 +121,11 @@ def cst_loss(
     weights: tuple[float, float],
     penalty: float,
 ) -> float:
-    """Return CST's loss for the `factors` (U, B, V). `anchors` and `weights` are each a pair: (users, items)."""
+    """Compute CST's loss for the `factors` (U, B, V): the squared error of U B V', plus the penalties.
+
+    B has an L2 `penalty`. U and V pay `weights` times their squared distance from `anchors`, their coordinates in the
+    source domains. Both of those arguments are pairs: (users, items).
+    """
     users, core, items = factors
     anchor_loss = weights[0] * np.square(users - anchors[0]).sum() + weights[1] * np.square(items - anchors[1]).sum()
     return float(np.nansum(np.square(target - users @ core @ items.T)) + anchor_loss + penalty * np.square(core).sum())

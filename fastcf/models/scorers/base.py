@@ -168,7 +168,7 @@ class PairScorer(Scorer):
 
 
 def for_each(query: Queries, items: np.ndarray) -> Queries:
-    """Repeat a single query, once for each of `items`."""
+    """Repeat the one user in `query` once for each of `items`, so that they can be scored as (user, item) pairs."""
     return query.take(np.zeros(len(items), int))
 
 

@@ -77,7 +77,10 @@ class Factors(PairScorer):
 
     @per_user
     def _query_factors(self, queries: Queries) -> np.ndarray:
-        """Return the factors for each row of `queries.ratings`. Visitors, and users under a trend, are folded in."""
+        """Return the factors of each user in `queries.ratings`, solving for them if the learned ones do not apply.
+
+        They are solved, with the item factors fixed, for new users and when `Trending` has weighted likes by recency.
+        """
         if queries.known and queries.recency is None:
             return self.user_factors
         problem, targets = self.problem, self._targets(queries)

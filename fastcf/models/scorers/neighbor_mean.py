@@ -46,7 +46,8 @@ class _Moments(NamedTuple):
 class _NeighborSearch(NamedTuple):
     """Where to find the neighbours for each prediction.
 
-    Prediction i uses the entries of deviations[targets[i]] that are most similar to subjects[i].
+    Prediction i uses the entries of deviations[targets[i]] that are most similar to subjects[i]. In user-based kNN the
+    subject is the user and the target is the item, and in item-based kNN it is the other way round.
     """
 
     subjects: np.ndarray
@@ -81,13 +82,17 @@ class NeighborMean(PairScorer):
         raise NotImplementedError
 
     def _offer_means(self, queries: Queries, lists: RatingLists) -> None:
-        """Compute the neighbours' mean deviation for every query and every item, and offer the means to `lists`."""
+        """Compute the neighbours' mean normalised rating for every user in `queries` and every item.
+
+        The means are passed to `lists`, which keeps each user's best items.
+        """
         raise NotImplementedError
 
     def _scales(self, queries: Queries) -> tuple[Scales, Scales]:
-        """Split the offsets and units into a part for each query and a part for each item, and return both parts.
+        """Split the offset and unit that turn a normalised rating back into a rating into user parts and item parts.
 
-        Either all of `queries` must have ratings, or none of them.
+        Return (user parts, item parts). A pair's offset is the sum of its two parts, and its unit is their product.
+        Either all the users in `queries` must have ratings, or none of them.
         """
         items = np.arange(len(queries.allowed))
         offsets, units = self._offsets_and_units(for_each(queries, items), items)
@@ -96,9 +101,9 @@ class NeighborMean(PairScorer):
         return user_scales, Scales(offsets - offsets[item], units / units[item])
 
     def _similarity_stream(self, queries: Queries, search: _NeighborSearch) -> tuple[Stream, _NeighborSearch]:
-        """Return a stream of the similarities that `search` needs, and the search to use with that stream.
+        """Return a function that computes the similarities for `search` in blocks, and the search to use with it.
 
-        A subclass may stream fewer columns, and then returns a search that is renumbered to match.
+        A subclass may compute fewer columns, and then returns a search that is renumbered to match.
         """
         return self.similarities.stream(queries), search
 
@@ -132,7 +137,11 @@ class NeighborMean(PairScorer):
         return indices, scores
 
     def _compute_means(self, queries: Queries, search: _NeighborSearch, take: TakeMeans) -> None:
-        """Compute the mean deviation for each subject of `search` and every target, and pass the means to `take`."""
+        """Compute the neighbours' weighted mean of normalised ratings, and pass the means to `take` in blocks.
+
+        There is a mean for each user in `search.subjects` with every item, or in item-based kNN, for each item there
+        with every user in `search.deviations`.
+        """
         stream, search = self._similarity_stream(queries, search)
         neighbor_means(
             stream,
@@ -164,7 +173,10 @@ class NeighborMean(PairScorer):
         return found
 
     def _offsets_and_units(self, queries: Queries, items: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Return the offset and unit of each (query, item) pair. A pair with no mean gets the baseline as offset."""
+        """Return the offset and unit that normalise each (user, item) pair's rating, as (rating - offset) / unit.
+
+        Where the mean that `center` asks for is missing, the offset is the overall mean plus the biases.
+        """
         offsets, units = np.full(len(items), np.nan), np.ones(len(items))
         if self.center == "none":
             has_user = queries.known | (queries.ratings.matrix.row_counts[queries.rows] > 0)
@@ -237,10 +249,10 @@ class ItemMean(NeighborMean):
         self._compute_means(queries, search, lambda items, means: lists.offer(slice(None), items, means.T))
 
     def _similarity_stream(self, queries: Queries, search: _NeighborSearch) -> tuple[Stream, _NeighborSearch]:
-        """Return a stream of item similarities, and the search to use with that stream.
+        """Return a function that computes item similarities in blocks, and the search to use with it.
 
-        A few users have rated far fewer items than are scored for them. In that case only the rated items are compared
-        with the catalogue, and the search is renumbered to have only those items as columns.
+        When only a few users are scored, they have rated far fewer items than are scored for them. Then only the rated
+        items are compared with the catalogue, and the search is renumbered to have only those items as columns.
         """
         counts = self.ratings.matrix.column_counts
         is_asked, is_scored = np.zeros(search.deviations.shape[0], bool), np.zeros(len(counts), bool)

@@ -74,7 +74,7 @@ class Queries(NamedTuple):
         return self._replace(rows=frozen(self.rows[which], np.uint32))
 
     def with_seen(self) -> Queries:
-        """Return the same queries, now allowed to get items that they have. Refunded items stay barred."""
+        """Return a copy in which users may be recommended items that they already have, except refunded ones."""
         return self._replace(barred=self.ratings.returned or NOTHING)
 
     def request(self, n: int) -> Request:

@@ -47,11 +47,10 @@ class MetricSimilarities(Derived):
         return Comparison.between(self.measure, known, known)
 
     def comparison_for(self, queries: Queries) -> tuple[Comparison, np.ndarray | None]:
-        """Return (comparison, users), where the comparison computes the similarities that `queries` need.
+        """Set up the computation of the similarities that `queries` need, and return (comparison, users).
 
-        `users` is usually None, which means that the candidates are all known users or items. If the queries are
-        visitors who share items with few known users, only those users are candidates, and `users` holds their
-        positions.
+        `users` is usually None, which means that all known users or items are compared. If `queries` are of new users
+        who share items with few known users, only those few are compared, and `users` holds their positions.
         """
         prepare, known = self._prepared
         if self.measure.rows_are_items:

@@ -72,7 +72,7 @@ class WithTrend(PairScorer):
 
     @cached_property
     def _known_user_terms(self) -> tuple[np.ndarray, np.ndarray]:
-        """Return each item's gain and boost for known users."""
+        """Compute each item's score multiplier (gain) and added popularity score (boost), for the model's own users."""
         gains = self.heat.momentum ** min(self.strength, 1)
         gains *= (self._relative_heat + _LEAST_HEAT) ** max(self.strength - 1, 0)
         boosts = max(self.boost, _FILL_WEIGHT) * self._relative_heat
@@ -80,7 +80,7 @@ class WithTrend(PairScorer):
 
     @cached_property
     def _visitor_terms(self) -> tuple[np.ndarray, np.ndarray]:
-        """Return each item's gain and boost for visitors."""
+        """Compute each item's score multiplier and added popularity score for new users: 1, and a very small amount."""
         gains = np.ones(len(self.heat.momentum))
         boosts = _FILL_WEIGHT * self._relative_heat
         return frozen(gains, np.float32), frozen(boosts, np.float32)
@@ -90,9 +90,10 @@ class WithTrend(PairScorer):
         return BlendedTop(len(self.heat.momentum))
 
     def _queries_and_blend(self, queries: Queries) -> tuple[Queries, Blend]:
-        """Return the queries to pass to the inner scorer, and the blend to apply to its scores.
+        """Prepare the input of the wrapped scorer, and the numbers that adjust its scores for current popularity.
 
-        Known users get recency weights and bonuses. Visitors get neither, because their likes have no dates.
+        Known users get more weight on their recent likes, and bonuses for buying an item again. New users get neither,
+        because their likes have no dates.
         """
         seen = queries.ratings.matrix.arrays
         if not queries.known:
@@ -114,7 +115,11 @@ class WithTrend(PairScorer):
         return dense.top_of_blocks(add_blended, queries.request(n), costs.SCALAR_STEP * len(self.heat.momentum))
 
     def _blend_terms(self, queries: Queries, items: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Return three arrays over the (query, item) pairs: the inner score's multiplier, the boost, and the bonus."""
+        """Compute how the trend changes each (user, item) pair's score, as three arrays with a value for each pair.
+
+        They are the multiplier of the wrapped scorer's score, the amount added for current popularity, and the amount
+        added for buying the item again.
+        """
         inner_queries, blend = self._queries_and_blend(queries)
         rows, row_of = np.unique(queries.rows, return_inverse=True)
         unseen = inner_queries._replace(

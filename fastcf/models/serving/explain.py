@@ -22,7 +22,7 @@ _TERMS_PER_SENTENCE = 50  # a sentence takes about as much memory as this many t
 
 
 def reasons_for(fitted: Fitted, ranking: Ranking, visitor: VisitorsLike | None, n_jobs: int) -> np.ndarray:
-    """Return a sentence for each place of each list in `ranking`, as an array of the shape of its scores."""
+    """Write a sentence for each item in `ranking` that says why it was recommended, in an array like the scores."""
     if ranking.candidates != fitted.ratings.items:
         raise InputError(_FOREIGN_LISTS)
     recipients, positions = _recipients_of(fitted, ranking, visitor, n_jobs)
@@ -56,7 +56,10 @@ def _require_same_scores(recomputed: np.ndarray, listed: np.ndarray) -> None:
 def _recipients_of(
     fitted: Fitted, ranking: Ranking, visitor: VisitorsLike | None, n_jobs: int
 ) -> tuple[Recipients, np.ndarray]:
-    """Return the people whom `ranking` was made for, and the position among them of each list's recipient."""
+    """Look up again the users or new visitors whom `ranking` was made for, so that their lists can be explained.
+
+    Return them, and for each list the position of its owner among them.
+    """
     is_for_one_visitor = ranking.queries is None
     is_for_visitors = is_for_one_visitor or ranking.for_visitors
     if is_for_visitors != (visitor is not None):

@@ -17,7 +17,7 @@ def popularity(like_counts: np.ndarray) -> Constant:
 
 
 def fill_with_popular(lists: Lists, queries: Queries, scorer: Scorer, popular: Scorer) -> Lists:
-    """Return the short `lists` of `queries`, with popular items in their empty places.
+    """Fill up `lists` that are too short with popular items, and return the filled lists.
 
     Those items score 0. One that `scorer` scores below 0 keeps that score, and is used only if no other is left.
     """
@@ -40,7 +40,10 @@ def fill_with_popular(lists: Lists, queries: Queries, scorer: Scorer, popular: S
 
 
 def _fill_scores(scorer: Scorer, queries: Queries, listed: np.ndarray, extra: np.ndarray) -> np.ndarray:
-    """Return the scores of the `extra` items, which are at most 0. Padding and items already `listed` get NaN."""
+    """Score the popular `extra` items that may fill short lists: 0, or the score from `scorer` if that is negative.
+
+    Padding and items that are already `listed` get NaN.
+    """
     list_keys = np.arange(len(listed), dtype=np.int64)[:, None] << 32  # keeps the items of different lists apart
     is_new = (extra >= 0) & ~np.isin(list_keys + extra, list_keys + listed)
     scores = np.where(is_new, np.float32(0), np.float32(np.nan))

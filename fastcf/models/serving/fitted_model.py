@@ -45,7 +45,7 @@ class Fitted(Derived):
 
     @staticmethod
     def require_usable(ratings: Ratings) -> None:
-        """Refuse ratings that nothing can be learned from under this feedback."""
+        """Raise InputError if this kind of model (implicit or explicit) can learn nothing from `ratings`."""
         raise NotImplementedError
 
     @staticmethod
@@ -64,7 +64,7 @@ class Fitted(Derived):
         return self.histories.likes.column_counts
 
     def among(self, like_counts: np.ndarray, scale: tuple[float, float]) -> Fitted:
-        """Return a copy for one shard of the users, which takes the like counts and rating scale of the whole data."""
+        """Copy this model, which holds only some of the users, and give it the whole data's like counts and scale."""
         part = replace(self)
         vars(part).update(like_counts=like_counts, scale=scale)
         return part
@@ -80,18 +80,21 @@ class Fitted(Derived):
         return self.scorer.fallback() or popularity(self.like_counts)
 
     def known(self, rows: np.ndarray, n_jobs: int) -> Queries:
-        """Return queries for the model's own users at these positions."""
+        """Build the scorer's input (histories and allowed items) for the model's own users at the positions `rows`."""
         return Queries(self.histories, frozen(rows, np.uint32), True, self.listable, self.ratings.seen, n_jobs)
 
     def visitors(self, ratings: Ratings, n_jobs: int) -> Queries:
-        """Return a query for each user in `ratings`. Those must have the model's items and rating scale."""
+        """Build the scorer's input for the users in `ratings`, as visitors: people whom the model was not fitted to.
+
+        `ratings` must have the model's items and rating scale.
+        """
         rows = frozen(np.arange(len(ratings.users)), np.uint32)
         return Queries(self.as_evidence(ratings), rows, False, self.listable, ratings.seen, n_jobs)
 
     def visitors_from_events(
         self, users: Ids, rows: np.ndarray, items: np.ndarray, values: np.ndarray, n_jobs: int
     ) -> Queries:
-        """Return a query for each of `users`, from (row, item, value) events in order of time.
+        """Build the scorer's input for new `users`, from (user position, item, value) events in order of time.
 
         If a user has an item more than once, the last value counts.
         """
@@ -102,11 +105,11 @@ class Fitted(Derived):
         return self.visitors(history, n_jobs)
 
     def visitor(self, items: np.ndarray, values: np.ndarray, n_jobs: int) -> Queries:
-        """Return the query of one visitor who gave these `values` to these `items`, oldest first."""
+        """Build the scorer's input for one new user, who gave these `values` to these `items`, oldest first."""
         return self.visitors_from_events(_ONE_VISITOR, np.zeros(len(items), int), items, values, n_jobs)
 
     def unknown_users(self, count: int, n_jobs: int) -> Queries:
-        """Return `count` copies of the query of an unknown user, who has no history."""
+        """Build the scorer's input for `count` unknown users, who have no history."""
         return self.visitor(np.empty(0, int), np.empty(0), n_jobs).take(np.zeros(count, int))
 
     def top(self, queries: Queries, n: int) -> Lists:

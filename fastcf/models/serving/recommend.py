@@ -21,7 +21,7 @@ COLUMNS = ("user", "item")
 
 
 def ranking_for(fitted: Fitted, recipients: Recipients, n: int) -> Ranking:
-    """Return a list of the n best items for each recipient, in the order in which they were asked for."""
+    """Recommend the n best items to each person in `recipients`, with the lists in the order that was asked for."""
     ids, rows, groups = recipients
     n = list_length(fitted, n)
     is_one_batch = len(groups) == 1 and len(rows) > 0
@@ -37,7 +37,10 @@ def list_length(fitted: Fitted, n: int) -> int:
 def lists_for(
     fitted: Fitted, recipients: Recipients, positions: np.ndarray, n: int, n_jobs: int | None = None
 ) -> Lists:
-    """Return the lists of the recipients at `positions`. Each group of recipients is scored on its own."""
+    """Make the top-n lists of the people at `positions` in `recipients`, as arrays of item positions and scores.
+
+    Known users and unknown users are scored in separate batches.
+    """
     memory.require(16 * n * len(positions), "listing so many items", "lower n, or ask for fewer users at a time")
     indices, scores = empty_lists(len(positions), n)
     for group in recipients.groups:
@@ -64,9 +67,10 @@ def nearest(
     exclude: IdsLike | None = None,
     unknown: str = "error",
 ) -> Ranking:
-    """Return the k most similar of `ids` for each of `keys`, as the function `top` finds them.
+    """Find the k most similar users or items for each id in `keys`, and return them as a `Ranking`.
 
-    With `unknown="fallback"`, an unknown key keeps its place in the result and has an empty list.
+    `ids` holds all the model's users, or all its items, and the function `top` does the search. With
+    `unknown="fallback"`, an unknown key stays in the result with an empty list.
     """
     lookup = Lookup(unknown)
     asked = lookup.asked(ids, keys)

@@ -29,12 +29,15 @@ class QueryGroup(NamedTuple):
     row_of: np.ndarray | None = None  # each recipient's row in `queries.ratings`, or -1; None if it is their position
 
     def rows(self, positions: np.ndarray) -> np.ndarray:
-        """Return the row in this group of each recipient at `positions`, or -1 for one of another group."""
+        """Find the row of `queries.ratings` that holds each person's history, or -1 if this batch does not score them.
+
+        `positions` count through everyone in the request. Its known and unknown users are in separate batches.
+        """
         return positions if self.row_of is None else self.row_of[positions]
 
 
 class Recipients(NamedTuple):
-    """The people who get lists."""
+    """The users or new visitors whom one request makes lists for, divided into batches that are scored together."""
 
     ids: Ids | None  # None for a single visitor, who has no id
     rows: np.ndarray  # for each list, the position of its recipient in `ids`
@@ -42,7 +45,10 @@ class Recipients(NamedTuple):
 
 
 def users_as_recipients(fitted: Fitted, users: IdsLike | None, lookup: Lookup, n_jobs: int) -> Recipients:
-    """Look up `users`, or take every user. Unknown ones, if `lookup` allows them, form a second group."""
+    """Look up the `users` who are to get lists (by default, all), and prepare their histories for scoring.
+
+    Unknown users, if `lookup` allows them, go in a second batch, with empty histories.
+    """
     ids, rows, model_rows = lookup.asked(fitted.ratings.users, users)
     if model_rows is None:
         return Recipients(ids, rows, (QueryGroup(fitted.known(rows, n_jobs)),))
@@ -56,7 +62,10 @@ def users_as_recipients(fitted: Fitted, users: IdsLike | None, lookup: Lookup, n
 
 
 def visitors_as_recipients(fitted: Fitted, given: Any, lookup: Lookup, n_jobs: int) -> Recipients:
-    """Make recipients of the argument of `recommend_new`: a table of many visitors, or the items of one."""
+    """Read the histories `given` to `recommend_new`, and prepare them for scoring.
+
+    `given` is a table of many people whom the model has not seen, or the items of one such person.
+    """
     if not is_table(given):
         query = visitor_query(fitted, given, lookup, n_jobs)
         return Recipients(None, query.rows, (QueryGroup(query),))
@@ -69,7 +78,7 @@ def visitors_as_recipients(fitted: Fitted, given: Any, lookup: Lookup, n_jobs: i
 
 
 def visitor_query(fitted: Fitted, items: Any, lookup: Lookup, n_jobs: int) -> Queries:
-    """Return the query of one visitor, from a list of the items that they liked or from `{item: rating}`."""
+    """Build the scorer's input for one new user, from a list of the items that they liked or from `{item: rating}`."""
     # Only its name can say that a Series holds items, since an index of ids may look like row numbers.
     is_series = hasattr(items, "iloc") and items.ndim == 1
     if is_series and role_of(str(items.name)) != "item":
@@ -90,7 +99,7 @@ def _ratings_or_highest(fitted: Fitted, ratings: np.ndarray | None, count: int) 
 
 
 class Exclusions(NamedTuple):
-    """The two things that `exclude` can mean. The command line can give both at once."""
+    """What `exclude` keeps out of the lists: items for everyone, or (user, item) pairs. Both may be set."""
 
     items: IdsLike | None = None  # that nobody gets
     pairs: PairTable | None = None  # of a user and an item that this user must not get
@@ -126,14 +135,17 @@ class Rules:
     fill: bool = True
 
     def with_default_users(self, users: IdsLike | None, schema: Schema | None) -> tuple[Rules, IdsLike | None]:
-        """Return these rules with `candidates` read, and the users: by default, those who have candidates."""
+        """Read `candidates` into a table, and return the updated rules and the users to make lists for.
+
+        If `users` is None and candidates were given, the users are those who have candidates.
+        """
         candidates = as_pair_table("candidates", self.candidates, schema)
         if users is None and candidates is not None:
             users = candidates.users
         return replace(self, candidates=candidates), users
 
     def resolve(self, recipients: Recipients, lookup: Lookup) -> ResolvedRules:
-        """Look up the ids in these rules, among the recipients and the model's items."""
+        """Convert the user and item ids in these rules to positions, among the people who get lists and the items."""
         queries = recipients.groups[0].queries
         items, schema = queries.ratings.items, queries.ratings.schema
         candidates = as_pair_table("candidates", self.candidates, schema)
@@ -157,7 +169,7 @@ class ResolvedRules(NamedTuple):
     fill: bool
 
     def apply(self, recipients: Recipients) -> Recipients:
-        """Return the same recipients, with queries that follow these rules."""
+        """Return a copy of `recipients`, the people who get lists, with these limits on the items that they may get."""
         return recipients._replace(groups=tuple(map(self._apply_to_group, recipients.groups)))
 
     def _apply_to_group(self, group: QueryGroup) -> QueryGroup:
@@ -193,7 +205,10 @@ def _pairs_of_group(group: QueryGroup, pairs: Pairs) -> Pairs:
 
 
 def _with_barred(queries: Queries, pairs: Pairs) -> CSR:
-    """Return `queries.barred` with `pairs` added. To save time, it holds only the rows that are asked about."""
+    """Add the (row, item) `pairs` to the matrix of items that each user must not get, and return the new matrix.
+
+    To save time, only the rows in `queries.rows` are copied from the old matrix, `queries.barred`.
+    """
     rows, items = pairs
     if queries.barred.nnz:
         seen = queries.barred.take(queries.rows)

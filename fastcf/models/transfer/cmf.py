@@ -140,9 +140,9 @@ def _hstack(left: CSR, right: CSR) -> CSR:
 
 
 def _best_offset_penalty(problem: Problem, target_items: int, settings: Settings) -> float:
-    """Return the offset penalty with the lowest error on held-out ratings of the target domain.
+    """Choose the penalty on each user's per-domain bias offsets, by the error on held-out target-domain ratings.
 
-    An unrelated source does harm unless the offsets are free enough to undo the shared bias.
+    An unrelated source domain does harm unless the offsets are free enough to undo the bias that the domains share.
     """
     joint, seed = problem.targets, settings.random_state
     draws = np.random.default_rng(seed).random(joint.nnz)

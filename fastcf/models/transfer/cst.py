@@ -68,7 +68,7 @@ class Side(NamedTuple):
 
 
 class Solution(NamedTuple):
-    """The fitted U, B and V."""
+    """The fitted factorisation U B V' of the ratings: user coordinates U, a small core matrix B, item coordinates V."""
 
     users: np.ndarray
     core: np.ndarray
@@ -181,9 +181,10 @@ class _CSTScorer(Factors):
     losses: np.ndarray
 
     def explain(self, queries: Queries, items: np.ndarray) -> list[Reasons]:
-        """Return the reasons for each item's score.
+        """Split each item's score into the contributions of the user's ratings.
 
-        A known user's ratings get the credit that they would get for a visitor. The anchor explains the difference.
+        A known user's ratings get the credit that they would get for a new user. The rest is put down to the baseline
+        and the "anchor": the coordinates from the source domain that the user's own were pulled towards.
         """
         found = super().explain(queries, items)
         return [reasons._replace(rest="baseline and anchor") for reasons in found] if queries.known else found
@@ -193,7 +194,7 @@ class _CSTScorer(Factors):
 
 
 class _Factorizer:
-    """Computes the biases and anchors once, so that the ratings can be factorised under several penalties."""
+    """Factorises the same ratings under several penalties, computing the biases and starting coordinates only once."""
 
     def __init__(self, ratings: Ratings, settings: Settings):
         self.settings, self.problem = settings, _visitor_problem(ratings, settings.factors)
@@ -231,7 +232,11 @@ class _Factorizer:
 
 
 def _anchored_side(targets: CSR, source: CSR, weight: float, settings: Settings) -> Side:
-    """Return the `Side` for the rows of `targets`. Its anchor comes from `source`, which has those rows as columns."""
+    """Prepare the solver's input for the users or items that are the rows of `targets`.
+
+    It includes their anchor: the coordinates that they are pulled towards. Those are the leading singular vectors of
+    `source`, which has the same users or items as its columns.
+    """
     count = int(np.count_nonzero(targets.row_counts + source.column_counts))
     coordinates = principal_coordinates(source, settings.factors, settings.random_state, settings.n_jobs)
     return Side(targets, orthonormal(coordinates, count), weight, count)
@@ -279,9 +284,10 @@ def _threaded_operator(matrix: CSR, n_jobs: int) -> LinearOperator:
 
 
 def solve(users: Side, items: Side, penalty: float, iterations: int, n_jobs: int) -> Solution:
-    """Fit U, B and V by alternating steps, starting from the anchors.
+    """Factorise the ratings as U B V' (user coordinates, a small core matrix, item coordinates) by alternating steps.
 
-    The loss is the squared error, plus each side's weighted squared distance from its anchor, plus penalty * |B|².
+    U and V start at their anchors, the coordinates found in the source domains. The loss is the squared error, plus the
+    weighted squared distances of U and V from their anchors, plus penalty * |B|².
     """
     left, right = users.anchor, items.anchor
     core, losses = np.zeros((left.shape[1], right.shape[1])), np.empty(iterations)
@@ -318,10 +324,10 @@ def _solve_core(
 def _update_side(
     side: Side, own: np.ndarray, core: np.ndarray, other: np.ndarray, penalty: float, n_jobs: int
 ) -> tuple[np.ndarray, float]:
-    """Take one descent step on the coordinates `own`, and keep them orthonormal.
+    """Take one descent step on the user or item coordinates `own`, and keep them orthonormal.
 
-    Return the new coordinates and their loss, which is the squared error plus the anchor loss. If no step length lowers
-    the loss, the coordinates are returned unchanged.
+    Return the new coordinates and their loss: the squared error, plus the penalty for their distance from those found
+    in the source domain. If no step length lowers the loss, the coordinates are returned unchanged.
     """
     other = widened(other)
     error, slopes = squared_error(side.targets, own @ core, other, n_jobs)
@@ -353,7 +359,7 @@ def _tangent(side: Side, own: np.ndarray, direction: np.ndarray) -> np.ndarray:
 
 
 def _anchor_loss(side: Side, own: np.ndarray) -> float:
-    """Return the weighted squared distance between the coordinates `own` and the side's anchor.
+    """Return the weighted squared distance of the coordinates `own` from `side.anchor`, those in the source domain.
 
     Both have the same known norm, so one dot product gives the distance.
     """

@@ -36,7 +36,7 @@ _check_clusters = partial(check_int, most=256)
 
 
 class Mixture(NamedTuple):
-    """The fitted probabilities. Those of `users` and `items` are called memberships."""
+    """The fitted probabilities: of each user's and item's clusters ("memberships"), and of ratings given clusters."""
 
     users: np.ndarray  # users[u, k] = p(user cluster k | user u), in the target domain
     items: np.ndarray  # items[i, l] = p(item cluster l | item i), in the target domain
@@ -150,7 +150,7 @@ class _RMGMScorer(PairScorer):
 
     @per_user
     def _memberships(self, queries: Queries) -> np.ndarray:
-        """Return the users' memberships. A visitor's are found by EM on the visitor's ratings, with the model fixed."""
+        """Return each user's probability of being in each cluster. For a new user, run EM with the model fixed."""
         if queries.known:
             return self.mixture.users
         levels, items, table = nearest_levels(queries.ratings.matrix, self.scale), self._wide_items, self.mixture.table
@@ -189,11 +189,11 @@ class _RMGMScorer(PairScorer):
 
 
 def fit_mixture(domains: Sequence[Domain], level_shares: np.ndarray, settings: Settings) -> Mixture:
-    """Fit the mixture to all `domains` by expectation maximisation (EM). The first domain is the target.
+    """Fit the user and item clusters of all `domains` by expectation maximisation (EM). The first is the target.
 
-    `level_shares` is the share of the target's ratings at each level. A sweep is one EM step for the users and the
-    table, and another for the items and the table. So a thread writes only to its own rows, and neither step can lower
-    the likelihood.
+    `level_shares` is the share of the target's ratings at each step of its rating scale. A sweep is one EM step for the
+    users, and another for the items. Both also update the shared table of rating probabilities for each pair of
+    clusters. So a thread writes only to its own rows, and neither step can lower the likelihood.
     """
     clusters, rng = (settings.user_clusters, settings.item_clusters), np.random.default_rng(settings.random_state)
     cells = sum(np.dot(domain.levels.shape, clusters) for domain in domains)
@@ -225,9 +225,9 @@ def fit_mixture(domains: Sequence[Domain], level_shares: np.ndarray, settings: S
 
 
 def starting_memberships(levels: CSR, clusters: int, rng: np.random.Generator) -> np.ndarray:
-    """Return random memberships of shape (rows, clusters). Rows with higher ratings favour later clusters.
+    """Draw random starting cluster probabilities for each user or item (row of `levels`).
 
-    A cluster therefore starts with the same meaning in every domain.
+    Rows with higher ratings favour later clusters, so a cluster starts with the same meaning in every domain.
     """
     encoding, counts = Encoding.standardising(levels.data), levels.row_counts
     biases = (row_sums(levels) - encoding.mean * counts) / encoding.spread / (counts + _START_DAMPING)
@@ -238,14 +238,18 @@ def starting_memberships(levels: CSR, clusters: int, rng: np.random.Generator) -
 def _expectation(
     levels: CSR, level_map: np.ndarray, own: np.ndarray, other: np.ndarray, table: np.ndarray, n_jobs: int
 ) -> Expectation:
-    """Run the E step on one domain, and return the expected counts. The table's are in the target's levels."""
+    """Run the E step of EM on one domain, and return the expected counts for each row's clusters and for `table`.
+
+    `table` holds the rating probabilities of each pair of clusters. Its counts are converted from this domain's rating
+    scale to the target domain's.
+    """
     own_table = level_map @ table
     found = expectation(levels, own, widened(other), own_table, n_jobs)
     return found._replace(table_counts=table * (level_map.T @ (found.table_counts / own_table)))
 
 
 def memberships(counts: np.ndarray, smoothing: float) -> np.ndarray:
-    """Return one side's memberships from its expected `counts` in each cluster. This is the M step.
+    """Turn each user's or item's expected `counts` in each cluster into probabilities. This is the M step of EM.
 
     Each row also gets `smoothing` pseudo-ratings, spread evenly over the clusters.
     """
@@ -258,7 +262,7 @@ def _normalized(counts: np.ndarray) -> np.ndarray:
 
 
 def level_values(ratings: CSR, most: int) -> np.ndarray:
-    """Return the rating that each level stands for, in rising order.
+    """Reduce `ratings` to a scale of at most `most` steps (levels), and return each level's rating, in rising order.
 
     With more than `most` distinct ratings, a level is a bin, and stands for the mean rating in that bin.
     """

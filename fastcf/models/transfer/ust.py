@@ -138,7 +138,10 @@ def _pearson_vectors(users: np.ndarray, items: np.ndarray) -> np.ndarray:
 
 @dataclass(frozen=True, eq=False)
 class _BlendedSimilarities(Derived):
-    """The blended user similarities. If either user is absent from the source, only the target's similarity counts."""
+    """User similarities: alpha * the Pearson correlation in the source domain + (1 - alpha) * that in the target.
+
+    If either user is absent from the source, the similarity is the target's correlation alone.
+    """
 
     target: Ratings
     source: CSR
@@ -161,7 +164,10 @@ class _BlendedSimilarities(Derived):
         return lambda rows: product(alpha * tastes[rows], panels)[:, : len(tastes)]
 
     def stream(self, queries: Queries) -> Stream:
-        """Return a function that passes blocks of blended similarities to a consumer. Visitors have no source part."""
+        """Return a function that computes user similarities over both domains, and passes blocks of them to a callback.
+
+        New users have no ratings in the source domain, so they are compared in the target domain alone.
+        """
         in_target_stream = self._in_target.stream(queries)
         if not queries.known:
             return in_target_stream
@@ -183,7 +189,10 @@ class _BlendedSimilarities(Derived):
 
 @dataclass(frozen=True, eq=False)
 class _USTScorer(UserMean):
-    """Predicts the neighbours' weighted mean rating, using the blended similarities."""
+    """Predicts a rating as the weighted mean of the most similar users' ratings, like `UserKNN`.
+
+    The similarity of two users is a weighted average of their Pearson correlations in the source and target domains.
+    """
 
     similarities: _BlendedSimilarities
 
@@ -193,9 +202,10 @@ class _USTScorer(UserMean):
         return cls(ratings, blend, biases, settings.k, settings.center, settings.damping)
 
     def _is_faster_by_pairs(self, queries: Queries) -> bool:
-        """Return whether to score each pair separately.
+        """Return whether making lists is faster by scoring each (user, item) pair separately than all items at once.
 
-        Imputing makes half of all users neighbours, and sorting so many does not pay for only a few lists.
+        With the source's missing ratings filled in (`impute`), half of all users have a positive similarity. Sorting so
+        many does not pay for only a few lists.
         """
         is_few = self.similarities.impute and queries.known and len(queries.rows) <= _FEW_USERS
         return is_few or super()._is_faster_by_pairs(queries)

@@ -142,7 +142,7 @@ def _scorer(ratings: Ratings, settings: Settings, make_inner: Callable[[Settings
 
 
 def _trend_around(inner: Scorer, ratings: Ratings, settings: Settings) -> Callable[[float], Scorer]:
-    """Return a function that takes a strength, and gives the scorer `inner` adjusted by a trend of that strength."""
+    """Return a function that wraps the scorer `inner` to favour items that are popular now, at a given strength."""
 
     @cache
     def trend() -> tuple[Heat, CSR, CSR]:

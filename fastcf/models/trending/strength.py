@@ -49,9 +49,11 @@ def choose_strength(
     half_life: str | timedelta | None,
     n_jobs: int,
 ) -> tuple[float, str]:
-    """Return the weakest strength that scores nearly as well as the best, and a sentence that explains the choice.
+    """Choose how strongly to favour the items that are popular now, by testing strengths on the latest events.
 
-    `build` fits a quick version of the model to some ratings. `final` returns the finished model at a given strength.
+    Return the weakest strength that scores nearly as well as the best, and a sentence that explains the choice. It is 0
+    if there is no clear gain, and a strength above 1 is lowered if it makes users' lists too alike. `build` fits a
+    quick version of the model to some ratings. `final` returns the finished model at a given strength.
     """
     if ratings.timeline.is_bulk_import:
         return 0.0, _no_trend("the times lie so close together that they look like those of an import")
