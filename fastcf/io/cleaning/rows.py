@@ -54,8 +54,7 @@ class CheckedPart:
         where = (lambda row: f"{raw.where(row)} of {name}") if name else raw.where
         left_out = _without_ids(self._user.blank(), self._item.blank())
         if raw.full_user_column and np.mean(left_out.get("row with a blank user", 0)) > _OFTEN_BLANK:
-            name = raw.full_user_column
-            self._notes += (f'Many users are blank; `user_col="{name}"` would keep their rows.',)
+            self._notes += (f'Many users are blank; `user_col="{raw.full_user_column}"` would keep their rows.',)
         if raw.has_header and arrays.is_text(self._user.values):
             user_name, item_name = (frozenset([raw.names[side]]) for side in ("user", "item"))
             left_out["repeat of the header"] = self._user.among(user_name) & self._item.among(item_name)
