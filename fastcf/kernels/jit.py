@@ -9,6 +9,7 @@ import numpy as np
 from numba.core import event
 
 from fastcf.kernels.cache import keep_on_disk
+from fastcf.kernels.pipeline import HelperCompiler
 
 Compiled = Callable[..., Any]
 
@@ -18,6 +19,7 @@ _FLAGS: dict[str, Any] = {
     "no_cfunc_wrapper": True,
     "_nrt": False,  # kernels never allocate, so passing an array costs no reference count
 }
+_HELPER_FLAGS: dict[str, Any] = _FLAGS | {"no_cpython_wrapper": True, "pipeline_class": HelperCompiler}
 
 
 def kernel(function: Compiled) -> Compiled:
@@ -29,17 +31,17 @@ def kernel(function: Compiled) -> Compiled:
 
 def helper(function: Compiled) -> Compiled:
     """Compile a function that only kernels call."""
-    return numba.njit(**_FLAGS, no_cpython_wrapper=True)(function)
+    return numba.njit(**_HELPER_FLAGS)(function)
 
 
 def inlined(function: Compiled) -> Compiled:
     """Compile a helper that is copied into its callers, because a call would cost too much."""
-    return numba.njit(**_FLAGS, no_cpython_wrapper=True, forceinline=True)(function)
+    return numba.njit(**_HELPER_FLAGS, forceinline=True)(function)
 
 
 def reduction(function: Compiled) -> Compiled:
     """Compile a helper whose floating-point sums may be reordered, so that they vectorise. NaN tests still work."""
-    return numba.njit(**_FLAGS, no_cpython_wrapper=True, fastmath={"reassoc", "contract"})(function)
+    return numba.njit(**_HELPER_FLAGS, fastmath={"reassoc", "contract"})(function)
 
 
 @contextmanager
