@@ -227,6 +227,9 @@ class Ids:
         keys : one key or many
             Ids or whole labels. An id comes before a label that is spelled alike.
         """
+        if type(keys) in (int, str):  # serving asks for one id at a time
+            position = self._position(keys)
+            return np.array([position if position >= 0 else self._position_of_label(keys)], np.int64)
         keys = listed(keys)
         found = self.find(keys)
         for index in np.flatnonzero(found < 0).tolist():

@@ -47,7 +47,7 @@ class Lookup:
     @property
     def unknown(self) -> Unknown:
         """Return how many distinct unknown users and items have been counted so far."""
-        return Unknown(*(len(self._missed.get(noun, ())) for noun in ("user", "item")))
+        return Unknown(len(self._missed.get("user", ())), len(self._missed.get("item", ())))
 
     def positions(self, ids: Ids, keys: IdsLike, counts: bool = True) -> np.ndarray:
         """Return the position in `ids` of each id or label in `keys`.

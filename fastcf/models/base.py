@@ -396,7 +396,7 @@ class Recommender(HasArguments):
         fitted, lookup = self.fitted, Lookup(unknown)
         rules = Rules(exclude_seen=exclude_seen, only=only, exclude=exclude, candidates=candidates, fill=fill)
         recipients = visitors_as_recipients(fitted, items, lookup, self.n_jobs)
-        ranking = ranking_for(fitted, rules.resolve(recipients, lookup).apply(recipients), n)
+        ranking = ranking_for(fitted, rules.apply(recipients, lookup), n)
         ranking.for_visitors = True
         ranking.unknown = lookup.unknown
         return ranking
@@ -483,7 +483,7 @@ class Recommender(HasArguments):
         """Look up the `users` who are to get lists, and attach the `rules` on which items their lists may hold."""
         rules, users = rules.with_default_users(users, fitted.ratings.schema)
         recipients = users_as_recipients(fitted, users, lookup, self.n_jobs)
-        return rules.resolve(recipients, lookup).apply(recipients)
+        return rules.apply(recipients, lookup)
 
     def __sklearn_is_fitted__(self) -> bool:
         return "_fitted" in vars(self)

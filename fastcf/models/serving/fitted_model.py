@@ -169,19 +169,20 @@ class Ranker(Fitted):
 
     def _lacks_history(self, queries: Queries) -> np.ndarray:
         """Return a boolean for each query: whether it has no likes to rank from, and so gets the popular items."""
-        return self._rows_without_likes(queries)[queries.rows]
+        return self._rows_without_likes(queries).take(queries.rows)
 
     def top(self, queries: Queries, n: int) -> Lists:
         if queries.candidates is not None:  # `_score_candidates` applies the fallback itself
             return super().top(queries, n)
         no_history = self._lacks_history(queries)
-        if no_history.all():
+        without_history = np.count_nonzero(no_history)
+        if without_history == len(no_history):
             return self.popular.top(queries, n)
         indices, scores = super().top(queries, n)
-        if no_history.any():
+        if without_history:
             indices[no_history], scores[no_history] = self.popular.top(queries.take(no_history), n)
-        short = np.flatnonzero(indices[:, -1] < 0)
-        if queries.fill and len(short):
+        short = indices[:, -1] < 0
+        if queries.fill and np.count_nonzero(short):
             lists = indices[short], scores[short]
             indices[short], scores[short] = fill_with_popular(lists, queries.take(short), self.scorer, self.popular)
         return indices, scores

@@ -1,7 +1,7 @@
 """Turning the arguments of `recommend` into queries: who gets a list, and what each list may hold."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from operator import is_
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -124,8 +124,7 @@ def as_pair_table(name: str, given: Any, schema: Schema | None) -> PairTable | N
     return read_pair_table(given, schema)
 
 
-@dataclass(frozen=True, kw_only=True)
-class Rules:
+class Rules(NamedTuple):
     """The arguments of `recommend` that say what a list may hold, as the caller gave them."""
 
     exclude_seen: bool = True
@@ -139,10 +138,14 @@ class Rules:
 
         If `users` is None and candidates were given, the users are those who have candidates.
         """
-        candidates = as_pair_table("candidates", self.candidates, schema)
-        if users is None and candidates is not None:
-            users = candidates.users
-        return replace(self, candidates=candidates), users
+        if (candidates := as_pair_table("candidates", self.candidates, schema)) is None:
+            return self, users
+        return self._replace(candidates=candidates), candidates.users if users is None else users
+
+    def apply(self, recipients: Recipients, lookup: Lookup) -> Recipients:
+        """Return the same recipients, with queries that follow these rules."""
+        is_default = all(map(is_, self, _DEFAULT_RULES, strict=True))  # which new queries follow already
+        return recipients if is_default else self.resolve(recipients, lookup).apply(recipients)
 
     def resolve(self, recipients: Recipients, lookup: Lookup) -> ResolvedRules:
         """Convert the user and item ids in these rules to positions, among the people who get lists and the items."""
@@ -157,6 +160,9 @@ class Rules:
             exclude_seen=self.exclude_seen,
             fill=self.fill,
         )
+
+
+_DEFAULT_RULES = Rules()
 
 
 class ResolvedRules(NamedTuple):
