@@ -179,7 +179,8 @@ def test_similarity_filters_apply_before_the_cut(metric, between, way):
     ids = full.keys()
     expected = {key: [each for each in found if each[0] in ids[2:20]][:3] for key, found in full.items()}
     assert_same(fastcf.similarity(FRAME, metric, between, 3, only=ids[:20], exclude=ids[:2]), expected)
-    assert_same(fastcf.similarity(FRAME, metric, between, 3, ids=ids[5], only=ids[2:20]), {ids[5]: expected[ids[5]]})
+    some = [ids[5], ids[1]]
+    assert_same(fastcf.similarity(FRAME, metric, between, 3, ids=some, only=ids[2:20]), {i: expected[i] for i in some})
     assert len(fastcf.similarity(FRAME, metric, between, only=[])) == 0
 
 
