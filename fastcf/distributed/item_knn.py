@@ -7,7 +7,7 @@ from fastcf.distributed import similarity
 from fastcf.distributed.histories import Histories, Learned
 from fastcf.distributed.results import Block
 from fastcf.distributed.shards import matrix_stats, plan_comparison, transpose_shards
-from fastcf.kernels.scoring.lists import Lists
+from fastcf.kernels.topk.lists import Lists
 from fastcf.models.knn import ItemKNN, needs_reversed_scores
 from fastcf.models.params import Settings
 from fastcf.models.scorers.base import Scorer

@@ -19,9 +19,9 @@ from fastcf.distributed.session import Session
 from fastcf.errors import InputError, check_int
 from fastcf.io.writing import check_folder
 from fastcf.kernels.jit import frozen
-from fastcf.kernels.scoring.lists import Lists
 from fastcf.kernels.similarity.engine import Neighbors
 from fastcf.kernels.sparse.csr import pack
+from fastcf.kernels.topk.lists import Lists
 from fastcf.models.als import ALS
 from fastcf.models.base import Recommender
 from fastcf.models.knn import ItemKNN

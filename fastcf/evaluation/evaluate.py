@@ -13,8 +13,8 @@ from fastcf.data.ranking import Ranking
 from fastcf.data.ratings import Ratings
 from fastcf.errors import InputError, check_int
 from fastcf.evaluation.bootstrap import intervals_of
-from fastcf.evaluation.holdout import Holdout, select_holdout
 from fastcf.evaluation.metrics import Evaluation, error_measures, find_hits, hit_measures
+from fastcf.evaluation.scored_pairs import Holdout, select_holdout
 from fastcf.io.reading import as_ratings
 from fastcf.io.side_tables import ListTable, read_lists
 from fastcf.io.sources import is_frame

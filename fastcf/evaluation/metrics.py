@@ -10,7 +10,7 @@ lazy import pandas as pd
 
 from fastcf.data.arrays import to_arrow
 from fastcf.data.ids import Ids
-from fastcf.evaluation.holdout import Holdout
+from fastcf.evaluation.scored_pairs import Holdout
 from fastcf.kernels.sparse.csr import CSR
 
 KNOWN_PREFIX = "known_"  # marks a score over the users who have a training rating, as in "known_ndcg"

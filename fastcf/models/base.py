@@ -450,7 +450,10 @@ class Recommender(HasArguments):
         return sign * evaluate(self, test)[name]
 
     def explain(self, user: IdLike, item: IdLike) -> pd.DataFrame:
-        """Return the reasons for the score that `user` gets for `item`, largest first. They add up to the score."""
+        """Return a table of what makes up the score that `user` gets for `item`. Its contributions add up to the score.
+
+        The largest comes first. Any remainder, such as the baseline, is the last row.
+        """
         fitted = self.fitted
         query = fitted.known(_locate_one(fitted.ratings.users, user), self.n_jobs)
         return fitted.explain(query, _locate_one(fitted.ratings.items, item))[0].to_frame()

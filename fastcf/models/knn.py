@@ -10,9 +10,9 @@ import numpy as np
 from fastcf.data.ratings import Ratings
 from fastcf.errors import check_choice, check_int, check_number
 from fastcf.io.archive import Archive
-from fastcf.kernels.scoring.lists import Lists
 from fastcf.kernels.similarity.engine import Comparison
 from fastcf.kernels.similarity.metrics import METRICS, Measure, PreparedRows
+from fastcf.kernels.topk.lists import Lists
 from fastcf.models.base import Recommender
 from fastcf.models.params import Ranges, Settings, Span, argument
 from fastcf.models.scorers.base import Scorer

@@ -4,10 +4,10 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
+from fastcf.kernels.factors.top import FactorTop
 from fastcf.kernels.jit import frozen
-from fastcf.kernels.scoring.factor_lists import FactorTop
-from fastcf.kernels.scoring.lists import Request
 from fastcf.kernels.similarity.scatter import NO_ROWS
+from fastcf.kernels.topk.lists import Request
 from tests.support import random_matrix, seeded
 
 

@@ -3,9 +3,9 @@
 import numpy as np
 
 from fastcf.kernels.jit import kernel
-from fastcf.kernels.scoring.lists import Request
 from fastcf.kernels.sparse.csr import CSR, Rows, span_of
 from fastcf.kernels.topk import shortlist as short
+from fastcf.kernels.topk.lists import Request
 
 
 def listable(candidates: CSR, request: Request) -> tuple[np.ndarray, np.ndarray]:

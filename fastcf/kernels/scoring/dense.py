@@ -16,7 +16,6 @@ from numba.extending import intrinsic
 from fastcf.kernels import costs
 from fastcf.kernels.factors.products import PANEL, multiply
 from fastcf.kernels.jit import helper, inlined, kernel
-from fastcf.kernels.scoring.lists import LABEL, Lists, ListTask, Request
 from fastcf.kernels.simd import (
     F32,
     I64,
@@ -34,6 +33,7 @@ from fastcf.kernels.simd import (
 )
 from fastcf.kernels.sparse.csr import CSR, Rows, span_of
 from fastcf.kernels.topk import shortlist as short
+from fastcf.kernels.topk.lists import LABEL, Lists, ListTask, Request
 from fastcf.runtime import blocks
 
 # add_scores(rows, block) adds the scores of rows[i] to block[i]. The block comes from `new_block`, and holds zeros.

@@ -24,7 +24,6 @@ from numba.extending import intrinsic
 from fastcf.kernels import costs
 from fastcf.kernels.jit import inlined, kernel
 from fastcf.kernels.scoring.knn_pairs import Stream
-from fastcf.kernels.scoring.lists import LABEL, Lists, Request
 from fastcf.kernels.simd import (
     F32,
     F64,
@@ -46,6 +45,7 @@ from fastcf.kernels.simd import (
 from fastcf.kernels.sparse.csr import CSR, Rows, span_of
 from fastcf.kernels.sparse.sorting import first_from
 from fastcf.kernels.topk import shortlist as short
+from fastcf.kernels.topk.lists import LABEL, Lists, Request
 from fastcf.runtime import blocks, progress
 
 LANES = 32  # subjects that are processed together

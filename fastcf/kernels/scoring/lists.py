@@ -1,11 +1,4 @@
-"""Top-n lists: the types that all list kernels share, and the simplest ways to make lists.
-
-`SparseTop` is for scores that are a sparse product, and `SharedTop` is for scores that are the same for all users.
-`listable` and `append_best` rank candidates that the caller supplies for each user.
-"""
-
-from collections.abc import Callable
-from typing import NamedTuple
+"""The simplest ways to make top-n lists: from a sparse product, and from scores that are the same for all users."""
 
 import numpy as np
 
@@ -15,50 +8,10 @@ from fastcf.kernels.similarity.formulas import PRODUCTS, Formula
 from fastcf.kernels.similarity.scatter import Operands, Output, ScatterScratch, new_scratch, row_costs, scatter_rows
 from fastcf.kernels.sparse.csr import CSR, Rows, span_of
 from fastcf.kernels.topk import shortlist as short
+from fastcf.kernels.topk.lists import LABEL, Lists, ListTask, Request, fill_lists
 from fastcf.runtime import blocks
 
-LABEL = "Recommending"  # shown beside the progress bar
 _SUM = Formula()  # the default formula is the plain sum of products
-
-# (items, scores), each of shape (rows, n). The best item comes first. Short lists are padded with item -1 and score 0.
-Lists = tuple[np.ndarray, np.ndarray]
-
-
-class Request(NamedTuple):
-    """A request for top-n lists: which rows need one, and which items may be in them."""
-
-    rows: np.ndarray  # the rows (usually users) that need a list; uint32 and read-only
-    n: int  # the length of each list
-    barred: CSR  # the items that each row must not get; the matrix may be empty
-    allowed: np.ndarray  # for each item, 1 if it may be listed and NaN if not
-    n_jobs: int = -1
-
-
-class ListTask(NamedTuple):
-    """The part of a `Request` that one kernel call handles, and the arrays that the call fills."""
-
-    rows: np.ndarray
-    barred: Rows
-    allowed: np.ndarray
-    items: np.ndarray  # output, of shape (len(rows), n)
-    scores: np.ndarray  # output, of the same shape
-
-
-def fill_lists(fill: Callable[[ListTask], None], request: Request, estimate_costs: Callable[[], np.ndarray]) -> Lists:
-    """Return the lists of `request`, made by calling `fill` on parts of it from several threads.
-
-    `estimate_costs` returns the nanoseconds that each requested row is expected to take.
-    """
-    items, scores = short.empty_lists(len(request.rows), request.n)
-
-    def fill_part(part: slice) -> None:
-        fill(ListTask(request.rows[part], request.barred.arrays, request.allowed, items[part], scores[part]))
-
-    if len(request.rows) == 1:  # planning would take longer than the work
-        fill_part(slice(1))
-    else:
-        blocks.run_parts(fill_part, estimate_costs(), request.n_jobs, LABEL)
-    return items, scores
 
 
 class SparseTop:

@@ -12,12 +12,12 @@ import numpy as np
 from fastcf.kernels import costs
 from fastcf.kernels.jit import frozen, inlined, kernel
 from fastcf.kernels.scoring import dense
-from fastcf.kernels.scoring.lists import Lists, ListTask, Request, fill_lists
 from fastcf.kernels.scoring.pairs import dense_dots, sparse_dots
 from fastcf.kernels.simd import prefetch
 from fastcf.kernels.sparse.csr import CSR, Rows, span_of
 from fastcf.kernels.sparse.sorting import Groups, offsets_of
 from fastcf.kernels.topk import shortlist as short
+from fastcf.kernels.topk.lists import Lists, ListTask, Request, fill_lists
 from fastcf.runtime import blocks, memory
 
 _PREFETCH_AHEAD = 8  # how many windows ahead to prefetch

@@ -13,7 +13,6 @@ import numpy as np
 from fastcf.kernels import costs
 from fastcf.kernels.jit import helper, inlined, kernel
 from fastcf.kernels.scoring.dense import AddScores, add_weighted_row, new_block, offer_and_clear
-from fastcf.kernels.scoring.lists import Lists, ListTask, Request, fill_lists
 from fastcf.kernels.scoring.pairs import Pairs, PairTask
 from fastcf.kernels.simd import float_of
 from fastcf.kernels.similarity.formulas import PRODUCTS
@@ -21,6 +20,7 @@ from fastcf.kernels.similarity.scatter import row_costs
 from fastcf.kernels.sparse.csr import CSR, Rows
 from fastcf.kernels.sparse.sorting import first_from
 from fastcf.kernels.topk import shortlist as short
+from fastcf.kernels.topk.lists import Lists, ListTask, Request, fill_lists
 from fastcf.runtime import blocks
 
 MIN_BEST_SCORE = 1e-30  # a smaller best score counts as 0, so that dividing by it cannot overflow

@@ -10,8 +10,8 @@ from fastcf.errors import InputError
 from fastcf.kernels import top_k
 from fastcf.kernels.jit import frozen
 from fastcf.kernels.scoring.dense import AddScores
-from fastcf.kernels.scoring.lists import Lists, Request
 from fastcf.kernels.sparse.csr import CSR
+from fastcf.kernels.topk.lists import Lists, Request
 from fastcf.kernels.topk.shortlist import empty_lists
 from fastcf.models.scorers.queries import KEPT, Queries
 from fastcf.models.scorers.reasons import MainReasons, Reasons

@@ -5,9 +5,10 @@ from functools import cached_property
 
 import numpy as np
 
-from fastcf.kernels.scoring.lists import Lists, SharedTop
+from fastcf.kernels.scoring.lists import SharedTop
 from fastcf.kernels.sparse.biases import Baseline, aggregator_of, fit_baseline
 from fastcf.kernels.sparse.csr import CSR
+from fastcf.kernels.topk.lists import Lists
 from fastcf.models.scorers.base import PairScorer, at_or, for_each
 from fastcf.models.scorers.queries import Queries, per_user
 from fastcf.models.scorers.reasons import Reasons

@@ -12,11 +12,11 @@ lazy from scipy.linalg import cho_factor, cho_solve, pinvh
 from fastcf.data.ids import Ids
 from fastcf.kernels.factors.als import HELD, gram_matrix
 from fastcf.kernels.factors.products import pair_products, transposed_panels, widened
+from fastcf.kernels.factors.top import FactorTop
 from fastcf.kernels.scoring.dense import AddScores, set_products
-from fastcf.kernels.scoring.factor_lists import FactorTop
-from fastcf.kernels.scoring.lists import Lists, Request
 from fastcf.kernels.sparse.csr import CSR
 from fastcf.kernels.sparse.sums import row_means
+from fastcf.kernels.topk.lists import Lists, Request
 from fastcf.models.factorization import Problem
 from fastcf.models.scorers.base import PairScorer, at_or, for_each, listed_pairs
 from fastcf.models.scorers.constant import Biases
@@ -64,7 +64,10 @@ class Factors(PairScorer):
 
     @per_user
     def _targets(self, queries: Queries) -> CSR:
-        """Return the values that each user's factors are fitted to, with a row for each row of `queries.ratings`."""
+        """Return the values that user factors are fitted to: for all the model's users, or for all the visitors.
+
+        Under a trend, a known user's values are weighted by how recent they are.
+        """
         if not queries.known:
             return self.problem.encoding.targets(queries.ratings)
         targets = self.problem.targets

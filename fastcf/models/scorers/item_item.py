@@ -16,10 +16,11 @@ from fastcf.kernels import costs, top_k
 from fastcf.kernels.factors.products import pair_products, transposed_panels, widened
 from fastcf.kernels.jit import frozen
 from fastcf.kernels.scoring import dense
-from fastcf.kernels.scoring.lists import Lists, Request, SparseTop
+from fastcf.kernels.scoring.lists import SparseTop
 from fastcf.kernels.scoring.pairs import dense_dots, sparse_dots
 from fastcf.kernels.sparse.csr import CSR
 from fastcf.kernels.sparse.sorting import offsets_of
+from fastcf.kernels.topk.lists import Lists, Request
 from fastcf.models.scorers.base import PairScorer
 from fastcf.models.scorers.queries import Queries
 from fastcf.models.scorers.reasons import Causes, MainReasons, Reasons

@@ -16,10 +16,10 @@ from fastcf.kernels import costs, top_k
 from fastcf.kernels.jit import frozen
 from fastcf.kernels.scoring.knn_lists import RatingLists, Scales, TakeMeans, neighbor_means
 from fastcf.kernels.scoring.knn_pairs import Stream, neighbor_sums
-from fastcf.kernels.scoring.lists import Lists, Request
 from fastcf.kernels.similarity.job import Consumer
 from fastcf.kernels.sparse.csr import CSR
 from fastcf.kernels.sparse.sums import row_means, row_sums
+from fastcf.kernels.topk.lists import Lists, Request
 from fastcf.kernels.topk.shortlist import empty_lists
 from fastcf.models.scorers.base import PairScorer, at_or, for_each
 from fastcf.models.scorers.constant import Biases

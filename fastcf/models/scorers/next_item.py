@@ -8,11 +8,12 @@ import numpy as np
 
 from fastcf.data.ids import Ids
 from fastcf.data.timeline import Timeline
-from fastcf.kernels.scoring.lists import Lists, Request, SparseTop
+from fastcf.kernels.scoring.lists import SparseTop
 from fastcf.kernels.scoring.next_item import DenseNextItems, SparseNextItems, next_items_of
 from fastcf.kernels.sparse.building import identity
 from fastcf.kernels.sparse.csr import CSR
 from fastcf.kernels.sparse.sorting import offsets_of
+from fastcf.kernels.topk.lists import Lists, Request
 from fastcf.models.scorers.base import PairScorer
 from fastcf.models.scorers.queries import KEPT, Queries, per_user
 from fastcf.models.scorers.reasons import Causes, Reasons

@@ -11,8 +11,8 @@ lazy from scipy.sparse import csr_matrix
 from fastcf.data.ratings import Ratings
 from fastcf.errors import InputError
 from fastcf.kernels.jit import frozen
-from fastcf.kernels.scoring.lists import Request
 from fastcf.kernels.sparse.csr import CSR
+from fastcf.kernels.topk.lists import Request
 
 NOTHING = CSR.trusted(np.zeros(1), np.empty(0), np.empty(0), (0, 0))  # stands for no entries in any row
 KEPT = "_kept"  # the start of the attributes in which `per_user` keeps its results

@@ -10,10 +10,10 @@ import numpy as np
 from fastcf.kernels import costs
 from fastcf.kernels.jit import frozen
 from fastcf.kernels.scoring import dense
-from fastcf.kernels.scoring.lists import Lists, Request
 from fastcf.kernels.scoring.pairs import Pairs
 from fastcf.kernels.scoring.trend import MIN_BEST_SCORE, Blend, BlendedTop, blend_block, blended_pairs
 from fastcf.kernels.sparse.csr import CSR
+from fastcf.kernels.topk.lists import Lists, Request
 from fastcf.models.scorers.base import PairScorer, Scorer, for_each, listed_pairs
 from fastcf.models.scorers.constant import Constant
 from fastcf.models.scorers.queries import NOTHING, Queries, as_allowed

@@ -9,9 +9,10 @@ import numpy as np
 
 from fastcf.data.ids import Ids
 from fastcf.kernels.scoring.knn_pairs import mean_over_shared_columns
-from fastcf.kernels.scoring.lists import Lists, SparseTop
+from fastcf.kernels.scoring.lists import SparseTop
 from fastcf.kernels.scoring.pairs import sparse_dots
 from fastcf.kernels.sparse.csr import CSR
+from fastcf.kernels.topk.lists import Lists
 from fastcf.models.scorers.base import PairScorer
 from fastcf.models.scorers.item_item import as_graph
 from fastcf.models.scorers.queries import Queries, per_user

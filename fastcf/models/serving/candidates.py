@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from fastcf.kernels.scoring.candidates import append_best, listable
-from fastcf.kernels.scoring.lists import Lists
 from fastcf.kernels.sparse.csr import CSR
+from fastcf.kernels.topk.lists import Lists
 from fastcf.models.scorers.queries import Queries
 
 _NEVER = np.float32(np.nan)

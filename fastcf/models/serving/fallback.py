@@ -3,7 +3,7 @@
 import numpy as np
 
 from fastcf.kernels import top_k
-from fastcf.kernels.scoring.lists import Lists
+from fastcf.kernels.topk.lists import Lists
 from fastcf.models.scorers.base import Scorer
 from fastcf.models.scorers.constant import Constant
 from fastcf.models.scorers.queries import Queries

@@ -14,8 +14,8 @@ from fastcf.data.rating_scale import Scale
 from fastcf.data.ratings import Ratings
 from fastcf.errors import InputError
 from fastcf.kernels.jit import frozen
-from fastcf.kernels.scoring.lists import Lists
 from fastcf.kernels.sparse.csr import pack
+from fastcf.kernels.topk.lists import Lists
 from fastcf.models.params import Settings
 from fastcf.models.scorers.base import Derived, Scorer
 from fastcf.models.scorers.constant import Biases

@@ -9,8 +9,8 @@ from fastcf.data.lookup import Lookup
 from fastcf.data.ranking import Ranking
 from fastcf.errors import check_int
 from fastcf.kernels.jit import frozen
-from fastcf.kernels.scoring.lists import Lists, Request
 from fastcf.kernels.sparse.building import identity
+from fastcf.kernels.topk.lists import Lists, Request
 from fastcf.kernels.topk.shortlist import empty_lists
 from fastcf.models.serving.fitted_model import Fitted
 from fastcf.models.serving.request import Recipients

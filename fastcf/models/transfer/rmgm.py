@@ -11,10 +11,10 @@ from fastcf.data.ratings import Ratings
 from fastcf.errors import InputError, check_int, check_number
 from fastcf.io.archive import Archive
 from fastcf.kernels.factors.products import pair_products, widened
-from fastcf.kernels.scoring.factor_lists import FactorTop
-from fastcf.kernels.scoring.lists import Lists
+from fastcf.kernels.factors.top import FactorTop
 from fastcf.kernels.sparse.csr import CSR
 from fastcf.kernels.sparse.sums import row_sums
+from fastcf.kernels.topk.lists import Lists
 from fastcf.kernels.transfer_steps import Expectation, expectation
 from fastcf.models.base import ExplicitRecommender
 from fastcf.models.factorization import Encoding

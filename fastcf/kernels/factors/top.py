@@ -12,10 +12,10 @@ import numpy as np
 from fastcf.kernels import costs
 from fastcf.kernels.factors.products import PANEL, multiply, transposed_panels
 from fastcf.kernels.jit import helper, inlined, kernel, reduction
-from fastcf.kernels.scoring.lists import Lists, ListTask, Request, fill_lists
 from fastcf.kernels.simd import CHUNK, aligned, at_least, lowest_bit
 from fastcf.kernels.sparse.csr import Rows, span_of
 from fastcf.kernels.topk import shortlist as short
+from fastcf.kernels.topk.lists import Lists, ListTask, Request, fill_lists
 from fastcf.runtime import blocks
 
 # Scores are computed in tiles of this size, so that a tile's inputs and outputs stay in the cache.
