@@ -4,6 +4,7 @@
 lazy import fastcf.kernels as kernels
 lazy import fastcf.reference as reference
 lazy from fastcf.data.generator import demo, generate
+lazy from fastcf.data.item_table import ItemTable
 lazy from fastcf.data.ranking import Ranking
 lazy from fastcf.data.ratings import Ratings
 lazy from fastcf.distributed.reading import Parts
@@ -12,7 +13,9 @@ lazy from fastcf.distributed.similarity import write_similarity
 lazy from fastcf.errors import InputError
 lazy from fastcf.evaluation.evaluate import evaluate, evaluate_users
 lazy from fastcf.evaluation.splits import kfold, split
+lazy from fastcf.io.items import read_items
 lazy from fastcf.io.reading import read
+lazy from fastcf.matching import match
 lazy from fastcf.model_selection.compare import compare
 lazy from fastcf.model_selection.defaults import fit
 lazy from fastcf.model_selection.tune import tune
@@ -45,6 +48,7 @@ __all__ = [
     "ExplicitRecommender",
     "InputError",
     "ItemKNN",
+    "ItemTable",
     "NextItem",
     "Parts",
     "Popular",
@@ -67,8 +71,10 @@ __all__ = [
     "kernels",
     "kfold",
     "load",
+    "match",
     "progress",
     "read",
+    "read_items",
     "reference",
     "similarity",
     "split",

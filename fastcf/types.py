@@ -4,7 +4,7 @@ Python evaluates an alias only on demand, so this module imports nothing heavy.
 """
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     import pyarrow as pa
     from scipy import sparse
 
+    from fastcf.data.item_table import ItemTable
     from fastcf.data.ranking import Ranking
     from fastcf.data.ratings import Ratings
     from fastcf.distributed.reading import Parts
@@ -41,6 +42,11 @@ type PairsLike = Ranking | Frame | Path | PairTable
 type VisitorsLike = IdsLike | Mapping[Id, float] | Frame | os.PathLike | PairTable
 # Names for items: a column of the data, a file or table of ids and names, or names by id.
 type LabelsLike = Path | Frame | pd.Series | Mapping[Any, str]
+
+# A table of items: a file or a DataFrame with an id in each row, or an array with a vector in each row.
+type ItemsLike = Path | Frame | np.ndarray | ItemTable
+# One column's name or number, or several.
+type ColumnsLike = str | int | Sequence[str | int] | None
 
 type Client = distributed.Client
 type Future = distributed.Future

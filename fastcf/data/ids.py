@@ -77,12 +77,16 @@ class Ids:
         else:  # a stable sort merges sorted runs in one pass
             numbers = np.sort(np.concatenate([to_numpy(ids.values) for ids in vocabularies]), kind="stable")
             merged = cls(np.delete(numbers, np.flatnonzero(numbers[1:] == numbers[:-1])), noun=noun)
+        return merged.with_labels_from(*vocabularies)
+
+    def with_labels_from(self, *vocabularies: Ids) -> Ids:
+        """Return the same ids, each with the first label that one of the `vocabularies` has for it."""
         labels = []
         for ids in vocabularies:
             if ids.labels is not None:
-                found = ids.find(merged)
+                found = ids.find(self)
                 labels.append(ids.labels.take(to_arrow(found, valid=found >= 0)))
-        return merged.with_labels(pc.coalesce(*labels)) if labels else merged
+        return self.with_labels(pc.coalesce(*labels)) if labels else self
 
     def renamed(self, values: pa.Array) -> Ids:
         """Return a vocabulary in which each id is replaced by a new id, and keeps its label.
@@ -347,12 +351,12 @@ class Ids:
             if "integers" in stored:
                 values = to_arrow(_checked_copy(stored["integers"], np.int64))
             else:
-                values = _stored_text(stored, "text")
+                values = stored_text(stored, "text")
             if not to_numpy(pc.less(values[:-1], values[1:])).all():
                 raise ValueError("they are not sorted and distinct")
             ids = cls(values, noun=str(stored["noun"]))
             if "labels_offsets" in stored:
-                return ids.with_labels(arrays.trimmed(_stored_text(stored, "labels")))
+                return ids.with_labels(arrays.trimmed(stored_text(stored, "labels")))
             return ids
         except (KeyError, ValueError, pa.ArrowException) as error:
             raise InputError(f"the stored ids are damaged: {error}") from None
@@ -389,7 +393,7 @@ def _checked_copy(array: np.ndarray, dtype: type) -> np.ndarray:
     return array.copy()
 
 
-def _stored_text(stored: Mapping[str, np.ndarray], name: str) -> pa.Array:
+def stored_text(stored: Mapping[str, np.ndarray], name: str) -> pa.Array:
     """Rebuild and validate the text column that `Ids.to_arrays` stored under `name`."""
     offsets, data = _checked_copy(stored[f"{name}_offsets"], np.int64), _checked_copy(stored[f"{name}_bytes"], np.uint8)
     if not len(offsets) or offsets[0] != 0 or offsets[-1] != len(data):

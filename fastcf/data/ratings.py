@@ -13,11 +13,14 @@ lazy from scipy import sparse
 from fastcf.data.arrays import to_arrow
 from fastcf.data.event_log import Log, taken
 from fastcf.data.ids import Ids, label_columns
+from fastcf.data.item_features import features_of, users_as_features
+from fastcf.data.item_table import ItemTable
 from fastcf.data.rating_scale import Scale, ScaleChoice
 from fastcf.data.schema import Schema
 from fastcf.data.summary import Summary
 from fastcf.data.timeline import Timeline
 from fastcf.errors import InputError
+from fastcf.kernels.scoring.reranking import Features
 from fastcf.kernels.sparse.building import as_csr, union
 from fastcf.kernels.sparse.csr import CSR
 from fastcf.types import ColumnChoice, Frame, SparseLike
@@ -60,6 +63,8 @@ class Ratings:
     sources : mapping of str to Ratings, optional
         Ratings from other domains, for a model that transfers. `fit` puts them here, so that one object holds all
         that a model learns from.
+    item_table : ItemTable, optional
+        What is known about the items. It may lack some of `items`, and have others.
     """
 
     users: Ids
@@ -76,6 +81,9 @@ class Ratings:
     min_rating: float | None
     returned: CSR | None
     sources: Mapping[str, Ratings]
+    item_table: ItemTable | None
+    # Only on a test set of new items: the items that training lacks, which are the only ones to rank.
+    ranked_items: Ids | None = field(default=None, init=False)
     # Only on a test set: the same set before the pairs that are also in training were removed.
     with_repeats: Ratings | None = field(default=None, init=False)
     # Only on a test set of unseen users: the part of their ratings that the model is shown.
@@ -97,6 +105,7 @@ class Ratings:
         min_rating: float | None = None,
         returned: CSR | None = None,
         sources: Mapping[str, Ratings] | None = None,
+        item_table: ItemTable | None = None,
     ):
         self.users = users
         self.items = items
@@ -106,6 +115,7 @@ class Ratings:
         self.schema = schema or Schema(scale=Scale.of(matrix.data))
         self.returned = returned
         self.sources = sources or {}
+        self.item_table = item_table
         self.log = log
         self.arrivals = arrivals
         self.duplicates = duplicates
@@ -172,8 +182,52 @@ class Ratings:
         return moved
 
     def with_side_data_of(self, other: Ratings) -> Ratings:
-        """Return these ratings with the `sources` of `other`: its ratings from other domains, for transfer learning."""
-        return replace(self, sources=other.sources)
+        """Return these ratings with the item table of `other`, and with its ratings from other domains."""
+        return replace(self, sources=other.sources, item_table=other.item_table)
+
+    def with_item_table(self, table: ItemTable) -> Ratings:
+        """Return these ratings with `table` as their item table. It gives a label to each item that has none."""
+        found = table.ids.find(self.items)
+        if not (found >= 0).any():
+            raise InputError(
+                f"{table.source or 'the item table'} shares no id with the ratings: it has {table.ids}, and they have "
+                f"{self.items}; its ids must be in a column called id, or named as in the ratings"
+            )
+        return replace(self, item_table=table).with_labels_from(self.items, table.ids)
+
+    def with_labels_from(self, *labelled: Ids) -> Ratings:
+        """Return these ratings with new labels. Each item takes the first label that one of `labelled` has for it."""
+        log = None if self.log is None else replace(self.log, items=self.log.items.with_labels_from(*labelled))
+        return replace(self, items=self.items.with_labels_from(*labelled), log=log)
+
+    def with_new_items(self) -> Ratings:
+        """Return these ratings with an empty column for each item that only the item table has."""
+        table = self.item_table
+        if table is None or not table.has_features or (self.items.find(table.ids) >= 0).all():
+            return self
+        return self.over(self.users, Ids.union(self.items, table.ids))
+
+    @cached_property
+    def item_rows(self) -> ItemTable | None:
+        """Return the item table with one row for each of `items`, in their order."""
+        return None if self.item_table is None else self.item_table.over(self.items)
+
+    @cached_property
+    def item_features(self) -> Features:
+        """Return what says how alike two items are: the item table's features, or else the users who like each."""
+        rows = self.item_rows
+        return features_of(rows) if rows is not None and rows.has_features else users_as_features(self.likes)
+
+    def describe_items(self) -> str:
+        """Return the item table's summary, with how many items have no ratings, and how many have no row."""
+        if (table := self.item_table) is None:
+            return ""
+        rated = self.items.select(self.matrix.column_counts > 0)
+        in_both = int(np.count_nonzero(table.ids.find(rated) >= 0))
+        return (
+            f"{table.summary} Items with a row and no ratings: {len(table) - in_both:,}. "
+            f"With ratings and no row: {len(rated) - in_both:,}."
+        )
 
     def with_scale(self, scale: Scale) -> Ratings:
         """Return the same ratings with another `scale`, which decides, for example, which values are dislikes."""
@@ -297,7 +351,7 @@ class Ratings:
             raise InputError(f"select takes one boolean for each of the {len(self):,} ratings")
         times, arrivals = taken(self.times, keep), taken(self.arrivals, keep)
         selected = replace(self, matrix=self.matrix.select(keep), times=times, arrivals=arrivals)
-        selected.given = self.given
+        selected.given, selected.ranked_items = self.given, self.ranked_items
         if self.log is not None:
             selected.log = self.log.select(selected.holds(self.log.users, self.log.items, self.log.events))
         return selected

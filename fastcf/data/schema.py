@@ -41,6 +41,7 @@ class Schema:
     date_order: str | None = None
     time_unit: str | None = None  # a key of `clock.UNITS`, or `clock.STEPS`
     scale: Scale = Scale()
+    item_columns: tuple[str, ...] = ()  # the columns of the data that gave the item table
 
     def id_rule(self, side: str) -> IdRule:
         """Return the id rule for `side`, which is "user" or "item"."""
@@ -92,6 +93,7 @@ class Schema:
                 item_ids=id_rule(*stored["item_ids"]),
                 decimal_comma={str(role): bool(has) for role, has in stored["decimal_comma"].items()},
                 scale=scale,
+                item_columns=tuple(map(str, stored["item_columns"])),
                 **texts,
             )
         except KeyError, TypeError, ValueError, AttributeError, OverflowError:

@@ -133,12 +133,14 @@ def lists_from_parts(
     fit, settings, lookup = fitter_of(model), model.resolve_settings(), Lookup(unknown)
     n = check_int("n", n)
     rules, users = Rules(**options).with_default_users(users, None)
+    if rules.where or rules.max_per or rules.diversity or rules.new_items:
+        raise InputError("`where`, `max_per`, `diversity` and `new_items` need a model that was fitted on one machine")
     histories = Histories(as_parts(parts), Session(client))
     totals, items = _totals(settings, histories), histories.header.items
     # The ids alone settle who is asked for, so a mistake there is found before the fit.
     blank = totals.fitted(histories.header.blank(), lambda _: Scorer())
     recipients = users_as_recipients(blank, users, lookup, 1)
-    job = _ListJob(totals, recipients, rules.resolve(recipients, lookup), min(n, len(items)))
+    job = _ListJob(totals, recipients, rules.resolve(blank, recipients, lookup), min(n, len(items)))
     blocks = _submit_lists(histories, fit(model, settings, histories), job)
     assert recipients.ids is not None
     pending = Pending(histories.session, recipients.ids, items, recipients.rows, job.n, COLUMNS, blocks)

@@ -18,6 +18,7 @@ from fastcf.evaluation.scored_pairs import Holdout, select_holdout
 from fastcf.io.reading import as_ratings
 from fastcf.io.side_tables import ListTable, read_lists
 from fastcf.io.sources import is_frame
+from fastcf.kernels.jit import frozen
 from fastcf.runtime import memory
 from fastcf.types import ListsLike, RatingsLike
 
@@ -183,9 +184,13 @@ def _recommended_lists(fitted: Fitted, holdout: Holdout, n: int, exclude_seen: b
     n, has_row = min(n, len(fitted.ratings.items)), holdout.history_rows >= 0
     lists = np.empty((len(has_row), n), np.int32)
     queries = _queries(fitted, holdout, holdout.history_rows[has_row], n_jobs)
+    allowed = queries.allowed
+    if (ranked := holdout.test.ranked_items) is not None:
+        allowed = frozen(np.where(ranked.find(fitted.ratings.items) >= 0, allowed, np.nan), np.float64)
+    queries = queries._replace(allowed=allowed)
     lists[has_row] = fitted.top(queries if exclude_seen else queries.with_seen(), n)[0]
     if not has_row.all():
-        lists[~has_row] = fitted.top(fitted.unknown_users(1, n_jobs), n)[0]
+        lists[~has_row] = fitted.top(fitted.unknown_users(1, n_jobs)._replace(allowed=allowed), n)[0]
     return lists
 
 

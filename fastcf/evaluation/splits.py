@@ -18,7 +18,7 @@ from fastcf.kernels.sparse.csr import CSR
 from fastcf.types import RatingsLike
 
 Split = tuple[Ratings, Ratings]
-METHODS = ("random", "last", "time", "users")
+METHODS = ("random", "last", "time", "users", "items")
 REPEATED = "pair that is also in training"  # the key that counts such pairs in a test set's `summary.skipped`
 _TESTED_SHARE_OF_HELD_OUT_USER = 0.2  # the "users" split tests this share of a user's items, and reveals the rest
 _ROUNDING_SLACK = 1e-9  # keeps a product such as 0.07 * 100 = 7.000000000000001 from being rounded up to 8
@@ -39,15 +39,17 @@ def split(
         The ratings to split.
     test_size : float, int, str, date or timedelta, default 0.2
         A share of the ratings, or a whole number of them. For "last", it applies to each user's events. For "users",
-        it applies to the users who have two ratings or more. For "time", it may also be a final period, such as
-        "14d", or the date on which the test starts, such as "2024-03-01", 20240301 or a Unix time.
+        it applies to the users who have two ratings or more, and for "items", to the items. For "time", it may also be
+        a final period, such as "14d", or the date on which the test starts, such as "2024-03-01", 20240301 or a Unix
+        time.
     random_state : int or None, default 0
         The seed. None gives another split at each call.
-    method : {"random", "last", "time", "users"}, default "random"
+    method : {"random", "last", "time", "users", "items"}, default "random"
         "last" tests each user's latest events, always leaving one to train on. "time" tests everything
         after one moment. Both split the raw events, and then merge repeated pairs on each side. "users" keeps some
         users out of training. A random 20% of each such user's items are tested. The rest are in `test.given`, and
-        `evaluate` passes them to the model as the user's history.
+        `evaluate` passes them to the model as the user's history. "items" keeps all the ratings of some items out of
+        training, as if they were new, and `evaluate` ranks only those items.
 
     Returns
     -------
@@ -59,6 +61,8 @@ def split(
     check_choice("split", method, METHODS)
     if method == "users":
         return _split_users(data, _checked_size(test_size), rng)
+    if method == "items":
+        return _split_items(data, _checked_size(test_size), rng)
     if method == "random":
         return _split_pairs(data, rng.permutation(len(data)) < _held_out_count(_checked_size(test_size), len(data)))
     log = data.events()
@@ -182,6 +186,16 @@ def _split_users(data: Ratings, size: float, rng: np.random.Generator) -> Split:
     return data.select(~unseen), test
 
 
+def _split_items(data: Ratings, size: float, rng: np.random.Generator) -> Split:
+    """Keep all the ratings of random items out of training, and name those items in `test.ranked_items`."""
+    rated = np.flatnonzero(data.matrix.column_counts)
+    is_new = np.zeros(len(data.items), bool)
+    is_new[rng.permutation(rated)[: _held_out_count(size, len(rated))]] = True
+    train, test = _split_pairs(data, is_new[data.matrix.indices])
+    test.ranked_items = data.items.select(is_new)
+    return train, test
+
+
 def _generator(seed: int | None) -> np.random.Generator:
     return np.random.default_rng(None if seed is None else check_int("random_state", seed, 0))
 
@@ -206,6 +220,7 @@ def _split_log(data: Ratings, log: Log, held_out: np.ndarray, *notes: str) -> Sp
     _require_both_sides(held_out)
     summary = replace(data.summary, skipped={}, notes=(*data.summary.notes, *notes))
     train, test = (Ratings.from_log(log.select(side), summary, data.schema) for side in (~held_out, held_out))
+    train = train.with_side_data_of(data)
     repeated = train.holds(test.users, test.items, test.matrix)
     if repeated.any():
         everything, test = test, test.select(~repeated)

@@ -4,12 +4,15 @@ import json
 import os
 import zipfile
 from collections.abc import Mapping
+from contextlib import suppress
 from os import PathLike
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
-from fastcf.data.ids import Ids
+from fastcf.data.arrays import text, text_buffers, trimmed
+from fastcf.data.ids import Ids, stored_text
 from fastcf.errors import InputError
 from fastcf.io.writing import atomic, locked_if_shared
 from fastcf.kernels.sparse.csr import CSR, checked
@@ -22,7 +25,7 @@ _LARGEST = 1e30
 
 
 def write(path: str | PathLike, header: Mapping[str, Any], parts: Mapping[str, Any]) -> None:
-    """Write a model file atomically. `parts` maps each name to an `Ids`, a `CSR` matrix or a NumPy array."""
+    """Write a model file atomically. `parts` maps each name to an `Ids`, a `CSR`, Arrow text or a NumPy array."""
     arrays = {_HEADER: np.array(json.dumps(header, default=_as_json)), **_as_arrays(parts)}
     with locked_if_shared(path), atomic(path) as file:
         np.savez(file, **arrays)  # type: ignore[arg-type]
@@ -44,6 +47,8 @@ def _as_arrays(parts: Mapping[str, Any]) -> dict[str, np.ndarray]:
     for name, part in parts.items():
         if isinstance(part, Ids):
             arrays |= {f"{name}.{key}": array for key, array in part.to_arrays().items()}
+        elif isinstance(part, pa.Array):
+            arrays[f"{name}_offsets"], arrays[f"{name}_bytes"] = text_buffers(part.fill_null(text("")))
         elif isinstance(part, CSR):
             arrays |= {f"{name}.{key}": getattr(part, key) for key in ("indptr", "indices", "data")}
         else:
@@ -104,6 +109,7 @@ class Archive:
         shape: tuple[int | None, ...],
         low: float = -_LARGEST,
         high: float = _LARGEST,
+        allows_nan: bool = False,
     ) -> np.ndarray:
         """Return the named array, after checking its dtype, its shape and that all values lie from `low` to `high`.
 
@@ -114,7 +120,8 @@ class Archive:
             want in (None, got) for want, got in zip(shape, array.shape, strict=True)
         )
         has_dtype = array.dtype in (dtype if isinstance(dtype, tuple) else (dtype,))
-        if not has_shape or not has_dtype or (array.size and not low <= array.min() <= array.max() <= high):
+        values = np.nan_to_num(array, posinf=np.inf, neginf=-np.inf) if allows_nan and has_dtype else array
+        if not has_shape or not has_dtype or (array.size and not low <= values.min() <= values.max() <= high):
             raise InputError(f"its part {name!r} does not agree with the rest")
         return np.require(array, requirements="C")
 
@@ -122,6 +129,13 @@ class Archive:
         """Return the named sparse matrix, after checking that it is a valid CSR matrix of this shape."""
         indptr, indices, data = (self._raw(f"{name}.{key}") for key in ("indptr", "indices", "data"))
         return checked(indptr, indices, data, shape)
+
+    def texts(self, name: str, length: int) -> pa.Array:
+        """Return the named column of text, which must have this `length`. An empty value becomes null."""
+        with suppress(KeyError, ValueError):
+            if len(column := stored_text(self._arrays, name)) == length:
+                return trimmed(column)
+        raise InputError(f"its part {name!r} does not agree with the rest")
 
     def ids(self, name: str) -> Ids:
         """Return the named set of user or item ids."""

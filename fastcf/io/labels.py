@@ -21,7 +21,7 @@ from fastcf.io.parsing.formats import parse
 from fastcf.io.parsing.tables import Table
 from fastcf.io.sources import blamed_on, find_parts, name_of
 
-_LABEL_NAMES = ("title", "name", "label", "description")  # likely names of a label column, best first
+LABEL_NAMES = ("title", "name", "label", "description")  # likely names of a label column, best first
 
 
 def from_column(
@@ -50,7 +50,7 @@ def from_source(contents: Contents, summary: Summary, options: ReadOptions) -> t
         return _attach_labels(contents, summary, "item", contents.items.find(keys), [names])
     file, positions, pieces = Path(name_of(source)).name, [], []
     with blamed_on(name_of(source)):
-        for table in _parse_tables(source, options.labels_encoding, ("id", *_LABEL_NAMES, *summary.columns.values())):
+        for table in _parse_tables(source, options.labels_encoding, ("id", *LABEL_NAMES, *summary.columns.values())):
             side, key = _key_column(table, summary.columns, file)
             label = _label_column(table, key)
             keys, names = table.load([key, label])
@@ -90,7 +90,7 @@ def _key_column(table: Table, columns: Mapping[str, str], file: str) -> tuple[st
         return side, hits[0]
     for role in ("item", "user"):
         for at, name in enumerate(names):
-            if role_of(name) == role and not normalize_name(name).endswith(_LABEL_NAMES):
+            if role_of(name) == role and not normalize_name(name).endswith(LABEL_NAMES):
                 return role, at
     return side, 0
 
@@ -100,13 +100,20 @@ def _label_column(table: Table, key: int) -> int:
     others = [at for at in range(len(table.names)) if at != key]
     if not others:
         raise InputError("labels need two columns: the id and its name")
-    for pattern in (*_LABEL_NAMES, *(f".*{word}" for word in _LABEL_NAMES)):
-        for at in others:
-            if re.fullmatch(pattern, normalize_name(table.names[at])):
-                return at
+    if (hit := find_label_column([table.names[at] for at in others])) is not None:
+        return others[hit]
     return next(
         (at for at in others if table.names[at] and not normalize_name(table.names[at]).endswith("id")), others[0]
     )
+
+
+def find_label_column(names: Sequence[str]) -> int | None:
+    """Return the position of the name that most suggests labels, such as "title" or "product_name", or None."""
+    for pattern in (*LABEL_NAMES, *(f".*{word}" for word in LABEL_NAMES)):
+        for at, name in enumerate(names):
+            if re.fullmatch(pattern, normalize_name(name)):
+                return at
+    return None
 
 
 def _attach_labels(
@@ -121,7 +128,7 @@ def _attach_labels(
         names = pa.concat_arrays([arrays.joined(piece).cast(TEXT) for piece in pieces])
     except pa.ArrowException:
         raise InputError(f"labels must be text, not {pieces[0].type}") from None
-    labels = _most_common_names(len(ids), positions, names)
+    labels = commonest_names(len(ids), positions, names)
     if labels.null_count == len(ids):
         if not arrays.trimmed(names).drop_null():
             raise InputError("every label is blank")
@@ -132,7 +139,7 @@ def _attach_labels(
     return contents._replace(users=ids) if side == "user" else contents._replace(items=ids), summary
 
 
-def _most_common_names(size: int, positions: np.ndarray, names: pa.Array) -> pa.Array:
+def commonest_names(size: int, positions: np.ndarray, names: pa.Array) -> pa.Array:
     """Return the most common name of each of `size` ids, or null. `names[i]` belongs to the id `positions[i]`.
 
     A tie goes to the first name in sorted order, so that the order of the rows does not matter.

@@ -1,6 +1,7 @@
 """`fastcf.read` and its relatives, which turn a file, a DataFrame or a sparse matrix into `Ratings`."""
 
 import logging
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -16,7 +17,8 @@ from fastcf.io.options import ReadOptions
 from fastcf.io.pipeline import read_log, read_log_like
 from fastcf.io.sources import blamed_on, is_frame
 from fastcf.kernels.sparse.csr import CSR
-from fastcf.types import ColumnChoice, Frame, LabelsLike, Path, RatingsLike
+from fastcf.types import ColumnChoice, Frame, ItemsLike, LabelsLike, Path, RatingsLike
+lazy from fastcf.io.items import with_items
 
 OUTSIDE_CORE = "rating whose user or item has too few"  # what the summary calls a rating that the k-core drops
 _log = logging.getLogger(__name__)
@@ -43,6 +45,7 @@ def read(
     unrated: ScaleChoice = None,
     labels: LabelsLike | None = None,
     labels_encoding: str | None = None,
+    items: ItemsLike | Sequence[str] | None = None,
 ) -> Ratings:
     """Read ratings. The result's `summary` says what was used, skipped and merged, and so does `logging`.
 
@@ -76,13 +79,16 @@ def read(
         Names for the items: a column of the data, or a table of ids and names.
     labels_encoding : str, default UTF-8
         The encoding of a file of labels.
+    items : str, path, DataFrame, ItemTable or list of str, optional
+        An item table, as `fastcf.read_items` reads it; or the columns of the data that describe the items. A model
+        that is fitted to the result has the table too.
 
     Returns
     -------
     Ratings
     """
-    options = ReadOptions(**{name: value for name, value in locals().items() if name != "source"})
-    return _build_and_report(*read_log(source, options), options)
+    options = ReadOptions(**{name: value for name, value in locals().items() if name not in ("source", "items")})
+    return with_items(_build_and_report(*read_log(source, options), options), items, source)
 
 
 def read_like(source: Path | Frame, schema: Schema, **options: Any) -> Ratings:

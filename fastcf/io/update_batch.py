@@ -9,6 +9,7 @@ import numpy as np
 from fastcf.data import arrays, clock
 from fastcf.data.event_log import Log
 from fastcf.data.ids import Ids
+from fastcf.data.item_table import ItemTable
 from fastcf.data.rating_scale import Scale
 from fastcf.data.ratings import Ratings
 from fastcf.data.schema import NO_COLUMN, Schema
@@ -17,6 +18,7 @@ from fastcf.errors import InputError
 from fastcf.io.cleaning.ids import match_known_spelling, normalize_integers
 from fastcf.io.cleaning.rows import AllSkippedError
 from fastcf.io.column_roles import normalize_name
+from fastcf.io.items import read_item_columns, spelled_as
 from fastcf.io.parsing.tables import EmptyError
 from fastcf.io.pipeline import read_log_like
 from fastcf.io.reading import is_sparse_matrix
@@ -39,6 +41,7 @@ class Batch(NamedTuple):
     schema: Schema = Schema()
     digest: str = ""
     lost_rows: bool = False  # whether reading skipped some
+    item_table: ItemTable | None = None  # rows for the new items, if the model's table came from columns of its data
 
 
 def read_batch(rows: Any, old: Ratings, **options: Any) -> Batch:
@@ -80,7 +83,19 @@ def read_batch(rows: Any, old: Ratings, **options: Any) -> Batch:
         schema=schema,
         digest=_digest(log),
         lost_rows=bool(facts),
+        item_table=_rows_of_new_items(rows, schema, old),
     )
+
+
+def _rows_of_new_items(rows: Any, schema: Schema, old: Ratings) -> ItemTable | None:
+    """Read the columns that gave the model its item table, if any did. Return the rows of the items that it lacks."""
+    if old.item_table is None or not old.schema.item_columns or isinstance(rows, Ratings):
+        return None
+    try:
+        table = spelled_as(read_item_columns(rows, old.schema.item_columns, schema), old.items)
+    except InputError:  # the rows need not describe their items; the summary counts those that have no row
+        return None
+    return table.over(table.ids.select(old.item_table.ids.find(table.ids) < 0))
 
 
 def _from_positions(matrix: Any, old: Ratings) -> Ratings:

@@ -14,10 +14,12 @@ from fastcf.errors import InputError, check_int
 from fastcf.evaluation.bootstrap import intervals_of, lead_is_clear
 from fastcf.evaluation.evaluate import MAIN_METRIC, as_list_table, cutoffs, run_evaluation
 from fastcf.evaluation.metrics import Evaluation, pool_by_user
+from fastcf.io.items import with_items
+from fastcf.io.reading import as_ratings
 from fastcf.models.base import Recommender
 from fastcf.models.registry import BASELINES, fit_with_sources
 from fastcf.models.trending.model import Trending
-from fastcf.types import ListsLike, RatingsLike
+from fastcf.types import ItemsLike, ListsLike, RatingsLike
 
 
 class Result(NamedTuple):
@@ -49,6 +51,7 @@ def compare(
     refit: bool = True,
     *,
     item_source: RatingsLike | None = None,
+    items: ItemsLike | None = None,
     exclude_seen: bool = True,
     rank: bool = False,
     intervals: bool = False,
@@ -74,6 +77,8 @@ def compare(
         If false, the models are fitted already, and only the baseline learns from the split.
     item_source : Ratings, DataFrame or SciPy matrix, optional
         Other users' ratings of the same items, for `CST`.
+    items : path, DataFrame or ItemTable, optional
+        An item table for every model. By default they have that of the training ratings, if any.
     exclude_seen : bool, default True
         If false, lists may hold items that the user has already, and those can be hits.
     rank : bool, default False
@@ -111,6 +116,7 @@ def compare(
     runs: list[list[Evaluation]] = [[] for _ in entries]
     seconds = np.zeros(len(entries))
     for train, test in chain([first_split], remaining_splits):
+        train = with_items(as_ratings(train), items, None)
         for index, entry in enumerate(entries):
             start = time.perf_counter()
             if isinstance(entry, Recommender) and (refit or entry is baseline):

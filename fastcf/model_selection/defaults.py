@@ -1,23 +1,30 @@
 """Which model is used when none is named. Every command takes its defaults from here."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from typing import Any
 
 from fastcf.data.ratings import Ratings
 from fastcf.errors import check_choice
+from fastcf.io.items import with_items
 from fastcf.io.reading import as_ratings
 from fastcf.model_selection.grid import TREND_SETTINGS, Variant, arguments_of
 from fastcf.models.base import Recommender
 from fastcf.models.registry import MODELS
 from fastcf.models.trending.model import Trending
 from fastcf.runtime import blocks
-from fastcf.types import RatingsLike
+from fastcf.types import ItemsLike, RatingsLike
 
 # For each feedback, the models that `eval` and `tune` compare. The first is the default.
 _USUAL_MODELS = {"implicit": ("ease", "item-knn", "user-knn", "als"), "explicit": ("als", "item-knn", "user-knn")}
 
 
-def fit(ratings: RatingsLike, *, feedback: str = "implicit", n_jobs: int = -1) -> Recommender:
+def fit(
+    ratings: RatingsLike,
+    items: ItemsLike | Sequence[str] | None = None,
+    feedback: str = "implicit",
+    *,
+    n_jobs: int = -1,
+) -> Recommender:
     """Fit the default model, as `fastcf fit` does. Its `summary` says what was chosen from the data.
 
     For ranking, the default is `EASE()`, wrapped in `Trending` if the ratings have times. For predicting ratings, it
@@ -27,6 +34,9 @@ def fit(ratings: RatingsLike, *, feedback: str = "implicit", n_jobs: int = -1) -
     ----------
     ratings : Ratings, DataFrame or SciPy sparse matrix
         What to learn from.
+    items : path, DataFrame, ItemTable or list of str, optional
+        An item table, as `fastcf.read_items` reads it; or the columns of a DataFrame of ratings that describe the
+        items. The model can then list items that have no ratings.
     feedback : {"implicit", "explicit"}, default "implicit"
         Whether to rank items from who liked what, or to predict ratings.
     n_jobs : int, default -1
@@ -44,7 +54,7 @@ def fit(ratings: RatingsLike, *, feedback: str = "implicit", n_jobs: int = -1) -
     arguments: dict[str, Any] = {"feedback": feedback, "n_jobs": n_jobs}
     model = MODELS[default_name(feedback)](**arguments)
     with blocks.default_threads(n_jobs):
-        data = as_ratings(ratings)
+        data = with_items(as_ratings(ratings), items, ratings)
     return with_default_trend(model, data).fit(data)
 
 

@@ -13,15 +13,16 @@ lazy import pandas as pd
 from fastcf.data.ratings import Ratings
 from fastcf.errors import InputError, check_choice, check_int
 from fastcf.evaluation.evaluate import MAIN_METRIC
+from fastcf.io.items import with_items
 from fastcf.io.reading import as_ratings
-from fastcf.model_selection.defaults import usual_names
+from fastcf.model_selection.defaults import default_name, usual_names
 from fastcf.model_selection.search import search
 from fastcf.model_selection.validation import Trial, Validation, choose_split
 from fastcf.models.base import Recommender
 from fastcf.models.registry import BASELINES, MODELS, fit_with_sources, name_of
 from fastcf.models.trending.model import Trending
 from fastcf.runtime import progress, reuse
-from fastcf.types import RatingsLike
+from fastcf.types import ItemsLike, RatingsLike
 
 
 @dataclass(frozen=True)
@@ -36,7 +37,7 @@ class Tuning:
         The winning trial, with its `score` on the validation split and the `seconds` that it took.
     trials : list of Trial
         Every trial, best first. The first is the winner only if its lead is statistically significant.
-    split : {"time", "last", "random"}
+    split : {"time", "last", "random", "items"}
         How the validation ratings were held out.
     split_note : str
         A sentence that describes the split. If the ratings have times and the split is not by time, it says why.
@@ -70,6 +71,8 @@ def tune(
     feedback: str | None = None,
     trend: bool | None = None,
     exclude_seen: bool = True,
+    items: ItemsLike | Sequence[str] | None = None,
+    split: str | None = None,
     source: RatingsLike | None = None,
     item_source: RatingsLike | None = None,
     random_state: int = 0,
@@ -100,6 +103,10 @@ def tune(
         Whether ranking models are wrapped in `Trending`. By default both ways are tried, if the ratings have times.
     exclude_seen : bool, default True
         If false, lists may hold items that the user has already, and those can be hits.
+    items : path, DataFrame, ItemTable or list of str, optional
+        An item table, as in `fastcf.fit`. The settings for features are then searched too.
+    split : {"time", "last", "random", "items"}, optional
+        How to hold out the validation ratings. "items" tunes for new items. By default it suits the data.
     source : Ratings, DataFrame or SciPy matrix, optional
         The second domain, for the models that take one.
     item_source : Ratings, DataFrame or SciPy matrix, optional
@@ -118,10 +125,12 @@ def tune(
     """
     check_int("trials", trials, least=0)
     seed = check_int("random_state", random_state, 0, 2**32 - 1)
-    data = as_ratings(ratings)
+    data = with_items(as_ratings(ratings), items, ratings)
     sources = [None if other is None else as_ratings(other) for other in (source, item_source)]
+    if split == "items":  # a trend knows nothing of new items, and nor does a model without features
+        models, trend = default_name(feedback or "implicit") if models is None else models, bool(trend)
     starts = _with_trends(_starting_models(models, data, feedback, n_jobs), data, trend)
-    held_out = choose_split(data, seed)
+    held_out = choose_split(data, seed, method=split)
     validation = Validation(held_out, sources, n=check_int("n", n), exclude_seen=exclude_seen, seed=seed)
 
     done: list[Trial] = []

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastcf.data.ratings import Ratings
-from fastcf.errors import InputError
+from fastcf.errors import InputError, check_choice
 from fastcf.evaluation.bootstrap import lead_is_clear
 from fastcf.evaluation.evaluate import MAIN_METRIC, run_evaluation
 from fastcf.evaluation.splits import split
@@ -23,7 +23,12 @@ _MIN_SHARE_ON_KNOWN_ITEMS = 0.1  # of the test ratings in a split by time
 _MIN_SHARE_OF_STEPS = 0.01  # see `_has_own_order`
 _MIN_USERS_FOR_VETO = 10  # a split by time with fewer known users cannot overrule the chosen split
 
-_HELD_OUT = {"time": "the latest ratings", "last": "each user's last items", "random": "a random part of the ratings"}
+_HELD_OUT = {
+    "time": "the latest ratings",
+    "last": "each user's last items",
+    "random": "a random part of the ratings",
+    "items": "all the ratings of some items",
+}
 
 
 class ChosenSplit(NamedTuple):
@@ -35,19 +40,25 @@ class ChosenSplit(NamedTuple):
     users: int  # the number of tested users who have a training rating, and a test item that occurs in training
     why: str = ""  # why the split is not by time, if the data has times
     time_split: ChosenSplit | None = None  # the split by time, if it was passed over for having too few users
+    is_given: bool = False  # whether the caller chose the method
 
     def __str__(self) -> str:
         because = f", since {self.why}" if self.why else ""
         return f'Held out {_HELD_OUT[self.method]} (`split="{self.method}"`){because}.'
 
 
-def choose_split(ratings: Ratings, seed: int, share: float | None = None) -> ChosenSplit:
-    """Return the most realistic split that tests enough known users.
+def choose_split(ratings: Ratings, seed: int, share: float | None = None, method: str | None = None) -> ChosenSplit:
+    """Return the split by `method`, or by default the most realistic one that tests enough known users.
 
     The first choice is a split by time, the second is each user's last items, and the third is a random split.
     `share` is the part to hold out. By default it depends on the size of the data.
     """
     share = share or (_LARGE_TEST_SHARE if len(ratings) < _SMALL_DATA_RATINGS else _TEST_SHARE)
+    if method is not None:
+        if check_choice("split", method, _HELD_OUT) == "items":
+            require_features(ratings)
+        train, test = split(ratings, share, seed, method=method)
+        return ChosenSplit(method, train, test, int(np.count_nonzero(test.matrix.row_counts)), is_given=True)
     testable_users = int(np.count_nonzero(ratings.matrix.row_counts >= 2))
     enough = max(min(_ENOUGH_USERS, testable_users // 2), 1)
     has_order = ratings.times is not None and _has_own_order(ratings)
@@ -71,6 +82,12 @@ def choose_split(ratings: Ratings, seed: int, share: float | None = None) -> Cho
     if (at_random := _try_split(ratings, "random", share, seed)) is None:
         raise InputError("there are too few ratings to hold some out")
     return at_random._replace(why=why, time_split=time_split)
+
+
+def require_features(ratings: Ratings) -> None:
+    """Refuse to test new items if nothing is known about them."""
+    if ratings.item_table is None or not ratings.item_table.has_features:
+        raise InputError('`split="items"` tests items that have no ratings, so it needs their features; give `items`')
 
 
 def _try_split(ratings: Ratings, method: str, share: float, seed: int) -> ChosenSplit | None:
@@ -155,7 +172,8 @@ class Validation:
             return False
         leads_on_first = lead_is_clear(challenger.by_user, current.by_user, self.seed)
         try:
-            second = choose_split(self.split.train, self.seed, _LARGE_TEST_SHARE)
+            method = self.split.method if self.split.is_given else None
+            second = choose_split(self.split.train, self.seed, _LARGE_TEST_SHARE, method)
             new, old = self._by_user(second, challenger), self._by_user(second, current)
         except InputError:  # too few ratings are left for a second split
             return leads_on_first

@@ -2,7 +2,7 @@
 
 import logging
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass
 from functools import partial
@@ -19,20 +19,22 @@ from fastcf.data.ratings import Ratings
 from fastcf.errors import InputError
 from fastcf.evaluation.evaluate import MAIN_METRIC, evaluate
 from fastcf.io.archive import Archive
+from fastcf.io.items import read_more_items, with_items
 from fastcf.io.reading import as_ratings
-from fastcf.io.update_batch import read_batch
+from fastcf.io.update_batch import Batch, read_batch
 from fastcf.kernels.sparse.csr import CSR
 from fastcf.models import persistence
 from fastcf.models.params import HasArguments, Ranges, Settings
 from fastcf.models.scorers.base import Scorer
 from fastcf.models.serving.explain import reasons_for
 from fastcf.models.serving.fitted_model import BY_FEEDBACK, Fitted
-from fastcf.models.serving.recommend import nearest, ranking_for
+from fastcf.models.serving.item_rules import ItemRules
+from fastcf.models.serving.recommend import nearest, ranking_for, users_for
 from fastcf.models.serving.request import Recipients, Rules, users_as_recipients, visitor_query, visitors_as_recipients
 from fastcf.models.training_data import with_sources
-from fastcf.models.update import Change, UpdateHistory, extended, held_ids, without
+from fastcf.models.update import Change, UpdateHistory, extended, held_ids, with_item_rows, without
 from fastcf.runtime import blocks
-from fastcf.types import Client, Id, IdLike, IdsLike, PairsLike, Path, RatingsLike, VisitorsLike
+from fastcf.types import Client, Id, IdLike, IdsLike, ItemsLike, PairsLike, Path, RatingsLike, VisitorsLike
 lazy from fastcf.distributed.recommend import lists_on_cluster
 
 _log = logging.getLogger(__name__)
@@ -68,6 +70,11 @@ class Recommender(HasArguments):
     def sources_needed(self) -> tuple[str, ...]:
         """The names of the other domains that `fit` takes, such as "source"."""
         return self.source_names
+
+    @property
+    def uses_features(self) -> bool:
+        """Whether the model learns from an item table. If so, the table's items that have no ratings join its items."""
+        return False
 
     def calibrate(self, ratings: Ratings, settings: Settings) -> Settings:
         """Choose any settings that can only be found by trying values on `ratings`, and return the completed settings.
@@ -118,6 +125,7 @@ class Recommender(HasArguments):
         source: RatingsLike | None = None,
         item_source: RatingsLike | None = None,
         *,
+        items: ItemsLike | Sequence[str] | None = None,
         y: None = None,
     ) -> Self:
         """Learn from `ratings`, and return the model. A fit that fails leaves it as it was.
@@ -129,6 +137,9 @@ class Recommender(HasArguments):
             For CMF, UST and CST: the same users' ratings of other items. For RMGM: anyone's ratings, on any scale.
         item_source : Ratings, DataFrame or SciPy sparse matrix, optional
             For CST: other users' ratings of the same items.
+        items : path, DataFrame, ItemTable or list of str, optional
+            An item table, as `fastcf.read_items` reads it; or the columns of a DataFrame of ratings that describe the
+            items. EASE learns from it. Any model takes labels from it, and can use it in rules.
         y : None, optional
             There only for scikit-learn.
         """
@@ -137,8 +148,8 @@ class Recommender(HasArguments):
         self.check()
         with blocks.limited(self.n_jobs):
             sources = self._check_sources(source=source, item_source=item_source)
-            data = with_sources(as_ratings(ratings), sources, self.sources_apart)
-            self._set_fitted(self.resolve_settings(), data, None)
+            data = with_sources(with_items(as_ratings(ratings), items, ratings), sources, self.sources_apart)
+            self._set_fitted(self.resolve_settings(), data.with_new_items() if self.uses_features else data, None)
         if self.summary:
             _log.info("%s", self.summary)
         return self
@@ -190,16 +201,25 @@ class Recommender(HasArguments):
         """Return the settings for a refit. Those derived from the size of the data are unset, to be derived again."""
         return settings.replaced(**{name: None for name in scorer.chosen() if getattr(self, name, 0) is None})
 
-    def update(self, rows: RatingsLike | Path, *, force: bool = False, **options: Any) -> Self:
-        """Add ratings, which may bring new users and items, and return the model.
+    def update(
+        self,
+        rows: RatingsLike | Path | None = None,
+        items: ItemsLike | None = None,
+        *,
+        force: bool = False,
+        **options: Any,
+    ) -> Self:
+        """Add ratings, which may bring new users and items, or add rows to the item table. Return the model.
 
         Other threads may go on reading, and an update that fails changes nothing. Once updates have added a tenth to
         the ratings, the model fits itself again.
 
         Parameters
         ----------
-        rows : path, DataFrame or Ratings
+        rows : path, DataFrame or Ratings, optional
             A file or DataFrame is read as the model's own data was: with the same columns, spellings and rules.
+        items : path, DataFrame or ItemTable, optional
+            New products, or new cells for known ones. A column that this table lacks stays as it was.
         force : bool, default False
             Add the rows even if an earlier update added the very same ones. By default they are passed over, so that
             a job can safely be run again.
@@ -207,27 +227,44 @@ class Recommender(HasArguments):
             Arguments of `fastcf.read`, such as `user_col`, for a table that differs from the model's data.
         """
         with _UPDATING, blocks.limited(self.n_jobs):
+            if rows is None and items is None:
+                raise InputError("give `update` new `rows`, new `items`, or both")
             fitted = self.fitted
-            batch = read_batch(rows, fitted.ratings, **options)
-            if batch.log is None:
-                _log.info("%s", batch.summary)
+            ratings, change, history = fitted.ratings, Change.none(fitted.ratings), fitted.history
+            tables = [] if items is None else [read_more_items(items, ratings)]
+            batch = None if rows is None else self._new_batch(rows, force, **options)
+            if batch and batch.log is not None:
+                ratings, change = extended(ratings, batch.log, batch.schema, self.sources_apart)
+                history = UpdateHistory((*history.batches, batch.digest), history.events_since_fit + len(batch.log))
+                if (described := batch.item_table) is not None:
+                    tables.insert(0, described.over(described.ids.select(ratings.items.find(described.ids) >= 0)))
+            elif not tables:
                 return self
-            if batch.digest in fitted.history.batches and not force:
-                _log.warning("The model has these rows already, from an earlier update; force=True adds them again.")
-                return self
-            _log.log(logging.WARNING if batch.lost_rows else logging.INFO, "%s", batch.summary)
-            has_times = batch.log.times is not None or batch.log.undated is not None
-            loses_clock = fitted.ratings.has_clock and not batch.log.has_clock
-            if self.uses_times and (not has_times or loses_clock):
-                raise InputError("this model needs the new rows' times; name their column with `time_col`")
-
-            ratings, change = extended(fitted.ratings, batch.log, batch.schema, self.sources_apart)
-            batches, events_since_fit = fitted.history
-            history = UpdateHistory((*batches, batch.digest), events_since_fit + len(batch.log))
+            for table in tables:
+                ratings, change = with_item_rows(
+                    ratings, change, table, self.with_settings(fitted.settings).uses_features
+                )
             if history.has_drifted(ratings):
                 return self._refit(fitted, ratings, history)
             settings = fitted.settings.replaced(n_jobs=self.n_jobs)
             return self._set_fitted(settings, ratings, partial(self.revise, fitted.scorer, change), history)
+
+    def _new_batch(self, rows: RatingsLike | Path, force: bool, **options: Any) -> Batch | None:
+        """Read and check the rows of an update. Return None if there are none, or if they were added before."""
+        fitted = self.fitted
+        batch = read_batch(rows, fitted.ratings, **options)
+        if batch.log is None:
+            _log.info("%s", batch.summary)
+            return None
+        if batch.digest in fitted.history.batches and not force:
+            _log.warning("The model has these rows already, from an earlier update; force=True adds them again.")
+            return None
+        _log.log(logging.WARNING if batch.lost_rows else logging.INFO, "%s", batch.summary)
+        has_times = batch.log.times is not None or batch.log.undated is not None
+        loses_clock = fitted.ratings.has_clock and not batch.log.has_clock
+        if self.uses_times and (not has_times or loses_clock):
+            raise InputError("this model needs the new rows' times; name their column with `time_col`")
+        return batch
 
     def forget(self, users: IdsLike | None = None, items: IdsLike | None = None, *, unknown: str = "error") -> Self:
         """Delete users or items, with all their ratings, and return the model.
@@ -269,8 +306,12 @@ class Recommender(HasArguments):
 
     @property
     def summary(self) -> str:
-        """What fitting chose from the data, in sentences. It is empty if there was nothing to choose."""
-        return " ".join(self.settings.notes)
+        """How the item table is used and what fitting chose from the data, in sentences. It may be empty."""
+        fitted = self.fitted
+        items = fitted.ratings.describe_items()
+        if items and not self.uses_features:
+            items += " This model takes labels and rules from the table, and does not learn from it."
+        return " ".join(filter(None, [items, *fitted.settings.notes]))
 
     @property
     def users(self) -> Ids:
@@ -296,6 +337,10 @@ class Recommender(HasArguments):
         candidates: PairsLike | None = None,
         unknown: str = "error",
         fill: bool = True,
+        where: Mapping[str, Any] | None = None,
+        max_per: Mapping[str, int] | None = None,
+        diversity: float = 0,
+        new_items: int = 0,
         client: Client | None = None,
     ) -> Ranking:
         """Return the best items for some users.
@@ -319,11 +364,21 @@ class Recommender(HasArguments):
             skipped. The result's `unknown` counts both.
         fill : bool, default True
             Fill a list that would be short from the popular items.
+        where : mapping, optional
+            List only the items whose row in the item table fits, such as `{"genres": "Horror"}`. A list of values
+            allows any of them. A value may also be a comparison, such as "<20" or "!=Horror".
+        max_per : mapping, optional
+            The most items in a list that share a value of a column, such as `{"brand": 2}`.
+        diversity : float, default 0
+            From 0 to 1: how much to avoid items that are like those earlier in the list. Try 0.4. Items are alike by
+            their features, or without an item table, by their users. The scores are then no longer in order.
+        new_items : int, default 0
+            Reserve this many places for items that have no likes yet. The model must have learned from an item table.
         client : distributed.Client, optional
             Run on this Dask cluster.
         """
         fitted, lookup = self.fitted, Lookup(unknown)
-        rules = Rules(exclude_seen=exclude_seen, only=only, exclude=exclude, candidates=candidates, fill=fill)
+        rules = Rules(exclude_seen, only, exclude, candidates, fill, where, max_per, diversity, new_items)
         recipients = self._users_under(rules, fitted, users, lookup)
         if client is None:
             ranking = ranking_for(fitted, recipients, n)
@@ -345,6 +400,10 @@ class Recommender(HasArguments):
         candidates: PairsLike | None = None,
         unknown: str = "error",
         fill: bool = True,
+        where: Mapping[str, Any] | None = None,
+        max_per: Mapping[str, int] | None = None,
+        diversity: float = 0,
+        new_items: int = 0,
     ) -> int:
         """Make lists on a Dask cluster, and have its workers write them. Return the number of rows written.
 
@@ -358,11 +417,13 @@ class Recommender(HasArguments):
         candidates : table or Ranking, optional
         n : int, default 10
         unknown : {"error", "fallback"}, default "error"
+        where, max_per : mapping, optional
+        diversity, new_items : number, default 0
         exclude_seen, fill : bool, default True
             As in `recommend`.
         """
         fitted = self.fitted
-        rules = Rules(exclude_seen=exclude_seen, only=only, exclude=exclude, candidates=candidates, fill=fill)
+        rules = Rules(exclude_seen, only, exclude, candidates, fill, where, max_per, diversity, new_items)
         recipients = self._users_under(rules, fitted, users, Lookup(unknown))
         return lists_on_cluster(client, fitted, recipients, n).write(folder)
 
@@ -377,6 +438,10 @@ class Recommender(HasArguments):
         candidates: PairsLike | None = None,
         unknown: str = "error",
         fill: bool = True,
+        where: Mapping[str, Any] | None = None,
+        max_per: Mapping[str, int] | None = None,
+        diversity: float = 0,
+        new_items: int = 0,
     ) -> Ranking:
         """Return the best items for a visitor whom the model has not seen, or for each of many. It needs no refit.
 
@@ -390,16 +455,36 @@ class Recommender(HasArguments):
         only : id or list of ids, optional
         exclude : id, list of ids, or table, optional
         candidates : table or Ranking, optional
+        where, max_per : mapping, optional
+        diversity, new_items : number, default 0
         unknown : {"error", "fallback"}, default "error"
             As in `recommend`. A table of pairs needs `items` to be a table too.
         """
         fitted, lookup = self.fitted, Lookup(unknown)
-        rules = Rules(exclude_seen=exclude_seen, only=only, exclude=exclude, candidates=candidates, fill=fill)
+        rules = Rules(exclude_seen, only, exclude, candidates, fill, where, max_per, diversity, new_items)
         recipients = visitors_as_recipients(fitted, items, lookup, self.n_jobs)
-        ranking = ranking_for(fitted, rules.apply(recipients, lookup), n)
+        ranking = ranking_for(fitted, rules.apply(fitted, recipients, lookup), n)
         ranking.for_visitors = True
         ranking.unknown = lookup.unknown
         return ranking
+
+    def recommend_users(
+        self, items: IdsLike | None = None, n: int = 10, *, exclude_seen: bool = True, unknown: str = "error"
+    ) -> Ranking:
+        """Return the users with the highest scores for each of some items, such as the customers to tell about it.
+
+        Parameters
+        ----------
+        items : id or list of ids, optional
+            By default, every item.
+        n : int, default 10
+            The most users in each list. One for whom the model has no score is left out.
+        exclude_seen : bool, default True
+            Leave out the users who have the item.
+        unknown : {"error", "fallback"}, default "error"
+            With "fallback", an unknown item has an empty list.
+        """
+        return users_for(self.fitted, items, n, exclude_seen, Lookup(unknown), self.n_jobs)
 
     def similar_items(
         self,
@@ -409,6 +494,10 @@ class Recommender(HasArguments):
         only: IdsLike | None = None,
         exclude: IdsLike | None = None,
         unknown: str = "error",
+        where: Mapping[str, Any] | None = None,
+        max_per: Mapping[str, int] | None = None,
+        diversity: float = 0,
+        new_items: int = 0,
     ) -> Ranking:
         """Return the items that the model finds most similar to each of some items.
 
@@ -419,13 +508,16 @@ class Recommender(HasArguments):
         k : int, default 10
             The length of each list. A model that keeps lists of neighbours can give no more than it kept.
         only, exclude : id or list of ids, optional
+        where, max_per : mapping, optional
+        diversity, new_items : number, default 0
             As in `recommend`.
         unknown : {"error", "fallback"}, default "error"
             With "fallback", an unknown item has an empty list, and is skipped in `only` and `exclude`.
         """
         fitted = self.fitted
-        top = fitted.scorer.similar_items
-        return nearest(fitted.ratings.items, top, items, k, self.n_jobs, only=only, exclude=exclude, unknown=unknown)
+        top, ids = fitted.scorer.similar_items, fitted.ratings.items
+        rules = ItemRules(where, max_per, diversity, new_items), fitted.ratings
+        return nearest(ids, top, items, k, self.n_jobs, only=only, exclude=exclude, unknown=unknown, rules=rules)
 
     def score_pairs(self, users: IdsLike, items: IdsLike) -> np.ndarray:
         """Return the score of each pair (users[i], items[i]), as a list would show it.
@@ -486,7 +578,7 @@ class Recommender(HasArguments):
         """Look up the `users` who are to get lists, and attach the `rules` on which items their lists may hold."""
         rules, users = rules.with_default_users(users, fitted.ratings.schema)
         recipients = users_as_recipients(fitted, users, lookup, self.n_jobs)
-        return rules.apply(recipients, lookup)
+        return rules.apply(fitted, recipients, lookup)
 
     def __sklearn_is_fitted__(self) -> bool:
         return "_fitted" in vars(self)

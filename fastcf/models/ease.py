@@ -14,9 +14,11 @@ from fastcf.kernels.ease.regression import Regression, dense_weights
 from fastcf.kernels.ease.sparse import sparse_weights
 from fastcf.kernels.sparse.csr import CSR
 from fastcf.models.base import Recommender
+from fastcf.models.feature_weights import KEPT_WEIGHTS, feature_weights
 from fastcf.models.params import Ranges, Settings, Span, argument, check_penalty, check_seed
 from fastcf.models.scorers.base import Scorer
 from fastcf.models.scorers.item_item import DenseWeights, ItemItem, SparseWeights, WithLowRank
+from fastcf.models.scorers.with_features import WithFeatures
 from fastcf.models.update import Change
 from fastcf.runtime.reuse import reused
 
@@ -39,7 +41,8 @@ class EASE(Recommender):
     """Learns, by ridge regression, how much liking each item says about liking each other item.
 
     The method is from Steck (2019), "Embarrassingly shallow autoencoders for sparse data". Here each item is predicted
-    from its `k` nearest items alone, so that large catalogues fit in memory.
+    from its `k` nearest items alone, so that large catalogues fit in memory. Given an item table, an item also borrows
+    the weights of the items whose features are most like its own, so new items can be listed and rare ones gain.
 
     Parameters
     ----------
@@ -57,6 +60,10 @@ class EASE(Recommender):
         Add a term of this rank from a singular value decomposition. It helps wide, sparse data.
     random_state : int or None, default 0
         The seed of that decomposition.
+    feature_weight : float, default 1
+        With an item table, how much an item's look-alikes add to its score. With 0, the features are not used.
+    feature_regularization : float, default 3
+        The penalty on the look-alikes' weights.
     feedback : {"implicit"}, default "implicit"
     n_jobs : int, default -1
         The threads to use; -1 is every core.
@@ -70,10 +77,17 @@ class EASE(Recommender):
     factors: int | None = argument(_check_factors)
     _: KW_ONLY
     random_state: int | None = argument(check_seed, 0)
+    feature_weight: float = argument(partial(check_number, most=1000), 1.0)
+    feature_regularization: float = argument(partial(check_number, least=0.001, most=1e6), 3.0)
+
+    @property
+    def uses_features(self) -> bool:
+        return self.feature_weight != 0
 
     def ranges(self, ratings: Ratings, settings: Settings) -> Ranges:
         size = min(ratings.shape)
-        return {
+        of_features = {"feature_weight": Span(0.2, 5.0), "feature_regularization": Span(0.5, 20.0)}
+        return (of_features if _has_features(ratings, settings) else {}) | {
             "k": [k for k in (100, 400) if k < size]
             + ([len(ratings.items)] if 200 < len(ratings.items) <= _MOST_DENSE_ITEMS else []),
             "regularization": Span(10.0, 1000.0),
@@ -84,9 +98,43 @@ class EASE(Recommender):
         }
 
     def draft(self, settings: Settings) -> Settings:
-        return settings.replaced(k=min(settings.k, _DRAFT_NEIGHBORS), factors=None)
+        return settings.replaced(k=min(settings.k, _DRAFT_NEIGHBORS), factors=None, feature_weight=0.0)
 
     def build(self, ratings: Ratings, settings: Settings) -> Scorer:
+        base = self._build_from_likes(ratings, settings)
+        if not _has_features(ratings, settings):
+            return base
+        return WithFeatures(ratings.items, base, *feature_weights(base, ratings, np.arange(ratings.shape[1]), settings))
+
+    def revise(self, old: Scorer, change: Change, ratings: Ratings, settings: Settings) -> Scorer:
+        assert isinstance(old, ItemItem)
+        base = self._revise_from_likes(old.base if isinstance(old, WithFeatures) else old, change, ratings, settings)
+        if ratings.item_rows is None or not _has_features(ratings, settings):
+            return base
+        size = len(ratings.items)
+        if not isinstance(old, WithFeatures) or old.sources.shape[1] != min(KEPT_WEIGHTS, size):
+            return WithFeatures(ratings.items, base, *feature_weights(base, ratings, np.arange(size), settings))
+        learned = [
+            _moved_lists(old.sources, change, size),
+            _in_new_rows(old.weights, change, size),
+            _moved_lists(old.resembles, change, size),
+        ]
+        edited = np.flatnonzero(ratings.item_rows.changes_from(change.before.item_table))
+        if len(stale := np.union1d(change.stale_items(_STALE_GROWTH), edited)):
+            for array, rows in zip(learned, feature_weights(base, ratings, stale, settings), strict=True):
+                array[stale] = rows
+        return WithFeatures(ratings.items, base, *learned)
+
+    def restore(self, stored: Archive, ratings: Ratings, settings: Settings) -> Scorer:
+        base, size = self._restore_from_likes(stored, ratings, settings), len(ratings.items)
+        if not _has_features(ratings, settings):
+            return base
+        sources = stored.array("feature_sources", np.int32, (size, min(KEPT_WEIGHTS, size)), -1, size - 1)
+        weights = stored.array("feature_weights", np.float32, sources.shape, 0, _LARGEST_WEIGHT)
+        resembles = stored.array("resembles", np.int32, (size,), -1, size - 1)
+        return WithFeatures(ratings.items, base, sources, weights, resembles)
+
+    def _build_from_likes(self, ratings: Ratings, settings: Settings) -> ItemItem:
         likes, n_jobs = ratings.liked, settings.n_jobs
         problem, bias = _regression(likes, settings)
         if _is_dense(ratings, settings):
@@ -106,37 +154,44 @@ class EASE(Recommender):
         scale = (np.maximum(likes.column_counts, 1)[:, None] ** _LOW_RANK_POWER).astype(np.float32)
         return WithLowRank(ratings.items, scorer, vectors / scale, _LOW_RANK_WEIGHT * vectors * scale)
 
-    def revise(self, old: Scorer, change: Change, ratings: Ratings, settings: Settings) -> Scorer:
-        base = old.base if isinstance(old, WithLowRank) else old
-        if not isinstance(base, SparseWeights):  # one inverse gives all the dense weights, or none
-            return self.build(ratings, settings)
-        size, stale = len(ratings.items), change.stale_items(_STALE_GROWTH)
-        moved = np.append(change.items, -1).astype(np.int32)
-        neighbors = _in_new_rows(moved[base.neighbors], change, size, fill=-1)
-        weights = _in_new_rows(base.weights, change, size)
-        if len(stale):
-            problem, bias = _regression(ratings.liked, settings)
-            neighbors[stale] = _nearest(problem, stale, settings)
-            weights[stale] = _weights_into(stale, neighbors[stale], problem, bias, settings)
-        scorer = SparseWeights(ratings.items, neighbors, weights, incoming=True)
+    def _revise_from_likes(self, old: ItemItem, change: Change, ratings: Ratings, settings: Settings) -> ItemItem:
+        base, size = old.base if isinstance(old, WithLowRank) else old, len(ratings.items)
+        if isinstance(base, SparseWeights):
+            neighbors, weights = _moved_lists(base.neighbors, change, size), _in_new_rows(base.weights, change, size)
+            if len(stale := change.stale_items(_STALE_GROWTH)):
+                problem, bias = _regression(ratings.liked, settings)
+                neighbors[stale] = _nearest(problem, stale, settings)
+                weights[stale] = _weights_into(stale, neighbors[stale], problem, bias, settings)
+            scorer: ItemItem = SparseWeights(ratings.items, neighbors, weights, incoming=True)
+        elif isinstance(base, DenseWeights) and not change.pairs.nnz and _is_dense(ratings, settings):
+            scorer = DenseWeights(ratings.items, np.zeros((size, size), np.float32))
+            scorer.weights[np.ix_(change.items, change.items)] = base.weights
+        else:  # one inverse gives all the dense weights, or none
+            return self._build_from_likes(ratings, settings)
         if not isinstance(old, WithLowRank):
             return scorer
         return WithLowRank(
             ratings.items, scorer, *(_in_new_rows(side, change, size) for side in (old.sources, old.targets))
         )
 
-    def restore(self, stored: Archive, ratings: Ratings, settings: Settings) -> Scorer:
+    def _restore_from_likes(self, stored: Archive, ratings: Ratings, settings: Settings) -> ItemItem:
         size = len(ratings.items)
         floats = partial(stored.array, dtype=np.float32, low=-_LARGEST_WEIGHT, high=_LARGEST_WEIGHT)
         if _is_dense(ratings, settings):
             scorer: ItemItem = DenseWeights(ratings.items, floats("weights", shape=(size, size)))
         else:
             neighbors = stored.array("neighbors", np.int32, (size, settings.k), -1, size - 1)
-            scorer = SparseWeights(ratings.items, neighbors, floats("similarities", shape=neighbors.shape), True)
+            scorer = SparseWeights(
+                ratings.items, neighbors, floats("similarities", shape=neighbors.shape), incoming=True
+            )
         if not settings.factors:
             return scorer
         targets = floats("target_factors", shape=(size, None))
         return WithLowRank(ratings.items, scorer, floats("source_factors", shape=targets.shape), targets)
+
+
+def _has_features(ratings: Ratings, settings: Settings) -> bool:
+    return bool(settings.feature_weight) and ratings.item_table is not None and ratings.item_table.has_features
 
 
 def _is_dense(ratings: Ratings, settings: Settings) -> bool:
@@ -174,6 +229,11 @@ def _weights_into(
 
 def _in_new_rows(by_item: np.ndarray, change: Change, size: int, fill: int = 0) -> np.ndarray:
     """Move the rows of an array to the positions that their items have after an update. New items get `fill`."""
-    moved = np.full((size, by_item.shape[1]), fill, by_item.dtype)
+    moved = np.full((size, *by_item.shape[1:]), fill, by_item.dtype)
     moved[change.items] = by_item
     return moved
+
+
+def _moved_lists(lists: np.ndarray, change: Change, size: int) -> np.ndarray:
+    """Move each item's list of items to its row after an update, and renumber what it holds. New items get -1."""
+    return _in_new_rows(np.append(change.items, -1).astype(np.int32)[lists], change, size, fill=-1)

@@ -13,6 +13,7 @@ import numpy as np
 from fastcf.data import clock
 from fastcf.data.event_log import DUPLICATES, EVENT_COLUMNS, Log
 from fastcf.data.ids import Ids
+from fastcf.data.item_table import AS_VECTORS, USES, ItemTable
 from fastcf.data.rating_scale import Scale
 from fastcf.data.ratings import Ratings
 from fastcf.data.schema import IdRule, Schema
@@ -59,6 +60,9 @@ def save(path: Path, model: Recommender) -> None:
     }
     parts = {"users": fitted.ratings.users, **_parts_of(fitted.ratings, "ratings", "")}
     parts |= _event_parts(fitted.ratings, model.uses_times)
+    if (table := fitted.ratings.item_table) is not None:
+        header["item_table"] = {"uses": list(table.uses.items()), "source": table.source, "notes": table.notes}
+        parts |= _table_parts(table)
     for name, source in fitted.ratings.sources.items():
         parts |= _parts_of(source, name, f"{name}_")
         if name in model.sources_apart:
@@ -107,7 +111,32 @@ def restored(stored: Archive, kinds: Mapping[str, type[Recommender]]) -> Recomme
     if not isinstance(batches := header.get("batches"), list):
         raise InputError("its list of updates is missing")
     history = UpdateHistory(tuple(map(str, batches)), check_int("events_since_fit", header.get("events_since_fit"), 0))
-    return model._set_fitted(settings, replace(ratings, sources=sources), partial(model.restore, stored), history)
+    ratings = replace(ratings, sources=sources, item_table=_table_in(stored))
+    return model._set_fitted(settings, ratings, partial(model.restore, stored), history)
+
+
+def _table_parts(table: ItemTable) -> dict[str, Any]:
+    """Return the arrays that store an item table. A column goes by its number, since its name may be anything."""
+    columns = {**table.cells, **table.vectors}
+    return {"table.ids": table.ids} | {f"table.{at}": columns[name] for at, name in enumerate(table.uses)}
+
+
+def _table_in(stored: Archive) -> ItemTable | None:
+    """Read and check the stored item table, if there is one."""
+    if (described := stored.header.get("item_table")) is None:
+        return None
+    try:
+        uses = {str(name): check_choice("use", use, USES) for name, use in described["uses"]}
+        source, notes = str(described["source"]), tuple(map(str, described["notes"]))
+    except KeyError, TypeError, ValueError:
+        raise InputError("its item table is damaged") from None
+    ids, cells, vectors = stored.ids("table.ids"), {}, {}
+    for at, (name, use) in enumerate(uses.items()):
+        if use == AS_VECTORS:
+            vectors[name] = stored.array(f"table.{at}", np.float32, (len(ids), None), allows_nan=True)
+        else:
+            cells[name] = stored.texts(f"table.{at}", len(ids))
+    return ItemTable(ids, cells, vectors, uses, source=source, notes=notes)
 
 
 def _kind(name: Any, kinds: Mapping[str, type[Recommender]]) -> type[Recommender]:

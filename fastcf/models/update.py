@@ -8,9 +8,11 @@ import numpy as np
 from fastcf.data import event_log
 from fastcf.data.event_log import Log
 from fastcf.data.ids import Ids
+from fastcf.data.item_table import ItemTable
 from fastcf.data.lookup import Lookup
 from fastcf.data.ratings import Ratings
 from fastcf.data.schema import Schema
+from fastcf.kernels.sparse.building import pattern
 from fastcf.kernels.sparse.csr import CSR
 from fastcf.types import IdsLike
 
@@ -46,6 +48,13 @@ class Change(NamedTuple):
     items: np.ndarray
     pairs: CSR
 
+    @classmethod
+    def none(cls, ratings: Ratings) -> Change:
+        """Return the change that leaves `ratings` as they are."""
+        nothing = np.empty(0, int)
+        users, items = map(np.arange, ratings.shape)
+        return cls(ratings, users, items, pattern(nothing, nothing, ratings.shape))
+
     def touched_users(self) -> np.ndarray:
         return np.flatnonzero(self.pairs.row_counts)
 
@@ -59,6 +68,19 @@ class Change(NamedTuple):
         counts[self.items] = self.before.matrix.column_counts
         was, now = (np.log1p(each) // np.log(growth) for each in (counts, counts + self.pairs.column_counts))
         return np.flatnonzero(now > was)
+
+
+def with_item_rows(ratings: Ratings, change: Change, rows: ItemTable, adds_items: bool) -> tuple[Ratings, Change]:
+    """Add rows to the item table of `ratings`, which `change` led to. Return the result, and the change up to that.
+
+    With `adds_items`, an item that has no ratings joins the model's items.
+    """
+    table = rows if ratings.item_table is None else ratings.item_table.updated_by(rows)
+    result = replace(ratings, item_table=table).with_labels_from(rows.ids, ratings.items)
+    if adds_items:
+        result = result.with_new_items()
+    pairs = Log(ratings.users, ratings.items, change.pairs).over(result.users, result.items).events
+    return result, change._replace(items=result.items.find(change.before.items), pairs=pairs)
 
 
 def extended(old: Ratings, new: Log, schema: Schema, sources_apart: tuple[str, ...]) -> tuple[Ratings, Change]:
@@ -76,11 +98,13 @@ def extended(old: Ratings, new: Log, schema: Schema, sources_apart: tuple[str, .
         name: source if name in sources_apart else source.over(ratings.users, source.items)
         for name, source in old.sources.items()
     }
+    if old.item_table is not None:
+        ratings = replace(ratings, item_table=old.item_table).with_labels_from(ratings.items, old.item_table.ids)
     return ratings, Change(old, ratings.users.find(old.users), ratings.items.find(old.items), added)
 
 
 def without(ratings: Ratings, users: Ids, items: Ids) -> Ratings:
-    """Return the ratings with these users and items deleted, from the log of events and from the sources too."""
+    """Return the ratings with these users and items deleted, also from the log, the item table and the sources."""
 
     def others(ids: Ids, gone: Ids) -> Ids:
         return ids.select(gone.find(ids) < 0)
@@ -88,6 +112,8 @@ def without(ratings: Ratings, users: Ids, items: Ids) -> Ratings:
     rest = ratings.over(others(ratings.users, users), others(ratings.items, items))
     if (log := ratings.log) is not None:
         rest.log = log.over(others(log.users, users), others(log.items, items))
+    if (table := ratings.item_table) is not None:
+        rest.item_table = table.over(others(table.ids, items))
     no_items = Ids(items.values[:0], noun="item")
     rest.sources = {
         name: without(source, users, items if _shares_ids(name, "item") else no_items)
@@ -100,7 +126,8 @@ def held_ids(ratings: Ratings, noun: str, keys: IdsLike | None, skips_unknown: b
     """Look up the users or items (as `noun` says) to forget. An id counts even if only the log or a source has it."""
     sources = [source for name, source in ratings.sources.items() if _shares_ids(name, noun)]
     parts: list[Ratings | Log] = [ratings, ratings.events(), *sources]
-    known = Ids.union(*(part.users if noun == "user" else part.items for part in parts))
+    described = [ratings.item_table.ids] if noun == "item" and ratings.item_table is not None else []
+    known = Ids.union(*(part.users if noun == "user" else part.items for part in parts), *described)
     found = Lookup("fallback" if skips_unknown else "error").positions(known, [] if keys is None else keys)
     found = found[found >= 0]
     return Ids.of(known.take(found).tolist(), noun) if len(found) else Ids(known.values[:0], noun=noun)

@@ -274,6 +274,10 @@ class Text:
     def table(self, known: Collection[str] = (), has_header: bool | None = None) -> DelimitedTable:
         return DelimitedTable(self._data, self._head, self._sep, known, has_header)
 
+    def with_separator(self, sep: str) -> Text:
+        """Return the same text, split at `sep`."""
+        return Text(self._data, sep)
+
     def lines(self) -> Lines:
         if self._sep == " " and not self._sep_was_given and re.search(rb"[,;|]", self._data[self._head]):
             raise InputError("its separator could be a space, or a comma, semicolon or bar; name it with `sep`")

@@ -33,7 +33,7 @@ from fastcf.kernels.simd import (
 )
 from fastcf.kernels.sparse.csr import CSR, Rows, span_of
 from fastcf.kernels.topk import shortlist as short
-from fastcf.kernels.topk.lists import LABEL, Lists, ListTask, Request
+from fastcf.kernels.topk.lists import Lists, ListTask, Request
 from fastcf.runtime import blocks
 
 # add_scores(rows, block) adds the scores of rows[i] to block[i]. The block comes from `new_block`, and holds zeros.
@@ -50,7 +50,7 @@ def top_of_blocks(add_scores: AddScores, request: Request, cost_per_user: float)
 
     `add_scores` is called from several threads. `cost_per_user` estimates its nanoseconds for one user.
     """
-    rows, n, barred, allowed, n_jobs = request
+    rows, n, barred, allowed, n_jobs, label = request
     items, scores = short.empty_lists(len(rows), n)
     all_items = np.arange(len(allowed), dtype=np.uint32)
 
@@ -60,7 +60,7 @@ def top_of_blocks(add_scores: AddScores, request: Request, cost_per_user: float)
         _list_block(block, all_items, short.new_shortlist(n), task)
 
     estimate = cost_per_user + costs.SELECTED_CELL * len(allowed) + costs.LISTED_ITEM * n
-    run_blocks(list_best, len(rows), len(allowed), estimate, n_jobs, LABEL)
+    run_blocks(list_best, len(rows), len(allowed), estimate, n_jobs, label)
     return items, scores
 
 

@@ -8,7 +8,7 @@ from fastcf.kernels.similarity.formulas import PRODUCTS, Formula
 from fastcf.kernels.similarity.scatter import Operands, Output, ScatterScratch, new_scratch, row_costs, scatter_rows
 from fastcf.kernels.sparse.csr import CSR, Rows, span_of
 from fastcf.kernels.topk import shortlist as short
-from fastcf.kernels.topk.lists import LABEL, Lists, ListTask, Request, fill_lists
+from fastcf.kernels.topk.lists import Lists, ListTask, Request, fill_lists
 from fastcf.runtime import blocks
 
 _SUM = Formula()  # the default formula is the plain sum of products
@@ -58,7 +58,7 @@ class SharedTop:
 
     def top(self, request: Request) -> Lists:
         """Return, for each requested row, the highest-scoring items that are allowed and not barred for that row."""
-        rows, n, barred, allowed, n_jobs = request
+        rows, n, barred, allowed, n_jobs, label = request
         items = np.empty((len(rows), n), np.int32)
         # A single row reads only the start of the order, so filtering all of it first would not pay.
         order = self._order if len(rows) == 1 else self._order[allowed[self._order] == 1]
@@ -66,7 +66,7 @@ class SharedTop:
         def task(part: slice) -> None:
             _list_in_order(order, rows[part], barred.arrays, allowed, np.zeros(len(allowed), np.int32), items[part])
 
-        blocks.run_parts(task, np.full(len(rows), costs.RESULT_OVERHEAD + costs.SCALAR_STEP * n), n_jobs, LABEL)
+        blocks.run_parts(task, np.full(len(rows), costs.RESULT_OVERHEAD + costs.SCALAR_STEP * n), n_jobs, label)
         return items, self._scores[items]
 
 

@@ -1,15 +1,17 @@
-"""The public similarity kernels. `X` is a `kernels.CSR` or any SciPy sparse matrix; its rows are compared."""
+"""The public similarity kernels. They compare the rows of a `kernels.CSR`, a SciPy sparse matrix or a NumPy array."""
 
 from collections.abc import Iterator
-from typing import NamedTuple, TypedDict, Unpack
+from typing import Any, NamedTuple, TypedDict, Unpack
 
 import numpy as np
 from numpy.typing import ArrayLike
 lazy from scipy.sparse import csr_matrix
 
 from fastcf.errors import InputError, check_int
+from fastcf.kernels.similarity import vectors
 from fastcf.kernels.similarity.engine import Comparison
 from fastcf.kernels.similarity.metrics import Measure
+from fastcf.kernels.similarity.vectors import VectorComparison
 from fastcf.kernels.sparse.csr import SparseLike
 from fastcf.kernels.sparse.sorting import offsets_of
 from fastcf.runtime import blocks, memory
@@ -30,13 +32,20 @@ class MetricSettings(TypedDict, total=False):
     b: float
 
 
+def _comparison(measure: Measure, X: Any, candidates: Any, n_jobs: int) -> Comparison | VectorComparison:
+    """Prepare to compare the rows of X, on the dense engine if it applies, and otherwise on the sparse one."""
+    if vectors.applies(measure, X, *(() if candidates is None else (candidates,))):
+        return VectorComparison(measure, X, candidates)
+    return Comparison.of(measure, X, candidates, n_jobs)
+
+
 def neighbors(
-    X: SparseLike,
+    X: SparseLike | np.ndarray,
     metric: str = "cosine",
     k: int = 10,
     *,
     rows: ArrayLike | None = None,
-    candidates: SparseLike | None = None,
+    candidates: SparseLike | np.ndarray | None = None,
     n_jobs: int = -1,
     **settings: Unpack[MetricSettings],
 ) -> tuple[np.ndarray, np.ndarray]:
@@ -46,15 +55,15 @@ def neighbors(
 
     Parameters
     ----------
-    X : CSR or SciPy sparse matrix
-        The rows to compare. A stored 0 is an entry.
+    X : CSR, SciPy sparse matrix or 2-D array
+        The rows to compare. A stored 0 is an entry. In an array every value is one, except NaN.
     metric : str, default "cosine"
         A name in `METRICS`.
     k : int, default 10
         The length of each list.
     rows : array of int, optional
         The rows of X to score; by default, all.
-    candidates : CSR or SciPy sparse matrix, optional
+    candidates : CSR, SciPy sparse matrix or 2-D array, optional
         Compare with these rows, which also give the column statistics; by default, with those of X.
     n_jobs : int, default -1
         The threads to use; -1 is every core.
@@ -81,16 +90,16 @@ def neighbors(
         Padded with 0.
     """
     k = check_int("k", k)
-    lists = Comparison.of(Measure(metric, **settings), X, candidates, n_jobs).top(k, rows, n_jobs)
+    lists = _comparison(Measure(metric, **settings), X, candidates, n_jobs).top(k, rows, n_jobs)
     return lists.indices, lists.scores
 
 
 def full(
-    X: SparseLike,
+    X: SparseLike | np.ndarray,
     metric: str = "cosine",
     *,
     rows: ArrayLike | None = None,
-    candidates: SparseLike | None = None,
+    candidates: SparseLike | np.ndarray | None = None,
     n_jobs: int = -1,
     **settings: Unpack[MetricSettings],
 ) -> np.ndarray:
@@ -98,13 +107,13 @@ def full(
 
     Parameters
     ----------
-    X : CSR or SciPy sparse matrix
-        The rows to compare. A stored 0 is an entry.
+    X : CSR, SciPy sparse matrix or 2-D array
+        The rows to compare. A stored 0 is an entry. In an array every value is one, except NaN.
     metric : str, default "cosine"
         A name in `METRICS`.
     rows : array of int, optional
         The rows of X to score; by default, all.
-    candidates : CSR or SciPy sparse matrix, optional
+    candidates : CSR, SciPy sparse matrix or 2-D array, optional
         Compare with these rows, which also give the column statistics; by default, with those of X.
     n_jobs : int, default -1
         The threads to use; -1 is every core.
@@ -118,7 +127,7 @@ def full(
         The scores, with 0 where one is undefined.
     """
     measure = Measure(metric, **settings)
-    scores = Comparison.of(measure, X, candidates, n_jobs).dense(rows, n_jobs)
+    scores = _comparison(measure, X, candidates, n_jobs).dense(rows, n_jobs)
     if "min_score" in settings:
         for row in scores:  # a row at a time, so that the comparison takes no memory
             row[row <= np.float32(measure.min_score)] = 0
@@ -126,10 +135,10 @@ def full(
 
 
 def cooccurrence(
-    X: SparseLike,
+    X: SparseLike | np.ndarray,
     *,
     rows: ArrayLike | None = None,
-    candidates: SparseLike | None = None,
+    candidates: SparseLike | np.ndarray | None = None,
     n_jobs: int = -1,
     **settings: Unpack[MetricSettings],
 ) -> np.ndarray:
@@ -137,11 +146,11 @@ def cooccurrence(
 
     Parameters
     ----------
-    X : CSR or SciPy sparse matrix
-        The rows to compare. A stored 0 is an entry.
+    X : CSR, SciPy sparse matrix or 2-D array
+        The rows to compare. A stored 0 is an entry. In an array every value is one, except NaN.
     rows : array of int, optional
         The rows of X to score; by default, all.
-    candidates : CSR or SciPy sparse matrix, optional
+    candidates : CSR, SciPy sparse matrix or 2-D array, optional
         Compare with these rows, which also give the column statistics; by default, with those of X.
     n_jobs : int, default -1
         The threads to use; -1 is every core.
@@ -158,10 +167,10 @@ def cooccurrence(
 
 
 def cosine(
-    X: SparseLike,
+    X: SparseLike | np.ndarray,
     *,
     rows: ArrayLike | None = None,
-    candidates: SparseLike | None = None,
+    candidates: SparseLike | np.ndarray | None = None,
     n_jobs: int = -1,
     **settings: Unpack[MetricSettings],
 ) -> np.ndarray:
@@ -169,11 +178,11 @@ def cosine(
 
     Parameters
     ----------
-    X : CSR or SciPy sparse matrix
-        The rows to compare. A stored 0 is an entry.
+    X : CSR, SciPy sparse matrix or 2-D array
+        The rows to compare. A stored 0 is an entry. In an array every value is one, except NaN.
     rows : array of int, optional
         The rows of X to score; by default, all.
-    candidates : CSR or SciPy sparse matrix, optional
+    candidates : CSR, SciPy sparse matrix or 2-D array, optional
         Compare with these rows, which also give the column statistics; by default, with those of X.
     n_jobs : int, default -1
         The threads to use; -1 is every core.
@@ -190,10 +199,10 @@ def cosine(
 
 
 def pearson(
-    X: SparseLike,
+    X: SparseLike | np.ndarray,
     *,
     rows: ArrayLike | None = None,
-    candidates: SparseLike | None = None,
+    candidates: SparseLike | np.ndarray | None = None,
     n_jobs: int = -1,
     **settings: Unpack[MetricSettings],
 ) -> np.ndarray:
@@ -201,11 +210,11 @@ def pearson(
 
     Parameters
     ----------
-    X : CSR or SciPy sparse matrix
-        The rows to compare. A stored 0 is an entry.
+    X : CSR, SciPy sparse matrix or 2-D array
+        The rows to compare. A stored 0 is an entry. In an array every value is one, except NaN.
     rows : array of int, optional
         The rows of X to score; by default, all.
-    candidates : CSR or SciPy sparse matrix, optional
+    candidates : CSR, SciPy sparse matrix or 2-D array, optional
         Compare with these rows, which also give the column statistics; by default, with those of X.
     n_jobs : int, default -1
         The threads to use; -1 is every core.
@@ -228,11 +237,11 @@ _MEMORY_ADVICE = "raise min_score, or give k"
 
 
 def graph(
-    X: SparseLike,
+    X: SparseLike | np.ndarray,
     metric: str = "cosine",
     k: int | None = None,
     *,
-    candidates: SparseLike | None = None,
+    candidates: SparseLike | np.ndarray | None = None,
     n_jobs: int = -1,
     **settings: Unpack[MetricSettings],
 ) -> csr_matrix:
@@ -240,13 +249,13 @@ def graph(
 
     Parameters
     ----------
-    X : CSR or SciPy sparse matrix
-        The rows to compare. A stored 0 is an entry.
+    X : CSR, SciPy sparse matrix or 2-D array
+        The rows to compare. A stored 0 is an entry. In an array every value is one, except NaN.
     metric : str, default "cosine"
         A name in `METRICS`.
     k : int, optional
         Keep only each row's k best; by default, all.
-    candidates : CSR or SciPy sparse matrix, optional
+    candidates : CSR, SciPy sparse matrix or 2-D array, optional
         Compare with these rows; by default, with the other rows of X, so that the diagonal is empty.
     n_jobs : int, default -1
         The threads to use; -1 is every core.
@@ -263,8 +272,8 @@ def graph(
     measure = Measure(metric, **settings)
     if measure.metric.bounded and measure.min_score >= 1:
         raise InputError(f"only scores above `min_score` are kept, and {metric} is at most 1; for equal rows try 0.999")
-    comparison = Comparison.of(measure, X, candidates, n_jobs)
-    shape = comparison.queries.matrix.shape[0], comparison.candidates.matrix.shape[0]
+    comparison = _comparison(measure, X, candidates, n_jobs)
+    shape = comparison.shape
     max_length = max(shape[1] if k is None else min(check_int("k", k), shape[1]), 1)
     lists = _MatchFinder(comparison, max_length, n_jobs)
     first = comparison.top(min(_FIRST_LENGTH, max_length) if k is None else max_length, None, n_jobs)
@@ -289,7 +298,7 @@ def graph(
 class _MatchFinder(NamedTuple):
     """Finds all the matches of some rows, up to `max_length` each, by asking for longer and longer lists."""
 
-    comparison: Comparison
+    comparison: Comparison | VectorComparison
     max_length: int
     n_jobs: int
 

@@ -21,7 +21,7 @@ from fastcf.kernels.similarity.screened import Screened
 from fastcf.kernels.similarity.tiled import strategy as tiling
 from fastcf.kernels.similarity.tiled.strategy import Tiled
 from fastcf.kernels.sparse.biases import aggregator_of
-from fastcf.kernels.sparse.building import as_csr
+from fastcf.kernels.sparse.building import as_rows
 from fastcf.kernels.sparse.csr import SparseLike, positions
 from fastcf.kernels.sparse.sorting import Groups
 from fastcf.kernels.topk.shortlist import empty_lists, shortlist_length
@@ -30,7 +30,7 @@ from fastcf.runtime import blocks, memory
 Strategy = Tiled | Scattered
 ListingStrategy = Strategy | Screened | Pruned
 
-_LABEL = "Comparing"
+LABEL = "Comparing"
 _MAX_INDEX_SHARE = 0.2  # pruning is tried only if building its index takes at most this share of the usual time
 _FEW_PRODUCTS = 50_000  # below this, choosing a strategy would take longer than the work
 
@@ -74,7 +74,7 @@ def _top_lists(
     per_row = (32 if details else 8) * k + (8 * shortlist_length(kept) if isinstance(strategy, Tiled) else 0)
     memory.require(rows * per_row, f"keeping {k:,} neighbours for each of {rows:,} rows", "lower k")
     indices, scores = empty_lists(rows, kept)
-    strategy.top(indices, scores, n_jobs, _LABEL)
+    strategy.top(indices, scores, n_jobs, LABEL)
     if kept == k:
         return indices, scores
     all_indices, all_scores = np.full((rows, k), -1, indices.dtype), np.zeros((rows, k), scores.dtype)
@@ -109,13 +109,18 @@ class Comparison:
         If `candidates` is given, statistics such as IDF weights and column means come from it alone.
         """
         blocks.thread_count(n_jobs)
-        queries = as_csr(matrix, n_jobs)
-        corpus = queries if candidates is None else as_csr(candidates, n_jobs)
+        queries = as_rows(matrix, n_jobs)
+        corpus = queries if candidates is None else as_rows(candidates, n_jobs)
         if corpus.shape[1] != queries.shape[1]:
             raise InputError(f"the candidates have {corpus.shape[1]} columns and the queries {queries.shape[1]}")
         prepare = measure.preparer(aggregator_of(corpus))
         prepared = prepare(queries)
         return cls.between(measure, prepared, prepared if candidates is None else prepare(corpus))
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        """The numbers of queries and of candidates."""
+        return self.queries.matrix.shape[0], self.candidates.matrix.shape[0]
 
     def job(self, rows: ArrayLike | None, formula: Formula) -> Job:
         size = self.queries.matrix.shape[0]
@@ -186,7 +191,7 @@ class Comparison:
         memory.require(4 * shape[0] * shape[1], what, "use neighbors() to keep only the best of each row")
         out = aligned(shape[0] * shape[1], np.float32).reshape(shape)
         if out.size:
-            cheaper_strategy(job, listing=False).dense(out, n_jobs, _LABEL if rows is None else "")
+            cheaper_strategy(job, listing=False).dense(out, n_jobs, LABEL if rows is None else "")
         return out
 
     def stream(self, rows: np.ndarray, consume: Consumer, extra: np.ndarray, n_jobs: int = -1, label: str = "") -> None:

@@ -1,6 +1,7 @@
 """Builds a CSR from a SciPy matrix, from positions, or from other CSRs."""
 
 import numpy as np
+lazy from scipy.sparse import csr_matrix
 
 from fastcf.errors import InputError
 from fastcf.kernels.sparse.csr import CSR, SparseLike, checked, pack
@@ -23,6 +24,23 @@ def union(large: CSR, small: CSR) -> CSR:
     """Return a matrix with a 1 for each entry of either matrix. They must have the same shape and share no entry."""
     indices = np.insert(large.indices, large.places(small.entry_rows(), small.indices), small.indices)
     return CSR.trusted(large.indptr + small.indptr, indices, np.ones(len(indices)), large.shape)
+
+
+def added(first: CSR, second: CSR) -> CSR:
+    """Return the sum of two matrices of the same shape. Their rows need not be sorted, and the result's may not be."""
+    left, right = (csr_matrix((each.data, each.indices, each.indptr), each.shape) for each in (first, second))
+    total = left + right
+    return CSR.trusted(total.indptr, total.indices, total.data, total.shape)
+
+
+def as_rows(matrix: SparseLike | np.ndarray, n_jobs: int = -1) -> CSR:
+    """Convert a sparse matrix or a 2-D NumPy array to a CSR. In an array, 0 is an entry, and only NaN is not."""
+    if not isinstance(matrix, np.ndarray):
+        return as_csr(matrix, n_jobs)
+    if matrix.ndim != 2 or matrix.dtype.kind not in "biuf":
+        raise InputError(f"expected a 2-D array of real numbers, not {matrix.ndim}-D {matrix.dtype}")
+    is_entry = ~np.isnan(array := np.asarray(matrix))
+    return checked(offsets_of(is_entry.sum(axis=1)), is_entry.nonzero()[1], array[is_entry], array.shape, n_jobs)
 
 
 def identity(size: int) -> CSR:

@@ -23,6 +23,7 @@ class Request(NamedTuple):
     barred: CSR  # the items that each row must not get; the matrix may be empty
     allowed: np.ndarray  # for each item, 1 if it may be listed and NaN if not
     n_jobs: int = -1
+    label: str = LABEL
 
 
 class ListTask(NamedTuple):
@@ -48,5 +49,5 @@ def fill_lists(fill: Callable[[ListTask], None], request: Request, estimate_cost
     if len(request.rows) == 1:  # planning would take longer than the work
         fill_part(slice(1))
     else:
-        blocks.run_parts(fill_part, estimate_costs(), request.n_jobs, LABEL)
+        blocks.run_parts(fill_part, estimate_costs(), request.n_jobs, request.label)
     return items, scores

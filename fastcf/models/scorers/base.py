@@ -126,6 +126,10 @@ class Scorer(Derived):
         """Return a boolean for each item: whether it may be listed. By default its `like_counts` must be above 0."""
         return like_counts > 0
 
+    def look_alikes(self) -> np.ndarray | None:
+        """Return, for each item, the item with likes that it most resembles, or -1. None if features are not used."""
+        return None
+
     def fallback(self) -> Scorer | None:
         """Return the scorer for users with no likes and for filling short lists, or None to use plain popularity."""
         return None

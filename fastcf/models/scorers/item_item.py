@@ -5,7 +5,7 @@ from the items in the user's history. The matrix may be sparse or dense, and may
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any
 
@@ -18,12 +18,15 @@ from fastcf.kernels.jit import frozen
 from fastcf.kernels.scoring import dense
 from fastcf.kernels.scoring.lists import SparseTop
 from fastcf.kernels.scoring.pairs import dense_dots, sparse_dots
+from fastcf.kernels.sparse.building import added, identity
 from fastcf.kernels.sparse.csr import CSR
 from fastcf.kernels.sparse.sorting import offsets_of
 from fastcf.kernels.topk.lists import Lists, Request
 from fastcf.models.scorers.base import PairScorer
 from fastcf.models.scorers.queries import Queries
 from fastcf.models.scorers.reasons import Causes, MainReasons, Reasons
+
+_LARGEST_DENSE_WEIGHTS = 200  # into each item, in a sparse stand-in for a dense matrix
 
 
 def as_graph(neighbors: np.ndarray, weights: np.ndarray, size: int) -> CSR:
@@ -54,6 +57,14 @@ class ItemItem(PairScorer):
         """Add to block[i] the weights from every item into the item targets[i]."""
         raise NotImplementedError
 
+    def largest_incoming(self) -> CSR:
+        """Return a sparse matrix with a row for each item, of the largest weights into it. It has no low-rank part."""
+        raise NotImplementedError
+
+    def plus(self, incoming: CSR) -> ItemItem:
+        """Return these weights plus those of `incoming`, a sparse matrix with a row for each target item."""
+        raise NotImplementedError
+
     def explain(self, queries: Queries, items: np.ndarray) -> list[Reasons]:
         sources, weights = queries.weights.row(queries.rows[0])
         contributions = weights * self.weights_between(sources, items).T
@@ -76,25 +87,22 @@ class ItemItem(PairScorer):
 
 
 @dataclass(frozen=True, eq=False)
-class SparseWeights(ItemItem):
-    """Item-to-item weights stored as a list of neighbours for each item.
+class _Sparse(ItemItem):
+    """Item-to-item weights that a subclass gives as the sparse matrix `_graph`.
 
-    If `incoming` is true, weights[i, j] leads from item neighbors[i, j] to item i. Otherwise it leads from item i to
-    item neighbors[i, j].
+    If `incoming` is true, a row of that matrix has the weights into an item. Otherwise it has those from an item.
     """
 
-    neighbors: np.ndarray
-    weights: np.ndarray
-    incoming: bool
+    incoming: bool = field(kw_only=True)
     lists_all = False
+
+    @property
+    def _graph(self) -> CSR:
+        raise NotImplementedError
 
     @cached_property
     def has_negative_scores(self) -> bool:
-        return bool(self.weights.min(initial=0) < 0)
-
-    @cached_property
-    def _graph(self) -> CSR:
-        return as_graph(self.neighbors, self.weights, len(self.items))
+        return bool(self._graph.data.min(initial=0) < 0)
 
     @property
     def _incoming_weights(self) -> CSR:
@@ -132,6 +140,46 @@ class SparseWeights(ItemItem):
 
     def as_sparse_product(self, queries: Queries) -> tuple[CSR, CSR]:
         return queries.weights, self.outgoing
+
+    def largest_incoming(self) -> CSR:
+        return self._incoming_weights
+
+    def plus(self, incoming: CSR) -> ItemItem:
+        return _SummedWeights(self.items, added(self._incoming_weights, incoming), incoming=True)
+
+
+@dataclass(frozen=True, eq=False)
+class _SummedWeights(_Sparse):
+    """Sparse weights that are a sum of others, and so have no fixed number for each item."""
+
+    matrix: CSR
+
+    @property
+    def _graph(self) -> CSR:
+        return self.matrix
+
+    @cached_property
+    def _largest(self) -> SparseTop:
+        return SparseTop(self._incoming_weights)
+
+    def similar_items(self, request: Request) -> Lists:
+        return self._largest.top(identity(len(self.items)), request)
+
+
+@dataclass(frozen=True, eq=False)
+class SparseWeights(_Sparse):
+    """Item-to-item weights stored as a list of neighbours for each item.
+
+    If `incoming` is true, weights[i, j] leads from item neighbors[i, j] to item i. Otherwise it leads from item i to
+    item neighbors[i, j].
+    """
+
+    neighbors: np.ndarray
+    weights: np.ndarray
+
+    @cached_property
+    def _graph(self) -> CSR:
+        return as_graph(self.neighbors, self.weights, len(self.items))
 
     def similar_items(self, request: Request) -> Lists:
         neighbors = self.neighbors[request.rows]
@@ -171,6 +219,15 @@ class DenseWeights(ItemItem):
 
     def learned(self) -> Mapping[str, Any]:
         return {"weights": self.weights}
+
+    def largest_incoming(self) -> CSR:
+        sources = top_k(np.abs(self.weights.T), min(_LARGEST_DENSE_WEIGHTS, len(self.weights)))[0]
+        return as_graph(sources, np.take_along_axis(self.weights.T, sources, axis=1), len(self.weights))
+
+    def plus(self, incoming: CSR) -> ItemItem:
+        weights = self.weights.copy()
+        weights[incoming.indices, incoming.entry_rows()] += incoming.data
+        return DenseWeights(self.items, weights)
 
 
 @dataclass(frozen=True, eq=False)
@@ -219,3 +276,9 @@ class WithLowRank(ItemItem):
 
     def learned(self) -> Mapping[str, Any]:
         return {**self.base.learned(), "source_factors": self.sources, "target_factors": self.targets}
+
+    def largest_incoming(self) -> CSR:
+        return self.base.largest_incoming()
+
+    def plus(self, incoming: CSR) -> ItemItem:
+        return replace(self, base=self.base.plus(incoming))

@@ -11,6 +11,7 @@ lazy from scipy.sparse import csr_matrix
 from fastcf.data.ratings import Ratings
 from fastcf.errors import InputError
 from fastcf.kernels.jit import frozen
+from fastcf.kernels.scoring.reranking import Reranking
 from fastcf.kernels.sparse.csr import CSR
 from fastcf.kernels.topk.lists import Request
 
@@ -41,6 +42,8 @@ class Queries(NamedTuple):
         Under a trend: the likes of `ratings`, each with a weight that is 1 for a user's newest.
     candidates : CSR, optional
         In the rows of `ratings`, the only items that each may get. `Fitted.top` sees to it, so a scorer need not.
+    reranking : Reranking, optional
+        Caps, variety and reserved places. `Fitted.top` sees to these too.
     """
 
     ratings: Ratings
@@ -52,6 +55,7 @@ class Queries(NamedTuple):
     fill: bool = True
     recency: CSR | None = None
     candidates: CSR | None = None
+    reranking: Reranking | None = None
 
     @property
     def weights(self) -> CSR:

@@ -9,6 +9,7 @@ lazy import pandas as pd
 from fastcf.data.ids import Ids
 from fastcf.kernels.sparse.csr import CSR
 from fastcf.kernels.topk.selection import largest_parts
+from fastcf.types import Id
 
 
 class Causes(NamedTuple):
@@ -28,6 +29,7 @@ class Reasons(NamedTuple):
     rest: str = "baseline"
     is_fill: bool = False  # the item can be listed only for the reason `rest`, which adds nothing to its score
     others: Mapping[str, float] = {}  # parts of the score that rest on no id, such as "trending"
+    resembles: tuple[Id, str | None] | None = None  # for a new item, the id and label of a known item like it
 
     def ranked(self, most: int | None = None) -> list[tuple[Causes, int, float]]:
         """Return the `most` largest contributions that are not 0, each as (its `Causes`, position, amount)."""
@@ -50,6 +52,8 @@ class Reasons(NamedTuple):
         rest = self.score - sum(row[-1] for row in rows)
         if self.is_fill or abs(rest) > 1e-6 * abs(self.score):
             rows.append((self.rest, None, None, rest))
+        if self.resembles:
+            rows.append(("resembles", *self.resembles, 0.0))
         return pd.DataFrame(rows, columns=["kind", "id", "label", "contribution"], dtype=object).astype(
             {"contribution": float}
         )

@@ -173,6 +173,9 @@ class WithTrend(PairScorer):
     def can_list(self, like_counts: np.ndarray) -> np.ndarray:
         return self.inner.can_list(like_counts)
 
+    def look_alikes(self) -> np.ndarray | None:
+        return self.inner.look_alikes()
+
     def fallback(self) -> Scorer:
         return self.trend
 

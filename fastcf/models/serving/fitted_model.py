@@ -4,12 +4,15 @@
 on means and biases.
 """
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from fastcf.data.ids import Ids
+from fastcf.data.lookup import Lookup
 from fastcf.data.rating_scale import Scale
 from fastcf.data.ratings import Ratings
 from fastcf.errors import InputError
@@ -23,6 +26,8 @@ from fastcf.models.scorers.queries import Queries, as_allowed, per_user
 from fastcf.models.scorers.reasons import Reasons
 from fastcf.models.serving.candidates import CandidateScores, top_of_candidates
 from fastcf.models.serving.fallback import fill_with_popular, popularity
+from fastcf.models.serving.item_rules import ItemRules
+from fastcf.models.serving.reranking import reranked
 from fastcf.models.update import UpdateHistory
 from fastcf.runtime import memory
 
@@ -114,6 +119,22 @@ class Fitted(Derived):
 
     def top(self, queries: Queries, n: int) -> Lists:
         """Return the n best items of each query, as arrays of positions and scores."""
+        if queries.reranking is None:
+            return self._by_score(queries, n)
+
+        def pool(places: np.ndarray, size: int, allowed: np.ndarray) -> Lists:
+            return self._by_score(queries.take(places)._replace(allowed=allowed), size)
+
+        are_ratings = self.settings.feedback == "explicit"
+        return reranked(pool, len(queries.rows), n, queries.allowed, queries.reranking, queries.n_jobs, are_ratings)
+
+    def under(self, queries: Queries, rules: Mapping[str, Any]) -> Queries:
+        """Return `queries` under these arguments of `ItemRules`. A model that lists no new items reserves no places."""
+        allowed, reranking = ItemRules(**rules).resolve(self.ratings, queries.allowed, Lookup())
+        return queries._replace(allowed=allowed, reranking=reranking)
+
+    def _by_score(self, queries: Queries, n: int) -> Lists:
+        """Return the n items with the highest scores for each query, among those that it may get."""
         memory.require(8 * n * len(queries.rows), "listing so many items", "lower n, or ask for fewer users at a time")
         if queries.candidates is not None:
             return top_of_candidates(queries, queries.candidates, n, self._score_candidates)
@@ -124,6 +145,16 @@ class Fitted(Derived):
             self.scorer.score_pairs(queries, items), np.zeros(len(items), bool), np.zeros(len(items))
         )
 
+    def own_scores(self, queries: Queries, items: np.ndarray) -> np.ndarray:
+        """Return a queries x items array of the scorer's own scores, with no fallback. NaN marks a pair to leave out."""
+        scores = np.array(self.scorer.score(queries, items), np.float32)
+        if not self.scorer.lists_all:
+            scores[scores <= 0] = np.nan
+        scores[self.scorer.history_lengths(queries)[queries.rows] == 0] = np.nan
+        if queries.barred.nnz:
+            scores[queries.barred.take(queries.rows).binary().to_scipy()[:, items].nonzero()] = np.nan
+        return scores
+
     def score_pairs(self, queries: Queries, items: np.ndarray) -> np.ndarray:
         raise NotImplementedError
 
@@ -132,7 +163,17 @@ class Fitted(Derived):
         raise InputError('this model only ranks; to predict, fit it with `feedback="explicit"`')
 
     def explain(self, query: Queries, items: np.ndarray) -> list[Reasons]:
-        return self.scorer.explain(query, items)
+        found, ids = self.scorer.explain(query, items), self.ratings.items
+        for at, known in enumerate(self._resembled(items).tolist()):
+            if known >= 0:
+                found[at] = found[at]._replace(resembles=(ids[known], ids.take_labels([known])[0]))
+        return found
+
+    def _resembled(self, items: np.ndarray) -> np.ndarray:
+        """Return, for each of `items` that has no likes, the known item that it most resembles. The others get -1."""
+        if (look_alikes := self.scorer.look_alikes()) is None:
+            return np.full(items.shape, -1)
+        return np.where((items >= 0) & (self.like_counts[items] == 0), look_alikes[items], -1)
 
     def sentences(self, queries: Queries, lists: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return a sentence of reasons for each item in `lists`, and the scores that those reasons add up to.
@@ -145,6 +186,10 @@ class Fitted(Derived):
         verbs[likes.entry_rows()[likes.data < self.scale[1]]] = "rated"  # "liked" would say too much
         words, listed = np.full(lists.shape, "", object), lists >= 0
         words[listed], scores = self._sentences(queries, lists, verbs[listed.nonzero()[0]])
+        resembled = self._resembled(lists)
+        for place in zip(*np.nonzero(resembled >= 0), strict=True):
+            why = "" if words[place] == "popularity" else f"; {words[place]}"
+            words[place] = f"new, and resembles {self.ratings.items.name(resembled[place])}{why}"
         return words, scores
 
     def _sentences(self, queries: Queries, lists: np.ndarray, verbs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -171,14 +216,14 @@ class Ranker(Fitted):
         """Return a boolean for each query: whether it has no likes to rank from, and so gets the popular items."""
         return self._rows_without_likes(queries).take(queries.rows)
 
-    def top(self, queries: Queries, n: int) -> Lists:
+    def _by_score(self, queries: Queries, n: int) -> Lists:
         if queries.candidates is not None:  # `_score_candidates` applies the fallback itself
-            return super().top(queries, n)
+            return super()._by_score(queries, n)
         no_history = self._lacks_history(queries)
         without_history = np.count_nonzero(no_history)
         if without_history == len(no_history):
             return self.popular.top(queries, n)
-        indices, scores = super().top(queries, n)
+        indices, scores = super()._by_score(queries, n)
         if without_history:
             indices[no_history], scores[no_history] = self.popular.top(queries.take(no_history), n)
         short = indices[:, -1] < 0
@@ -248,8 +293,8 @@ class Predictor(Fitted):
     def _biases(self) -> Biases:
         return Biases(self.histories.matrix)
 
-    def top(self, queries: Queries, n: int) -> Lists:
-        indices, scores = super().top(queries, n)
+    def _by_score(self, queries: Queries, n: int) -> Lists:
+        indices, scores = super()._by_score(queries, n)
         np.clip(scores, *self.scale, out=scores, where=indices >= 0)  # after ranking, or many items would tie
         return indices, scores
 

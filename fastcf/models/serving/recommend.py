@@ -7,17 +7,22 @@ import numpy as np
 from fastcf.data.ids import Ids
 from fastcf.data.lookup import Lookup
 from fastcf.data.ranking import Ranking
+from fastcf.data.ratings import Ratings
 from fastcf.errors import check_int
+from fastcf.kernels import top_k
 from fastcf.kernels.jit import frozen
 from fastcf.kernels.sparse.building import identity
 from fastcf.kernels.topk.lists import Lists, Request
 from fastcf.kernels.topk.shortlist import empty_lists
 from fastcf.models.serving.fitted_model import Fitted
+from fastcf.models.serving.item_rules import ItemRules
 from fastcf.models.serving.request import Recipients
-from fastcf.runtime import memory
+from fastcf.models.serving.reranking import reranked
+from fastcf.runtime import memory, progress
 from fastcf.types import IdsLike
 
 COLUMNS = ("user", "item")
+_PAIRS_AT_ONCE = 1 << 22
 
 
 def ranking_for(fitted: Fitted, recipients: Recipients, n: int) -> Ranking:
@@ -56,6 +61,34 @@ def lists_for(
     return indices, scores
 
 
+def users_for(
+    fitted: Fitted, items: IdsLike | None, n: int, exclude_seen: bool, lookup: Lookup, n_jobs: int
+) -> Ranking:
+    """Return, for each of `items`, the n users who have the highest scores for it."""
+    users, asked = fitted.ratings.users, lookup.asked(fitted.ratings.items, items)
+    columns = asked.rows if asked.own is None else asked.own[asked.rows]
+    known = np.flatnonzero((columns >= 0) & (fitted.listable[columns] == 1))
+    n = min(check_int("n", n), len(users))
+    memory.require(40 * n * len(columns), "listing so many users", "lower n, or ask for fewer items at a time")
+    indices, scores = np.full((len(columns), n), -1, np.int32), np.zeros((len(columns), n), np.float32)
+    step = max(_PAIRS_AT_ONCE // max(len(known), 1), 1)
+    for start in range(0, len(users) if len(known) else 0, step):
+        rows = np.arange(start, min(start + step, len(users)))
+        queries = fitted.known(rows, n_jobs)
+        found = fitted.own_scores(queries if exclude_seen else queries.with_seen(), columns[known])
+        # The best so far come first, so that a tie goes to the earlier user.
+        offered = np.hstack([np.where(indices[known] < 0, np.nan, scores[known]), found.T], dtype=np.float32)
+        places, scores[known] = top_k(offered, n, n_jobs=n_jobs)
+        kept = np.take_along_axis(indices[known], np.minimum(places, n - 1), axis=1)
+        indices[known] = np.where(places >= n, start + places - n, np.where(places < 0, -1, kept))
+        progress.report("Scoring", rows[-1] + 1, len(users))
+    if fitted.settings.feedback == "explicit":
+        np.clip(scores, *fitted.scale, out=scores, where=indices >= 0)
+    ranking = Ranking(asked.ids, users, asked.rows, indices, scores, COLUMNS[::-1])
+    ranking.unknown = lookup.unknown
+    return ranking
+
+
 def nearest(
     ids: Ids,
     top: Callable[[Request], Lists],
@@ -66,6 +99,7 @@ def nearest(
     only: IdsLike | None = None,
     exclude: IdsLike | None = None,
     unknown: str = "error",
+    rules: tuple[ItemRules, Ratings] | None = None,
 ) -> Ranking:
     """Find the k most similar users or items for each id in `keys`, and return them as a `Ranking`.
 
@@ -79,7 +113,16 @@ def nearest(
     allowed = lookup.allowed(ids, np.ones(len(ids)), only, exclude)
     k = min(check_int("k", k), len(ids))
     itself = identity(len(ids))  # nothing is listed as its own neighbour
-    found = top(Request(frozen(rows[known], np.uint32), k, itself, allowed, n_jobs))
+    allowed, reranking = rules[0].resolve(rules[1], allowed, lookup) if rules else (allowed, None)
+
+    def pool(places: np.ndarray | slice, size: int, allowed: np.ndarray) -> Lists:
+        return top(Request(frozen(rows[known][places], np.uint32), size, itself, allowed, n_jobs))
+
+    found = (
+        pool(slice(None), k, allowed)
+        if reranking is None
+        else reranked(pool, int(known.sum()), k, allowed, reranking, n_jobs)
+    )
     shape = len(rows), found[0].shape[1]
     indices, scores = np.full(shape, -1, np.int32), np.zeros(shape, np.float32)
     indices[known], scores[known] = found

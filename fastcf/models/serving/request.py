@@ -13,10 +13,12 @@ from fastcf.data.schema import Schema
 from fastcf.errors import InputError
 from fastcf.io.column_roles import role_of
 from fastcf.io.side_tables import PairTable, is_table, read_histories, read_pair_table
+from fastcf.kernels.scoring.reranking import Reranking
 from fastcf.kernels.sparse.building import pattern
 from fastcf.kernels.sparse.csr import CSR
 from fastcf.models.scorers.queries import Queries
 from fastcf.models.serving.fitted_model import Fitted
+from fastcf.models.serving.item_rules import ItemRules
 from fastcf.types import IdsLike, PairsLike
 
 Pairs = tuple[np.ndarray, np.ndarray]  # the positions of users and of items, with one of each for every pair
@@ -132,6 +134,10 @@ class Rules(NamedTuple):
     exclude: IdsLike | PairsLike | None = None
     candidates: PairsLike | None = None
     fill: bool = True
+    where: Mapping[str, Any] | None = None
+    max_per: Mapping[str, int] | None = None
+    diversity: float = 0
+    new_items: int = 0
 
     def with_default_users(self, users: IdsLike | None, schema: Schema | None) -> tuple[Rules, IdsLike | None]:
         """Read `candidates` into a table, and return the updated rules and the users to make lists for.
@@ -142,19 +148,25 @@ class Rules(NamedTuple):
             return self, users
         return self._replace(candidates=candidates), candidates.users if users is None else users
 
-    def apply(self, recipients: Recipients, lookup: Lookup) -> Recipients:
+    def apply(self, fitted: Fitted, recipients: Recipients, lookup: Lookup) -> Recipients:
         """Return the same recipients, with queries that follow these rules."""
         is_default = all(map(is_, self, _DEFAULT_RULES, strict=True))  # which new queries follow already
-        return recipients if is_default else self.resolve(recipients, lookup).apply(recipients)
+        return recipients if is_default else self.resolve(fitted, recipients, lookup).apply(recipients)
 
-    def resolve(self, recipients: Recipients, lookup: Lookup) -> ResolvedRules:
+    def resolve(self, fitted: Fitted, recipients: Recipients, lookup: Lookup) -> ResolvedRules:
         """Convert the user and item ids in these rules to positions, among the people who get lists and the items."""
         queries = recipients.groups[0].queries
         items, schema = queries.ratings.items, queries.ratings.schema
         candidates = as_pair_table("candidates", self.candidates, schema)
         exclusions = Exclusions.of(self.exclude, schema)
+        allowed = lookup.allowed(items, queries.allowed, self.only, exclusions.items)
+        item_rules = ItemRules(self.where, self.max_per, self.diversity, self.new_items)
+        allowed, reranking = item_rules.resolve(fitted.ratings, allowed, lookup)
+        if self.new_items and fitted.scorer.look_alikes() is None:
+            raise InputError("`new_items` needs a model that learns from an item table; fit EASE with `items`")
         return ResolvedRules(
-            allowed=lookup.allowed(items, queries.allowed, self.only, exclusions.items),
+            allowed=allowed,
+            reranking=reranking,
             barred=_locate_pairs("exclude", exclusions.pairs, recipients, items, lookup),
             candidates=_locate_pairs("candidates", candidates, recipients, items, lookup),
             exclude_seen=self.exclude_seen,
@@ -169,6 +181,7 @@ class ResolvedRules(NamedTuple):
     """`Rules`, with positions in place of ids."""
 
     allowed: np.ndarray  # as in `Queries`
+    reranking: Reranking | None
     barred: Pairs | None
     candidates: Pairs | None
     exclude_seen: bool
@@ -179,7 +192,7 @@ class ResolvedRules(NamedTuple):
         return recipients._replace(groups=tuple(map(self._apply_to_group, recipients.groups)))
 
     def _apply_to_group(self, group: QueryGroup) -> QueryGroup:
-        queries = group.queries._replace(allowed=self.allowed, fill=self.fill)
+        queries = group.queries._replace(allowed=self.allowed, fill=self.fill, reranking=self.reranking)
         if not self.exclude_seen:
             queries = queries.with_seen()
         if self.barred is not None:

@@ -76,6 +76,10 @@ class Trending(Recommender):
     def sources_needed(self) -> tuple[str, ...]:
         return getattr(self.model, "sources_needed", ())
 
+    @property
+    def uses_features(self) -> bool:
+        return getattr(self.model, "uses_features", False)
+
     def _check_together(self, settings: Settings) -> None:
         if settings.model is None:
             refuse_unused("strength", settings.strength, "without a model to apply the trend to")
