@@ -66,10 +66,7 @@ def match(
     --------
     >>> fastcf.match(["Sony PS-LX350H turntable"], ["Bose speaker", "Turntable Sony PSLX350H"], k=1).to_frame()
     """
-    k = check_int("k", k)
-    threshold = 0.0 if min_score is None else check_number("min_score", min_score, -1)
-    if threshold >= 1:
-        raise InputError("only scores above `min_score` are kept, and a score is at most 1; for equal rows try 0.999")
+    k, threshold = check_int("k", k), check_min_score(min_score)
     with blocks.default_threads(n_jobs):
         sides = [read_records(left, list(on) if isinstance(on, Mapping) else on, encoding)]
         if right is not None:
@@ -77,6 +74,14 @@ def match(
     ranking = match_records(sides, k, threshold, n_jobs)
     _log.info("%s", " ".join([*(side.summary for side in sides), describe_unmatched(ranking, threshold)]).strip())
     return ranking
+
+
+def check_min_score(min_score: float | None) -> float:
+    """Return the score that a match must pass. Refuse one that none could."""
+    threshold = 0.0 if min_score is None else check_number("min_score", min_score, -1)
+    if threshold >= 1:
+        raise InputError("only scores above `min_score` are kept, and a score is at most 1; for equal rows try 0.999")
+    return threshold
 
 
 def match_records(sides: Sequence[Records], k: int, min_score: float, n_jobs: int) -> Ranking:

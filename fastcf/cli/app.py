@@ -19,6 +19,7 @@ from fastcf.cli.bench import bench
 from fastcf.cli.compile import compile_kernels
 from fastcf.cli.evaluate import evaluate
 from fastcf.cli.fit import fit
+from fastcf.cli.match import match
 from fastcf.cli.messages import print_error, reporting
 from fastcf.cli.predict import predict
 from fastcf.cli.recommend import recommend
@@ -31,6 +32,7 @@ lazy from fastcf.runtime.blocks import default_threads, thread_count
 COMMANDS: dict[str, Callable[..., None]] = {
     "sim": sim,
     "recommend": recommend,
+    "match": match,
     "predict": predict,
     "fit": fit,
     "update": update,

@@ -4,6 +4,7 @@ import json
 import math
 import sys
 from collections.abc import Iterable
+from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Option
@@ -28,6 +29,7 @@ from fastcf.cli.options import (
     parse_value,
 )
 from fastcf.cli.output import check_output, print_table, show_rows
+from fastcf.cli.rule_options import ItemRuleOptions
 from fastcf.errors import InputError, check_choice, check_int
 lazy from fastcf.data.ratings import Ratings
 lazy from fastcf.evaluation.evaluate import cutoffs, is_model
@@ -39,18 +41,20 @@ lazy from fastcf.model_selection.compare import Result, compare, is_by_time
 lazy from fastcf.model_selection.defaults import usual_names, with_default_model
 lazy from fastcf.model_selection.grid import Variant, with_and_without_trend
 lazy from fastcf.model_selection.plot import Label, check_plot, describe, plot
-lazy from fastcf.model_selection.validation import choose_split
+lazy from fastcf.model_selection.report import write_report
+lazy from fastcf.model_selection.validation import HELD_OUT, choose_split, require_features
 lazy from fastcf.models.registry import name_of
 
 _DEFAULT_FOLDS = 5
 _DEFAULT_TEST_SIZE = "0.2"
 _SPLIT_HELP = (
-    "random, kfold, last (of each user), time or users (unseen). By default, the one that suits the data; "
-    "or random, if --model or --test-size is given."
+    "random, kfold, last (of each user), time, users (unseen), items (new) or sessions (click by click). "
+    "By default, the one that suits the data; or random, if --model or --test-size is given."
 )
 _ROWS_PER_BATCH = 1 << 16
 _ERROR_COLUMNS = ("rmse", "mae")
 _LIST_COLUMNS = ("precision", "recall", "mean_recall", "coverage", "popularity", "ndcg", "map", "mrr", "hit_rate")
+_VARIETY_COLUMNS = ("variety", "commonest_share")
 _COUNT_NOTES = {
     "repeated_rows": "Left out test pairs that the models also trained on",
     "disliked_rows": "Left out test pairs that are dislikes, and so no hits",
@@ -68,6 +72,7 @@ def evaluate(
     modelling: ModelOptions,
     reading: ReadingOptions,
     running: RunOptions,
+    item_rules: ItemRuleOptions,
     data: DataOrModel = None,
     names: ModelNames = None,
     method: Annotated[
@@ -88,24 +93,31 @@ def evaluate(
     per_user: Annotated[str | None, Option(metavar="OUT", help="Write each user's scores to this file.")] = None,
     include_seen: IncludeSeen = False,
     as_json: Annotated[bool, Option("--json", help="Print JSON.")] = False,
+    page: Annotated[
+        str | None, Option("--report", metavar="HTML", help="Also write a web page that explains the results.")
+    ] = None,
     picture: Annotated[str | None, Option("--plot", metavar="PNG", help="Also draw the results.")] = None,
 ) -> None:
-    """Score the default model and its usual rivals, or those named, beside a baseline. A list (-k 5,10,20) sweeps."""
+    """Test models on ratings that they have not seen, beside a baseline. Several values, as -k 5,10,20, are all tried."""
+    rules = item_rules.arguments()
     lengths = [check_int("-n", parse_value(text)) for text in n.split(",")]
     cuts = lengths if len(lengths) > 1 else lengths[0]
     list_files = list_files or []
     check_choice("--split", method or "random", (*METHODS, "kfold"))
     if list_files and not (test and data):
         raise InputError("--lists needs the ratings that they were made from as DATA, and others as --test FILE")
-    if test and (method or test_size):
+    if test and (method not in (None, "sessions") or test_size):
         raise InputError("--test gives the test ratings, so leave out --split and --test-size")
     size_for_other_split = test_size if method == "kfold" else folds
     if size_for_other_split is not None:
         raise InputError("--folds is for --split kfold, and --test-size for the other splits")
     if per_user == "-":
         raise InputError("--per-user needs a file, since the table goes to standard output")
-    inputs = [data, test, reading.labels, *modelling.sources().values(), *list_files]
+    inputs = [data, test, *reading.files, *modelling.sources().values(), *list_files]
     check_output(per_user, *inputs)
+    if page:
+        check_choice("report format", Path(page).suffix.lower(), (".html", ".htm"))
+        check_destination(page, inputs)
     if picture:
         check_plot(picture)
         check_destination(picture, inputs)
@@ -134,6 +146,9 @@ def evaluate(
         splits = [(train, load_ratings_like(test, reading.for_second_file(), train))]
     else:
         splits = _splits(train, method, test_size, folds, running)
+    if method == "items":
+        require_features(train)
+        note("Only the held-out items are ranked, so a model that does not learn from features scores 0.")
     if method == "time":
         note(next(iter(splits))[1].summary.notes[-1])
 
@@ -143,7 +158,7 @@ def evaluate(
         variants = [Variant(model, {})] if model else []
     else:
         variants = _variants(names, modelling, running, method, may_trend)
-        if modelling.trend is None and method != "kfold" and is_by_time(*next(iter(splits))):
+        if modelling.trend is None and method not in ("kfold", "sessions") and is_by_time(*next(iter(splits))):
             variants = with_and_without_trend(variants)
         if chooses_split and modelling.is_default:
             variants, default_index = with_default_model(variants, train)
@@ -154,8 +169,11 @@ def evaluate(
         refit=model is None,
         exclude_seen=not include_seen,
         rank=rank,
+        sessions=method == "sessions",
+        variety=True,
         intervals=True,
         random_state=running.seed,
+        **rules,
         **load_sources(modelling, reading),
     )
 
@@ -166,9 +184,18 @@ def evaluate(
         note(f"`fastcf recommend` uses {labels[default_index][0]}. {results[default_index].model.summary}".strip())
     if per_user:
         _write_user_scores(results, labels, per_user)
+    if page:
+        names = [describe(*label) for label in labels]
+        write_report(page, results, names, _describe_test(method, test), default_index)
+        note(f"Wrote {page}.")
     if picture:
         plot(results, labels, picture)
         note(f"Drew {picture}.")
+
+
+def _describe_test(method: str | None, test: str | None) -> str:
+    """Return words for what the models were tested on, such as "the latest ratings"."""
+    return f"the ratings in {Path(test).name}" if test else HELD_OUT[method or "random"]
 
 
 def _variants(
@@ -179,7 +206,7 @@ def _variants(
     A setting of the trend model, such as `--set half_life=7d`, turns --trend on if the split `method` is "time" or
     `may_trend` is true. --no-trend overrides that.
     """
-    names = names or usual_names(modelling.feedback_or(None), modelling.sources(), by_order=method == "last")
+    names = names or usual_names(modelling.feedback_or(None), modelling.sources(), split=method)
     implies_trend = modelling.has_trend_settings and (may_trend or method == "time")
     return build_models(names, modelling, running, trend=implies_trend if modelling.trend is None else modelling.trend)
 
@@ -219,7 +246,12 @@ def _report(results: list[Result], labels: list[Label], cuts: dict[str, int], as
         _show_tables(results, names, list(_ERROR_COLUMNS), "")
     else:
         for suffix, n in cuts.items():
-            _show_tables(results, names, [score + suffix for score in _LIST_COLUMNS], f"Top {n}" if suffix else "")
+            _show_tables(
+                results,
+                names,
+                [score + suffix for score in _LIST_COLUMNS + _VARIETY_COLUMNS],
+                f"Top {n}" if suffix else "",
+            )
     sys.stdout.flush()
     _note_winner(results, names, next(iter(cuts.values())))
     _note_counts(results, names)

@@ -19,7 +19,7 @@ def fit(
     name: ModelName = None,
 ) -> None:
     """Fit a model and save it for recommend, predict and eval. The default model is ease."""
-    check_destination(output, [data, reading.labels, *modelling.sources().values()])
+    check_destination(output, [data, *reading.files, *modelling.sources().values()])
     model = fit_model(data, name, reading, modelling, running)
     model.save(output)
     note(f"Saved {model} to {output}.")

@@ -16,7 +16,9 @@ lazy from fastcf.kernels import jit
 _UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 # The library's messages write an argument as `name` or `name=value`. This matches the arguments that have a flag.
 _ARGUMENT = re.compile(
-    r"`((?:user|item|rating|time|quantity)_col|layout|sep|date_order|sheet|(?:labels_)?encoding|labels|duplicates|min_rating"
+    r"`((?:user|item|rating|time|quantity|event)_col|layout|sep|date_order|sheet|(?:labels_|items_)?encoding|labels"
+    r"|duplicates|min_rating|items|text|categories|vectors|on|min_score|event_weights|drop_items|exclude_seen"
+    r"|where|max_per|diversity|new_items"
     r"|min_(?:user|item)_ratings|rank|unknown|dislike_below|unrated|between|metric|feedback|(?:item_)?source"
     r"|test_size|split|strength|n_jobs)"
     r'(?:="?([^"`]+)"?)?`'
@@ -39,6 +41,8 @@ def with_flags(text: str) -> str:
 
     def flag(found: re.Match) -> str:
         name = found[1].removeprefix("n_").replace("_", "-")
+        if name == "exclude-seen":
+            return "--include-seen"
         if name == "strength":  # it has no flag of its own
             return f"--set {name}={found[2]}"
         return f"--{name} {command_line([found[2]])}" if found[2] else f"--{name}"

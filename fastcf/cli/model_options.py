@@ -145,7 +145,9 @@ def load_sources(modelling: ModelOptions, reading: ReadingOptions) -> dict[str, 
     Another domain may have another rating scale, so the rating thresholds that were given for DATA are not applied.
     """
     dislike_below = "none" if reading.dislike_below == "none" else None
-    reading = replace(reading.for_second_file(), min_rating=None, dislike_below=dislike_below, unrated=None)
+    reading = replace(
+        reading.for_second_file(), drop_items=None, min_rating=None, dislike_below=dislike_below, unrated=None
+    )
     return {name: load_ratings(file, reading) for name, file in modelling.sources().items()}
 
 
@@ -189,8 +191,10 @@ def fit_model(
     if may_trend:
         model = with_default_trend(model, ratings)
     fit_with_sources(model, ratings, **load_sources(modelling, reading))
-    if model.summary:
-        note(model.summary)
+    if choices := " ".join(model.settings.notes):  # reading has described the item table already
+        note(choices)
+    if reading.items and not model.uses_features:
+        note("This model takes labels and rules from the item table, and does not learn from it; ease does.")
     note_alpha(model)
     return model
 

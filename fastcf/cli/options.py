@@ -4,7 +4,7 @@ A command takes a whole group of options by annotating a parameter with the grou
 `def sim(reading: ReadingOptions)`.
 """
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from typing import Annotated, Any
@@ -16,8 +16,10 @@ from fastcf.errors import InputError
 lazy from fastcf.data.generator import demo
 lazy from fastcf.data.ratings import Ratings
 lazy from fastcf.io.archive import is_model
+lazy from fastcf.io.items import Choice, with_items
 lazy from fastcf.io.options import ReadOptions
 lazy from fastcf.io.reading import ratings_of_whole_log, read, read_like
+lazy from fastcf.io.vectors import is_array_source
 
 # The reading options that also apply to the built-in demo data. The others describe a file.
 _DEMO_OPTIONS = ("min_rating", "min_user_ratings", "min_item_ratings", "dislike_below", "unrated")
@@ -54,9 +56,26 @@ def _reading(metavar: str, text: str) -> Any:
     return Option(metavar=metavar, help=text, rich_help_panel="Reading")
 
 
+def _items(metavar: str, text: str) -> Any:
+    """Declare an option in the "Items" panel of the help."""
+    return Option(metavar=metavar, help=text, rich_help_panel="Items")
+
+
 @dataclass(frozen=True)
 class ReadingOptions:
-    """The options that say how to read DATA. Each field is an argument of `fastcf.read`."""
+    """The options that say how to read DATA and its item table, as arguments of `fastcf.read` and `read_items`."""
+
+    items: Annotated[
+        str | None, _items("FILE|COLS", "A table that describes the items, or the columns of DATA that do, as A,B.")
+    ] = None
+    text: Annotated[
+        str | None, _items("COLS", "Its columns of free text. If you name any columns, only those are learned from.")
+    ] = None
+    categories: Annotated[str | None, _items("COLS", "Its columns of categories, such as Action|Comedy.")] = None
+    vectors: Annotated[
+        str | None, _items("COL|NPY", "Its column of number lists, or a .npy file with a vector for each of its rows.")
+    ] = None
+    items_encoding: Annotated[str | None, _items("NAME", "Its encoding, if not UTF-8.")] = None
 
     layout: Annotated[
         str | None,
@@ -69,6 +88,13 @@ class ReadingOptions:
     rating_col: Annotated[str | None, _reading("COL", "The ratings' column, or none.")] = None
     time_col: Annotated[str | None, _reading("COL", "The times' column, or none.")] = None
     quantity_col: Annotated[str | None, _reading("COL", "The column whose quantities show returns, or none.")] = None
+    event_col: Annotated[
+        str | None, _reading("COL", "The column of kinds of event, such as view and purchase, or none.")
+    ] = None
+    event_weights: Annotated[
+        list[str] | None, _reading("KIND=W", "What each kind counts, as view=1,purchase=4. Other kinds are left out.")
+    ] = None
+    drop_items: Annotated[list[str] | None, _reading("IDS", "Leave out these items, such as fees, as POST,DOT.")] = None
     sep: Annotated[str | None, _reading("TEXT", "The separator, such as ; or tab, if it is not found.")] = None
     encoding: Annotated[str | None, _reading("NAME", "The file's encoding, if not UTF-8.")] = None
     sheet: Annotated[str | None, _reading("NAME", "The sheet of a workbook that has several.")] = None
@@ -90,8 +116,25 @@ class ReadingOptions:
 
     def given(self) -> dict[str, Any]:
         """Return the options that differ from their defaults, as keyword arguments for `fastcf.read`."""
-        given = {name: value for name, value in asdict(self).items() if value != getattr(ReadingOptions, name)}
+        given = {
+            name: value for name, value in asdict(self).items() if value not in (getattr(ReadingOptions, name), [])
+        }
+        if self.event_weights:
+            given["event_weights"] = parse_settings(
+                split_commas(self.event_weights), flag="--event-weights", example="view=1"
+            )
+        if self.drop_items:
+            given["drop_items"] = split_commas(self.drop_items)
         return given | {name: parse_value(given[name]) for name in ("dislike_below", "unrated") if name in given}
+
+    @property
+    def files(self) -> tuple[str | None, ...]:
+        """The values that may name an input file, which no output may replace."""
+        return self.labels, self.items, self.vectors
+
+    def without_items(self) -> ReadingOptions:
+        """Return a copy without the options of the item table."""
+        return self.without(["items", "text", "categories", "vectors", "items_encoding"])
 
     def for_pair_files(self) -> dict[str, Any]:
         """Return the options that also apply to a file of (user, item) pairs, such as --candidates."""
@@ -106,8 +149,8 @@ class ReadingOptions:
         return ReadingOptions(**{name: value for name, value in vars(self).items() if name not in names})
 
     def for_second_file(self) -> ReadingOptions:
-        """Return the options for a second file, such as test ratings: no labels, and no minimum rating counts."""
-        return replace(self, labels=None, labels_encoding=None, min_user_ratings=None, min_item_ratings=None)
+        """Return the options for a second file, such as test ratings: no labels, items or minimum counts."""
+        return self.without_items().without(["labels", "labels_encoding", "min_user_ratings", "min_item_ratings"])
 
 
 @dataclass(frozen=True)
@@ -132,14 +175,21 @@ def parse_value(text: str) -> Any:
     return {"true": True, "false": False}.get(text.lower(), text)
 
 
-def parse_settings(pairs: list[str] | None, parse: Callable[[str], Any] = parse_value) -> dict[str, Any]:
-    """Convert the NAME=VALUE strings of --set to a dict, calling `parse` on each value."""
+def split_commas(given: Iterable[str | None]) -> list[str]:
+    """Return the values of an option that may be repeated, and may hold several values with commas between them."""
+    return [each.strip() for text in given if text for each in text.split(",")]
+
+
+def parse_settings(
+    pairs: list[str] | None, parse: Callable[[str], Any] = parse_value, flag: str = "--set", example: str = "alpha=0.3"
+) -> dict[str, Any]:
+    """Convert the NAME=VALUE strings of an option such as --set to a dict, calling `parse` on each value."""
     settings = {}
     for pair in pairs or ():
         name, _, value = (part.strip() for part in pair.partition("="))
         if not name or not value:
-            raise InputError(f"--set takes NAME=VALUE, such as alpha=0.3, not {pair!r}")
-        if (name := name.replace("-", "_")) in settings:
+            raise InputError(f"{flag} takes NAME=VALUE, such as {example}, not {pair!r}")
+        if (name := name.replace("-", "_") if flag == "--set" else name) in settings:
             raise InputError(f"{name} is given twice")
         settings[name] = parse(value)
     return settings
@@ -149,8 +199,16 @@ def load_ratings(data: str | None, reading: ReadingOptions) -> Ratings:
     """Read the ratings in DATA, or the demo data if DATA is None, and print their summary to standard error."""
     if data is not None and is_model(data):
         raise InputError(f"{data}: this needs a ratings file, and that is a saved model")
-    ratings = _load_demo(reading) if data is None else read(data, **reading.given())
+    of_ratings = reading.without_items()
+    if reading.items is None and of_ratings != reading:
+        raise InputError("--text, --categories, --vectors and --items-encoding describe a table; give it with --items")
+    ratings = _load_demo(of_ratings) if data is None else read(data, **of_ratings.given())
     note(ratings.summary)
+    if reading.items is not None:
+        vectors = reading.vectors if is_array_source(reading.vectors) else split_commas([reading.vectors])
+        choice = Choice.of(split_commas([reading.text]), split_commas([reading.categories]), vectors)
+        ratings = with_items(ratings, reading.items, data, choice, reading.items_encoding)
+        note(ratings.describe_items())
     return ratings
 
 

@@ -29,7 +29,7 @@ def predict(
     output: Output = None,
 ) -> None:
     """Predict a rating for each pair in a file, in its order. The default model is explicit als."""
-    check_output(output, data, pairs, reading.labels, *modelling.sources().values())
+    check_output(output, data, pairs, *reading.files, *modelling.sources().values())
     columns = reading.for_pair_files()
     require_files(pairs)
     model = load_if_saved_model(data, running, modelling, reading.without(columns), name=name)

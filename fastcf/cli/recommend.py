@@ -16,9 +16,10 @@ from fastcf.cli.cluster import (
 from fastcf.cli.messages import note
 from fastcf.cli.model_options import ModelName, ModelOptions, fit_model, load_if_saved_model
 from fastcf.cli.options import DataOrModel, Output, ReadingOptions, RunOptions
-from fastcf.cli.output import note_ambiguous_ids, note_short_lists, on_terminal, show_ranking
+from fastcf.cli.output import check_output, note_ambiguous_ids, note_short_lists, on_terminal, show_ranking
 from fastcf.cli.rule_options import (
     Filters,
+    ItemRuleOptions,
     UserRules,
     check_unknown,
     collect_ids,
@@ -43,6 +44,7 @@ def recommend(
     reading: ReadingOptions,
     running: RunOptions,
     filters: Filters,
+    item_rules: ItemRuleOptions,
     rules: UserRules,
     data: DataOrModel = None,
     name: ModelName = None,
@@ -54,6 +56,9 @@ def recommend(
     visitors: Annotated[
         str | None, Option(metavar="FILE", help="For each new visitor in a table of user, item[, rating, time].")
     ] = None,
+    for_items: Annotated[
+        list[str] | None, _id_option("--for-item", "ITEM", "List the users for this item, such as whom to mail")
+    ] = None,
     n: Annotated[int, Option("-n", metavar="N", help="Items in each list.")] = 10,
     explain: Annotated[bool, Option("--explain", help="Add the main reasons for each item.")] = False,
     include_seen: Annotated[bool, Option("--include-seen", help="Also list items the user has.")] = False,
@@ -63,12 +68,25 @@ def recommend(
 ) -> None:
     """List the best items for every user, some users, or new visitors. The default model is ease."""
     check_int("-n", n)
+    shaping = item_rules.arguments()
+    if for_items:
+        others = users, user_file, liked, visitors, explain, scheduler, shaping, *vars(filters).values(), *rules.files
+        if any(others):
+            raise InputError("--for-item lists users, and takes no option that chooses users or items, nor --explain")
+        check_output(output, data, *reading.files, *modelling.sources().values())
+        model = load_if_saved_model(data, running, modelling, reading, name=name)
+        model = model or fit_model(data, name, reading, modelling, running)
+        top = model.recommend_users(for_items, n, exclude_seen=not include_seen, unknown=rules.unknown)
+        note_ambiguous_ids(model.items, for_items)
+        note_unknown(top.unknown)
+        show_ranking(top, output)
+        return note_short_lists(top, n, "the model has a score for no other user")
     if sum(map(bool, (users or user_file, liked, visitors))) > 1:
         raise InputError("--user is for known users, --liked for a new visitor and --visitors for many; give only one")
     if liked and any(rules.files):
         raise InputError("--liked gives no user to look for in a file of pairs; use --only, --exclude or --visitors")
     files = user_file, visitors, *filters.files, *rules.files
-    folder = output_folder(scheduler, output, data, reading.labels, *modelling.sources().values(), *files)
+    folder = output_folder(scheduler, output, data, *reading.files, *modelling.sources().values(), *files)
     if scheduler and (liked or visitors or explain):
         raise InputError(
             "--scheduler is for batches of known users; leave it out with --liked, --visitors or --explain"
@@ -76,7 +94,7 @@ def recommend(
     user_ids = collect_ids(users, user_file, reading)
     require_files(*files)
     check_unknown(rules.unknown)
-    options: dict[str, Any] = {"n": n, "exclude_seen": not include_seen, "fill": not no_fill}
+    options: dict[str, Any] = {"n": n, "exclude_seen": not include_seen, "fill": not no_fill, **shaping}
     if workers_read_data(scheduler, data):
         unfitted = model_for_workers(name, modelling, running)
         options |= rules.arguments(filters, reading, None)

@@ -2,6 +2,7 @@
 
 import errno
 import os
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Annotated, Any
@@ -9,13 +10,14 @@ from typing import Annotated, Any
 from typer import Option
 
 from fastcf.cli.messages import note
-from fastcf.cli.options import ReadingOptions
+from fastcf.cli.options import ReadingOptions, parse_settings, split_commas
 from fastcf.data.summary import counted
 from fastcf.errors import InputError, check_choice
 lazy from fastcf.data.lookup import Unknown
 lazy from fastcf.data.schema import Schema
 lazy from fastcf.io.side_tables import PairTable, read_ids, read_pair_table
 lazy from fastcf.models.serving.request import Exclusions
+lazy from fastcf.rules.item_rules import ItemRules
 
 
 def rule_option(metavar: str, text: str) -> Any:
@@ -42,6 +44,37 @@ class Filters:
             "only": collect_ids(self.only, self.only_file, reading),
             "exclude": collect_ids(self.exclude, self.exclude_file, reading),
         }
+
+
+@dataclass(frozen=True)
+class ItemRuleOptions:
+    """The options that shape each list by what its items are."""
+
+    where: Annotated[
+        list[str] | None,
+        rule_option("COL=VALUE", 'List only such items, as genres=Horror, "price<20" or brand!=Acme; repeatable.'),
+    ] = None
+    max_per: Annotated[
+        list[str] | None, rule_option("COL=N", "At most N items of a list share a value, as brand=2; repeatable.")
+    ] = None
+    diversity: Annotated[
+        float, rule_option("X", "From 0 to 1: how much to avoid items like those earlier in the list. Try 0.4.")
+    ] = 0.0
+    new_items: Annotated[int, rule_option("N", "Reserve N places for items that have no ratings yet.")] = 0
+
+    def arguments(self) -> dict[str, Any]:
+        """Check the options that were given, and return them as keyword arguments for `recommend`."""
+        where: dict[str, list[str]] = {}
+        for text in self.where or ():
+            if not (parts := re.fullmatch(r"(?s)(.+?)\s*(<=|>=|!=|==?|<|>)(.+)", text)):
+                raise InputError(f'--where takes a column and a value, as genres=Horror or "price<20", not {text!r}')
+            where.setdefault(parts[1], []).append(parts[3] if parts[2] in ("=", "==") else parts[2] + parts[3])
+        caps = parse_settings(split_commas(self.max_per or ()), flag="--max-per", example="brand=2")
+        if not (where or caps or self.diversity or self.new_items):
+            return {}
+        rules = ItemRules(where, caps, self.diversity, self.new_items)
+        rules.check()
+        return {name: value for name, value in rules._asdict().items() if value}
 
 
 @dataclass(frozen=True)

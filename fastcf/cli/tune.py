@@ -34,6 +34,14 @@ def tune(
     names: ModelNames = None,
     trials: Annotated[int, Option(metavar="N", help="Settings to try, after each model untuned.")] = 30,
     n: Annotated[int, Option("-n", metavar="N", help="Items in each list.")] = 10,
+    method: Annotated[
+        str | None,
+        Option(
+            "--split",
+            metavar="HOW",
+            help="time, last, random, items (for new items) or sessions. By default, the one that suits the data.",
+        ),
+    ] = None,
     include_seen: IncludeSeen = False,
     output: Annotated[
         str | None, Option("-o", "--output", metavar="MODEL", help="Save the winner, fitted to all of DATA.")
@@ -43,7 +51,7 @@ def tune(
     check_int("-n", n)
     check_int("--trials", trials, least=0)
     if output:
-        check_destination(output, [data, reading.labels, *modelling.sources().values()])
+        check_destination(output, [data, *reading.files, *modelling.sources().values()])
     if not names and (modelling.given() or modelling.sources()):
         raise InputError("name the models that -k, --metric, --set or a source is for, with --model")
     trend = modelling.trend
@@ -59,6 +67,7 @@ def tune(
             n,
             feedback=modelling.feedback,
             trend=trend,
+            split=method,
             exclude_seen=not include_seen,
             random_state=running.seed,
             n_jobs=running.jobs,
@@ -140,8 +149,8 @@ def _fit_command(model: Recommender, data: str | None, reading: ReadingOptions, 
     name, _, trend = name_of(model).partition("+")
     words = ["fastcf", "fit", *([data] if data else [])]
     for option in fields(reading):
-        if (value := getattr(reading, option.name)) != option.default:
-            words += [flag_of(option.name), str(value)]
+        if (value := getattr(reading, option.name)) not in (option.default, []):
+            words += [flag_of(option.name), ",".join(value) if isinstance(value, list) else str(value)]
     words += ["--model", name, *(["--trend"] if trend else [])]
     if len(model.defaults) > 1 and model.feedback != "implicit":
         words += ["--feedback", model.feedback]

@@ -6,11 +6,12 @@ from typer import Argument, Option
 
 from fastcf.cli.messages import note
 from fastcf.cli.model_options import load_if_saved_model
-from fastcf.cli.options import ReadingOptions, RunOptions
+from fastcf.cli.options import ReadingOptions, RunOptions, split_commas
 from fastcf.cli.rule_options import require_files
 from fastcf.data.summary import counted
 from fastcf.errors import InputError
 lazy from fastcf.data.ratings import Ratings
+lazy from fastcf.io.items import read_more_items
 lazy from fastcf.io.update_batch import read_batch
 lazy from fastcf.io.writing import check_destination, locked
 lazy from fastcf.models.base import Recommender
@@ -29,17 +30,19 @@ def update(
     forget_item: Annotated[list[str] | None, Option(metavar="ID", help="Delete this item; repeatable.")] = None,
     force: Annotated[bool, Option("--force", help="Add the rows even if the same ones were added before.")] = False,
 ) -> None:
-    """Add ratings, users and items to a saved model. It is safe to run again, and to run several at once."""
-    if not (data or forget_user or forget_item):
-        raise InputError("give the new ratings after the model, or --forget-user or --forget-item")
+    """Add ratings, or new products with --items, to a saved model. It is safe to run again, and to run several at once."""
+    if not (data or reading.items or forget_user or forget_item):
+        raise InputError("give the new ratings after the model, or --items, --forget-user or --forget-item")
+    if reading.text or reading.categories:
+        raise InputError("--text and --categories are for fitting; new items' columns are used as the model's are")
     require_files(path)
     with locked(output or path):
-        check_destination(output or path, [data, reading.labels])
+        check_destination(output or path, [data, *reading.files])
         if (model := load_if_saved_model(path, running)) is None:
             raise InputError(f"{path} is not a saved model; give the model first, and then the new ratings")
         before = model.fitted
-        if data:
-            _add_ratings(model, data, reading, force)
+        if data or reading.items:
+            _add(model, data, reading, force)
         if forget_user or forget_item:
             _forget(model, forget_user or [], forget_item or [])
         if model.fitted is before and output is None:
@@ -48,13 +51,19 @@ def update(
     return _note_changes(before.ratings, model.fitted.ratings, output or path)
 
 
-def _add_ratings(model: Recommender, data: str, reading: ReadingOptions, force: bool) -> None:
-    """Add the new ratings in DATA to `model`. A batch that was added before is skipped, unless `force` is true."""
-    batch = read_batch(data, model.fitted.ratings, **reading.given())
-    note(batch.summary)
-    if batch.digest in model.fitted.history.batches and not force:
-        note("The model has these rows already, from an earlier update; --force adds them again.")
-    model.update(batch, force=force)
+def _add(model: Recommender, data: str | None, reading: ReadingOptions, force: bool) -> None:
+    """Add the ratings in DATA and the rows of --items. Ratings that were added before are skipped, unless forced."""
+    known, batch, table = model.fitted.ratings, None, None
+    if data:
+        batch = read_batch(data, known, **reading.without_items().given())
+        note(batch.summary)
+        if batch.digest in model.fitted.history.batches and not force:
+            note("The model has these rows already, from an earlier update; --force adds them again.")
+    # The columns that gave the model its table are read from new rows without being named.
+    if reading.items and tuple(split_commas([reading.items])) != known.schema.item_columns:
+        table = read_more_items(reading.items, known, reading.items_encoding, reading.vectors)
+        note(table.summary)
+    model.update(batch, table, force=force)
 
 
 def _forget(model: Recommender, users: list[str], items: list[str]) -> None:

@@ -22,7 +22,7 @@ from fastcf.data.timeline import Timeline
 from fastcf.errors import InputError
 from fastcf.kernels.scoring.reranking import Features
 from fastcf.kernels.sparse.building import as_csr, union
-from fastcf.kernels.sparse.csr import CSR
+from fastcf.kernels.sparse.csr import CSR, pack
 from fastcf.types import ColumnChoice, Frame, SparseLike
 lazy from fastcf.io.reading import read
 
@@ -82,6 +82,8 @@ class Ratings:
     returned: CSR | None
     sources: Mapping[str, Ratings]
     item_table: ItemTable | None
+    # Only on a test set: whether its users are sessions, to be replayed click by click.
+    are_sessions: bool = field(default=False, init=False)
     # Only on a test set of new items: the items that training lacks, which are the only ones to rank.
     ranked_items: Ids | None = field(default=None, init=False)
     # Only on a test set: the same set before the pairs that are also in training were removed.
@@ -229,6 +231,20 @@ class Ratings:
             f"With ratings and no row: {len(rated) - in_both:,}."
         )
 
+    def of_visitors(self, users: Ids, rows: np.ndarray, items: np.ndarray, values: np.ndarray) -> Ratings:
+        """Return the ratings that other `users` gave to these items, from their events in order of time.
+
+        An event is a position in `rows`, a position in `items`, and one of `values`. Of a pair's events the last
+        counts; but if the values are weights for kinds of event, the largest does.
+        """
+        shape = len(users), len(self.items)
+        cells, last, cell_of = np.unique((rows.astype(np.int64) * shape[1] + items)[::-1], True, True)
+        kept = values[::-1][last]
+        if self.schema.event_weights:
+            np.maximum.at(kept, cell_of, values[::-1])
+        matrix = pack(*np.divmod(cells, shape[1]), kept, shape)
+        return Ratings(users, self.items, matrix, -last, schema=self.schema, has_clock=False)
+
     def with_scale(self, scale: Scale) -> Ratings:
         """Return the same ratings with another `scale`, which decides, for example, which values are dislikes."""
         return replace(self, schema=replace(self.schema, scale=scale))
@@ -306,8 +322,8 @@ class Ratings:
 
     @cached_property
     def liked(self) -> CSR:
-        """Return the matrix `likes` with every value set to 1."""
-        return self.likes.binary()
+        """Return the matrix `likes` with every value set to 1, unless the values are weights for kinds of event."""
+        return self.likes if self.schema.event_weights else self.likes.binary()
 
     @cached_property
     def timeline(self) -> Timeline:
@@ -352,6 +368,7 @@ class Ratings:
         times, arrivals = taken(self.times, keep), taken(self.arrivals, keep)
         selected = replace(self, matrix=self.matrix.select(keep), times=times, arrivals=arrivals)
         selected.given, selected.ranked_items = self.given, self.ranked_items
+        selected.are_sessions = self.are_sessions
         if self.log is not None:
             selected.log = self.log.select(selected.holds(self.log.users, self.log.items, self.log.events))
         return selected

@@ -1,6 +1,6 @@
 """`Schema` records how a data set was first read, so that later files are read in the same way."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -42,6 +42,8 @@ class Schema:
     time_unit: str | None = None  # a key of `clock.UNITS`, or `clock.STEPS`
     scale: Scale = Scale()
     item_columns: tuple[str, ...] = ()  # the columns of the data that gave the item table
+    event_weights: Mapping[str, float] | None = None  # by kind of event, in lower case
+    dropped_items: tuple[str, ...] = ()  # the ids whose rows are left out
 
     def id_rule(self, side: str) -> IdRule:
         """Return the id rule for `side`, which is "user" or "item"."""
@@ -63,7 +65,7 @@ class Schema:
     def from_json(cls, stored: Any) -> Schema:
         """Rebuild a schema from the output of `to_json`. Each field is converted, because a file may be damaged."""
 
-        def optional(kind: type, value: Any) -> Any:
+        def optional(kind: Callable[[Any], Any], value: Any) -> Any:
             return None if value is None else kind(value)
 
         def id_rule(are_integers: Any, blanks: Any, not_blanks: Any) -> IdRule:
@@ -93,8 +95,12 @@ class Schema:
                 item_ids=id_rule(*stored["item_ids"]),
                 decimal_comma={str(role): bool(has) for role, has in stored["decimal_comma"].items()},
                 scale=scale,
+                event_weights=optional(
+                    lambda given: {str(kind): float(given[kind]) for kind in given}, stored["event_weights"]
+                ),
+                dropped_items=tuple(map(str, stored["dropped_items"])),
                 item_columns=tuple(map(str, stored["item_columns"])),
                 **texts,
             )
-        except KeyError, TypeError, ValueError, AttributeError, OverflowError:
+        except LookupError, TypeError, ValueError, AttributeError, OverflowError:
             raise InputError("its reading schema is damaged") from None

@@ -60,7 +60,11 @@ class Parts:
 
     def __init__(self, source: PartsSource, **options: Any):
         self.source = source
+        if "items" in options:
+            raise InputError("`items` works on one machine; for names alone, give `labels`")
         self.options = ReadOptions(**options)
+        if self.options.event_weights or self.options.drop_items is not None:
+            raise InputError("`event_weights` and `drop_items` work on one machine; read the data there")
         if self.options.core:
             raise InputError(
                 "`min_user_ratings` and `min_item_ratings` need all the ratings in one process, and workers read "

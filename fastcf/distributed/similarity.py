@@ -17,9 +17,10 @@ from fastcf.io.reading import as_ratings
 from fastcf.io.writing import check_folder
 from fastcf.kernels.similarity.engine import Comparison, Neighbors
 from fastcf.kernels.similarity.metrics import Measure, PreparedRows
+from fastcf.kernels.sparse.biases import Aggregator
 from fastcf.kernels.sparse.csr import CSR
 from fastcf.kernels.topk.selection import merge_order
-from fastcf.neighbors import checked_measure, compared_values, require_values, resolve_request
+from fastcf.neighbors import checked_measure, compared_values, require_values, resolve_request, with_chosen_support
 from fastcf.types import Client, Future, IdsLike, PartsLike, Path, RatingsLike
 
 PreparedShard = tuple[np.ndarray, PreparedRows]  # row positions, and those rows as the metric compares them
@@ -79,6 +80,7 @@ def neighbors_on_cluster(
         sharded.shards[:] = [
             session.submit(_with_compared_values, shard, sharded.scale, measure) for shard in sharded.shards
         ]
+    measure = with_chosen_support(measure, _aggregator(session, sharded.shards))
     rows, k, names = resolve_request(sharded.ids, ids, k, measure)
     blocks = compare_shards(session, measure, prepare_shards(session, measure, sharded.shards), k, rows)
     return Pending(session, sharded.ids, sharded.ids, rows, k, names, blocks)
@@ -89,14 +91,19 @@ def _with_compared_values(shard: Shard, scale: Scale, measure: Measure) -> Shard
     return shard[0], compared_values(shard[1], scale, measure)
 
 
-def prepare_shards(session: Session, measure: Measure, shards: list[Future]) -> list[Future]:
-    """Return futures of the shards, weighted and centred as the metric needs. The list `shards` is emptied."""
+def _aggregator(session: Session, shards: list[Future]) -> Aggregator:
+    """Return a function that applies another to every shard on the workers, and adds up the results."""
 
     def aggregate(function: Callable[[CSR], Any]) -> Any:
         held = session.hold(function)
         return reduce(add, session.results([session.submit(_apply_to_matrix, held, shard) for shard in shards], ""))
 
-    prepare = session.hold(measure.preparer(aggregate))
+    return aggregate
+
+
+def prepare_shards(session: Session, measure: Measure, shards: list[Future]) -> list[Future]:
+    """Return futures of the shards, weighted and centred as the metric needs. The list `shards` is emptied."""
+    prepare = session.hold(measure.preparer(_aggregator(session, shards)))
     prepared = [session.submit(_prepare_shard, prepare, shard) for shard in shards]
     shards.clear()  # so that the cluster can drop the unprepared ones
     return prepared
@@ -143,7 +150,7 @@ def _compare_pair(
     If `second` is None, the first shard is compared with itself. If `wanted` is given, only those rows get lists.
     Otherwise two different shards give a second block, with the lists in the opposite direction.
     """
-    details = measure.metric.corated
+    details = measure.has_details
     rows, queries = first[0], first[1].borrowed()
     others, candidates = (rows, queries) if second is None else (second[0], second[1].borrowed())
     if second is None or wanted is not None:

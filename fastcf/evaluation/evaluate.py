@@ -4,21 +4,24 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, TypeGuard, cast
+from typing import TYPE_CHECKING, Any, TypeGuard, cast
 
 import numpy as np
 lazy import pandas as pd
 
+from fastcf.data.lookup import Lookup
 from fastcf.data.ranking import Ranking
 from fastcf.data.ratings import Ratings
 from fastcf.errors import InputError, check_int
 from fastcf.evaluation.bootstrap import intervals_of
 from fastcf.evaluation.metrics import Evaluation, error_measures, find_hits, hit_measures
 from fastcf.evaluation.scored_pairs import Holdout, select_holdout
+from fastcf.evaluation.sessions import replayed
 from fastcf.io.reading import as_ratings
 from fastcf.io.side_tables import ListTable, read_lists
 from fastcf.io.sources import is_frame
 from fastcf.kernels.jit import frozen
+from fastcf.rules.item_rules import ItemRules
 from fastcf.runtime import memory
 from fastcf.types import ListsLike, RatingsLike
 
@@ -39,8 +42,11 @@ def evaluate(
     train: RatingsLike | None = None,
     rank: bool = False,
     exclude_seen: bool = True,
+    sessions: bool = False,
+    variety: bool = False,
     intervals: bool = False,
     random_state: int = 0,
+    **rules: Any,
 ) -> dict[str, float]:
     """Return the ranking metrics of top-n lists, or the prediction errors of an explicit model.
 
@@ -62,22 +68,32 @@ def evaluate(
     exclude_seen : bool, default True
         If false, lists may hold items that the user has already, and a training pair that recurs in the test can be
         a hit.
+    sessions : bool, default False
+        Take each user of `test` as a session, and predict each click from those before it. The scores are then means
+        over the clicks. A test from `split(method="sessions")` is always replayed.
+    variety : bool, default False
+        Add `variety`: 1 minus the mean similarity of two items in one list. It needs the training data.
     intervals : bool, default False
         Add 95% bootstrap intervals over the users, as `ndcg_low`, `ndcg_high` and so on.
     random_state : int, default 0
         The seed of the bootstrap.
+    **rules
+        `where`, `max_per`, `diversity` and `new_items`, as in `recommend`. A model's lists are made under them.
 
     Returns
     -------
     dict
-        `rmse` and `mae`; or `precision`, `recall`, `mean_recall`, `ndcg`, `map`, `mrr`, `hit_rate`, `coverage` and
-        `popularity`. Each is also computed over the users who have a training rating, as `known_ndcg` and so on.
+        `rmse` and `mae`; or `precision`, `recall`, `mean_recall`, `ndcg`, `map`, `mrr`, `hit_rate`, `coverage`,
+        `popularity` and `commonest_share`. Each is also computed over the users who have a training rating, as
+        `known_ndcg` and so on.
         The counts are `users`, `unknown_users`, `unknown_rows`, `repeated_rows` and `disliked_rows`. Lists that do not
         come from a model add `users_without_list`, `repeated_listed`, `seen_listed` and `unknown_listed`.
     """
     seed = check_int("random_state", random_state, 0)
-    evaluation = run_evaluation(lists, test, n, train=train, rank=rank, exclude_seen=exclude_seen)
-    return evaluation.scores() | (intervals_of(evaluation.measures, seed) if intervals else {})
+    evaluation = run_evaluation(
+        lists, test, n, train=train, rank=rank, exclude_seen=exclude_seen, sessions=sessions, **rules
+    )
+    return evaluation.scores(variety) | (intervals_of(evaluation.measures, seed) if intervals else {})
 
 
 def evaluate_users(
@@ -88,6 +104,7 @@ def evaluate_users(
     train: RatingsLike | None = None,
     rank: bool = False,
     exclude_seen: bool = True,
+    **rules: Any,
 ) -> pd.DataFrame:
     """Return the metrics of `evaluate` for each tested user.
 
@@ -105,6 +122,8 @@ def evaluate_users(
         Score an explicit model by its lists.
     exclude_seen : bool, default True
         If false, lists may hold items that the user has already, and those can be hits.
+    **rules
+        `sessions`, `where`, `max_per`, `diversity` and `new_items`, as in `evaluate`.
 
     Returns
     -------
@@ -114,7 +133,7 @@ def evaluate_users(
         `mae` and the summed `squared_error`. `rows` is the user's number of test rows. If there is training data,
         `known` says whether the user appears in it.
     """
-    return run_evaluation(lists, test, n, train=train, rank=rank, exclude_seen=exclude_seen).per_user()
+    return run_evaluation(lists, test, n, train=train, rank=rank, exclude_seen=exclude_seen, **rules).per_user()
 
 
 def run_evaluation(
@@ -125,6 +144,8 @@ def run_evaluation(
     train: RatingsLike | None = None,
     rank: bool = False,
     exclude_seen: bool = True,
+    sessions: bool = False,
+    **rules: Any,
 ) -> Evaluation:
     """Score `lists` on `test`, and return an object that gives both the totals and the per-user table.
 
@@ -132,26 +153,31 @@ def run_evaluation(
     """
     lengths = cutoffs(n)
     longest = max(lengths.values())
+    item_rules = ItemRules(**rules)
+    training: Ratings | None
     if is_model(lists):
         fitted = lists.fitted  # read once: another thread may refit the model
+        training, items = fitted.ratings, fitted.ratings.items
         is_ranking = rank or fitted.settings.feedback == "implicit"
-        holdout = select_holdout(as_ratings(test, fitted.ratings), fitted.ratings, is_ranking, exclude_seen)
+        test = as_ratings(test, training)
+        if sessions or test.are_sessions:
+            test = replayed(test, exclude_seen)
+        holdout = select_holdout(test, training, is_ranking, exclude_seen)
         if not is_ranking:
+            if any(item_rules):
+                raise InputError("rules shape lists, and this model is scored by its errors; give `rank`")
             errors = _prediction_errors(fitted, holdout, lists.n_jobs)
             return Evaluation(holdout, error_measures(errors, holdout.pairs), holdout.counts)
-        listed = _recommended_lists(fitted, holdout, longest, exclude_seen, lists.n_jobs)
-        items, counts = fitted.ratings.items, holdout.counts
-        item_counts = fitted.ratings.matrix.column_counts
+        listed = _recommended_lists(fitted, holdout, longest, exclude_seen, item_rules, lists.n_jobs)
+        counts = holdout.counts
     else:
+        if any(item_rules) or sessions or getattr(test, "are_sessions", False):
+            raise InputError("rules and replayed sessions need a model, and these lists are finished")
         training = None if train is None else as_ratings(train)
         table = as_list_table(cast("ListsLike", lists))
         holdout = select_holdout(as_ratings(test, training), training, is_ranking=True, exclude_seen=exclude_seen)
         listed, problem_counts = _lists_from_table(table, holdout, longest, exclude_seen)
         items, counts = table.items, holdout.counts | problem_counts
-        item_counts = None
-        if training is not None:
-            item_counts = _training_counts(table, training)
-            counts["unknown_listed"] = int(np.count_nonzero(item_counts[listed[listed >= 0]] == 0))
 
     hits = find_hits(listed, holdout.pairs, holdout.test.items.find(items))
     measures = {
@@ -159,10 +185,12 @@ def run_evaluation(
         for suffix, length in lengths.items()
         for name, measure in hit_measures(hits[:, :length], holdout.pairs.row_counts, length).items()
     }
-    if item_counts is None:
-        return Evaluation(holdout, measures, counts)
-    cut_lists = {suffix: listed[:, :length] for suffix, length in lengths.items()}
-    return Evaluation(holdout, measures, counts, cut_lists, item_counts)
+    found = Evaluation(
+        holdout, measures, counts, {suffix: listed[:, :length] for suffix, length in lengths.items()}, items, training
+    )
+    if training is not None and not is_model(lists):
+        counts["unknown_listed"] = int(np.count_nonzero(found.item_counts[listed[listed >= 0]] == 0))
+    return found
 
 
 def cutoffs(n: int | Sequence[int]) -> dict[str, int]:
@@ -179,18 +207,22 @@ def is_model(thing: object) -> TypeGuard[Recommender]:
     return hasattr(type(thing), "fitted")
 
 
-def _recommended_lists(fitted: Fitted, holdout: Holdout, n: int, exclude_seen: bool, n_jobs: int) -> np.ndarray:
+def _recommended_lists(
+    fitted: Fitted, holdout: Holdout, n: int, exclude_seen: bool, rules: ItemRules, n_jobs: int
+) -> np.ndarray:
     """Return the top n item indices for each tested user. An unknown user gets the list for an empty history."""
     n, has_row = min(n, len(fitted.ratings.items)), holdout.history_rows >= 0
     lists = np.empty((len(has_row), n), np.int32)
-    queries = _queries(fitted, holdout, holdout.history_rows[has_row], n_jobs)
-    allowed = queries.allowed
+    queries = queries_for(fitted, holdout, holdout.history_rows[has_row], n_jobs)
+    allowed, reranking = rules.resolve(fitted.ratings, queries.allowed, Lookup())
     if (ranked := holdout.test.ranked_items) is not None:
         allowed = frozen(np.where(ranked.find(fitted.ratings.items) >= 0, allowed, np.nan), np.float64)
-    queries = queries._replace(allowed=allowed)
+    queries = queries._replace(allowed=allowed, reranking=reranking)
     lists[has_row] = fitted.top(queries if exclude_seen else queries.with_seen(), n)[0]
     if not has_row.all():
-        lists[~has_row] = fitted.top(fitted.unknown_users(1, n_jobs)._replace(allowed=allowed), n)[0]
+        lists[~has_row] = fitted.top(fitted.unknown_users(1, n_jobs)._replace(allowed=allowed, reranking=reranking), n)[
+            0
+        ]
     return lists
 
 
@@ -200,10 +232,10 @@ def _prediction_errors(fitted: Fitted, holdout: Holdout, n_jobs: int) -> np.ndar
     items = fitted.ratings.items.find(holdout.test.items)[holdout.pairs.indices]
     if holdout.history is fitted.ratings:
         return fitted.predict(rows, items, n_jobs) - holdout.pairs.data
-    return fitted.score_pairs(_queries(fitted, holdout, rows, n_jobs), items) - holdout.pairs.data
+    return fitted.score_pairs(queries_for(fitted, holdout, rows, n_jobs), items) - holdout.pairs.data
 
 
-def _queries(fitted: Fitted, holdout: Holdout, rows: np.ndarray, n_jobs: int) -> Queries:
+def queries_for(fitted: Fitted, holdout: Holdout, rows: np.ndarray, n_jobs: int) -> Queries:
     """Build the input that the model needs to score the users in these `rows` of `holdout.history`.
 
     Users whom the split kept out of training are scored as new users, from their items in `test.given`.
@@ -270,12 +302,3 @@ def _lists_from_table(
     fits = places < width
     lists[rows[fits], places[fits]] = items[fits]
     return lists, counts
-
-
-def _training_counts(table: ListTable, train: Ratings) -> np.ndarray:
-    """Return the number of training ratings of each item in `table.items`.
-
-    The counts of all the other training items are appended, because coverage is a share of the whole catalogue.
-    """
-    found, counts = train.items.find(table.items), train.matrix.column_counts
-    return np.append(np.where(found >= 0, counts[found], 0), np.delete(counts, found[found >= 0]))

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -10,9 +11,14 @@ lazy import pandas as pd
 
 from fastcf.data.arrays import to_arrow
 from fastcf.data.ids import Ids
+from fastcf.data.ratings import Ratings
 from fastcf.evaluation.scored_pairs import Holdout
+from fastcf.kernels.scoring.reranking import Features
 from fastcf.kernels.sparse.csr import CSR
+from fastcf.kernels.sparse.sorting import offsets_of
+from fastcf.kernels.sparse.sums import row_sums
 
+_SAMPLED_LISTS = 2000  # enough to measure variety to about three digits
 KNOWN_PREFIX = "known_"  # marks a score over the users who have a training rating, as in "known_ndcg"
 
 
@@ -91,7 +97,25 @@ def catalogue_scores(lists: np.ndarray, counts: np.ndarray) -> dict[str, float]:
     return {
         "coverage": float(np.count_nonzero(times_listed[counts > 0]) / max(int(np.count_nonzero(counts)), 1)),
         "popularity": float(np.log1p(counts)[listed].sum() / max(len(listed), 1)),
+        "commonest_share": float(times_listed.max(initial=0) / max(len(lists), 1)),
     }
+
+
+def mean_variety(lists: np.ndarray, features: Features) -> float:
+    """Return 1 minus the mean similarity of two items in one list, over an even sample of `lists`.
+
+    The similarities of all pairs in a list add up to the squared norm of the sum of its items' features.
+    """
+    lists = lists[:: len(lists) // _SAMPLED_LISTS + 1]
+    lengths, listed = np.count_nonzero(lists >= 0, axis=1), lists[lists >= 0]
+    members = CSR.trusted(
+        offsets_of(lengths), listed, np.ones(len(listed)), (len(lists), len(features.vectors))
+    ).to_scipy()
+    tokens, vectors = features.tokens, features.vectors
+    with_selves = (members @ tokens.to_scipy()).power(2).sum() + np.square(members @ vectors).sum()
+    selves = row_sums(tokens, squared=True)[listed].sum() + np.square(vectors[listed]).sum()
+    pairs = lengths @ (lengths - 1)
+    return float(1 - (with_selves - selves) / pairs) if pairs else math.nan
 
 
 @dataclass(frozen=True)
@@ -101,30 +125,41 @@ class Evaluation:
     holdout: Holdout
     measures: dict[str, Measure]
     counts: dict[str, int]
-    # Coverage and popularity need these two, which are empty without training data: the lists for each cutoff
-    # suffix (such as "@5"), and each item's number of training ratings.
-    lists: dict[str, np.ndarray] = field(default_factory=dict)
-    item_counts: np.ndarray = field(default_factory=lambda: np.empty(0))
+    lists: dict[str, np.ndarray] = field(default_factory=dict)  # for each cutoff suffix, such as "@5"
+    items: Ids | None = None  # those that the lists hold positions in
+    train: Ratings | None = None
 
-    def scores(self) -> dict[str, float]:
-        """Compute each metric over all tested users, and again over those known from training, if there was any.
+    @cached_property
+    def item_counts(self) -> np.ndarray:
+        """Each of `items`' number of training ratings, and then those of the other items, which coverage counts too."""
+        assert self.train is not None and self.items is not None
+        counts = self.train.matrix.column_counts
+        if self.items == self.train.items:
+            return counts
+        found = self.train.items.find(self.items)
+        return np.append(np.where(found >= 0, counts[found], 0), np.delete(counts, found[found >= 0]))
 
-        The same dict also holds `counts`, such as the number of unknown users.
-        """
+    def scores(self, variety: bool = False) -> dict[str, float]:
+        """Return each metric over all users, each metric over the known users, and the counts."""
         known = self.holdout.known
-        overall = self._scores_over(np.ones(len(known), bool))
+        overall = self._scores_over(np.ones(len(known), bool), variety)
         if "unknown_users" not in self.counts:  # there was no training data
             of_known = {}
         elif known.any():
-            of_known = overall if known.all() else self._scores_over(known)
+            of_known = overall if known.all() else self._scores_over(known, variety)
         else:
             of_known = dict.fromkeys(overall, math.nan)
         return overall | {KNOWN_PREFIX + name: value for name, value in of_known.items()} | self.counts
 
-    def _scores_over(self, users: np.ndarray) -> dict[str, float]:
+    def _scores_over(self, users: np.ndarray, variety: bool) -> dict[str, float]:
         scores = {name: measure.over(users) for name, measure in self.measures.items()}
+        if self.train is None or self.items is None:
+            return scores
         for suffix, lists in self.lists.items():
             scores |= {name + suffix: value for name, value in catalogue_scores(lists[users], self.item_counts).items()}
+            if variety:
+                in_training = np.append(self.train.items.find(self.items), -1)[lists[users]]
+                scores[f"variety{suffix}"] = mean_variety(in_training, self.train.item_features)
         return scores
 
     def per_user(self) -> pd.DataFrame:

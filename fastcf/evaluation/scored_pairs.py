@@ -71,7 +71,7 @@ def _scored_pairs(
     """Select the test pairs to score, and count those left out because they repeat training pairs or are dislikes."""
     pairs = test.matrix
     repeated = disliked = unrated = np.zeros(pairs.nnz, bool)
-    if train is not None and exclude_seen:
+    if train is not None and exclude_seen and not test.are_sessions:  # a replay has its own ids, and no such pairs
         repeated = train.holds(test.users, test.items, pairs)
     scale = _scale_of_test(test, train)
     if not is_ranking:

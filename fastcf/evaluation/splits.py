@@ -18,7 +18,7 @@ from fastcf.kernels.sparse.csr import CSR
 from fastcf.types import RatingsLike
 
 Split = tuple[Ratings, Ratings]
-METHODS = ("random", "last", "time", "users", "items")
+METHODS = ("random", "last", "time", "users", "items", "sessions")
 REPEATED = "pair that is also in training"  # the key that counts such pairs in a test set's `summary.skipped`
 _TESTED_SHARE_OF_HELD_OUT_USER = 0.2  # the "users" split tests this share of a user's items, and reveals the rest
 _ROUNDING_SLACK = 1e-9  # keeps a product such as 0.07 * 100 = 7.000000000000001 from being rounded up to 8
@@ -44,12 +44,13 @@ def split(
         time.
     random_state : int or None, default 0
         The seed. None gives another split at each call.
-    method : {"random", "last", "time", "users", "items"}, default "random"
+    method : {"random", "last", "time", "users", "items", "sessions"}, default "random"
         "last" tests each user's latest events, always leaving one to train on. "time" tests everything
         after one moment. Both split the raw events, and then merge repeated pairs on each side. "users" keeps some
         users out of training. A random 20% of each such user's items are tested. The rest are in `test.given`, and
         `evaluate` passes them to the model as the user's history. "items" keeps all the ratings of some items out of
-        training, as if they were new, and `evaluate` ranks only those items.
+        training, as if they were new, and `evaluate` ranks only those items. "sessions" takes each user as one session,
+        and tests the sessions that started last. `evaluate` replays them, predicting each click from those before it.
 
     Returns
     -------
@@ -68,8 +69,10 @@ def split(
     log = data.events()
     if log.times is None:
         raise InputError(f"the split {method!r} needs times and this data has none; name a column with `time_col`")
-    if method == "time" and not log.has_clock:
+    if method != "last" and not log.has_clock:
         raise InputError("lists give each user's order and no common times; use the split 'last'")
+    if method == "sessions":
+        return _split_sessions(data, log, log.times, test_size)
     if method == "last":
         return _split_log(data, log, _latest_per_user(log.events, log.times, log.arrivals, _checked_size(test_size)))
     return _split_by_time(data, log, log.times, test_size)
@@ -100,18 +103,37 @@ def kfold(ratings: RatingsLike, folds: int = 5, random_state: int | None = 0) ->
 def _split_by_time(data: Ratings, log: Log, seconds: np.ndarray, test_size: float | str | date | timedelta) -> Split:
     """Hold out every event after one moment, which `test_size` gives as a date, a duration or an amount."""
     first, last = map(clock.spelled_moment, (seconds.min(), seconds.max()))
-    if (start := _start_of_test(test_size, seconds)) is not None:
-        held_out = seconds >= start
-    elif (period := clock.duration(test_size)) is not None:
-        held_out = seconds > clock.now_of(seconds) - period
-    else:
-        held_out = _latest_overall(seconds, _checked_size(test_size))
+    held_out = _are_latest(seconds, test_size)
     _require_both_sides(held_out, f"; the data runs from {first} to {last}")
     note = (
         f"Cut after {clock.spelled_moment(seconds[~held_out].max())}: {counted(int((~held_out).sum()), 'event')} "
         f"to train on, and {held_out.sum():,} to test on, up to {last}."
     )
     return _split_log(data, log, held_out, note)
+
+
+def _split_sessions(data: Ratings, log: Log, seconds: np.ndarray, test_size: float | str | date | timedelta) -> Split:
+    """Test the sessions that start after one moment. Training has only the events up to then, so it sees no future."""
+    used = np.flatnonzero(log.events.row_counts)
+    starts = np.minimum.reduceat(seconds, log.events.indptr[used])
+    is_late = _are_latest(starts, test_size)
+    is_tested = np.repeat(is_late, log.events.row_counts[used])
+    _require_both_sides(is_tested)
+    train, test = (
+        Ratings.from_log(log.select(side), replace(data.summary, skipped={}), data.schema)
+        for side in (~is_tested & (seconds < starts[is_late].min()), is_tested)
+    )
+    test.are_sessions = True
+    return train.with_side_data_of(data), test
+
+
+def _are_latest(seconds: np.ndarray, test_size: float | str | date | timedelta) -> np.ndarray:
+    """Return a mask of the times after one moment, which `test_size` gives as a date, a duration or an amount."""
+    if (start := _start_of_test(test_size, seconds)) is not None:
+        return seconds >= start
+    if (period := clock.duration(test_size)) is not None:
+        return seconds > clock.now_of(seconds) - period
+    return _latest_overall(seconds, _checked_size(test_size))
 
 
 def _start_of_test(test_size: object, seconds: np.ndarray) -> float | None:

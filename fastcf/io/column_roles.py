@@ -1,4 +1,4 @@
-"""Guessing from a column's name what role it has: user, item, rating, time or quantity."""
+"""Guessing from a column's name what role it has: user, item, rating, time, quantity or kind of event."""
 
 import re
 from collections.abc import Sequence
@@ -39,6 +39,11 @@ _PATTERNS = {
         "timestamp|ts",
         "(date)?time|date",
         "(rating|review|order|invoice|event|unix.*)(date|time)|(creat|rat)edat",
+    ),
+    "event": (
+        "(event|action|interaction|behaviou?r|activity)(type|kind)",
+        "event|action|interaction|behaviou?r",
+        "(event|action)name",
     ),
     "quantity": (
         "quantity|qty",

@@ -38,6 +38,7 @@ _log = logging.getLogger(__name__)
 HEADER_NAMES = ("id", "code", "text", "category", "categories", "genre", "genres", "tags", "brand", *LABEL_NAMES)
 ARRAY_COLUMN = "vectors"  # the name of a column of vectors that was given as an array
 _NOT_WORDS = r"^[-+($€£]*\d[\d\s.,:/+%)eETZ$€£-]*$|^(https?://|www\.|/)\S+$"  # a number, a date or a link
+_FILE_SUFFIX = r"(?i)\.(csv|tsv|txt|dat|parquet|xlsx?|jsonl?|npy|gz)$"
 _MOST_CATEGORY_WORDS = 3  # on average; longer values are text
 _FEWEST_CATEGORY_ITEMS = 2  # on average; rarer values are text
 _SAMPLED_CELLS = 20_000
@@ -165,10 +166,9 @@ def with_items(
     """
     if items is None:
         return ratings
-    is_name = isinstance(items, str) and not is_file_or_data_set(items)
+    is_name = isinstance(items, str) and not is_file_or_data_set(items) and not re.search(_FILE_SUFFIX, items)
     if not (is_name or isinstance(items, list | tuple)):
-        table = read_item_table(items, choice, ReadOptions(encoding=encoding), _id_name(ratings))
-        return ratings.with_item_table(spelled_as(table, ratings.items))
+        return ratings.with_item_table(_table_for(ratings, items, choice, encoding))
     if not (is_frame(source) or isinstance(source, str | os.PathLike)) or datasets.is_data_set_name(source):
         raise InputError(f"`items` is {items!r}, and there is no such file")
     names = tuple(items.split(",") if is_name else map(str, items))
@@ -181,11 +181,19 @@ def read_more_items(source: Any, ratings: Ratings, encoding: str | None = None, 
     """Read rows to add to the item table of `ratings`. A column that the table has already keeps its use."""
     known = ratings.item_table
     choice = Choice.of(None, None, vectors)._replace(known=None if known is None else known.uses)
-    return spelled_as(read_item_table(source, choice, ReadOptions(encoding=encoding), _id_name(ratings)), ratings.items)
+    return _table_for(ratings, source, choice, encoding)
 
 
-def _id_name(ratings: Ratings) -> str | None:
-    return None if ratings.schema.width else ratings.schema.columns.get("item")
+def _table_for(ratings: Ratings, source: Any, choice: Choice, encoding: str | None) -> ItemTable:
+    """Read an item table, with its ids spelled as in `ratings`, and without the items that `drop_items` left out."""
+    id_name = None if ratings.schema.width else ratings.schema.columns.get("item")
+    try:
+        table = spelled_as(read_item_table(source, choice, ReadOptions(encoding=encoding), id_name), ratings.items)
+    except InputError as error:  # the options of the ratings do not apply to this table
+        advice = "`items_encoding` (in Python, the encoding of fastcf.read_items)"
+        raise type(error)(str(error).replace("`encoding`", advice)) from None
+    dropped = table.ids.find(ratings.schema.dropped_items)
+    return table.over(table.ids.select(~np.isin(np.arange(len(table)), dropped))) if len(dropped) else table
 
 
 def is_file_or_data_set(name: str) -> bool:

@@ -18,14 +18,15 @@ import numpy as np
 from fastcf.data import arrays, clock
 from fastcf.data.arrays import to_numpy
 from fastcf.data.event_log import Log
-from fastcf.data.ids import Ids
+from fastcf.data.ids import Ids, listed
 from fastcf.data.schema import Schema
 from fastcf.data.summary import Summary, counted
 from fastcf.errors import InputError
 from fastcf.io import datasets, labels
 from fastcf.io.cleaning.conventions import Clues, Conventions
 from fastcf.io.cleaning.ids import CodedIds
-from fastcf.io.cleaning.rows import CheckedPart, CleanRows, Contents
+from fastcf.io.cleaning.rows import AllSkippedError, CheckedPart, CleanRows, Contents
+from fastcf.io.column_roles import join_names
 from fastcf.io.layouts import LAYOUTS
 from fastcf.io.layouts.columns import RawRows
 from fastcf.io.options import ReadOptions
@@ -35,7 +36,9 @@ from fastcf.io.sources import TOO_LARGE, Part, blamed_on, find_parts, name_of, p
 from fastcf.kernels.sparse.csr import CSR
 from fastcf.kernels.sparse.sorting import looked_up, sort_entries
 from fastcf.runtime import memory
+from fastcf.types import IdsLike
 
+DROPPED = "row of an item in `drop_items`"  # what the summary calls such a row
 _MEMORY_PER_ROW = 56  # bytes needed to sort one row
 
 
@@ -65,11 +68,34 @@ def read_log(source: Any, options: ReadOptions) -> tuple[Log, Summary, Schema]:
         contents, summary = labels.from_source(contents, summary, options)
     del label_pieces
     arrays.release_memory(len(log))
-    return (
-        replace(log, users=contents.users, items=contents.items),
-        _note_outlying_times(summary, log),
-        conventions.schema,
-    )
+    log, schema = replace(log, users=contents.users, items=contents.items), conventions.schema
+    with blamed_on(name):
+        if keys := [*(options.schema.dropped_items if options.schema else ()), *_as_keys(options.drop_items)]:
+            log, summary, schema = _without_items(log, summary, schema, keys, reports_absent=options.schema is None)
+    return log, _note_outlying_times(summary, log), schema
+
+
+def _as_keys(given: IdsLike | None) -> list[str]:
+    keys = [] if given is None else listed(given)
+    return [arrays.spelled(key) for key in (keys if isinstance(keys, list) else keys.to_pylist())]
+
+
+def _without_items(
+    log: Log, summary: Summary, schema: Schema, keys: list[str], reports_absent: bool
+) -> tuple[Log, Summary, Schema]:
+    """Drop the rows of the items whose ids or labels are `keys`. The schema records the ids, for later files."""
+    found = log.items.match(keys)
+    absent = [key for key, position in zip(keys, found, strict=True) if position < 0]
+    dropped = tuple(dict.fromkeys([*map(str, log.items.take(found[found >= 0])), *absent]))
+    kept = log.over(log.users, log.items.select(~np.isin(np.arange(len(log.items)), found)))
+    kept = kept.over(kept.users.select(kept.events.row_counts > 0), kept.items)
+    if not len(kept):
+        raise AllSkippedError("every row is of an item in `drop_items`")
+    if len(kept) < len(log):
+        summary = replace(summary, skipped=summary.skipped | {DROPPED: len(log) - len(kept)})
+    if absent and reports_absent:
+        summary = replace(summary, notes=(*summary.notes, f"The data has no item {join_names(absent, 5)} to drop."))
+    return kept, summary, replace(schema, dropped_items=dropped)
 
 
 def read_log_like(source: Any, schema: Schema, **options: Any) -> tuple[Log, Summary, Schema]:

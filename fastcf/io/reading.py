@@ -1,7 +1,7 @@
 """`fastcf.read` and its relatives, which turn a file, a DataFrame or a sparse matrix into `Ratings`."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -14,10 +14,10 @@ from fastcf.data.schema import Schema
 from fastcf.data.summary import Summary, counted
 from fastcf.errors import InputError
 from fastcf.io.options import ReadOptions
-from fastcf.io.pipeline import read_log, read_log_like
+from fastcf.io.pipeline import DROPPED, read_log, read_log_like
 from fastcf.io.sources import blamed_on, is_frame
 from fastcf.kernels.sparse.csr import CSR
-from fastcf.types import ColumnChoice, Frame, ItemsLike, LabelsLike, Path, RatingsLike
+from fastcf.types import ColumnChoice, Frame, IdsLike, ItemsLike, LabelsLike, Path, RatingsLike
 lazy from fastcf.io.items import with_items
 
 OUTSIDE_CORE = "rating whose user or item has too few"  # what the summary calls a rating that the k-core drops
@@ -33,6 +33,9 @@ def read(
     rating_col: ColumnChoice = None,
     time_col: ColumnChoice = None,
     quantity_col: ColumnChoice = None,
+    event_col: ColumnChoice = None,
+    event_weights: Mapping[str, float] | None = None,
+    drop_items: IdsLike | None = None,
     sep: str | None = None,
     encoding: str | None = None,
     sheet: str | None = None,
@@ -55,8 +58,14 @@ def read(
         A file, a folder of parts, "-" for standard input, or a name such as "ml-1m".
     layout : {"table", "matrix", "lists", "baskets"}, default "table"
         What a row is: one rating; a user's rating of each item; a user and then their items; or a user's items.
-    user_col, item_col, rating_col, time_col, quantity_col : str or int, optional
-        A column's name, or its number from 1. The last three also take "none". By default they are found.
+    user_col, item_col, rating_col, time_col, quantity_col, event_col : str or int, optional
+        A column's name, or its number from 1. The last four also take "none". By default they are found. The event
+        column holds kinds of event, such as view, cart and purchase.
+    event_weights : mapping, optional
+        How much each kind of event counts, such as `{"view": 1, "purchase": 4}`. Other kinds are left out, and a pair
+        gets the largest weight among its rows. By default each kind is a like, except a removal or a refund.
+    drop_items : id, label or a list of them, optional
+        Items whose rows are left out, such as postage and fees. A model leaves them out of its updates too.
     sep : str, optional
         The separator of a text file. By default it is found.
     encoding : str, default UTF-8
@@ -104,7 +113,10 @@ def _build_and_report(log: Log, summary: Summary, schema: Schema, options: ReadO
     with blamed_on(summary.source):
         ratings = ratings_of_whole_log(log, summary, schema, options)
     # Rows that the caller's own filters dropped do not deserve a warning.
-    lost_rows = any(not kind.startswith(("rating below", OUTSIDE_CORE)) for kind in ratings.summary.skipped)
+    lost_rows = any(
+        not kind.startswith(("rating below", "row of the kind", OUTSIDE_CORE, DROPPED))
+        for kind in ratings.summary.skipped
+    )
     _log.log(logging.WARNING if lost_rows else logging.INFO, "%s", ratings.summary)
     return ratings
 
@@ -138,7 +150,7 @@ def ratings_of_whole_log(log: Log, summary: Summary, schema: Schema, options: Re
     """
     # Find the scale before filtering. Otherwise, once `min_rating` drops 1 and 2 stars, 3 would look like a dislike.
     values = Histogram.of(log.events.data if log.has_values else np.empty(0))
-    scale = Scale.of(values, *options.scale_choices)
+    scale = Scale() if schema.event_weights else Scale.of(values, *options.scale_choices)  # a low weight is no dislike
     summary = replace(summary, notes=(*summary.notes, *scale.describe_outliers(values)))
     ratings = Ratings.from_log(log, summary, replace(schema, scale=scale))
     if not len(ratings):

@@ -85,13 +85,18 @@ def read_histories(source: Any, schema: Schema | None = None, **options: Any) ->
     if summary:
         _log.warning("%s", summary)
     order = np.argsort(columns["time"], kind="stable") if "time" in columns else slice(None)
+    items, item_of = contents.items, columns["item"]
+    if schema is not None and schema.dropped_items and options.get("event_col") != NO_COLUMN:
+        is_kept = ~np.isin(np.arange(len(items)), items.find(schema.dropped_items))
+        order = np.arange(len(item_of))[order][is_kept[item_of[order]]]
+        items, item_of = items.select(is_kept), (np.cumsum(is_kept) - 1)[item_of]
     ratings = columns["rating"][order] if "rating" in columns else None
-    return PairTable(contents.users, contents.items, columns["user"][order], columns["item"][order], ratings, summary)
+    return PairTable(contents.users, items, columns["user"][order], item_of[order], ratings, summary)
 
 
 def read_pair_table(source: Any, schema: Schema | None = None, **options: Any) -> PairTable:
     """Read only the user and item columns of a table, and return the pairs in the order of the rows."""
-    return read_histories(source, schema, rating_col=NO_COLUMN, time_col=NO_COLUMN, **options)
+    return read_histories(source, schema, rating_col=NO_COLUMN, time_col=NO_COLUMN, event_col=NO_COLUMN, **options)
 
 
 class ListTable(NamedTuple):
@@ -115,7 +120,9 @@ def read_lists(source: Any, **options: Any) -> ListTable:
     name = name_of(source)
     with blamed_on(name):
         column, sign = _order_column(source, ReadOptions(**options))
-    reading = ReadOptions(rating_col=column or NO_COLUMN, time_col=NO_COLUMN, quantity_col=NO_COLUMN, **options)
+    reading = ReadOptions(
+        rating_col=column or NO_COLUMN, time_col=NO_COLUMN, quantity_col=NO_COLUMN, event_col=NO_COLUMN, **options
+    )
     try:
         columns, contents = read_rows(source, reading)
     except LayoutError:  # its advice is for ratings, which may have any layout

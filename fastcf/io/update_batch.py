@@ -24,7 +24,16 @@ from fastcf.io.pipeline import read_log_like
 from fastcf.io.reading import is_sparse_matrix
 from fastcf.io.sources import blamed_on, name_of
 
-OPTIONS_OF_THE_FIT = ("duplicates", "min_rating", "dislike_below", "unrated", "min_user_ratings", "min_item_ratings")
+OPTIONS_OF_THE_FIT = (
+    "event_weights",
+    "drop_items",
+    "duplicates",
+    "min_rating",
+    "dislike_below",
+    "unrated",
+    "min_user_ratings",
+    "min_item_ratings",
+)
 _OFF_SCALE_SHARE = 0.1  # new ratings are refused if more than this share lie outside the model's scale
 _RATINGS_TO_KNOW_SCALE = 100  # with fewer, the model's scale is too uncertain to check against
 _HEADROOM = 1.25  # a new rating may be this many times the highest so far: nobody may have given 5 stars yet

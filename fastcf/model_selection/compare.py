@@ -54,8 +54,10 @@ def compare(
     items: ItemsLike | None = None,
     exclude_seen: bool = True,
     rank: bool = False,
+    variety: bool = False,
     intervals: bool = False,
     random_state: int = 0,
+    **rules: Any,
 ) -> list[Result]:
     """Fit a copy of each model to each split, score it, and return a result for each model.
 
@@ -83,10 +85,15 @@ def compare(
         If false, lists may hold items that the user has already, and those can be hits.
     rank : bool, default False
         Score explicit models by their lists too.
+    variety : bool, default False
+        Add the score `variety`, as in `evaluate`.
     intervals : bool, default False
         Add 95% intervals to the scores, and set each result's `within_noise` by a bootstrap paired over users.
     random_state : int, default 0
         The seed of the bootstrap.
+    **rules
+        `sessions`, `where`, `max_per`, `diversity` and `new_items`, as in `evaluate`. They apply to every model, and to
+        the baseline.
     """
     first_suffix = next(iter(cutoffs(n)))
     seed = check_int("random_state", random_state, 0)
@@ -121,10 +128,13 @@ def compare(
             start = time.perf_counter()
             if isinstance(entry, Recommender) and (refit or entry is baseline):
                 fit_with_sources(entry, train, source, item_source)
-            runs[index].append(run_evaluation(entry, test, n, train=train, rank=rank, exclude_seen=exclude_seen))
+            own_rules = rules if isinstance(entry, Recommender) else {"sessions": rules.get("sessions", False)}
+            runs[index].append(
+                run_evaluation(entry, test, n, train=train, rank=rank, exclude_seen=exclude_seen, **own_rules)
+            )
             seconds[index] += time.perf_counter() - start
 
-    means = [_mean_scores(run) for run in runs]
+    means = [_mean_scores(run, variety) for run in runs]
     metric, sign = MAIN_METRIC[feedback]
     if feedback == "implicit":
         metric += first_suffix
@@ -161,8 +171,8 @@ def _prepared(model: Recommender | ListsLike, refit: bool) -> Recommender | List
     return as_list_table(model)  # a bad file is refused before any model is fitted
 
 
-def _mean_scores(evaluations: Sequence[Evaluation]) -> dict[str, float]:
-    each = [evaluation.scores() for evaluation in evaluations]
+def _mean_scores(evaluations: Sequence[Evaluation], variety: bool) -> dict[str, float]:
+    each = [evaluation.scores(variety) for evaluation in evaluations]
     return {name: float(np.mean([scores[name] for scores in each])) for name in each[0]}
 
 

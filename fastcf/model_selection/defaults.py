@@ -70,18 +70,21 @@ def default_name(feedback: str, settings: Collection[str] = (), sources: Collect
     return "item-knn" if asks_for_knn else name
 
 
-def usual_names(feedback: str, sources: Collection[str] = (), by_order: bool = False) -> list[str]:
+def usual_names(feedback: str, sources: Collection[str] = (), split: str | None = None) -> list[str]:
     """Return the names of the models to compare when none is named, with the default model first.
 
-    `sources` holds "source" or "item_source" if other domains were given, and selects the transfer models. `by_order`
-    means that the test holds each user's last items, and adds the next-item model.
+    `sources` holds "source" or "item_source" if other domains were given, and selects the transfer models. A `split` that
+    tests what comes next adds the next-item model, and one that tests new items leaves only the model with features.
     """
     check_choice("feedback", feedback, _USUAL_MODELS)
     if "item_source" in sources:
         return ["cst", *(["cmf"] if "source" in sources else []), "als"]
     if sources:
         return ["cmf", "als"]
-    return [*_USUAL_MODELS[feedback], *(["next-item"] if by_order and feedback == "implicit" else [])]
+    usual = list(_USUAL_MODELS[feedback])
+    if split == "items":
+        return usual[:1]
+    return [*usual, "next-item"] if split in ("last", "sessions") and feedback == "implicit" else usual
 
 
 def with_default_model(usual: list[Variant], ratings: Ratings) -> tuple[list[Variant], int]:

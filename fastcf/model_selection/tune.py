@@ -15,7 +15,7 @@ from fastcf.errors import InputError, check_choice, check_int
 from fastcf.evaluation.evaluate import MAIN_METRIC
 from fastcf.io.items import with_items
 from fastcf.io.reading import as_ratings
-from fastcf.model_selection.defaults import default_name, usual_names
+from fastcf.model_selection.defaults import usual_names
 from fastcf.model_selection.search import search
 from fastcf.model_selection.validation import Trial, Validation, choose_split
 from fastcf.models.base import Recommender
@@ -37,7 +37,7 @@ class Tuning:
         The winning trial, with its `score` on the validation split and the `seconds` that it took.
     trials : list of Trial
         Every trial, best first. The first is the winner only if its lead is statistically significant.
-    split : {"time", "last", "random", "items"}
+    split : {"time", "last", "random", "items", "sessions"}
         How the validation ratings were held out.
     split_note : str
         A sentence that describes the split. If the ratings have times and the split is not by time, it says why.
@@ -105,7 +105,7 @@ def tune(
         If false, lists may hold items that the user has already, and those can be hits.
     items : path, DataFrame, ItemTable or list of str, optional
         An item table, as in `fastcf.fit`. The settings for features are then searched too.
-    split : {"time", "last", "random", "items"}, optional
+    split : {"time", "last", "random", "items", "sessions"}, optional
         How to hold out the validation ratings. "items" tunes for new items. By default it suits the data.
     source : Ratings, DataFrame or SciPy matrix, optional
         The second domain, for the models that take one.
@@ -127,8 +127,8 @@ def tune(
     seed = check_int("random_state", random_state, 0, 2**32 - 1)
     data = with_items(as_ratings(ratings), items, ratings)
     sources = [None if other is None else as_ratings(other) for other in (source, item_source)]
-    if split == "items":  # a trend knows nothing of new items, and nor does a model without features
-        models, trend = default_name(feedback or "implicit") if models is None else models, bool(trend)
+    if split in ("items", "sessions"):  # a trend helps neither with new items nor with visitors
+        models, trend = usual_names(feedback or "implicit", split=split) if models is None else models, bool(trend)
     starts = _with_trends(_starting_models(models, data, feedback, n_jobs), data, trend)
     held_out = choose_split(data, seed, method=split)
     validation = Validation(held_out, sources, n=check_int("n", n), exclude_seen=exclude_seen, seed=seed)
@@ -168,7 +168,7 @@ def _starting_models(
     if feedback is not None:
         check_choice("feedback", feedback, BASELINES)
     if given is None:
-        given = usual_names(feedback or "implicit", by_order=ratings.times is not None)
+        given = usual_names(feedback or "implicit", split="random" if ratings.times is None else "last")
         given.append(name_of(BASELINES[feedback or "implicit"]()))
     arguments: dict[str, Any] = {"n_jobs": n_jobs} | ({"feedback": feedback} if feedback else {})
     models = [

@@ -23,11 +23,14 @@ _MIN_SHARE_ON_KNOWN_ITEMS = 0.1  # of the test ratings in a split by time
 _MIN_SHARE_OF_STEPS = 0.01  # see `_has_own_order`
 _MIN_USERS_FOR_VETO = 10  # a split by time with fewer known users cannot overrule the chosen split
 
-_HELD_OUT = {
+HELD_OUT = {
+    "kfold": "each of several random parts of the ratings in turn",
+    "users": "some items of users who were kept out of training",
     "time": "the latest ratings",
     "last": "each user's last items",
     "random": "a random part of the ratings",
     "items": "all the ratings of some items",
+    "sessions": "the latest sessions",
 }
 
 
@@ -44,7 +47,7 @@ class ChosenSplit(NamedTuple):
 
     def __str__(self) -> str:
         because = f", since {self.why}" if self.why else ""
-        return f'Held out {_HELD_OUT[self.method]} (`split="{self.method}"`){because}.'
+        return f'Held out {HELD_OUT[self.method]} (`split="{self.method}"`){because}.'
 
 
 def choose_split(ratings: Ratings, seed: int, share: float | None = None, method: str | None = None) -> ChosenSplit:
@@ -55,7 +58,7 @@ def choose_split(ratings: Ratings, seed: int, share: float | None = None, method
     """
     share = share or (_LARGE_TEST_SHARE if len(ratings) < _SMALL_DATA_RATINGS else _TEST_SHARE)
     if method is not None:
-        if check_choice("split", method, _HELD_OUT) == "items":
+        if check_choice("split", method, ("time", "last", "random", "items", "sessions")) == "items":
             require_features(ratings)
         train, test = split(ratings, share, seed, method=method)
         return ChosenSplit(method, train, test, int(np.count_nonzero(test.matrix.row_counts)), is_given=True)

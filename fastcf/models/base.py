@@ -28,11 +28,11 @@ from fastcf.models.params import HasArguments, Ranges, Settings
 from fastcf.models.scorers.base import Scorer
 from fastcf.models.serving.explain import reasons_for
 from fastcf.models.serving.fitted_model import BY_FEEDBACK, Fitted
-from fastcf.models.serving.item_rules import ItemRules
 from fastcf.models.serving.recommend import nearest, ranking_for, users_for
 from fastcf.models.serving.request import Recipients, Rules, users_as_recipients, visitor_query, visitors_as_recipients
 from fastcf.models.training_data import with_sources
 from fastcf.models.update import Change, UpdateHistory, extended, held_ids, with_item_rows, without
+from fastcf.rules.item_rules import ItemRules
 from fastcf.runtime import blocks
 from fastcf.types import Client, Id, IdLike, IdsLike, ItemsLike, PairsLike, Path, RatingsLike, VisitorsLike
 lazy from fastcf.distributed.recommend import lists_on_cluster

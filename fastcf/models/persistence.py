@@ -291,8 +291,12 @@ def _from_format_2(stored: Archive, kind: type[Recommender]) -> None:
             raise InputError("its events do not agree with the rest")
         columns = {"pairs.times": merged.times, "pairs.arrivals": merged.arrivals}
         stored.put({name: column[entries] for name, column in columns.items() if column is not None})
-    if kind.__name__ == "Trending" and stored.header["settings"].get("model") is not None:
-        stored.header["settings"].update(_TREND_OF_FORMAT_2)
+    name, settings = kind.__name__, stored.header["settings"]
+    if name == "Trending" and isinstance(inner := settings.get("model"), dict):
+        settings.update(_TREND_OF_FORMAT_2)
+        name, settings = str(inner.get("model")), inner.get("params")
+    if name == "NextItem" and isinstance(settings, dict):
+        settings.update(repeat=0.0, backward=0.0)
 
 
 _MIGRATIONS: dict[int, Callable[[Archive, Any], None]] = {1: _from_format_1, 2: _from_format_2}

@@ -10,7 +10,7 @@ import numpy as np
 # Metrics that use only the columns that both rows have.
 CORATED = ("pearson", "corated_cosine", "adjusted_cosine", "pearson_baseline", "msd")
 # Metrics that ignore the values.
-ON_SETS = ("cooccurrence", "jaccard", "dice", "tversky")
+ON_SETS = ("cooccurrence", "jaccard", "dice", "tversky", "confidence", "lift")
 
 _CENTERING_NOISE = 1e-15  # a centred value below this share of the original is rounding error
 _SCORE_NOISE = 1e-13  # a score below this is what remains of a sum that cancelled
@@ -127,6 +127,10 @@ def _whole_row_scores(
     if metric in ("cooccurrence", "dot", "bm25"):
         return xy
     own = np.diag(xy)[:, None]
+    if metric == "confidence":
+        return xy / own
+    if metric == "lift":
+        return xy * np.count_nonzero(x.any(axis=0)) / (own * own.T)
     if metric in ON_SETS:
         alpha, beta = (0.5, 0.5) if metric == "dice" else (settings.get("alpha", 1), settings.get("beta", 1))
         return xy / (xy + alpha * (own - xy) + beta * (own.T - xy) + shrinkage)

@@ -16,6 +16,11 @@ _EASE_NEIGHBOR_SHRINKAGE = 10
 _EASE_LOW_RANK_WEIGHT = 0.6
 _EASE_LOW_RANK_POPULARITY_POWER = 0.4
 
+_FEATURE_LOOK_ALIKES = 100
+_FEATURE_KEPT_WEIGHTS = 200
+_FEATURE_LIKED_WEIGHT = 0.1
+_FEATURE_HALF_LIKES = 30
+
 _TREND_HALF_LIFE_SHARE = 0.02  # the default half-life, as a share of all events
 _TREND_RECENCY_POWER = 0.35  # a user's n-th newest like has the weight n to the minus this power
 _TREND_MOMENTUM_DAMPING = 10  # pseudo-events that pull an item's momentum towards 1
@@ -189,6 +194,56 @@ def ease_weights(
     return weights + _EASE_LOW_RANK_WEIGHT * low_rank
 
 
+def token_features(documents: Sequence[Sequence[str]]) -> np.ndarray:
+    """Return a row of TF-IDF weights with norm 1 for each list of tokens. A token of only one document is dropped."""
+    tokens = sorted({token for document in documents for token in document})
+    counts = np.array([[list(document).count(token) for token in tokens] for document in documents], float)
+    frequencies = np.count_nonzero(counts, axis=0)
+    idf = np.log((1 + len(documents)) / (1 + frequencies)) * (frequencies > 1)
+    weights = np.where(counts > 0, 1 + np.log(np.maximum(counts, 1)), 0) * idf
+    return weights / np.maximum(np.linalg.norm(weights, axis=1, keepdims=True), 1e-300)
+
+
+def feature_weights(
+    likes: np.ndarray, weights: np.ndarray, similarities: np.ndarray, weight: float = 1.0, regularization: float = 3.0
+) -> np.ndarray:
+    """Return the items x items weights that features add to EASE's `weights`, given the items' `similarities`."""
+    counts, size = likes.sum(axis=0), likes.shape[1]
+    shares = np.zeros((size, size))
+    for item in range(size):
+        order = np.lexsort((-counts, -similarities[item].astype(np.float32)))
+        near = [other for other in order if other != item and counts[other] and similarities[item, other] > 0]
+        near = near[:_FEATURE_LOOK_ALIKES]
+        system = similarities[np.ix_(near, near)] + regularization * np.eye(len(near))
+        shares[near, item] = np.linalg.solve(system, similarities[near, item])
+    added = weight * (weights + _FEATURE_LIKED_WEIGHT * np.eye(size)) @ shares / (1 + counts / _FEATURE_HALF_LIKES)
+    added = np.maximum(added - np.diag(added.diagonal()), 0)
+    added[np.argsort(np.argsort(-added, axis=0), axis=0) >= _FEATURE_KEPT_WEIGHTS] = 0
+    return added + added.T * ~added.any(axis=1, keepdims=True)  # an item with no weights out takes those into it
+
+
+def reranked(
+    scores: np.ndarray, n: int, groups: Sequence[set], caps: dict, diversity: float, similarities: np.ndarray
+) -> list[int]:
+    """Return one list, chosen greedily by maximal marginal relevance from the items whose score is not NaN.
+
+    `groups` has each item's set of groups, and `caps` the most items that the list may have from each group.
+    """
+    pool = [int(item) for item in np.argsort(-scores, kind="stable") if not np.isnan(scores[item])]
+    chosen: list[int] = []
+
+    def fits(item: int) -> bool:
+        return all(sum(group in groups[other] for other in chosen) < caps[group] for group in groups[item])
+
+    def value(item: int) -> float:
+        relevance = scores[item] / scores[pool[0]]
+        return (1 - diversity) * relevance - diversity * similarities[item, chosen].max(initial=0)
+
+    while len(chosen) < n and (left := [item for item in pool if item not in chosen and fits(item)]):
+        chosen.append(max(left, key=value))
+    return chosen
+
+
 def trend_scores(
     users: np.ndarray,
     items: np.ndarray,
@@ -249,12 +304,15 @@ def next_item_scores(
     recent: int,
     decay: float,
     older_share: float,
+    repeat: float = 0.0,
+    backward: float = 0.0,
 ) -> np.ndarray:
     """Return NextItem's scores of all items for each history in `asked`, after learning from `histories`.
 
     An item that never followed any event of a history scores 0 for it.
     """
-    weights = np.log1p(strength * follow_counts(histories, size, window, distance_power))
+    counts = follow_counts(histories, size, window, distance_power)
+    weights = np.log1p(strength * (counts + backward * counts.T)) + repeat * np.eye(size)
     events = np.array([sum(list(each).count(item) for each in histories) for item in range(size)])
     offsets = popularity * np.log((1 + events) / (1 + events.max() if popularity < 0 else 1))
     scores = np.zeros((len(asked), size))

@@ -13,6 +13,7 @@ from fastcf.data.ids import Ids
 from fastcf.data.summary import Summary, counted, describe_skipped
 from fastcf.errors import InputError
 from fastcf.io.cleaning.conventions import DATE_ORDER, Clues, Conventions, Readings
+from fastcf.io.cleaning.events import describe_kinds, weigh_kinds
 from fastcf.io.cleaning.ids import PLACEHOLDER, CodedIds, IdColumn, id_notes
 from fastcf.io.cleaning.values import parse_numbers, parse_quantities, parse_times
 from fastcf.io.layouts.columns import RawRows
@@ -38,6 +39,7 @@ class CleanRows(NamedTuple):
     values: dict[str, Column]
     skipped: Counter[str]
     notes: tuple[str, ...]
+    kinds: Counter[str]  # the rows of each kind of event
 
 
 class CheckedPart:
@@ -63,6 +65,14 @@ class CheckedPart:
             keep &= ~rows
         _refuse_non_data_rows(self._user, self._item, keep, where)
 
+        self._kinds: Counter[str] = Counter()
+        other_kinds: Counter[str] = Counter()
+        if "event" in raw.columns:
+            weights, self._kinds, other_kinds = weigh_kinds(raw.columns.pop("event"), keep, raw.schema.event_weights)
+            keep &= weights > 0
+            if raw.schema.event_weights:
+                raw.columns["rating"] = to_arrow(weights)
+
         self._readings: dict[str, Readings] = {}
         time_problem = None
         for role in [role for role in _READERS if role in raw.columns]:
@@ -77,7 +87,7 @@ class CheckedPart:
                 left_out["row with a blank rating"] = self._drop_blank_ratings(keep)
         self._labels = _kept(raw.columns["label"], keep, where)[0] if "label" in raw.columns else None
         self._keep = slice(None) if keep.all() else keep
-        self._skipped = raw.skipped + _count_by_reason(left_out)
+        self._skipped = raw.skipped + _count_by_reason(left_out) + other_kinds
 
         arrays.release_memory(len(keep))
         votes = {readings.votes_on or role: readings.votes for role, readings in self._readings.items()}
@@ -131,7 +141,7 @@ class CheckedPart:
             has_ids = ~(no_user | no_item)[rows]
             keep, values = rows[has_ids], {role: column.filter(to_arrow(has_ids)) for role, column in values.items()}
         user, item = in_order(lambda ids: ids.kept(keep, ids.noun in conventions.respelled), (self._user, self._item))
-        return CleanRows(user, item, values, skipped, self._notes)
+        return CleanRows(user, item, values, skipped, self._notes, self._kinds)
 
 
 def _in_seconds(times: pa.Array, unit: str | None) -> pa.Array:
@@ -212,6 +222,7 @@ class Contents(NamedTuple):
     blank_times: int
     skipped: Counter[str]  # the number of skipped rows, by reason
     notes: tuple[str, ...]
+    kinds: Counter[str]  # the rows of each kind of event
 
     @classmethod
     def of(cls, rows: CleanRows) -> Contents:
@@ -220,7 +231,9 @@ class Contents(NamedTuple):
         times = rows.values.get("time")
         has_times = times is not None and times.null_count < len(times)
         earliest = to_numpy(times.drop_null()).min() if times is not None and has_times else None
-        return cls(users, items, earliest, 0 if times is None else times.null_count, rows.skipped, rows.notes)
+        return cls(
+            users, items, earliest, 0 if times is None else times.null_count, rows.skipped, rows.notes, rows.kinds
+        )
 
     @classmethod
     def union(cls, parts: Sequence[Contents]) -> Contents:
@@ -234,6 +247,7 @@ class Contents(NamedTuple):
             sum(part.blank_times for part in parts),
             sum((part.skipped for part in parts), Counter()),
             tuple(dict.fromkeys(note for part in parts for note in part.notes)),
+            sum((part.kinds for part in parts), Counter()),
         )
 
     def require_rows(self) -> None:
@@ -255,7 +269,10 @@ class Contents(NamedTuple):
             notes.append("Every time is blank.")
         elif self.blank_times:
             notes.append(f"Took {counted(self.blank_times, 'row with a blank time')} as the earliest.")
-        if "rating" not in names and options.layout == "table":
+        weights = conventions.schema.event_weights
+        if self.kinds:
+            notes.append(describe_kinds(self.kinds, weights))
+        if "rating" not in names and options.layout == "table" and not weights:
             value = "each pair counts its rows" if options.duplicates == "sum" else "the data is binary"
             notes.append(f"No rating column, so {value}; `rating_col` names one.")
         return Summary(0, 0, 0, source, names, dict(self.skipped), duplicates=options.duplicates, notes=tuple(notes))

@@ -19,7 +19,7 @@ _ID_ROLES = ("user", "item")
 class RawRows(NamedTuple):
     """The columns taken from one file, not yet cleaned. Every layout (table, matrix, lists, baskets) produces this.
 
-    The columns are keyed by their role: user and item, and any of rating, time, quantity and label.
+    The columns are keyed by their role: user and item, and any of rating, time, quantity, event and label.
     """
 
     columns: dict[str, Column]
@@ -62,7 +62,11 @@ def find_columns(
             f"found no {' or '.join(missing)} column among {join_names(names)}; "
             f"name {'them' if missing[1:] else 'it'} with {' and '.join(f'`{role}_col`' for role in missing)}"
         )
-    return {role: found[role] for role in USUAL_ORDER if role in found} | _quantity(names, chosen.get("quantity"))
+    extra = _extra_column(names, "quantity", chosen.get("quantity"))
+    event = _extra_column(names, "event", chosen.get("event"))
+    if "event" in chosen or event.get("event") not in found.values():
+        extra |= event
+    return {role: found[role] for role in USUAL_ORDER if role in found} | extra
 
 
 def chosen_column(names: Sequence[str], role: str, wanted: str | int) -> int:
@@ -83,15 +87,12 @@ def _is_declined(names: Sequence[str], role: str, wanted: str | int) -> bool:
     return role not in _ID_ROLES and wanted == NO_COLUMN and wanted not in names
 
 
-def _quantity(names: Sequence[str], wanted: str | int | None) -> dict[str, int]:
-    """Find the quantity column: the one that `wanted` gives, or else the first with a name such as "qty".
-
-    Return {"quantity": position}, or {} if there is none or `wanted` is "none". It may also be the rating column.
-    """
+def _extra_column(names: Sequence[str], role: str, wanted: str | int | None) -> dict[str, int]:
+    """Find the column of quantities or of kinds of event. Return {role: position}, or {} if there is none."""
     if wanted is None:
-        hits = find_by_role(names, "quantity")
-        return {"quantity": hits[0]} if hits else {}
-    return {} if _is_declined(names, "quantity", wanted) else {"quantity": chosen_column(names, "quantity", wanted)}
+        hits = find_by_role(names, role)
+        return {role: hits[0]} if hits else {}
+    return {} if _is_declined(names, role, wanted) else {role: chosen_column(names, role, wanted)}
 
 
 def _fullest_by_name(

@@ -20,7 +20,7 @@ from fastcf.io.options import ReadOptions
 from fastcf.io.parsing.tables import Parsed, Table, is_list
 
 _ID_TYPE = pa.dictionary(pa.int32(), pa.string())  # text, so that 007 is not 7
-_LIKELY_TYPES = {"user": _ID_TYPE, "item": _ID_TYPE, "rating": pa.float64(), "time": pa.int64()}
+_LIKELY_TYPES = {"user": _ID_TYPE, "item": _ID_TYPE, "event": _ID_TYPE, "rating": pa.float64(), "time": pa.int64()}
 _DATE = r"(\d{4}[-/]\d\d?[-/]\d\d?|\d\d?[-/.]\d\d?[-/.](19|20)\d\d|\d\d?/\d\d?/\d\d)([ T].*)?"
 _BARE_DATE = r"(19|20)\d\d(0[1-9]|1[0-2])([0-2]\d|3[01])"
 # For each role, values that show that its column really holds times. A number of nine digits or more may be an item id,
@@ -34,7 +34,14 @@ def from_table(parsed: Parsed, options: ReadOptions) -> RawRows:
     table = parsed.table(known=[name for name in (*options.chosen.values(), *expected) if isinstance(name, str)])
     chosen = expected_columns(table, parsed.sep, options)
     label = chosen.pop("label", None)
+    if options.event_weights:
+        chosen["rating"] = NO_COLUMN
     positions = _positions(table, chosen) | _label_column(table, label if options.labels is None else options.labels)
+    weights = options.event_weights if "event" in positions else None
+    if options.event_weights and not weights and (options.schema is None or options.is_strict):
+        raise InputError(
+            f"found no column of kinds for `event_weights` among {join_names(table.names)}; name it with `event_col`"
+        )
     likely = {at: _LIKELY_TYPES[role] for role, at in positions.items() if role in _LIKELY_TYPES}
     if options.schema and options.schema.decimal_comma.get("rating") and "rating" in positions:
         del likely[positions["rating"]]  # it stays text, so that a decimal point is noticed
@@ -49,6 +56,7 @@ def from_table(parsed: Parsed, options: ReadOptions) -> RawRows:
         columns={role: NO_COLUMN for role, column in chosen.items() if column == NO_COLUMN}
         | (names if table.has_header else {role: str(at + 1) for role, at in positions.items()}),
         width=None if table.has_header else len(table.names),
+        event_weights=weights,
     )
     other_users = None if "user" in chosen else _full_user_column(table, positions["user"])
     return RawRows(

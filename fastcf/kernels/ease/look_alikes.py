@@ -19,6 +19,7 @@ from fastcf.kernels.similarity.scatter import NO_ROWS
 from fastcf.kernels.sparse.csr import CSR, Rows
 from fastcf.kernels.sparse.sorting import sort_entries
 from fastcf.kernels.topk.lists import Lists, Request
+from fastcf.kernels.topk.selection import without_marked
 from fastcf.runtime import blocks
 
 # The search takes a step for each token that two items share. Past this many for all items, it skips common tokens.
@@ -38,8 +39,7 @@ def find_look_alikes(
     """
     found, scores = _most_similar(features, targets, candidates, k + 1, n_jobs)
     found = np.append(candidates, -1).astype(np.int32)[np.where(scores > 0, found, -1)]
-    past_self = np.logical_or.accumulate(found == targets[:, None], axis=1)[:, :k]
-    return np.where(past_self, found[:, 1:], found[:, :k])
+    return without_marked(found, found == targets[:, None])
 
 
 def _most_similar(features: Features, targets: np.ndarray, candidates: np.ndarray, k: int, n_jobs: int) -> Lists:

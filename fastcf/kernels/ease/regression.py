@@ -29,16 +29,18 @@ class Regression(NamedTuple):
     row and column j left out so that an item cannot predict itself.
     """
 
-    item_users: CSR  # X', items x users; its values are ignored
+    item_users: CSR  # X', items x users; its values are 1, or weights for kinds of event
     user_weights: np.ndarray
     penalties: np.ndarray
 
     @classmethod
     def of(cls, likes: CSR, regularization: float, dropout: float, user_discount: float, n_jobs: int) -> Regression:
+        if not likes.value_stats.all_ones:  # so that the penalties suit weights of any size
+            likes = likes.with_data(likes.data / np.sqrt(np.mean(likes.data**2)))
         counts, item_users = likes.row_counts, likes.transpose(n_jobs)
         weights = np.maximum(counts, 1.0) ** -user_discount
         weights *= likes.nnz / (weights @ counts)  # so that they average 1 over the entries
-        diagonal = row_sums(item_users.with_data(weights[item_users.indices]))
+        diagonal = row_sums(item_users.with_data(weights[item_users.indices] * item_users.data**2))
         return cls(item_users, frozen(weights, np.float64), regularization + diagonal * dropout / (1 - dropout))
 
     def among(self, items: np.ndarray) -> Regression:
@@ -47,7 +49,7 @@ class Regression(NamedTuple):
 
     def gram(self, n_jobs: int) -> np.ndarray:
         """Return G as a dense float32 array."""
-        scaled = self.item_users.with_data(np.sqrt(self.user_weights)[self.item_users.indices])
+        scaled = self.item_users.with_data(np.sqrt(self.user_weights)[self.item_users.indices] * self.item_users.data)
         return Comparison.of(Measure("dot"), scaled, n_jobs=n_jobs).dense(n_jobs=n_jobs)
 
 

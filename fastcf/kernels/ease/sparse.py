@@ -39,6 +39,7 @@ class _LaterItems(NamedTuple):
     """For each entry (item, user), `items[starts[entry] : stops[entry]]` are the user's items from that item on."""
 
     items: np.ndarray
+    values: np.ndarray  # of those items; empty if all are 1
     starts: np.ndarray
     stops: np.ndarray
 
@@ -162,8 +163,12 @@ def _sum_rows(
             prefetch(later.items, upcoming)
             prefetch(later.items, upcoming + _CACHE_LINE)
             others, weight = later.items[later.starts[entry] : later.stops[entry]], item_users.data[entry]
-            for other in others:
-                row[other] += weight
+            if len(later.values):
+                for i, value in enumerate(later.values[later.starts[entry] : later.stops[entry]]):
+                    row[others[i]] += weight * value
+            else:
+                for other in others:
+                    row[other] += weight
             if count + len(others) <= len(touched):
                 for i in range(len(others)):
                     touched[np.uint64(count + i)] = others[i]
@@ -196,11 +201,12 @@ def _filler_from_gram(problem: Regression, n_jobs: int) -> Callable[[Batch], Non
 def _filler_from_likes(problem: Regression, n_jobs: int) -> Callable[[Batch], None]:
     """Return a function that fills a `Batch`'s submatrices by computing only the Gram matrix rows that they need."""
     size, users = problem.item_users.shape[0], problem.item_users.indices
-    item_users = problem.item_users.with_data(problem.user_weights[users])
+    item_users = problem.item_users.with_data(problem.user_weights[users] * problem.item_users.data)
     indptr, order = sort_entries(users, item_users.entry_rows(), item_users.shape[::-1])
     offset_type = np.uint32 if item_users.nnz < 2**32 else np.uint64
     later = _LaterItems(
         item_users.entry_rows().view(np.uint32)[order],
+        np.empty(0) if problem.item_users.value_stats.all_ones else problem.item_users.data[order],
         np.empty(item_users.nnz, offset_type),
         indptr[1:].astype(offset_type)[users],
     )

@@ -91,7 +91,7 @@ def _extend(
     similarities: tuple[Rows, np.ndarray, np.ndarray],
     space: _Workspace,
 ) -> None:
-    """Extend each list greedily. An item's value only falls as the list grows, so few need a fresh look at each step."""
+    """Extend each list greedily. An item's value only falls as the list grows, so most need no fresh look."""
     (pool_items, pool_scores, relevance), (groups, caps) = pool, limits
     compared, greatest = space.compared, space.greatest
     for row in range(len(items)):

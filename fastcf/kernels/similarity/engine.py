@@ -12,7 +12,8 @@ from fastcf.kernels import costs
 from fastcf.kernels.jit import frozen
 from fastcf.kernels.simd import aligned
 from fastcf.kernels.similarity import pruned, scatter, screened
-from fastcf.kernels.similarity.formulas import Formula
+from fastcf.kernels.similarity.association import confidence_and_lift
+from fastcf.kernels.similarity.formulas import OVER_PRODUCT, OVER_SUM, Formula
 from fastcf.kernels.similarity.job import Consumer, Job
 from fastcf.kernels.similarity.metrics import Measure, PreparedRows
 from fastcf.kernels.similarity.pruned import Pruned
@@ -131,8 +132,7 @@ class Comparison:
     def top(self, k: int, rows: ArrayLike | None = None, n_jobs: int = -1, details: bool = False) -> Neighbors:
         """Return the k most similar candidates of each row.
 
-        `details` is for metrics over co-rated columns, such as Pearson. It adds `raw`, the score before shrinkage, and
-        `support`, the number of shared columns.
+        `details` adds the figures that `details_at` describes, such as each pair's support.
         """
         job = self.job(rows, self._formula_for(details))
         indices, scores = _top_lists(listing_strategy(job), len(job.rows), k, details, n_jobs)
@@ -154,10 +154,36 @@ class Comparison:
     def _formula_for(self, details: bool) -> Formula:
         rows = max(self.queries.matrix.shape[0], self.candidates.matrix.shape[0])
         # The bits of an int32 that a row index does not need carry the support.
-        return self.formula._replace(support_bits=31 - rows.bit_length() if details else 0)
+        return self.formula._replace(support_bits=31 - rows.bit_length() if details and self._is_corated else 0)
+
+    @property
+    def _is_corated(self) -> bool:
+        return self.formula.kind not in (OVER_PRODUCT, OVER_SUM)
+
+    def details_at(self, rows: np.ndarray, indices: np.ndarray, scores: np.ndarray) -> dict[str, np.ndarray]:
+        """Return more figures for the finished lists of `rows`, such as `support`: how many columns a pair shares.
+
+        A co-rated metric adds the `raw` score before shrinkage, and an association rule its confidence and lift. Any
+        other metric must be a binary cosine.
+        """
+        listed = indices >= 0
+        if self._is_corated:
+            details = {"raw": np.zeros_like(scores), "support": np.zeros_like(indices)}
+            for values, other in zip(details.values(), (self._without_shrinkage(), self._cooccurrence()), strict=True):
+                values[listed] = other.at(rows[listed.nonzero()[0]], indices[listed])
+            return details
+        # Such a score is the support over a known denominator. Padding (-1) takes the added 0.
+        products = self.queries.as_query[rows, None] * np.append(self.candidates.as_candidate, 0)[indices]
+        support = np.rint(scores * (products + self.formula.shrinkage)).astype(np.int32)
+        if not self.queries.baskets:
+            return {"support": support}
+        sizes = self.queries.matrix.row_counts[rows, None], np.append(self.candidates.matrix.row_counts, 0)[indices]
+        return {"support": support} | confidence_and_lift(support, *sizes, self.queries.baskets)
 
     def _with_details(self, job: Job, packed: np.ndarray, scores: np.ndarray, n_jobs: int) -> Neighbors:
         """Split `packed` into each neighbour's index and count of shared columns, and add its unshrunk score."""
+        if not self._is_corated:
+            return Neighbors(packed, scores, self.details_at(job.rows, packed, scores))
         bits = job.formula.support_bits
         max_support = (1 << bits) - 1
         support = np.where(packed < 0, 0, packed & max_support)

@@ -9,6 +9,7 @@ import numpy as np
 from fastcf.errors import InputError, check_choice, check_int, check_number
 from fastcf.kernels.jit import frozen
 from fastcf.kernels.similarity import weighting
+from fastcf.kernels.similarity.association import basket_count
 from fastcf.kernels.similarity.formulas import (
     BYTE_STEPS,
     CORATED_COSINE,
@@ -50,6 +51,14 @@ def _sizes(prepared: CSR, alpha: float, beta: float, **_: object) -> Terms:
     return alpha * sizes, beta * sizes
 
 
+def _own_size(prepared: CSR, **_: object) -> Terms:
+    return prepared.row_counts, np.ones(prepared.shape[0])
+
+
+def _expected_overlap(prepared: CSR, baskets: int, **_: object) -> Terms:
+    return prepared.row_counts / max(baskets, 1), prepared.row_counts
+
+
 def _degrees(prepared: CSR, given: CSR, alpha: float, beta: float, **_: object) -> Terms:
     sums = row_sums(given)
     return sums**alpha, sums**beta
@@ -74,6 +83,7 @@ class Metric:
     shrinks: bool = True
     bounded: bool = True  # never above 1
     least_support: int = 1
+    is_rule: bool = False  # an association rule, which comes with its support, confidence and lift
 
     @property
     def corated(self) -> bool:
@@ -85,7 +95,7 @@ class Metric:
 
     @property
     def discounts(self) -> bool:
-        return self.kind not in (PEARSON, MSD)
+        return self.kind not in (PEARSON, MSD) and not self.is_rule
 
 
 METRICS = {
@@ -98,6 +108,8 @@ METRICS = {
     "dice": Metric(OVER_SUM, terms=_sizes, on_sets=True, fixed={"alpha": 0.5, "beta": 0.5}),
     # Tversky (1977), "Features of similarity".
     "tversky": Metric(OVER_SUM, terms=_sizes, on_sets=True, settings={"alpha": 1.0, "beta": 1.0}),
+    "confidence": Metric(terms=_own_size, on_sets=True, shrinks=False, is_rule=True),
+    "lift": Metric(terms=_expected_overlap, on_sets=True, shrinks=False, bounded=False, is_rule=True),
     # Salton and Buckley (1988), "Term-weighting approaches in automatic text retrieval".
     "tfidf": Metric(values=weighting.tfidf, terms=_norms, non_negative=True),
     # Robertson and Zaragoza (2009), "The probabilistic relevance framework: BM25 and beyond".
@@ -151,15 +163,19 @@ class PreparedRows(NamedTuple):
     matrix: CSR
     as_query: np.ndarray
     as_candidate: np.ndarray
+    baskets: int = 0  # only for an association rule: the columns of the whole data that have any entry
 
     def borrowed(self) -> PreparedRows:
         """Return a read-only view for temporary use. A transpose cached on the view is freed with it."""
         terms = frozen(self.as_query, np.float64), frozen(self.as_candidate, np.float64)
-        return PreparedRows(self.matrix.with_data(self.matrix.data), *terms)
+        return PreparedRows(self.matrix.with_data(self.matrix.data), *terms, self.baskets)
 
 
 class Measure:
     """A metric together with its validated settings."""
+
+    has_details = False  # whether lists come with more columns, such as each pair's support
+    chooses_support = False  # whether `min_support` is still to be chosen from the data
 
     def __init__(
         self,
@@ -203,12 +219,14 @@ class Measure:
         if self.discount != "none":
             steps.append(weighting.discounted(aggregate, self.discount))
 
+        baskets = basket_count(aggregate) if self.metric.is_rule else 0
+
         def prepare(matrix: CSR) -> PreparedRows:
             prepared = given = self._checked_values(matrix)
             for step in steps:
                 prepared = step(prepared)
-            terms = self.metric.terms(prepared, given=given, **self.settings)
-            return PreparedRows(prepared, frozen(terms[0], np.float64), frozen(terms[1], np.float64))
+            terms = self.metric.terms(prepared, given=given, baskets=baskets, **self.settings)
+            return PreparedRows(prepared, frozen(terms[0], np.float64), frozen(terms[1], np.float64), baskets)
 
         return prepare
 

@@ -83,6 +83,11 @@ def _fix_rounded_ties(dense: np.ndarray, indices: np.ndarray, rounded: np.ndarra
         indices[row, : len(order)] = order
 
 
+def without_marked(lists: np.ndarray, is_marked: np.ndarray) -> np.ndarray:
+    """Shorten each list by one: drop its marked entry and move the later ones up, or if it has none, drop its last."""
+    return np.where(np.logical_or.accumulate(is_marked, axis=1)[:, :-1], lists[:, 1:], lists[:, :-1])
+
+
 @kernel
 def _merge(indices: tuple[np.ndarray, ...], scores: tuple[np.ndarray, ...], order: np.ndarray) -> None:
     k = order.shape[1]

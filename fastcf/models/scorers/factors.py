@@ -73,6 +73,8 @@ class Factors(PairScorer):
         targets = self.problem.targets
         if (recency := queries.recency) is None:
             return targets
+        if queries.ratings.schema.event_weights:  # the targets hold those weights already
+            recency = recency.with_data(recency.data / queries.ratings.liked.data)
         # Dividing by the user's mean recency moves weight from old likes to new ones, and keeps the total weight.
         recency_weights = np.ones(targets.nnz)
         recency_weights[targets.indices < recency.shape[1]] = recency.data / recency.spread(row_means(recency))

@@ -68,8 +68,8 @@ class MetricSimilarities(Derived):
         users, overlap = drop_empty_columns(raters.take(items))
         if not len(users):
             return whole, None
-        terms = (frozen(each[users], np.float64) for each in (known.as_query, known.as_candidate))
-        candidates = PreparedRows(overlap.transpose(queries.n_jobs), *terms)
+        as_query, as_candidate = (frozen(each[users], np.float64) for each in (known.as_query, known.as_candidate))
+        candidates = PreparedRows(overlap.transpose(queries.n_jobs), as_query, as_candidate)
         return Comparison(whole.formula, visitors._replace(matrix=own), candidates), users
 
     def stream(self, queries: Queries) -> Stream:

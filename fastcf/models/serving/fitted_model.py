@@ -4,20 +4,16 @@
 on means and biases.
 """
 
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
 from fastcf.data.ids import Ids
-from fastcf.data.lookup import Lookup
 from fastcf.data.rating_scale import Scale
 from fastcf.data.ratings import Ratings
 from fastcf.errors import InputError
 from fastcf.kernels.jit import frozen
-from fastcf.kernels.sparse.csr import pack
 from fastcf.kernels.topk.lists import Lists
 from fastcf.models.params import Settings
 from fastcf.models.scorers.base import Derived, Scorer
@@ -26,9 +22,8 @@ from fastcf.models.scorers.queries import Queries, as_allowed, per_user
 from fastcf.models.scorers.reasons import Reasons
 from fastcf.models.serving.candidates import CandidateScores, top_of_candidates
 from fastcf.models.serving.fallback import fill_with_popular, popularity
-from fastcf.models.serving.item_rules import ItemRules
-from fastcf.models.serving.reranking import reranked
 from fastcf.models.update import UpdateHistory
+from fastcf.rules.reranking import reranked
 from fastcf.runtime import memory
 
 _ONE_VISITOR = Ids(np.zeros(1), noun="user")
@@ -103,11 +98,7 @@ class Fitted(Derived):
 
         If a user has an item more than once, the last value counts.
         """
-        shape = len(users), len(self.ratings.items)
-        cells, last = np.unique((rows.astype(np.int64) * shape[1] + items)[::-1], return_index=True)
-        matrix = pack(*np.divmod(cells, shape[1]), values[::-1][last], shape)
-        history = Ratings(users, self.ratings.items, matrix, -last, schema=self.ratings.schema, has_clock=False)
-        return self.visitors(history, n_jobs)
+        return self.visitors(self.ratings.of_visitors(users, rows, items, values), n_jobs)
 
     def visitor(self, items: np.ndarray, values: np.ndarray, n_jobs: int) -> Queries:
         """Build the scorer's input for one new user, who gave these `values` to these `items`, oldest first."""
@@ -128,11 +119,6 @@ class Fitted(Derived):
         are_ratings = self.settings.feedback == "explicit"
         return reranked(pool, len(queries.rows), n, queries.allowed, queries.reranking, queries.n_jobs, are_ratings)
 
-    def under(self, queries: Queries, rules: Mapping[str, Any]) -> Queries:
-        """Return `queries` under these arguments of `ItemRules`. A model that lists no new items reserves no places."""
-        allowed, reranking = ItemRules(**rules).resolve(self.ratings, queries.allowed, Lookup())
-        return queries._replace(allowed=allowed, reranking=reranking)
-
     def _by_score(self, queries: Queries, n: int) -> Lists:
         """Return the n items with the highest scores for each query, among those that it may get."""
         memory.require(8 * n * len(queries.rows), "listing so many items", "lower n, or ask for fewer users at a time")
@@ -146,7 +132,7 @@ class Fitted(Derived):
         )
 
     def own_scores(self, queries: Queries, items: np.ndarray) -> np.ndarray:
-        """Return a queries x items array of the scorer's own scores, with no fallback. NaN marks a pair to leave out."""
+        """Return a queries x items array of the scorer's own scores, with no fallback. NaN marks a pair to skip."""
         scores = np.array(self.scorer.score(queries, items), np.float32)
         if not self.scorer.lists_all:
             scores[scores <= 0] = np.nan

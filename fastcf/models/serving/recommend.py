@@ -15,9 +15,9 @@ from fastcf.kernels.sparse.building import identity
 from fastcf.kernels.topk.lists import Lists, Request
 from fastcf.kernels.topk.shortlist import empty_lists
 from fastcf.models.serving.fitted_model import Fitted
-from fastcf.models.serving.item_rules import ItemRules
 from fastcf.models.serving.request import Recipients
-from fastcf.models.serving.reranking import reranked
+from fastcf.rules.item_rules import ItemRules
+from fastcf.rules.reranking import reranked
 from fastcf.runtime import memory, progress
 from fastcf.types import IdsLike
 
@@ -104,7 +104,8 @@ def nearest(
     """Find the k most similar users or items for each id in `keys`, and return them as a `Ranking`.
 
     `ids` holds all the model's users, or all its items, and the function `top` does the search. With
-    `unknown="fallback"`, an unknown key stays in the result with an empty list.
+    `unknown="fallback"`, an unknown key stays in the result with an empty list. `rules` has the rules for lists of
+    items, and the ratings whose item table they refer to.
     """
     lookup = Lookup(unknown)
     asked = lookup.asked(ids, keys)

@@ -18,7 +18,7 @@ from fastcf.kernels.sparse.building import pattern
 from fastcf.kernels.sparse.csr import CSR
 from fastcf.models.scorers.queries import Queries
 from fastcf.models.serving.fitted_model import Fitted
-from fastcf.models.serving.item_rules import ItemRules
+from fastcf.rules.item_rules import ItemRules
 from fastcf.types import IdsLike, PairsLike
 
 Pairs = tuple[np.ndarray, np.ndarray]  # the positions of users and of items, with one of each for every pair

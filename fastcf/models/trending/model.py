@@ -150,7 +150,7 @@ def _trend_around(inner: Scorer, ratings: Ratings, settings: Settings) -> Callab
 
     @cache
     def trend() -> tuple[Heat, CSR, CSR]:
-        timeline, likes = ratings.timeline, ratings.likes
+        timeline, likes = ratings.timeline, ratings.liked
         return item_heat(ratings, settings.half_life), recency_weights(timeline, likes), repeat_bonuses(timeline, likes)
 
     return lambda strength: WithTrend(inner, strength, settings.boost, *trend()) if strength else inner

@@ -41,11 +41,11 @@ def item_heat(ratings: Ratings, half_life: str | timedelta | None, skipped: floa
 
 
 def recency_weights(timeline: Timeline, likes: CSR) -> CSR:
-    """Return `likes` with new values: 1 for a user's newest like, and less the more events they have had since."""
+    """Return `likes` times a weight: 1 for a user's newest like, and less the more events they have had since."""
     by_age = np.arange(1, np.diff(timeline.indptr).max() + 1) ** -_RECENCY_POWER
     weights = np.zeros(likes.nnz)
     weights[timeline.entries] = by_age[timeline.ages]  # of repeats, the last is kept
-    return likes.with_data(weights)
+    return likes.with_data(weights * likes.data)
 
 
 def repeat_bonuses(timeline: Timeline, likes: CSR) -> CSR:

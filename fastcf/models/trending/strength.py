@@ -133,7 +133,7 @@ class _Trial(NamedTuple):
 
     def scores(self, n_jobs: int) -> np.ndarray:
         """Return each tested user's nDCG, with a row for each of `STRENGTHS`."""
-        recency = recency_weights(self.train.timeline, self.train.likes)
+        recency = recency_weights(self.train.timeline, self.train.liked)
         items, scores = np.arange(len(self.train.items)), []
         for strength in STRENGTHS:
             scorer = WithTrend(self.draft, strength, 0.0, self.heat, recency, NOTHING) if strength else self.draft

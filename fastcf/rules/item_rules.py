@@ -16,8 +16,8 @@ from fastcf.errors import InputError, check_int, check_number
 from fastcf.io.items import named_column
 from fastcf.kernels.jit import frozen
 from fastcf.kernels.scoring.reranking import Features, Reranking
+from fastcf.kernels.similarity.scatter import NO_ROWS
 from fastcf.kernels.sparse.csr import CSR
-from fastcf.models.scorers.queries import NOTHING
 
 _COMPARISONS = {"<=": operator.le, ">=": operator.ge, "<": operator.lt, ">": operator.gt}
 _CONDITION = re.compile(r"(<=|>=|<|>|!=)\s*(.+)", re.DOTALL)
@@ -52,7 +52,7 @@ class ItemRules(NamedTuple):
             return allowed, None
         columns = [(_categories(ratings.item_rows, name, "max_per"), cap) for name, cap in (self.max_per or {}).items()]
         columns = [(each, min(cap, len(allowed))) for each, cap in columns]
-        no_features = Features(NOTHING, np.empty((0, 0), np.float32))
+        no_features = Features(NO_ROWS, np.empty((0, 0), np.float32))
         return allowed, Reranking(
             groups=_side_by_side([each.members for each, _ in columns]),
             caps=np.repeat([cap for _, cap in columns], [len(each.values) for each, _ in columns] or 0),
@@ -131,7 +131,7 @@ def _as_number(text: str) -> float:
 
 def _side_by_side(matrices: list[CSR]) -> CSR:
     if len(matrices) <= 1:
-        return next(iter(matrices), NOTHING)
+        return next(iter(matrices), NO_ROWS)
     joined = sparse.hstack([each.to_scipy() for each in matrices], "csr")
     return CSR.trusted(joined.indptr, joined.indices, joined.data, joined.shape)
 
