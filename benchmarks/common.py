@@ -1,6 +1,8 @@
 """What the benchmark scripts share: real data, timing and tables."""
 
+import json
 import os
+import subprocess
 import sys
 from collections.abc import Iterable
 from functools import cache
@@ -32,6 +34,19 @@ def data_file(name: str) -> Path:
 def real(name: str) -> fastcf.Ratings:
     """A real set with every rating a like, as in the published experiments."""
     return fastcf.read(data_file(name), dislike_below="none")
+
+
+def run_peer(script: str, *arguments: Any) -> Any:
+    """Run a script in this folder, and return the JSON that it prints last.
+
+    Some peers have no build for this Python. FASTCF_PEER_PYTHON names another interpreter, which has them.
+    """
+    command = [
+        os.environ.get("FASTCF_PEER_PYTHON", sys.executable),
+        Path(__file__).with_name(script),
+        *map(str, arguments),
+    ]
+    return json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout.splitlines()[-1])
 
 
 def line(cells: Iterable[Any]) -> str:

@@ -9,6 +9,7 @@ from time import perf_counter
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from common import data_file, heading, line, real
 
 import fastcf
@@ -82,6 +83,16 @@ def seconds(train: fastcf.Ratings) -> float:
     return perf_counter() - start
 
 
+def sessions() -> None:
+    """Predict each click of Yoochoose's first 1,200 test sessions from those before it."""
+    train, test = real("yoochoose/train.tsv"), pd.read_csv(data_file("yoochoose/test.tsv"), sep="\t")
+    test = test[test.SessionId.isin(test.SessionId.unique()[:1200])]
+    print(heading("Yoochoose", "hit rate@20", "MRR@20"))
+    for model in (fastcf.NextItem(repeat=0, backward=0), fastcf.NextItem()):
+        scores = fastcf.evaluate(model.fit(train), test, 20, exclude_seen=False, sessions=True)
+        print(line([f"`{model}`", f"{scores['hit_rate']:.3f}", f"{scores['mrr']:.3f}"]))
+
+
 def main() -> None:
     if "--tune" in sys.argv:
         for name in PUBLISHED:
@@ -93,6 +104,7 @@ def main() -> None:
         split = last_out(load(name))
         scores = [*published, ndcg(split, {}), ndcg(split, STATED[name])]
         print(line([name, *(f"{score:.4f}" for score in scores), f"{min(seconds(split[0]) for _ in range(5)):.2f}"]))
+    sessions()
 
 
 if __name__ == "__main__":

@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 from common import data_file, real
 from scipy import sparse
+lazy from sklearn.feature_extraction.text import TfidfVectorizer
 
 import fastcf
 
@@ -33,17 +34,19 @@ def _gowalla(part: str) -> Any:
     return sparse.csr_matrix((np.ones(len(rows)), (rows.user, rows.item)), real("gowalla/train.tsv.gz").shape)
 
 
-def _names() -> Any:
-    """Names of two or three words from film titles, a fifth of them copies with a typo, as TF-IDF of letter triples."""
-    from sklearn.feature_extraction.text import TfidfVectorizer
-
+def generated_names() -> list[str]:
+    """200,000 names of two or three words from film titles. A fifth of them are copies with a typo."""
     titles = pd.read_csv(data_file("ml-latest-small/movies.csv")).title.str.lower()
     words, rng = sorted(set(re.findall("[a-z]{3,}", " ".join(titles)))), np.random.default_rng(0)
     names = [" ".join(words[at] for at in rng.integers(len(words), size=rng.integers(2, 4))) for _ in range(160_000)]
     for name in names[:40_000]:
         at = rng.integers(len(name))
         names.append(name[:at] + rng.choice(list(ascii_lowercase)) + name[at + 1 :])
-    return TfidfVectorizer(analyzer="char_wb", ngram_range=(3, 3)).fit_transform(names).sorted_indices()
+    return names
+
+
+def _names() -> Any:
+    return TfidfVectorizer(analyzer="char_wb", ngram_range=(3, 3)).fit_transform(generated_names()).sorted_indices()
 
 
 def _with_full(axis: int) -> Any:

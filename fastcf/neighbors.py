@@ -98,7 +98,7 @@ def similarity(
     Returns
     -------
     Ranking
-        The default metric adds each pair's `support`: the number of ratings or baskets that it shares. A co-rated
+        Between items, the default metric adds each pair's `support`: the users or baskets that have both. A co-rated
         metric adds that and its `raw` score, and lift and confidence add that and both of them.
     """
     measure_for = partial(checked_measure, metric, between, min_support, shrinkage, **settings)
@@ -203,7 +203,7 @@ def checked_measure(
         rows_are_items=check_choice("between", between, ("users", "items")) == "items",
         **settings,
     )
-    measure.has_details = bool(shows_support or corated or is_rule)
+    measure.has_details = bool((shows_support and measure.rows_are_items) or corated or is_rule)
     measure.chooses_support = is_rule and min_support is None
     return measure
 

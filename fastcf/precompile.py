@@ -7,6 +7,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import numpy as np
+import pyarrow as pa
 
 from fastcf import kernels
 from fastcf.data.generator import generate
@@ -49,6 +50,7 @@ def steps() -> Iterator[Step]:
     for ratings in (dense, wide):
         yield partial(_compare, ratings)
         yield partial(_use_arrays, ratings.matrix)
+    yield partial(_use_item_table, dense)
     yield partial(_prune, wide.matrix)
     yield partial(_screen, dense.matrix)
     yield partial(_use, Trending(EASE()), dense)
@@ -92,8 +94,8 @@ def _read_and_split(ratings: Ratings) -> None:
 def _compare(ratings: Ratings) -> None:
     user = ratings.to_frame().user[0]
     for metric in METRICS:
-        similarity(ratings, metric)
-        similarity(ratings, metric, ids=user)
+        similarity(ratings, metric, "users")
+        similarity(ratings, metric, "users", ids=user)
 
 
 def _use_arrays(matrix: kernels.CSR) -> None:
@@ -101,6 +103,22 @@ def _use_arrays(matrix: kernels.CSR) -> None:
     kernels.top_k(kernels.full(matrix), 3)
     lists = kernels.neighbors(matrix)
     merge_order(*lists, *lists)
+
+
+def _use_item_table(ratings: Ratings) -> None:
+    """Fit EASE to text, to vectors and to both, and make lists under every rule."""
+    ids, rng = ratings.items[:], np.random.default_rng(0)
+    vectors = rng.normal(size=(len(ids), _WIDE))
+    table = pa.table({"item": ids, "name": [f"a{at % 7} b{at % 5}" for at in ids], "vector": list(vectors)})
+    for columns in (["name"], ["vector"], ["name", "vector"]):
+        model = EASE(k=_NARROW).fit(split(ratings, method="items")[0], items=table.select(["item", *columns]))
+        model.with_reasons(model.recommend(n=2, diversity=0.5, new_items=1))
+        model.similar_items()
+        model.recommend_users(ids[0])
+    model.recommend(max_per={"name": 1})
+    for width in (_NARROW, _WIDE):
+        kernels.neighbors(vectors[:, :width])
+        kernels.full(vectors[:, :width])
 
 
 def _prune(matrix: kernels.CSR) -> None:

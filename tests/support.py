@@ -5,6 +5,7 @@ import re
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import HealthCheck, settings
 
@@ -65,6 +66,18 @@ def rated_frame(users=60, items=40, seed=0, text=True):
     frame = fastcf.generate(users, items, users * items // 5, seed=seed).to_frame()
     frame["time"] = np.random.default_rng(seed).integers(1_600_000_000, 1_700_000_000, len(frame))
     return frame.assign(user="u" + frame.user.astype(str), item="i" + frame.item.astype(str)) if text else frame
+
+
+def topic_shop():
+    """A log and an item table. User u likes the items of topic u % 4, and the last eight items have no ratings."""
+    rng, items = np.random.default_rng(0), np.arange(48)
+    topics = ["wool hat scarf glove", "tea pot cup jug", "garden hose rake seed", "lamp bulb shade wire"]
+    names = [f"{' '.join(rng.choice(topics[item % 4].split(), 3, replace=False))} no{item}" for item in items]
+    tags = ["|".join(rng.choice(list("abcde"), rng.integers(3), replace=False)) for _ in items]
+    table = pd.DataFrame({"item": items, "name": names, "topic": items % 4, "tags": tags, "price": 5 + items / 2})
+    users, liked = np.nonzero(rng.random((80, 40)) < np.where(np.arange(80)[:, None] % 4 == items[:40] % 4, 0.6, 0.02))
+    times = 1_700_000_000 + 86_400 * users + rng.integers(10**6, size=len(users))
+    return pd.DataFrame({"user": users, "item": liked, "time": times}), table
 
 
 MODELS = {

@@ -98,7 +98,7 @@ def evaluate(
     ] = None,
     picture: Annotated[str | None, Option("--plot", metavar="PNG", help="Also draw the results.")] = None,
 ) -> None:
-    """Test models on ratings that they have not seen, beside a baseline. Several values, as -k 5,10,20, are all tried."""
+    """Test models on ratings that they have not seen, beside a baseline. Values such as -k 5,10,20 are all tried."""
     rules = item_rules.arguments()
     lengths = [check_int("-n", parse_value(text)) for text in n.split(",")]
     cuts = lengths if len(lengths) > 1 else lengths[0]
@@ -181,7 +181,8 @@ def evaluate(
     labels += [(name_of(added.model), {}) for added in results[len(labels) :]]  # the baseline, if it was not asked for
     _report(results, labels, cutoffs(cuts), as_json)
     if default_index is not None:
-        note(f"`fastcf recommend` uses {labels[default_index][0]}. {results[default_index].model.summary}".strip())
+        choices = results[default_index].model.settings.notes
+        note(" ".join([f"`fastcf recommend` uses {labels[default_index][0]}.", *choices]))
     if per_user:
         _write_user_scores(results, labels, per_user)
     if page:

@@ -1,5 +1,6 @@
 """`fastcf sim`: the nearest neighbours of users or items, by a metric or by a model."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Annotated, Any
 
@@ -108,10 +109,12 @@ def sim(
     folder = output_folder(scheduler, output, data, *reading.files, *filters.files)
     if scheduler and (rules or is_array_source(data)):
         raise InputError("--only, --exclude, the other rules and .npy files work on one machine; leave out --scheduler")
-    find = partial(neighbors.similarity, k=k, ids=ids, unknown=unknown, n_jobs=running.jobs, **rules)
+    request: dict[str, Any] = rules | {"k": k, "ids": ids, "unknown": unknown, "n_jobs": running.jobs}
 
     if data is not None and is_array_source(data):
-        top = _of_array(data, reading, partial(find, **options), measure.rows_are_items)
+        top = _of_array(
+            data, reading, lambda array: neighbors.similarity(array, **request, **options), measure.rows_are_items
+        )
         show_ranking(top, output)
         return note_short_lists(top, k, f"a neighbour must score above {min_score:g} (--min-score)")
 
@@ -123,7 +126,7 @@ def sim(
         if folder:
             written = fastcf.write_similarity(ratings, folder, client=client, k=k, ids=ids, **options)
         else:
-            top = find(ratings, client=client, **options)
+            top = neighbors.similarity(ratings, client=client, **request, **options)
     measure = neighbors.checked_measure(scale=ratings.scale, **options)
     if metric is None and not measure.binary:
         note("The values are no ratings or counts, so compared them by plain cosine; --metric chooses another.")
@@ -140,7 +143,7 @@ def sim(
     return note_short_lists(top, k, f"{why}; rules such as --only and --exclude also apply" if rules else why)
 
 
-def _of_array(path: str, reading: ReadingOptions, find: partial[Ranking], by_column: bool) -> Ranking:
+def _of_array(path: str, reading: ReadingOptions, find: Callable[[Any], Ranking], by_column: bool) -> Ranking:
     """Compare the rows of a .npy file, or its columns. Their ids are their positions, which --labels can name."""
     for option in reading.without(["labels", "labels_encoding"]).given():
         raise InputError(f"{flag_of(option)} does not apply to a .npy file")

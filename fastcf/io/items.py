@@ -25,11 +25,10 @@ from fastcf.io.cleaning.ids import IdColumn, match_known_spelling
 from fastcf.io.column_roles import find_by_name, find_by_role, join_names, normalize_name, role_of
 from fastcf.io.labels import LABEL_NAMES, commonest_names, find_label_column
 from fastcf.io.options import ReadOptions
-from fastcf.io.parsing.dialect import MISSING
 from fastcf.io.parsing.formats import parse
 from fastcf.io.parsing.tables import Table, is_list
 from fastcf.io.sources import blamed_on, find_parts, is_frame, name_of
-from fastcf.io.vectors import holds_vectors, is_array_source, read_array, vectors_in
+from fastcf.io.vectors import holds_vectors, is_array_source, read_array, vectors_in, without_blanks
 from fastcf.types import ColumnChoice, ColumnsLike, ItemsLike
 
 _log = logging.getLogger(__name__)
@@ -154,7 +153,8 @@ def read_item_columns(source: Any, names: Sequence[str], schema: Schema, choice:
         tables = [parse(part, options).table([item, *names]) for part in find_parts(source)[0]]
         wanted = [named_column(tables[0].names, name, "items") for name in (item, *names)]
         columns = load_columns(tables, wanted)
-        return build_table({name: columns[name] for name in wanted[1:]}, columns[wanted[0]], choice, name_of(source))
+        table = build_table({name: columns[name] for name in wanted[1:]}, columns[wanted[0]], choice, name_of(source))
+        return replace(table, notes=())  # in a log, repeated and blank ids are no news
 
 
 def with_items(
@@ -344,7 +344,7 @@ def _as_text(column: pa.Array) -> pa.Array | None:
     if (is_python_list := pc.match_substring_regex(cells, r"""^\[(['"].*['"])?\]$""")).true_count:
         joined = pc.replace_substring_regex(cells, r"""['"], ?['"]""", CATEGORY_SEPARATOR)
         cells = arrays.trimmed(pc.if_else(is_python_list, pc.utf8_trim(joined, "[]'\""), cells))
-    return pc.if_else(pc.match_substring_regex(cells, MISSING), None, cells)
+    return without_blanks(cells)
 
 
 def _distinct_cells(item_of: np.ndarray, cells: pa.Array) -> tuple[np.ndarray, pa.Array]:

@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 from fastcf.data import arrays
 from fastcf.data.arrays import to_numpy
 from fastcf.errors import InputError
+from fastcf.io.parsing.dialect import MISSING
 from fastcf.io.parsing.tables import is_list
 from fastcf.io.sources import blamed_on, name_of
 
@@ -41,9 +42,8 @@ def read_array(source: Any) -> np.ndarray:
 
 def holds_vectors(column: pa.Array) -> bool:
     """Return whether a column's cells are lists of numbers. Whole numbers in lists of any length are categories."""
-    first = column.drop_null()[:_SAMPLED_CELLS]
+    first = without_blanks(column).drop_null()[:_SAMPLED_CELLS]
     if arrays.is_text(first):
-        first = arrays.trimmed(first).drop_null()
         if not len(first) or not arrays.matches(first, _NUMBER_LIST).all():
             return False
         has_fractions = bool(arrays.matches(first, r"[.eE]").any())
@@ -62,7 +62,7 @@ def vectors_in(name: str, column: pa.Array) -> np.ndarray:
         if arrays.is_text(column):
             if arrays.matches(column, r"\.\.\.").any():
                 raise InputError(f'the vectors in {name} were cut short with "..." when saved; use Parquet or .npy')
-            column = _split(arrays.trimmed(column))
+            column = _split(without_blanks(column))
         if not is_list(column):
             return to_numpy(column.cast(pa.float64(), safe=False), np.nan)[:, None]
         values = to_numpy(arrays.cast(column.flatten(), pa.float32(), safe=False), np.nan)
@@ -80,6 +80,14 @@ def vectors_in(name: str, column: pa.Array) -> np.ndarray:
     vectors = np.full((len(column), lengths[filled[0]]), np.nan, np.float32)
     vectors[filled] = values.reshape(len(filled), -1)
     return vectors
+
+
+def without_blanks(column: pa.Array) -> pa.Array:
+    """Return a column of text with null in place of each blank, such as "" or "NA". Return any other as it is."""
+    if not arrays.is_text(column):
+        return column
+    cells = arrays.trimmed(column)
+    return pc.if_else(pc.match_substring_regex(cells, MISSING), arrays.text(None), cells)
 
 
 def _split(cells: pa.Array) -> pa.Array:

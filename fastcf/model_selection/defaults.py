@@ -73,8 +73,8 @@ def default_name(feedback: str, settings: Collection[str] = (), sources: Collect
 def usual_names(feedback: str, sources: Collection[str] = (), split: str | None = None) -> list[str]:
     """Return the names of the models to compare when none is named, with the default model first.
 
-    `sources` holds "source" or "item_source" if other domains were given, and selects the transfer models. A `split` that
-    tests what comes next adds the next-item model, and one that tests new items leaves only the model with features.
+    `sources` holds "source" or "item_source" if other domains were given, and selects the transfer models. A `split`
+    that tests what comes next adds the next-item model. One that tests new items leaves only the model with features.
     """
     check_choice("feedback", feedback, _USUAL_MODELS)
     if "item_source" in sources:

@@ -49,6 +49,8 @@ def feature_weights(base: ItemItem, ratings: Ratings, targets: np.ndarray, setti
     shares = look_alike_weights(features, targets, look_alikes, settings.feature_regularization, n_jobs)
     shares *= settings.feature_weight / (1 + likes[targets, None] / _HALF_WEIGHT_LIKES)
     del features
+    is_rejected = (likes == 0) & (ratings.seen.column_counts > 0)  # not new, since it was disliked or sent back
+    shares[is_rejected[targets]] = 0
 
     product = SparseTop(_with_diagonal(base.largest_incoming(), _LIKED_WEIGHT))
     request = Request(np.empty(0), kept, identity(size), frozen(np.ones(size), np.float64), n_jobs, "Learning")

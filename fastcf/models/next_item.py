@@ -120,7 +120,7 @@ class NextItem(Recommender):
         if (share := _return_share(ratings)) < _OFTEN_RETURNS:
             return settings
         return settings.noting(
-            f"In {share:.0%} of the events, a user goes back to an item. To predict those too, give `exclude_seen=False`."
+            f"In {share:.0%} of the events, a user goes back to an item. To predict that, give `exclude_seen=False`."
         )
 
     def build(self, ratings: Ratings, settings: Settings) -> Scorer:

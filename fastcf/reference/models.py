@@ -169,14 +169,14 @@ def ease_weights(
     popularity: float = 0.0,
     factors: int = 0,
 ) -> np.ndarray:
-    """Return EASE's items x items weights, given a users x items array of 1 and 0.
+    """Return EASE's items x items weights, given a users x items array with 1 or a weight for each like, and else 0.
 
     Cell (a, b) is what liking item a adds to the score of item b.
     """
-    user_counts, item_counts = np.maximum(likes.sum(axis=1), 1), np.maximum(likes.sum(axis=0), 1)
+    user_counts, item_counts = np.maximum((likes > 0).sum(axis=1), 1), np.maximum((likes > 0).sum(axis=0), 1)
     size = likes.shape[1]
-    user_weights = user_counts**-user_discount
-    user_weights /= (user_weights @ likes).sum() / likes.sum()
+    user_weights = user_counts ** -float(user_discount)
+    user_weights /= (user_weights @ (likes > 0)).sum() / (likes > 0).sum()
     gram = (likes.T * user_weights) @ likes
     system = gram + np.diag(regularization + gram.diagonal() * dropout / (1 - dropout))
     if k >= size:
@@ -184,7 +184,7 @@ def ease_weights(
         weights = np.eye(size) - inverse / inverse.diagonal()
     else:
         weights = np.zeros((size, size))
-        lists, _ = neighbors(np.where(likes.T > 0, 1, np.nan), k=k, shrinkage=_EASE_NEIGHBOR_SHRINKAGE)
+        lists, _ = neighbors(np.where(likes.T > 0, likes.T, np.nan), k=k, shrinkage=_EASE_NEIGHBOR_SHRINKAGE)
         for item, nearest in enumerate(lists):
             nearest = nearest[nearest >= 0]
             weights[nearest, item] = np.linalg.solve(system[np.ix_(nearest, nearest)], gram[nearest, item])

@@ -95,7 +95,7 @@ def test_scores_over_known_users_stand_beside_those_over_all(cli, folder):
 
 def test_a_narrow_terminal_keeps_every_number_whole(terminal):
     out = terminal("eval", SAMPLE, "--model", "item-knn", width=40)
-    assert len(re.findall(r"\d\.\d{4}", out)) == 20 and max(map(len, out.splitlines())) <= 40
+    assert len(re.findall(r"\d\.\d{4}", out)) == 24 and max(map(len, out.splitlines())) <= 40
 
 
 def test_eval_sweeps_beside_the_baseline(cli, folder):

@@ -57,6 +57,7 @@ def test_list_scores_by_hand():
             "recall": 3 / 5,
             "mean_recall": (2 / 3 + 1) / 3,
             "coverage": 1,
+            "commonest_share": 1,
             "popularity": np.log([4, 3, 2, 3, 2, 2, 4, 3, 2]).mean(),
             "ndcg": (1.5 / (1.5 + 1 / np.log2(3)) + 1) / 3,
             "map": ((1 + 2 / 3) / 3 + 1) / 3,

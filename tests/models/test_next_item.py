@@ -12,7 +12,18 @@ from fastcf import NextItem, reference
 from fastcf.kernels.scoring.next_item import follow_counts
 
 SEEDS = st.integers(0, 10**6)
-RULE = ("window", "distance_power", "strength", "popularity", "history", "recent", "decay", "older_share")
+RULE = (
+    "repeat",
+    "backward",
+    "window",
+    "distance_power",
+    "strength",
+    "popularity",
+    "history",
+    "recent",
+    "decay",
+    "older_share",
+)
 
 
 @pytest.fixture(params=[0, 2], ids=["dense", "sparse"])
@@ -85,7 +96,7 @@ def test_lists_pairs_visitors_and_reasons_match_the_reference(
 
 
 def test_similar_items_are_those_bought_next():
-    model = NextItem(window=2).fit(log_of(["abc", "abd", "aab", "ea"]))
+    model = NextItem(window=2, backward=0).fit(log_of(["abc", "abd", "aab", "ea"]))
     assert neighbors(model.similar_items("a")) == ["b", "c", "d"]
     assert neighbors(model.similar_items("a", exclude="b", k=1)) == ["c"]
     assert len(model.similar_items("c")) == 0
