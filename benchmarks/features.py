@@ -126,7 +126,7 @@ def known() -> None:
 
 
 def large() -> None:
-    """300,000 generated items, each with 40 words drawn from the titles of real papers. Run it alone, for its memory."""
+    """300,000 generated items, each with 40 words from the titles of real papers. Run it alone, for its memory."""
     size, rng = 300_000, np.random.default_rng(0)
     words = np.array(re.findall(r"\w+", " ".join(papers("items").title)), object)
     with TemporaryDirectory() as folder:

@@ -133,7 +133,17 @@ def parse_parquet(content: Path | bytes) -> TypedTable:
     names = _index_first(file.schema_arrow.names, from_pandas)
     periods = [each["name"] for each in from_pandas.get("columns", ()) if "period[" in str(each.get("numpy_type"))]
 
+    # pandas stores a named index of evenly spaced integers as its start, stop and step alone.
+    ranges = {each["name"]: each for each in from_pandas.get("index_columns", ()) if isinstance(each, dict)}
+    names = [name for name in ranges if isinstance(name, str) and name not in names] + names
+
     def column(at: int) -> arrays.Column:
+        if names[at] not in file.schema_arrow.names:
+            bounds = ranges[names[at]]
+            ids = range(bounds["start"], bounds["stop"], bounds["step"])
+            if len(ids) != file.metadata.num_rows:
+                raise InputError(f"its pandas index {names[at]} does not fit its rows; save it after reset_index()")
+            return arrays.to_arrow(np.arange(ids.start, ids.stop, ids.step))
         if names[at] in periods:
             return arrays.from_python(file.read([names[at]]).to_pandas().reset_index()[names[at]])
         values = file.read([names[at]]).column(0)

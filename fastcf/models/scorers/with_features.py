@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from fastcf.kernels.sparse.building import added
 from fastcf.kernels.sparse.csr import CSR
 from fastcf.kernels.topk.lists import Lists, Request
 from fastcf.models.scorers.item_item import ItemItem, as_graph
@@ -32,7 +31,7 @@ class WithFeatures(ItemItem):
         incoming = as_graph(self.sources, self.weights, len(self.items))
         # No weight leads from a new item, so someone who liked only that would get nothing. It takes those into it.
         is_dead_end = incoming.column_counts == 0
-        return self.base.plus(added(incoming, incoming.select(incoming.spread(is_dead_end)).transpose()))
+        return self.base.plus(incoming.select(incoming.spread(is_dead_end)).transpose()).plus(incoming)
 
     @property
     def lists_all(self) -> bool:  # type: ignore[override]
