@@ -214,6 +214,8 @@ def _split_items(data: Ratings, size: float, rng: np.random.Generator) -> Split:
     is_new = np.zeros(len(data.items), bool)
     is_new[rng.permutation(rated)[: _held_out_count(size, len(rated))]] = True
     train, test = _split_pairs(data, is_new[data.matrix.indices])
+    if train.returned is not None:  # nobody can have sent back an item that is new
+        train = replace(train, returned=train.returned.select(~is_new[train.returned.indices]))
     test.ranked_items = data.items.select(is_new)
     return train, test
 

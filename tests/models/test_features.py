@@ -141,3 +141,10 @@ def test_a_split_by_items_tests_only_those_that_training_lacks():
     assert fastcf.evaluate(fastcf.EASE().fit(train), test)["ndcg"] == 0
     tuned = fastcf.tune(LOG, trials=6, items=TABLE, split="items")
     assert len({trial.model.feature_regularization for trial in tuned.trials}) > 1
+
+
+def test_a_held_out_item_that_someone_returned_is_still_new():
+    log, table = topic_shop()
+    returns = pd.DataFrame({"user": 900, "item": np.repeat(np.arange(40), 2), "time": 1_800_000_000})
+    train, test = fastcf.split(pd.concat([log.assign(qty=1), returns.assign(qty=[1, -1] * 40)]), method="items")
+    assert fastcf.evaluate(fastcf.EASE().fit(train, items=table), test, n=2)["hit_rate"] > 0.7
