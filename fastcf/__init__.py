@@ -22,6 +22,7 @@ lazy from fastcf.model_selection.tune import tune
 lazy from fastcf.models.als import ALS
 lazy from fastcf.models.base import ExplicitRecommender, Recommender
 lazy from fastcf.models.baselines import Bias, Popular
+lazy from fastcf.models.bpmf import BPMF
 lazy from fastcf.models.ease import EASE
 lazy from fastcf.models.knn import ItemKNN, UserKNN
 lazy from fastcf.models.next_item import NextItem
@@ -41,6 +42,7 @@ __version__ = "0.2.0"
 
 __all__ = [
     "ALS",
+    "BPMF",
     "Bias",
     "CMF",
     "CST",

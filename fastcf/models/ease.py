@@ -9,7 +9,7 @@ from fastcf import kernels
 from fastcf.data.ratings import Ratings
 from fastcf.errors import check_int, check_number
 from fastcf.io.archive import Archive
-from fastcf.kernels.ease.low_rank import item_vectors
+from fastcf.kernels import svd
 from fastcf.kernels.ease.regression import Regression, dense_weights
 from fastcf.kernels.ease.sparse import sparse_weights
 from fastcf.kernels.sparse.csr import CSR
@@ -150,7 +150,9 @@ class EASE(Recommender):
         if not settings.factors:
             return scorer
         step = settings.factors, settings.random_state
-        vectors = reused(likes, ("item vectors", *step), lambda: item_vectors(likes, *step, n_jobs))
+        vectors = reused(
+            likes, ("item vectors", *step), lambda: svd.top_singular(svd.normalised(likes), *step, n_jobs)[1]
+        )
         scale = (np.maximum(likes.column_counts, 1)[:, None] ** _LOW_RANK_POWER).astype(np.float32)
         return WithLowRank(ratings.items, scorer, vectors / scale, _LOW_RANK_WEIGHT * vectors * scale)
 

@@ -48,9 +48,29 @@ def _check_cg_steps(name: str, value: Any) -> None:
         check_iterations(name, value)
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
+class HasFactors(Recommender):
+    """A model whose scorer is `Factors`."""
+
+    @property
+    def user_factors(self) -> np.ndarray:
+        """The fitted factors, with one row for each user. Any bias columns come last."""
+        return cast(Factors, self.fitted.scorer).user_factors
+
+    @property
+    def item_factors(self) -> np.ndarray:
+        """The fitted factors, with one row for each item. Any bias columns come last."""
+        return cast(Factors, self.fitted.scorer).item_factors
+
+    def similar_users(self, users: IdsLike | None = None, k: int = 10) -> Ranking:
+        """Return the `k` nearest users to each of `users` (by default, all), by the cosine of their factors."""
+        fitted = self.fitted
+        return nearest(fitted.ratings.users, cast(Factors, fitted.scorer).similar_users, users, k, self.n_jobs)
+
+
 @dataclass(eq=False, repr=False)
-class FactorModel(Recommender):
-    """A model that scores by products of user and item factors. A subclass defines `_problem`."""
+class FactorModel(HasFactors):
+    """A model whose factors are fitted by alternating least squares. A subclass defines `_problem`."""
 
     factors: int | None = argument(check_factors)
     _: KW_ONLY
@@ -89,21 +109,6 @@ class FactorModel(Recommender):
             for name, count in zip(("user_factors", "item_factors"), problem.targets.shape, strict=True)
         )
         return factor_scorer(problem, users, items, ratings)
-
-    @property
-    def user_factors(self) -> np.ndarray:
-        """The fitted factors, with one row for each user. Any bias columns come last."""
-        return cast(Factors, self.fitted.scorer).user_factors
-
-    @property
-    def item_factors(self) -> np.ndarray:
-        """The fitted factors, with one row for each item. Any bias columns come last."""
-        return cast(Factors, self.fitted.scorer).item_factors
-
-    def similar_users(self, users: IdsLike | None = None, k: int = 10) -> Ranking:
-        """Return the `k` nearest users to each of `users` (by default, all), by the cosine of their factors."""
-        fitted = self.fitted
-        return nearest(fitted.ratings.users, cast(Factors, fitted.scorer).similar_users, users, k, self.n_jobs)
 
 
 def encoding_of(ratings: Ratings, settings: Settings) -> Encoding:

@@ -29,7 +29,7 @@ _IMPLICIT_START_RANGE = 0.15
 # In an update, a new item starts at this share of that range. At 0, the item and its new users would stay at 0.
 _NEW_ITEM_START_SCALE = 0.1
 _OVERSHOOT = 0.4  # over-relaxation; with it, five implicit sweeps rank as well as ten without
-_STALE_GROWTH = 1.02  # an update solves an item again each time that its ratings have grown by this factor
+STALE_GROWTH = 1.02  # an update solves an item again each time that its ratings have grown by this factor
 _COPIED_ROWS_PER_TASK = 1 << 15
 _MAX_EXACT_FACTORS = 16  # up to this, an exact solve is about as fast as conjugate gradient
 _MAX_CG_TARGET = 1e4  # conjugate gradient computes the sixth power of explicit targets, in float32
@@ -236,17 +236,23 @@ class Problem(Objective):
         new_items = np.delete(np.arange(len(items)), change.items)
         items[new_items, : self.rank] = _NEW_ITEM_START_SCALE * self._random_factors(len(new_items), seed)
 
-        touched, stale = change.touched_users(), change.stale_items(_STALE_GROWTH)
+        touched, stale = change.touched_users(), change.stale_items(STALE_GROWTH)
         is_stale = np.zeros(targets.shape[1], bool)
         is_stale[stale] = True
-        stale_targets = targets.select(is_stale[targets.indices]).transpose(n_jobs).take(stale)
         # A stale item is solved from its users' factors, so the users who have just rated one are solved first.
         new_raters = np.unique(change.pairs.entry_rows()[is_stale[change.pairs.indices]])
         _solve_rows(self.user_sweep(targets.take(new_raters), steps, n_jobs), items, users, new_raters)
-        _solve_rows(self.item_sweep(stale_targets, steps, n_jobs), users, items, stale)
+        _solve_rows(self.item_sweep(of_columns(targets, stale, n_jobs), steps, n_jobs), users, items, stale)
         _solve_rows(self.user_sweep(targets.take(touched), steps, n_jobs), items, users, touched)
         _require_finite(users[touched], items[stale])
         return self._unpadded(users), self._unpadded(items)
+
+
+def of_columns(matrix: CSR, columns: np.ndarray, n_jobs: int) -> CSR:
+    """Return a matrix with a row for each of these `columns` of `matrix`. The other columns are never transposed."""
+    is_wanted = np.zeros(matrix.shape[1], bool)
+    is_wanted[columns] = True
+    return matrix.select(is_wanted[matrix.indices]).transpose(n_jobs).take(columns)
 
 
 def default_regularization(targets: MatrixStats, alpha: float | None, power: float) -> float:

@@ -10,6 +10,7 @@ from fastcf.models import persistence
 from fastcf.models.als import ALS
 from fastcf.models.base import Recommender
 from fastcf.models.baselines import Bias, Popular
+from fastcf.models.bpmf import BPMF
 from fastcf.models.ease import EASE
 from fastcf.models.knn import ItemKNN, UserKNN
 from fastcf.models.next_item import NextItem
@@ -25,6 +26,7 @@ MODELS: dict[str, type[Recommender]] = {
     "item-knn": ItemKNN,
     "user-knn": UserKNN,
     "als": ALS,
+    "bpmf": BPMF,
     "next-item": NextItem,
     "cmf": CMF,
     "ust": UST,

@@ -11,7 +11,8 @@ from support import MODELS, assert_best, fit_example, random_matrix, seeded
 
 import fastcf
 from fastcf import EASE, reference
-from fastcf.kernels.ease import low_rank, regression, sparse
+from fastcf.kernels import svd
+from fastcf.kernels.ease import regression, sparse
 from fastcf.runtime import memory
 
 pytestmark = pytest.mark.usefixtures("small_blocks")
@@ -67,7 +68,7 @@ def test_the_approximate_decomposition_finds_a_clear_spectrum(monkeypatch):
     same_group = np.arange(200)[:, None] % 4 == np.arange(120) % 4
     X = fastcf.kernels.pack(*np.nonzero(rng.random((200, 120)) < np.where(same_group, 0.7, 0.02)))
     exact = all_scores(EASE(10, factors=4).fit(X))
-    monkeypatch.setattr(low_rank, "_EXACT_CELLS", 0)
+    monkeypatch.setattr(svd, "_EXACT_CELLS", 0)
     np.testing.assert_allclose(all_scores(EASE(10, factors=4).fit(X)), exact, atol=1e-3)
 
 

@@ -74,7 +74,7 @@ def _clamped(builder: Builder, first: Value, count: int, size: Value) -> list[Va
     return [builder.select(builder.icmp_signed("<", i, size), i, last) for i in wanted]
 
 
-def _tile_product(rows: int, panels: int) -> Compiled:
+def tile_product(rows: int, panels: int) -> Compiled:
     """Build an intrinsic that computes one tile of a matrix product: `rows` rows by `panels` * `PANEL` columns.
 
     A tile that reaches past the edge of the matrix computes the last row, or the last `PANEL` columns, again.
@@ -116,9 +116,9 @@ def _has_avx512(_: object) -> Definition:
     return types.boolean(), build
 
 
-_wide_tile = _tile_product(TILE_ROWS, _TILE_PANELS)
-_one_panel_tile = _tile_product(TILE_ROWS, 1)
-_one_row_tile = _tile_product(1, _TILE_PANELS)
+_wide_tile = tile_product(TILE_ROWS, _TILE_PANELS)
+_one_panel_tile = tile_product(TILE_ROWS, 1)
+_one_row_tile = tile_product(1, _TILE_PANELS)
 
 
 @helper

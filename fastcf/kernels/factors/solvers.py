@@ -23,7 +23,6 @@ from fastcf.kernels.factors.products import PANEL, TILE_ROWS, dot, multiply
 from fastcf.kernels.jit import helper, inlined, kernel
 from fastcf.kernels.simd import (
     F32,
-    F64,
     I64,
     Builder,
     Context,
@@ -102,18 +101,21 @@ def _add_group(
 
 
 @intrinsic
-def _add_panel(_: object, line: NumbaType, weight: NumbaType, y: NumbaType, first: NumbaType) -> Definition:
-    """Add weight * y to `line`, in the `PANEL` cells from `first`. `line` is float64 and `y` is float32."""
+def add_panel(
+    _: object, line: NumbaType, weight: NumbaType, y: NumbaType, first: NumbaType, keep: NumbaType
+) -> Definition:
+    """Add weight * y to `line`, in the `PANEL` cells from `first`. Unless `keep` is true, those start from 0."""
 
     def build(context: Context, builder: Builder, signature: Signature, args: Sequence[Value]) -> None:
-        line, weight, y, first = arguments(context, builder, signature, args)
-        doubles = ir.VectorType(F64, PANEL)
+        sums, terms = (ir.VectorType(context.get_value_type(signature.args[i].dtype), PANEL) for i in (0, 2))
+        line, weight, y, first, keep = arguments(context, builder, signature, args)
         target = line.pointer(first, PANEL)
-        part = builder.fpext(load(builder, y.pointer(first, PANEL), ir.VectorType(F32, PANEL)), doubles)
-        total = multiply_add(builder, splat(builder, weight, PANEL), part, load(builder, target, doubles))
-        store(builder, total, target)
+        part = load(builder, y.pointer(first, PANEL), terms)
+        part = part if sums == terms else builder.fpext(part, sums)
+        start = builder.select(keep, load(builder, target, sums), sums(-0.0))
+        store(builder, multiply_add(builder, splat(builder, weight, PANEL), part, start), target)
 
-    return types.void(line, types.float64, y, types.int64), build
+    return types.void(line, line.dtype, y, types.int64, types.boolean), build
 
 
 class Linear(NamedTuple):
@@ -197,10 +199,15 @@ def _penalty(system: System, row: int, factor: int) -> np.float32:
 
 
 @inlined
+def prefetch_row(fixed: np.ndarray, row: int) -> None:
+    for factor in range(0, fixed.shape[1], PANEL):
+        prefetch(fixed, np.int64(row) * fixed.shape[1] + factor)
+
+
+@inlined
 def _prefetch_group(fixed: np.ndarray, columns: np.ndarray, first: int) -> None:
     for entry in range(first, first + GROUP):
-        for factor in range(0, fixed.shape[1], PANEL):
-            prefetch(fixed, np.int64(columns[np.uint64(entry)]) * fixed.shape[1] + factor)
+        prefetch_row(fixed, columns[np.uint64(entry)])
 
 
 @helper
@@ -304,30 +311,58 @@ def conjugate_gradient(
 
 
 @inlined
-def _add_multiple(line: np.ndarray, weight: float, y: np.ndarray, count: int) -> None:
-    """Add weight * y to the first `count` cells of `line`. `count` is rounded up to whole panels, for speed."""
-    for panel in range((count + PANEL - 1) // PANEL):
-        _add_panel(line, np.float64(weight), y, panel * PANEL)
+def _add_multiple(line: np.ndarray, weight: float, y: np.ndarray, start: int, stop: int) -> None:
+    """Add weight * y to line[start:stop]. That range is widened to whole panels, for speed."""
+    for first in range(start // PANEL * PANEL, stop, PANEL):
+        add_panel(line, weight, y, first, True)
 
 
 @helper
-def _cholesky_solve(square: np.ndarray, size: int) -> None:
-    """Solve the system in the lower triangle, in place. The solution replaces the right-hand side in the last row.
+def cholesky(square: np.ndarray, right: np.ndarray, size: int) -> None:
+    """Replace the upper triangle of `square` with its Cholesky factor U, and `right` with the solution of U' w = right.
 
-    A factor that the data leaves undetermined gets 0.
+    The diagonal is stored inverted. A variable that the equations leave undetermined gets 0 there, and so solves to 0.
     """
-    right = square[len(square) - 1]
     for i in range(size):
-        line = square[i]
-        for j in range(i):
-            line[j] = (line[j] - dot(line[:j], square[j, :j])) * square[j, j]
-        pivot = line[i] - dot(line[:i], line[:i])
-        line[i] = 1 / math.sqrt(pivot) if pivot > _SMALLEST_PIVOT * line[i] else 0.0  # the diagonal is kept inverted
-        right[i] = (right[i] - dot(line[:i], right[:i])) * line[i]
+        line, smallest = square[i], _SMALLEST_PIVOT * square[i, i]
+        for first in range(i // PANEL * PANEL, size, PANEL):
+            _subtract_rows_above(square, i, first)
+        inverse = line.dtype.type(1 / math.sqrt(line[i]) if line[i] > smallest else 0)
+        for first in range(i // PANEL * PANEL, size, PANEL):
+            add_panel(line, inverse, line, first, False)
+        line[i] = inverse
+    for i in range(size):
+        right[i] *= square[i, i]
+        solved, line = right[i], square[i]
+        for j in range(np.uint64(i + 1), np.uint64(size)):
+            right[j] -= solved * line[j]
+
+
+@intrinsic
+def _subtract_rows_above(_: object, square: NumbaType, row: NumbaType, first: NumbaType) -> Definition:
+    """Subtract square[k, row] * square[k] from square[row] for each k < row, in the `PANEL` cells from `first`."""
+
+    def build(context: Context, builder: Builder, signature: Signature, args: Sequence[Value]) -> None:
+        vector = ir.VectorType(context.get_value_type(signature.args[0].dtype), PANEL)
+        square, row, first = arguments(context, builder, signature, args)
+        total = cgutils.alloca_once_value(builder, load(builder, square.cell(row, first), vector))
+        with cgutils.for_range(builder, row) as loop:
+            weight = splat(builder, builder.fneg(builder.load(square.cell(loop.index, row))), PANEL)
+            above = load(builder, square.cell(loop.index, first), vector)
+            builder.store(multiply_add(builder, weight, above, builder.load(total)), total)
+        store(builder, builder.load(total), square.cell(row, first))
+
+    return types.void(square, types.int64, types.int64), build
+
+
+@helper
+def back_substitute(square: np.ndarray, right: np.ndarray, size: int) -> None:
+    """Replace `right` with the solution of U x = right, where `square` holds U from `cholesky`."""
     for i in range(size - 1, -1, -1):
         right[i] *= square[i, i]
+        solved = right[i]
         for j in range(i):
-            right[j] -= square[i, j] * right[i]
+            right[j] -= solved * square[j, i]
 
 
 @kernel
@@ -352,18 +387,19 @@ def exact(
         x = factors[row]
         square[:size], right[:] = 0, 0
         for i in range(size):
-            for j in range(i + 1 if len(gram) else 0):
+            for j in range(i, size if len(gram) else 0):
                 square[i, j] = gram[j // PANEL, i, j % PANEL]
             square[i, i] += _penalty(system, row, i)
         for entry in range(system.matrix.indptr[row + 1] - system.matrix.indptr[row]):
             y = fixed[scratch.columns[entry]]
-            _add_multiple(right, scratch.targets[entry], y, size)
+            _add_multiple(right, np.float64(scratch.targets[entry]), y, 0, size)
             for i in range(size):
-                _add_multiple(square[i], np.float64(scratch.weights[entry]) * y[i], y, i + 1)
+                _add_multiple(square[i], np.float64(scratch.weights[entry]) * y[i], y, i, size)
         for held in range(size):  # a held factor is known, so it moves to the right side
             for i in range(0 if free[held] else size):
-                right[i] -= square[max(i, held), min(i, held)] * x[held]
-                square[max(i, held), min(i, held)] = 0
-        _cholesky_solve(square, size)
+                right[i] -= square[min(i, held), max(i, held)] * x[held]
+                square[min(i, held), max(i, held)] = 0
+        cholesky(square, right, size)
+        back_substitute(square, right, size)
         for i in range(size):
             x[i] = _over_relaxed(right[i], x[i], overshoot) if free[i] else x[i]

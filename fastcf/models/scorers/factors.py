@@ -105,12 +105,15 @@ class Factors(PairScorer):
         """Return how many values each user's factors are fitted to, including those from a source domain."""
         return self._targets(queries).row_counts
 
+    @property
+    def _unknown_item(self) -> np.ndarray:
+        """An unknown item is treated as an item with no ratings, which keeps its initial factors."""
+        return self.problem.start(1, self.problem.item_tail[:1])[0, : self.problem.size]
+
     def score_pairs(self, queries: Queries, items: np.ndarray) -> np.ndarray:
-        problem = self.problem
-        # An unknown item is treated as an item with no ratings, which keeps its initial factors.
-        unknown = problem.start(1, problem.item_tail[:1])[0, : problem.size]
+        unknown = self._unknown_item
         products = pair_products(self._query_factors(queries), queries.rows, self.item_factors, items, unknown, unknown)
-        return problem.encoding.decoded(products)
+        return self.problem.encoding.decoded(products)
 
     def top(self, queries: Queries, n: int) -> Lists:
         indices, scores = self._top.top(self._query_factors(queries), queries.request(n))
@@ -146,6 +149,12 @@ class Factors(PairScorer):
     def _free_factors(self) -> np.ndarray:
         return np.ascontiguousarray(self.item_factors[:, self._is_free])
 
+    @property
+    def _shared_matrix(self) -> np.ndarray:
+        """The part of the matrix in `UserEquations` that is the same for every user."""
+        rank = self.problem.rank
+        return np.zeros(()) if self.problem.alpha is None else self._fold_in_inputs[1][:rank, :rank]
+
     def _contributions(self, queries: Queries, lists: np.ndarray) -> tuple[CSR, np.ndarray]:
         """Return the histories of `queries`, and what each history entry adds to the score of each listed item.
 
@@ -156,9 +165,8 @@ class Factors(PairScorer):
         columns, values = histories.indices, histories.data
         scale = np.ones(len(columns)) if problem.item_weights is None else problem.item_weights[columns]
         if problem.alpha is None:
-            gram, weights, right_sides = np.zeros(()), scale, scale * values
+            weights, right_sides = scale, scale * values
         else:
-            gram = self._fold_in_inputs[1][: problem.rank, : problem.rank]
             weights, right_sides = scale * problem.alpha * values, scale * (1 + problem.alpha * values)
         for held in np.flatnonzero(~free):
             # A factor that is held constant moves to the right side of the equations.
@@ -172,7 +180,7 @@ class Factors(PairScorer):
             weights=histories.with_data(weights),
             right_sides=right_sides,
             factors=self._free_factors,
-            gram=gram,
+            gram=self._shared_matrix,
             penalties=penalties[:, free] + _MIN_PENALTY,
         )
         return histories, entry_contributions(equations, lists)

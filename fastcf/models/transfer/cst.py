@@ -19,11 +19,11 @@ from fastcf.errors import check_int, check_number
 from fastcf.evaluation.bootstrap import lead_is_clear
 from fastcf.evaluation.splits import split
 from fastcf.io.archive import Archive
-from fastcf.kernels.ease.low_rank import by_subspace_iteration
 from fastcf.kernels.factors.als import HELD
 from fastcf.kernels.factors.products import panel_width, widened
 from fastcf.kernels.sparse.biases import SWEEPS, aggregator_of, fit_baseline
 from fastcf.kernels.sparse.csr import CSR
+from fastcf.kernels.svd import by_subspace_iteration
 from fastcf.kernels.transfer_steps import squared_error
 from fastcf.models.base import ExplicitRecommender
 from fastcf.models.factorization import LARGEST_FACTOR, Encoding, Problem
@@ -266,21 +266,8 @@ def principal_coordinates(source: CSR, rank: int, seed: int, n_jobs: int) -> np.
     encoding = Encoding.standardising(source.data)
     rows, columns = ((counts + _COUNT_DAMPING) ** -0.5 for counts in (source.row_counts, source.column_counts))
     entries = (1 + (source.data - encoding.mean) / encoding.spread) * source.spread(rows) * columns[source.indices]
-    matrix = source.with_data(entries)
-    products = _threaded_operator(matrix, n_jobs), _threaded_operator(matrix.transpose(n_jobs), n_jobs)
-    values, vectors = by_subspace_iteration(*products, panel_width(rank + _OVERSAMPLING), seed)
+    values, vectors = by_subspace_iteration(source.with_data(entries), panel_width(rank + _OVERSAMPLING), seed, n_jobs)
     return vectors[:rank][values[:rank] > _MIN_SINGULAR_SHARE * values[0]].T.astype(float)
-
-
-def _threaded_operator(matrix: CSR, n_jobs: int) -> LinearOperator:
-    """Wrap `matrix` as an operator whose products use `n_jobs` threads. SciPy's sparse products use only one."""
-
-    def times(columns: np.ndarray) -> np.ndarray:
-        zeros = np.broadcast_to(np.float32(0), (matrix.shape[0], columns.shape[1]))
-        # At factors of zero, the gradient of the squared error is minus the product that we want.
-        return -squared_error(matrix, zeros, widened(columns), n_jobs)[1]
-
-    return LinearOperator(matrix.shape, times, matmat=times, dtype=np.float32)
 
 
 def solve(users: Side, items: Side, penalty: float, iterations: int, n_jobs: int) -> Solution:
