@@ -1,9 +1,8 @@
 """Bayesian probabilistic matrix factorisation (BPMF), the default model for predicting ratings."""
 
-from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass
 from functools import partial
-from typing import Any, cast
+from typing import cast
 
 import numpy as np
 
@@ -12,18 +11,18 @@ from fastcf.errors import check_choice, check_int
 from fastcf.io.archive import Archive
 from fastcf.kernels import svd
 from fastcf.kernels.ease.look_alikes import find_look_alikes, look_alike_weights
-from fastcf.kernels.factors.als import HELD
+from fastcf.kernels.factors.posterior import posterior_means
 from fastcf.kernels.scoring.reranking import Features
 from fastcf.kernels.sparse.csr import CSR
 from fastcf.models import gibbs
 from fastcf.models.base import ExplicitRecommender
 from fastcf.models.factor_model import HasFactors
-from fastcf.models.factorization import LARGEST_FACTOR, STALE_GROWTH, Encoding, Objective, Problem, of_columns
+from fastcf.models.factorization import LARGEST_FACTOR, STALE_GROWTH, of_columns
 from fastcf.models.params import Ranges, Settings, argument, check_iterations, check_seed
 from fastcf.models.scorers.base import Scorer
-from fastcf.models.scorers.bayesian import ITEM_ONE, USER_ONE, BayesianFactors, Priors, posterior_means, with_ones
+from fastcf.models.scorers.bayesian import BayesianFactors, Learned, problem_of
 from fastcf.models.scorers.item_item import as_graph
-from fastcf.models.update import Change
+from fastcf.models.update import Change, in_new_rows
 from fastcf.runtime import blocks, memory
 from fastcf.runtime.reuse import reused
 
@@ -31,7 +30,7 @@ from fastcf.runtime.reuse import reused
 # 14 and 30 factors fill whole vectors.
 _FEW_FACTORS, _MANY_FACTORS = 14, 30
 _DENSE_RATINGS = 25  # for each user or item; with fewer, more factors gain nothing
-_FEW_SWEEPS, _MANY_SWEEPS = 100, 200
+_FEW_SWEEPS, _MANY_SWEEPS = 80, 120
 _SMALL_DATA = 300_000  # ratings; up to this, the further sweeps take little time
 _VECTORS_PER_FACTOR = 4  # singular vectors in the summary of what a user has rated, or of who has rated an item
 _SUMMARY_NORM = 2.0
@@ -54,7 +53,7 @@ class BPMF(ExplicitRecommender, HasFactors):
     factors : int, optional
         The number of latent factors, at most 256. By default it is 30, or 14 on sparse data.
     iterations : int, optional
-        The number of sweeps of the sampler. By default it is 100, or 200 on small data. More are slightly better.
+        The number of sweeps of the sampler. By default it is 80, or 120 on small data. More are slightly better.
     random_state : int or None, default 0
         The seed. It gives the same result on any number of threads.
     features : bool, default True
@@ -86,7 +85,7 @@ class BPMF(ExplicitRecommender, HasFactors):
 
     def build(self, ratings: Ratings, settings: Settings) -> Scorer:
         sizes, n_jobs = _sizes(ratings.matrix, settings), settings.n_jobs
-        problem, features = _problem(ratings, sizes["factors"]), _features(ratings, settings)
+        problem, features = problem_of(ratings, sizes["factors"]), _features(ratings, settings)
         vector_count = _VECTORS_PER_FACTOR * min(problem.rank, _MANY_FACTORS)
         needed = 4 * sum(ratings.shape) * (3 * vector_count + 6 * problem.size)
         memory.require(needed, f"a model with {problem.rank:,} factors", "lower factors")
@@ -108,76 +107,69 @@ class BPMF(ExplicitRecommender, HasFactors):
             user_weights, effects = of_users.as_effects(users.weights)
             item_means = of_items @ items.weights
 
-        # Rows are weighted by their counts, since a rating to be predicted is more often that of an active one.
-        typical_user = np.average(users.rows, 0, user_counts[raters]).astype(np.float32)
-        typical_item = np.average(items.rows, 0, item_counts[rated]).astype(np.float32)
-        priors = Priors(
+        state = Learned(
+            user_rows=in_new_rows(users.rows, raters, len(user_counts)),
             user_precision=users.precision,
             user_weights=user_weights,
-            item_effects=_placed(effects, rated, len(item_counts), 0),
+            item_effects=in_new_rows(effects, rated, len(item_counts)),
             count_range=np.array([user_counts[raters].min(), user_counts.max()], np.float32),
-            typical_user=typical_user,
+            item_rows=in_new_rows(items.rows, rated, len(item_counts)),
             item_precision=items.precision,
-            item_means=_placed(item_means, rated, len(item_counts), typical_item),
-            typical_item=typical_item,
+            item_means=in_new_rows(item_means, rated, len(item_counts)),
+            resembles=np.full(len(item_counts), -1, np.int32),
         )
-        all_users = _placed(users.rows, raters, len(user_counts), typical_user)
-        all_items = _placed(items.rows, rated, len(item_counts), typical_item)
-        resembles = np.full(len(all_items), -1, np.int32)
-        _estimate_new_items(np.flatnonzero(item_counts == 0), rated, features, all_items, priors, resembles, n_jobs)
-        return _scorer(problem, ratings, all_users, all_items, priors, resembles, sizes)
+        _estimate_new_items(state, np.flatnonzero(item_counts == 0), rated, features, n_jobs)
+        return BayesianFactors.of(problem, ratings, state, sizes)
 
     def revise(self, old: Scorer, change: Change, ratings: Ratings, settings: Settings) -> Scorer:
         before, n_jobs, (user_count, item_count) = cast(BayesianFactors, old), settings.n_jobs, ratings.shape
-        problem = _problem(ratings, settings.factors)
-        targets, priors = problem.targets, before.priors
-        priors = priors._replace(
-            item_effects=_placed(priors.item_effects, change.items, item_count, 0),
-            item_means=_placed(priors.item_means, change.items, item_count, priors.typical_item),
+        problem, state = problem_of(ratings, settings.factors), before.state
+        moved = partial(in_new_rows, positions=change.items, count=item_count)
+        state = state._replace(
+            user_rows=in_new_rows(state.user_rows, change.users, user_count),
+            item_effects=moved(state.item_effects),
+            item_rows=moved(state.item_rows),
+            item_means=moved(state.item_means),
+            resembles=change.moved_lists(state.resembles),
         )
-        users = _placed(np.delete(before.user_factors, USER_ONE, 1), change.users, user_count, priors.typical_user)
-        items = _placed(before.items, change.items, item_count, priors.typical_item)
-        resembles = _placed(
-            np.append(change.items, -1).astype(np.int32)[before.resembles], change.items, item_count, -1
+        targets, was_rated = problem.targets, moved(before.problem.targets.column_counts > 0)
+        is_changed = ~moved(np.ones(len(change.items), bool))  # the model did not have it
+        if ratings.item_rows is not None:
+            is_changed |= ratings.item_rows.changes_from(change.before.item_table)
+        new = np.flatnonzero(np.where(was_rated, targets.column_counts == 0, is_changed))
+        _estimate_new_items(
+            state, new, np.flatnonzero(was_rated), _features(ratings, settings) if len(new) else None, n_jobs
         )
 
-        features, had_ratings = _features(ratings, settings), change.items[before.problem.targets.column_counts > 0]
-        if features is not None and ratings.item_rows is not None:
-            edited = np.flatnonzero(ratings.item_rows.changes_from(change.before.item_table))
-            _estimate_new_items(
-                np.setdiff1d(edited, had_ratings), had_ratings, features, items, priors, resembles, n_jobs
-            )
-
+        # A stale item is solved from its users' factors, so the users with new ratings are solved before and after.
         touched, stale = change.touched_users(), change.stale_items(STALE_GROWTH)
-        for _ in range(2):  # a stale item is solved from its users, some of whom are new
-            users[touched] = priors.solve_users(targets.take(touched), items, n_jobs)
-            means = priors.item_means[stale]
-            items[stale] = posterior_means(
-                of_columns(targets, stale, n_jobs), users, priors.item_precision, means, n_jobs
-            )
-        return _scorer(problem, ratings, users, items, priors, resembles, before.settings_chosen)
+        stale = stale[targets.column_counts[stale] > 0]
+        state.user_rows[touched] = state.solve_users(targets.take(touched), was_rated, n_jobs)
+        state.item_rows[stale] = posterior_means(
+            of_columns(targets, stale, n_jobs), state.user_rows, state.item_precision, state.item_means[stale], n_jobs
+        )
+        state.user_rows[touched] = state.solve_users(targets.take(touched), targets.column_counts > 0, n_jobs)
+        return BayesianFactors.of(problem, ratings, state, before.settings_chosen)
 
     def restore(self, stored: Archive, ratings: Ratings, settings: Settings) -> Scorer:
         sizes, (user_count, item_count) = _sizes(ratings.matrix, settings), ratings.shape
         size = sizes["factors"] + 1
 
-        def floats(name: str, *shape: int) -> np.ndarray:
-            return stored.array(name, np.float32, shape, -LARGEST_FACTOR, LARGEST_FACTOR)
+        def floats(name: str, rows: int) -> np.ndarray:
+            return stored.array(name, np.float32, (rows, size), -LARGEST_FACTOR, LARGEST_FACTOR)
 
-        priors = Priors(
-            user_precision=floats("user_precision", size, size),
-            user_weights=floats("user_weights", 2, size),
-            item_effects=floats("item_effects", item_count, size),
+        state = Learned(
+            user_rows=floats("user_rows", user_count),
+            user_precision=floats("user_precision", size),
+            user_weights=floats("user_weights", 2),
+            item_effects=floats("item_effects", item_count),
             count_range=stored.array("count_range", np.float32, (2,), 1, LARGEST_FACTOR),
-            typical_user=floats("typical_user", size),
-            item_precision=floats("item_precision", size, size),
-            item_means=floats("item_means", item_count, size),
-            typical_item=floats("typical_item", size),
+            item_rows=floats("item_rows", item_count),
+            item_precision=floats("item_precision", size),
+            item_means=floats("item_means", item_count),
+            resembles=stored.array("resembles", np.int32, (item_count,), -1, item_count - 1),
         )
-        users = np.delete(floats("user_factors", user_count, size + 1), USER_ONE, axis=1)
-        items = np.delete(floats("item_factors", item_count, size + 1), ITEM_ONE, axis=1)
-        resembles = stored.array("resembles", np.int32, (item_count,), -1, item_count - 1)
-        return _scorer(_problem(ratings, sizes["factors"]), ratings, users, items, priors, resembles, sizes)
+        return BayesianFactors.of(problem_of(ratings, sizes["factors"]), ratings, state, sizes)
 
 
 def _sizes(matrix: CSR, settings: Settings) -> dict[str, int]:
@@ -187,33 +179,6 @@ def _sizes(matrix: CSR, settings: Settings) -> dict[str, int]:
         "factors": settings.factors or (_MANY_FACTORS if matrix.nnz >= _DENSE_RATINGS * rows else _FEW_FACTORS),
         "iterations": settings.iterations or (_MANY_SWEEPS if matrix.nnz <= _SMALL_DATA else _FEW_SWEEPS),
     }
-
-
-def _problem(ratings: Ratings, rank: int) -> Problem:
-    """Describe the model as explicit ALS with biases and no penalties, which is how the factor scorer sees it."""
-    encoding = Encoding.standardising(ratings.matrix.data)
-    objective = Objective(rank=rank, regularization=0, encoding=encoding, user_biases=(0, HELD), item_biases=(HELD, 0))
-    return objective.with_targets(encoding.targets(ratings))
-
-
-def _scorer(
-    problem: Problem,
-    ratings: Ratings,
-    users: np.ndarray,
-    items: np.ndarray,
-    priors: Priors,
-    resembles: np.ndarray,
-    sizes: Mapping[str, Any],
-) -> Scorer:
-    factors = with_ones(users, USER_ONE), with_ones(items, ITEM_ONE)
-    return BayesianFactors(problem, *factors, {"item": ratings.items}, sizes, priors=priors, resembles=resembles)
-
-
-def _placed(rows: np.ndarray, positions: np.ndarray, count: int, fill: np.ndarray | int) -> np.ndarray:
-    """Return an array of `count` rows that has `rows` at `positions`, and `fill` in every other row."""
-    placed = np.full((count, *rows.shape[1:]), fill, rows.dtype)
-    placed[positions] = rows
-    return placed
 
 
 def _singular_vectors(targets: CSR, count: int, seed: int, n_jobs: int) -> tuple[np.ndarray, np.ndarray]:
@@ -261,22 +226,16 @@ def _table_features(features: Features, items: np.ndarray, settings: Settings) -
 
 
 def _estimate_new_items(
-    new: np.ndarray,
-    rated: np.ndarray,
-    features: Features | None,
-    items: np.ndarray,
-    priors: Priors,
-    resembles: np.ndarray,
-    n_jobs: int,
+    state: Learned, new: np.ndarray, rated: np.ndarray, features: Features | None, n_jobs: int
 ) -> None:
-    """Set the rows `new` of `items`, of their prior means and of `resembles`, from their look-alikes among `rated`.
+    """Fill in the `new` items of `state`, which have no ratings, from their look-alikes among the `rated` ones.
 
     The sampler's own prior would not do. It rests mostly on who rated an item, which a new item lacks.
     """
-    if features is None or not len(new):
-        return
-    look_alikes = find_look_alikes(features, new, rated, min(_LOOK_ALIKES, len(rated)), n_jobs)
-    shares = look_alike_weights(features, new, look_alikes, _LOOK_ALIKE_PENALTY, n_jobs)
-    offsets = svd.times(as_graph(look_alikes, shares, len(items)), items - items[rated].mean(axis=0), n_jobs)
-    items[new] = priors.item_means[new] = priors.typical_item + offsets
-    resembles[new] = look_alikes[:, 0]
+    mean, offsets = state.item_rows[rated].mean(axis=0), np.zeros(())
+    if features is not None and len(new):
+        look_alikes = find_look_alikes(features, new, rated, min(_LOOK_ALIKES, len(rated)), n_jobs)
+        shares = look_alike_weights(features, new, look_alikes, _LOOK_ALIKE_PENALTY, n_jobs)
+        offsets = svd.times(as_graph(look_alikes, shares, len(state.item_rows)), state.item_rows - mean, n_jobs)
+        state.resembles[new] = look_alikes[:, 0]
+    state.item_rows[new], state.item_means[new] = offsets, mean + offsets

@@ -19,7 +19,7 @@ from fastcf.models.params import Ranges, Settings, Span, argument, check_penalty
 from fastcf.models.scorers.base import Scorer
 from fastcf.models.scorers.item_item import DenseWeights, ItemItem, SparseWeights, WithLowRank
 from fastcf.models.scorers.with_features import WithFeatures
-from fastcf.models.update import Change
+from fastcf.models.update import Change, in_new_rows
 from fastcf.runtime.reuse import reused
 
 _NEIGHBOR_SHRINKAGE = 10.0  # of the cosine that picks each item's neighbours
@@ -115,9 +115,9 @@ class EASE(Recommender):
         if not isinstance(old, WithFeatures) or old.sources.shape[1] != min(KEPT_WEIGHTS, size):
             return WithFeatures(ratings.items, base, *feature_weights(base, ratings, np.arange(size), settings))
         learned = [
-            _moved_lists(old.sources, change, size),
-            _in_new_rows(old.weights, change, size),
-            _moved_lists(old.resembles, change, size),
+            change.moved_lists(old.sources),
+            in_new_rows(old.weights, change.items, size),
+            change.moved_lists(old.resembles),
         ]
         edited = np.flatnonzero(ratings.item_rows.changes_from(change.before.item_table))
         if len(stale := np.union1d(change.stale_items(_STALE_GROWTH), edited)):
@@ -159,7 +159,7 @@ class EASE(Recommender):
     def _revise_from_likes(self, old: ItemItem, change: Change, ratings: Ratings, settings: Settings) -> ItemItem:
         base, size = old.base if isinstance(old, WithLowRank) else old, len(ratings.items)
         if isinstance(base, SparseWeights):
-            neighbors, weights = _moved_lists(base.neighbors, change, size), _in_new_rows(base.weights, change, size)
+            neighbors, weights = change.moved_lists(base.neighbors), in_new_rows(base.weights, change.items, size)
             if len(stale := change.stale_items(_STALE_GROWTH)):
                 problem, bias = _regression(ratings.liked, settings)
                 neighbors[stale] = _nearest(problem, stale, settings)
@@ -173,7 +173,7 @@ class EASE(Recommender):
         if not isinstance(old, WithLowRank):
             return scorer
         return WithLowRank(
-            ratings.items, scorer, *(_in_new_rows(side, change, size) for side in (old.sources, old.targets))
+            ratings.items, scorer, *(in_new_rows(side, change.items, size) for side in (old.sources, old.targets))
         )
 
     def _restore_from_likes(self, stored: Archive, ratings: Ratings, settings: Settings) -> ItemItem:
@@ -227,15 +227,3 @@ def _weights_into(
     if settings.popularity:
         weights *= bias[items, None] / bias[neighbors]
     return weights
-
-
-def _in_new_rows(by_item: np.ndarray, change: Change, size: int, fill: int = 0) -> np.ndarray:
-    """Move the rows of an array to the positions that their items have after an update. New items get `fill`."""
-    moved = np.full((size, *by_item.shape[1:]), fill, by_item.dtype)
-    moved[change.items] = by_item
-    return moved
-
-
-def _moved_lists(lists: np.ndarray, change: Change, size: int) -> np.ndarray:
-    """Move each item's list of items to its row after an update, and renumber what it holds. New items get -1."""
-    return _in_new_rows(np.append(change.items, -1).astype(np.int32)[lists], change, size, fill=-1)

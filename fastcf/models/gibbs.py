@@ -13,10 +13,14 @@ from fastcf.kernels.sparse.csr import CSR
 from fastcf.runtime import blocks, progress
 
 # The sampler starts with a few sweeps of plain ALS, which find the main factors far sooner. These are their settings.
-WARM_UP_SWEEPS = 3
+_WARM_UP_SWEEPS = 3
 _START_SPREAD = 0.1
-_START_PRECISION = 10.0
+_START_PRECISION = 12.0
+_START_BIAS_PRECISION = 6.0
 _START_NOISE_PRECISION = 1.5
+# Each draw lands on the far side of the mean from the last one. The posterior is the same, and averages settle sooner.
+# See Adler (1981), "Over-relaxation method for the Monte Carlo evaluation of the partition function".
+_OVERSHOOT = 0.7
 _BURN_IN_SHARE = 0.1  # of the sweeps, which are left out of the average
 _MOST_NOISE_PRECISION = 1000.0  # for ratings that the factors can fit exactly
 _SAMPLED_RATINGS = 20_000  # enough to estimate the noise to 1%
@@ -41,11 +45,14 @@ def sample(
     sampled = np.sort(rng.permutation(targets.nnz)[:_SAMPLED_RATINGS])
     pairs = targets.entry_rows()[sampled], targets.indices[sampled], targets.data[sampled]
     noise_precision, burn_in = _START_NOISE_PRECISION, int(_BURN_IN_SHARE * sweeps)
-    for sweep in range(-WARM_UP_SWEEPS, sweeps):
+    for sweep in range(-_WARM_UP_SWEEPS, sweeps):
+        # A prior is learned from the spread of the draws, so the first that it sees must have their whole noise.
+        overshoot = _OVERSHOOT if sweep > 0 else 0
+        spread = ((1 - overshoot**2) / noise_precision) ** 0.5 if sweep >= 0 else 0
         for side, other in ((users, items), (items, users)):
-            if sweep >= 0:
+            if sweep > 0:
                 side.draw_prior(rng)
-            side.draw_rows(other.draws, noise_precision, n_jobs, has_noise=sweep >= 0, is_kept=sweep >= burn_in)
+            side.draw_rows(other.draws, noise_precision, spread, overshoot, sweep >= burn_in, n_jobs)
         if sweep >= 0:
             noise_precision = _noise_precision(users.draws, items.draws, *pairs, rank)
         progress.report("Sampling", max(sweep + 1, 0), sweeps)
@@ -69,7 +76,7 @@ class _Side:
         self.draws = wide_rows(len(features), self.size)
         self.draws[:, :rank] = _START_SPREAD * rng.standard_normal((len(features), rank), np.float32)
         self.weights = np.zeros((features.shape[1], self.size))
-        self.precision = _START_PRECISION * np.eye(self.size)
+        self.precision = np.diag([*rank * [_START_PRECISION], _START_BIAS_PRECISION])
         self.penalty = 1.0  # on the weights
         # With these, the ridge regression of the rows on the features is one division, whatever the penalty.
         self.eigenvalues, self.eigenvectors = np.linalg.eigh((features.T @ features).astype(float))
@@ -96,15 +103,17 @@ class _Side:
         self.weights = self.eigenvectors @ (scales * (explained + noise))
         self.penalty = rng.gamma(1 + self.weights.size / 2, 1 / (1 + np.square(self.weights @ root).sum() / 2))
 
-    def draw_rows(self, fixed: np.ndarray, noise_precision: float, n_jobs: int, has_noise: bool, is_kept: bool) -> None:
-        """Draw every row from its posterior, given the other side's rows `fixed`."""
+    def draw_rows(
+        self, fixed: np.ndarray, noise_precision: float, spread: float, overshoot: float, is_kept: bool, n_jobs: int
+    ) -> None:
+        """Draw every row from its posterior, given the other side's rows `fixed`. `spread` scales the noise."""
         weights, precision = self.weights.astype(np.float32), self.precision / noise_precision
-        spread = np.float32(noise_precision**-0.5 if has_noise else 0)
 
         def task(at: int, rows: slice, rng: np.random.Generator) -> None:
             features = self.features[rows]
             noise = spread * rng.standard_normal((len(features), self.size), np.float32)
             means, draws = solve_rows(self.matrix, rows, fixed, precision, features @ weights, noise)
+            draws += overshoot * (means - self.draws[rows, : self.size])
             self.draws[rows, : self.size] = draws
             self.feature_products[at], self.own_products[at] = features.T @ draws, draws.T @ draws
             if is_kept:  # the means have the same average as the draws, and vary less

@@ -55,6 +55,11 @@ class Change(NamedTuple):
         users, items = map(np.arange, ratings.shape)
         return cls(ratings, users, items, pattern(nothing, nothing, ratings.shape))
 
+    def moved_lists(self, lists: np.ndarray) -> np.ndarray:
+        """Move each item's list of items to its new row, and renumber what it holds. New items get -1."""
+        renumbered = np.append(self.items, -1).astype(np.int32)[lists]
+        return in_new_rows(renumbered, self.items, self.pairs.shape[1], fill=-1)
+
     def touched_users(self) -> np.ndarray:
         return np.flatnonzero(self.pairs.row_counts)
 
@@ -68,6 +73,13 @@ class Change(NamedTuple):
         counts[self.items] = self.before.matrix.column_counts
         was, now = (np.log1p(each) // np.log(growth) for each in (counts, counts + self.pairs.column_counts))
         return np.flatnonzero(now > was)
+
+
+def in_new_rows(rows: np.ndarray, positions: np.ndarray, count: int, fill: int = 0) -> np.ndarray:
+    """Return an array of `count` rows that has `rows` at `positions`, and `fill` in every other row."""
+    moved = np.full((count, *rows.shape[1:]), fill, rows.dtype)
+    moved[positions] = rows
+    return moved
 
 
 def with_item_rows(ratings: Ratings, change: Change, rows: ItemTable, adds_items: bool) -> tuple[Ratings, Change]:

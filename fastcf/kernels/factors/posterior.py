@@ -17,6 +17,7 @@ from fastcf.kernels.factors.products import PANEL, as_panels, panel_width, tile_
 from fastcf.kernels.factors.solvers import add_panel, back_substitute, cholesky, prefetch_row
 from fastcf.kernels.jit import helper, kernel
 from fastcf.kernels.sparse.csr import CSR, Rows
+from fastcf.runtime import blocks
 
 _GATHERED_ENTRIES = 128  # few enough that their factors stay in the fastest cache
 _PREFETCH_DISTANCE = 8
@@ -60,6 +61,21 @@ def solve_rows(
     scratch = _Scratch(gathered, as_panels(gathered), *squares, wide_zeros(1, width)[0])
     _solve_rows(matrix.arrays, rows.start, fixed, padded, means, draws, scratch)
     return means[:, :size], draws[:, :size]
+
+
+def posterior_means(
+    matrix: CSR, others: np.ndarray, precision: np.ndarray, prior_means: np.ndarray, n_jobs: int
+) -> np.ndarray:
+    """Return the posterior mean of each row of `matrix`, given the factors and biases `others` of its columns."""
+    size = len(precision)
+    fixed, means = wide_rows(len(others), size), prior_means.astype(np.float32)
+    fixed[:, :size] = others
+
+    def task(rows: slice) -> None:
+        means[rows] = solve_rows(matrix, rows, fixed, precision, means[rows], np.zeros_like(means[rows]))[0]
+
+    blocks.run_parts(task, row_costs(matrix, size), n_jobs)
+    return means
 
 
 @kernel

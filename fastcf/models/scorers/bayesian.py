@@ -1,101 +1,114 @@
-"""The scorer of BPMF: ordinary factors, with the priors that a visitor or an update is solved under."""
+"""The scorer of BPMF: ordinary factors, with the priors that a visitor or an update is solved under.
+
+The sampler's rows hold factors and then a bias. Those of a user or an item with no ratings would predict badly, so
+there the plain baseline takes over. Four last columns make that one dot product:
+
+    a user:  factors, bias,        has ratings, baseline bias,  has no ratings
+    an item: factors, has ratings, bias,        has no ratings, baseline bias
+
+The factors and bias of a new item hold what its look-alikes add to the baseline.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastcf.data.ratings import Ratings
 from fastcf.kernels import svd
-from fastcf.kernels.factors.posterior import row_costs, solve_rows, wide_rows
+from fastcf.kernels.factors.als import HELD
+from fastcf.kernels.factors.posterior import posterior_means
+from fastcf.kernels.sparse.biases import Baseline, aggregator_of, fit_baseline
 from fastcf.kernels.sparse.csr import CSR
+from fastcf.models.factorization import Encoding, Objective, Problem
 from fastcf.models.scorers.factors import Factors
 from fastcf.models.scorers.queries import Queries, per_user
-from fastcf.runtime import blocks
 
-# Users end with (bias, 1) and items with (1, bias), so their product adds both biases. These are the columns of the 1.
-USER_ONE, ITEM_ONE = -1, -2
+_BASELINE = {"sweeps": 5, "user_penalty": 5.0, "item_penalty": 5.0}
 
 
-class Priors(NamedTuple):
-    """The priors that BPMF learned. In these arrays a user or an item is its factors followed by its bias.
+class Learned(NamedTuple):
+    """What BPMF learned. In these arrays, a user or an item is its factors followed by its bias.
 
     A user's prior mean depends on what they rated. With n ratings it is `user_weights[0]`, plus ln(1 + n) times
     `user_weights[1]`, plus the sum of the rated items' `item_effects` over the square root of n.
     """
 
+    user_rows: np.ndarray
     user_precision: np.ndarray
     user_weights: np.ndarray
     item_effects: np.ndarray
     count_range: np.ndarray  # the fewest and the most ratings of a user; ln(1 + n) is not trusted outside it
-    typical_user: np.ndarray  # for someone with no ratings
+    item_rows: np.ndarray
     item_precision: np.ndarray
     item_means: np.ndarray  # the prior mean of each item
-    typical_item: np.ndarray
+    resembles: np.ndarray  # for each new item, the rated item that is most like it; the others have -1
 
-    def solve_users(self, targets: CSR, items: np.ndarray, n_jobs: int) -> np.ndarray:
-        """Return the posterior mean of each user in `targets`, given the `items`."""
+    def solve_users(self, targets: CSR, has_ratings: np.ndarray, n_jobs: int) -> np.ndarray:
+        """Return the posterior mean of each user in `targets`. An item without `has_ratings` is taken at its prior."""
         counts = targets.row_counts[:, None]
         means = svd.times(targets.binary(), self.item_effects, n_jobs) / np.sqrt(np.maximum(counts, 1))
         means += self.user_weights[0] + np.log1p(np.clip(counts, *self.count_range)) * self.user_weights[1]
-        return posterior_means(targets, items, self.user_precision, np.where(counts, means, self.typical_user), n_jobs)
+        items = self.item_rows if has_ratings.all() else np.where(has_ratings[:, None], self.item_rows, self.item_means)
+        return posterior_means(targets, items, self.user_precision, np.where(counts, means, 0), n_jobs)
 
 
-def posterior_means(
-    targets: CSR, others: np.ndarray, precision: np.ndarray, prior_means: np.ndarray, n_jobs: int
-) -> np.ndarray:
-    """Return the posterior mean of each row of `targets`, given the factors and biases `others` of its columns."""
-    size = len(precision)
-    fixed, means = wide_rows(len(others), size), prior_means.astype(np.float32)
-    fixed[:, :size] = others
-
-    def task(rows: slice) -> None:
-        means[rows] = solve_rows(targets, rows, fixed, precision, means[rows], np.zeros_like(means[rows]))[0]
-
-    blocks.run_parts(task, row_costs(targets, size), n_jobs)
-    return means
-
-
-def with_ones(rows: np.ndarray, column: int) -> np.ndarray:
-    """Return rows of factors and a bias as a scorer holds them, with a constant 1 in `column`."""
-    return np.insert(rows.astype(np.float32), rows.shape[-1] + 1 + column, 1, axis=-1)
+def problem_of(ratings: Ratings, rank: int) -> Problem:
+    """Describe BPMF as the factor scorer sees it: as explicit ALS with biases, whose penalties are all in the prior."""
+    encoding = Encoding.standardising(ratings.matrix.data)
+    objective = Objective(
+        rank=rank,
+        regularization=0,
+        encoding=encoding,
+        user_biases=(0, HELD, HELD, HELD),
+        item_biases=(HELD, 0, HELD, HELD),
+        item_tail=np.array([[0, 0, 1, 0]]),
+    )
+    return objective.with_targets(encoding.targets(ratings))
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class BayesianFactors(Factors):
-    """Factors with their `priors`. `resembles` has, for each new item, the rated item most like it; others have -1."""
+    """Scores pairs by BPMF's factors. A visitor gets their posterior mean, under the prior that their items give."""
 
-    priors: Priors
-    resembles: np.ndarray
+    state: Learned
+    baseline: Baseline
 
-    @cached_property
-    def items(self) -> np.ndarray:
-        """Each item's factors and bias, without the constant."""
-        return np.delete(self.item_factors, ITEM_ONE, axis=1)
+    @classmethod
+    def of(cls, problem: Problem, ratings: Ratings, state: Learned, chosen: Mapping[str, Any]) -> BayesianFactors:
+        baseline = fit_baseline(aggregator_of(problem.targets), **dict[str, Any](_BASELINE))
+        rows, is_new = state.item_rows, problem.targets.column_counts == 0
+        columns = rows[:, :-1], ~is_new, rows[:, -1], is_new, np.where(is_new, rows[:, -1], baseline.columns)
+        factors = _user_factors(state.user_rows, problem.targets, baseline), _side_by_side(columns)
+        return cls(problem, *factors, {"item": ratings.items}, chosen, state=state, baseline=baseline)
 
     @per_user
     def _query_factors(self, queries: Queries) -> np.ndarray:
         if queries.known:
             return self.user_factors
-        return with_ones(self.priors.solve_users(self._targets(queries), self.items, queries.n_jobs), USER_ONE)
-
-    @property
-    def _unknown_item(self) -> np.ndarray:
-        return with_ones(self.priors.typical_item, ITEM_ONE)
+        targets = self._targets(queries)
+        rows = self.state.solve_users(targets, self.problem.targets.column_counts > 0, queries.n_jobs)
+        return _user_factors(rows, targets, self.baseline)
 
     @property
     def _shared_matrix(self) -> np.ndarray:
-        return self.priors.user_precision
-
-    def score_unknown_users(self, queries: Queries, items: np.ndarray) -> np.ndarray:
-        return np.where(items >= 0, self.score_pairs(queries, items), np.nan)
+        return self.state.user_precision
 
     def can_list(self, like_counts: np.ndarray) -> np.ndarray:
-        return (like_counts > 0) | (self.resembles >= 0)
+        return (like_counts > 0) | (self.state.resembles >= 0)
 
     def look_alikes(self) -> np.ndarray:
-        return self.resembles
+        return self.state.resembles
 
     def learned(self) -> Mapping[str, Any]:
-        return {**super().learned(), **self.priors._asdict(), "resembles": self.resembles}
+        return self.state._asdict()
+
+
+def _user_factors(rows: np.ndarray, targets: CSR, baseline: Baseline) -> np.ndarray:
+    has_ratings = targets.row_counts > 0
+    return _side_by_side((rows, has_ratings, baseline.rows(targets), ~has_ratings))
+
+
+def _side_by_side(columns: tuple[np.ndarray, ...]) -> np.ndarray:
+    return np.hstack([each.reshape(len(each), -1) for each in columns], dtype=np.float32)

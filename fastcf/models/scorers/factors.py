@@ -105,13 +105,9 @@ class Factors(PairScorer):
         """Return how many values each user's factors are fitted to, including those from a source domain."""
         return self._targets(queries).row_counts
 
-    @property
-    def _unknown_item(self) -> np.ndarray:
-        """An unknown item is treated as an item with no ratings, which keeps its initial factors."""
-        return self.problem.start(1, self.problem.item_tail[:1])[0, : self.problem.size]
-
     def score_pairs(self, queries: Queries, items: np.ndarray) -> np.ndarray:
-        unknown = self._unknown_item
+        # An unknown item is treated as an item with no ratings, which keeps its initial factors.
+        unknown = self.problem.start(1, self.problem.item_tail[:1])[0, : self.problem.size]
         products = pair_products(self._query_factors(queries), queries.rows, self.item_factors, items, unknown, unknown)
         return self.problem.encoding.decoded(products)
 
