@@ -30,7 +30,7 @@ from fastcf.runtime.reuse import reused
 # 14 and 30 factors fill whole vectors.
 _FEW_FACTORS, _MANY_FACTORS = 14, 30
 _DENSE_RATINGS = 25  # for each user or item; with fewer, more factors gain nothing
-_FEW_SWEEPS, _MANY_SWEEPS = 80, 120
+_FEW_SWEEPS, _MANY_SWEEPS = 60, 100
 _SMALL_DATA = 300_000  # ratings; up to this, the further sweeps take little time
 _VECTORS_PER_FACTOR = 4  # singular vectors in the summary of what a user has rated, or of who has rated an item
 _SUMMARY_NORM = 2.0
@@ -53,7 +53,7 @@ class BPMF(ExplicitRecommender, HasFactors):
     factors : int, optional
         The number of latent factors, at most 256. By default it is 30, or 14 on sparse data.
     iterations : int, optional
-        The number of sweeps of the sampler. By default it is 80, or 120 on small data. More are slightly better.
+        The number of sweeps of the sampler. By default it is 60, or 100 on small data.
     random_state : int or None, default 0
         The seed. It gives the same result on any number of threads.
     features : bool, default True

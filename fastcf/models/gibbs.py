@@ -15,12 +15,13 @@ from fastcf.runtime import blocks, progress
 # The sampler starts with a few sweeps of plain ALS, which find the main factors far sooner. These are their settings.
 _WARM_UP_SWEEPS = 3
 _START_SPREAD = 0.1
-_START_PRECISION = 12.0
+_START_PRECISION = 40.0
 _START_BIAS_PRECISION = 6.0
 _START_NOISE_PRECISION = 1.5
 # Each draw lands on the far side of the mean from the last one. The posterior is the same, and averages settle sooner.
 # See Adler (1981), "Over-relaxation method for the Monte Carlo evaluation of the partition function".
 _OVERSHOOT = 0.7
+_PRIOR_PENALTY = 30.0  # the penalty on a prior's weights starts at this, which is also the mean of its own prior
 _BURN_IN_SHARE = 0.1  # of the sweeps, which are left out of the average
 _MOST_NOISE_PRECISION = 1000.0  # for ratings that the factors can fit exactly
 _SAMPLED_RATINGS = 20_000  # enough to estimate the noise to 1%
@@ -39,7 +40,10 @@ class Posterior(NamedTuple):
 def sample(
     targets: CSR, features: tuple[np.ndarray, np.ndarray], rank: int, sweeps: int, seed: int, n_jobs: int
 ) -> tuple[Posterior, Posterior]:
-    """Return the posteriors of the users and of the items, given their `features` and the standardised ratings."""
+    """Return the posteriors of the users and of the items, given the standardised ratings and their `features`.
+
+    A side's first feature is a constant, and the others are centred.
+    """
     rng = np.random.default_rng(seed)
     users, items = _Side(targets, features[0], rank, rng), _Side(targets.transpose(n_jobs), features[1], rank, rng)
     sampled = np.sort(rng.permutation(targets.nnz)[:_SAMPLED_RATINGS])
@@ -77,7 +81,7 @@ class _Side:
         self.draws[:, :rank] = _START_SPREAD * rng.standard_normal((len(features), rank), np.float32)
         self.weights = np.zeros((features.shape[1], self.size))
         self.precision = np.diag([*rank * [_START_PRECISION], _START_BIAS_PRECISION])
-        self.penalty = 1.0  # on the weights
+        self.penalty = _PRIOR_PENALTY
         # With these, the ridge regression of the rows on the features is one division, whatever the penalty.
         self.eigenvalues, self.eigenvectors = np.linalg.eigh((features.T @ features).astype(float))
 
@@ -101,7 +105,11 @@ class _Side:
         self.precision = root @ root.T
         noise = np.linalg.solve(root.T, rng.standard_normal(self.weights.shape).T).T
         self.weights = self.eigenvectors @ (scales * (explained + noise))
-        self.penalty = rng.gamma(1 + self.weights.size / 2, 1 / (1 + np.square(self.weights @ root).sum() / 2))
+        # Shifting one side's factors is undone by the other side's biases. Such a drift would spoil the averages, so
+        # the factors are held round 0.
+        self.weights[0, :-1] = 0
+        rate = 1 / _PRIOR_PENALTY + np.square(self.weights @ root).sum() / 2
+        self.penalty = rng.gamma(1 + self.weights.size / 2, 1 / rate)
 
     def draw_rows(
         self, fixed: np.ndarray, noise_precision: float, spread: float, overshoot: float, is_kept: bool, n_jobs: int
