@@ -73,7 +73,9 @@ def beside_myfm() -> None:
 
     start, rated = perf_counter(), split[0].to_sparse().sign()
     features = [
-        sparse.hstack([sparse.identity(side.shape[0]), sparse.diags(np.maximum(side.getnnz(1), 1) ** -0.5) @ side], "csr")
+        sparse.hstack(
+            [sparse.identity(side.shape[0]), sparse.diags(np.maximum(side.getnnz(1), 1) ** -0.5) @ side], "csr"
+        )
         for side in (rated, rated.T.tocsr())
     ]
     train, test = (

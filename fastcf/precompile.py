@@ -26,6 +26,7 @@ from fastcf.kernels.topk.selection import merge_order
 from fastcf.kernels.topk.shortlist import empty_lists
 from fastcf.models.als import ALS
 from fastcf.models.base import Recommender
+from fastcf.models.bpmf import BPMF
 from fastcf.models.ease import EASE
 from fastcf.models.knn import ItemKNN
 from fastcf.models.next_item import NextItem
@@ -73,7 +74,7 @@ def _models() -> Iterator[Recommender]:
     usual = [kind(feedback=feedback) for kind in MODELS.values() for feedback in kind.defaults]
     special = [EASE(k=_WIDE), ALS(cg_steps=None), ItemKNN(scoring="scatter")]
     for width in (_NARROW, _WIDE):
-        special += [EASE(k=width, factors=width), ALS(factors=width)]
+        special += [EASE(k=width, factors=width), ALS(factors=width), BPMF(width, iterations=1)]
     for model in (*usual, *special):
         yield model
         if model.feedback == "implicit" and not isinstance(model, Trending | NextItem):
@@ -106,12 +107,14 @@ def _use_arrays(matrix: kernels.CSR) -> None:
 
 
 def _use_item_table(ratings: Ratings) -> None:
-    """Fit EASE to text, to vectors and to both, and make lists under every rule."""
+    """Fit EASE and BPMF to text, to vectors and to both, and make lists under every rule."""
     ids, rng = ratings.items[:], np.random.default_rng(0)
     vectors = rng.normal(size=(len(ids), _WIDE))
     table = pa.table({"item": ids, "name": [f"a{at % 7} b{at % 5}" for at in ids], "vector": list(vectors)})
     for columns in (["name"], ["vector"], ["name", "vector"]):
-        model = EASE(k=_NARROW).fit(split(ratings, method="items")[0], items=table.select(["item", *columns]))
+        train, described = split(ratings, method="items")[0], table.select(["item", *columns])
+        BPMF(iterations=1).fit(train, items=described)
+        model = EASE(k=_NARROW).fit(train, items=described)
         model.with_reasons(model.recommend(n=2, diversity=0.5, new_items=1))
         model.similar_items()
         model.recommend_users(ids[0])

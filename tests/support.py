@@ -90,6 +90,7 @@ MODELS = {
     "user-knn-explicit": lambda: fastcf.UserKNN(k=5, feedback="explicit", metric="pearson", center="zscore"),
     "als": lambda: fastcf.ALS(factors=18, regularization=1),
     "als-explicit": lambda: fastcf.ALS(factors=3, feedback="explicit"),
+    "bpmf": lambda: fastcf.BPMF(3, 10),
     "cmf": lambda: fastcf.CMF(factors=4, feedback="implicit", regularization=1),
     "cmf-explicit": lambda: fastcf.CMF(factors=2, regularization=2),
     "cmf-plain": lambda: fastcf.CMF(biases=False),

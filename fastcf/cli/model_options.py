@@ -17,7 +17,7 @@ lazy from fastcf.models.base import Recommender
 lazy from fastcf.models.registry import MODELS, fit_with_sources
 
 _MODEL_HELP = (
-    "ease, item-knn, user-knn, als, next-item, trending, popular, bias; or, with --source, cmf, ust, rmgm or cst."
+    "ease, bpmf, item-knn, user-knn, als, next-item, trending, popular or bias. With --source: cmf, ust, rmgm or cst."
 )
 _MODELS_FOR_SOURCE = {"source": "cmf, ust, rmgm or cst", "item_source": "cst"}
 ModelName = Annotated[str | None, Option("--model", metavar="NAME", help=_MODEL_HELP, rich_help_panel="Model")]
@@ -194,7 +194,7 @@ def fit_model(
     if choices := " ".join(model.settings.notes):  # reading has described the item table already
         note(choices)
     if reading.items and not model.uses_features:
-        note("This model takes labels and rules from the item table, and does not learn from it; ease does.")
+        note("This model takes labels and rules from the item table, and does not learn from it; ease and bpmf do.")
     note_alpha(model)
     return model
 

@@ -226,4 +226,4 @@ def _load_demo(reading: ReadingOptions) -> Ratings:
             raise InputError(f"{flag_of(name)} applies to a file, and no DATA was given")
     ratings, options = demo(), ReadOptions(**reading.given())
     log = replace(ratings.events(), min_rating=options.min_rating)
-    return ratings_of_whole_log(log, ratings.summary, ratings.schema, options)
+    return ratings_of_whole_log(log, ratings.summary, ratings.schema, options).with_side_data_of(ratings)

@@ -28,7 +28,7 @@ def predict(
     name: ModelName = None,
     output: Output = None,
 ) -> None:
-    """Predict a rating for each pair in a file, in its order. The default model is explicit als."""
+    """Predict a rating for each pair in a file, in its order. The default model is bpmf."""
     check_output(output, data, pairs, *reading.files, *modelling.sources().values())
     columns = reading.for_pair_files()
     require_files(pairs)

@@ -9,7 +9,9 @@ from itertools import product
 
 import numpy as np
 
+from fastcf.data.arrays import texts
 from fastcf.data.ids import Ids
+from fastcf.data.item_table import AS_CATEGORIES, AS_TEXT, FOR_RULES, ItemTable
 from fastcf.data.ratings import Ratings
 from fastcf.data.summary import Summary
 from fastcf.errors import InputError, check_choice, check_int
@@ -43,6 +45,7 @@ _GENRES = {
     "fantasy": ("Enchanted Elven Runic Mythic Fabled Crystal Arcane Goblin", "Dragon Throne Wizard Quest Amulet"),
     "nature": ("Arctic Coral Wild Migrating Tropical Tidal Alpine Untamed", "Giants Shores Herds Forests Seasons"),
 }
+_SEQUELS = 16
 _RATINGS_PER_BLOCK = 1 << 20
 _HEAVY_SHARE = 0.125  # if a user rates more than this share of the items, sampling without replacement is faster
 # The share of a user's picks that are made within the two favourite genres.
@@ -82,7 +85,7 @@ def generate(users: int, items: int, ratings: int, values: str = "stars", seed: 
 
 
 def demo() -> Ratings:
-    """Return the built-in demo data: generated star ratings of invented films, with times and labels.
+    """Return the built-in demo data: generated star ratings of invented films, with times, labels and an item table.
 
     Returns
     -------
@@ -104,7 +107,18 @@ def demo() -> Ratings:
     times = rng.integers(1_577_836_800, 1_704_067_200, matrix.nnz)  # 2020 to 2023
     summary = Summary(0, 0, 0, "the built-in demo (generated)")
     users, items = users.with_labels(user_labels), items.with_labels(by_rank[ranks].tolist())
-    return Ratings(users, items, matrix, times=times, summary=summary)
+    return Ratings(users, items, matrix, times=times, summary=summary, item_table=_films(by_rank, ranks, rng))
+
+
+def _films(by_rank: np.ndarray, ranks: np.ndarray, rng: np.random.Generator) -> ItemTable:
+    """Return the demo's item table. It ends with sequels of the most popular films, which nobody has rated yet."""
+    sequels = [title.replace(" (", " II (") for title in by_rank[:_SEQUELS].tolist()]
+    titles = [*by_rank[ranks].tolist(), *sequels]
+    years = [*rng.integers(1980, 2020, len(ranks)).tolist(), *_SEQUELS * [2024]]
+    columns = {"title": titles, "genre": [title.partition("(")[2][:-1] for title in titles], "year": map(str, years)}
+    cells = {name: texts(list(values)) for name, values in columns.items()}
+    ids = Ids(np.arange(1, len(titles) + 1), noun="item").with_labels(titles)
+    return ItemTable(ids, cells, {}, {"title": AS_TEXT, "genre": AS_CATEGORIES, "year": FOR_RULES})
 
 
 class _TasteModel:

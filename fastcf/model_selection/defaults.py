@@ -15,7 +15,10 @@ from fastcf.runtime import blocks
 from fastcf.types import ItemsLike, RatingsLike
 
 # For each feedback, the models that `eval` and `tune` compare. The first is the default.
-_USUAL_MODELS = {"implicit": ("ease", "item-knn", "user-knn", "als"), "explicit": ("als", "item-knn", "user-knn")}
+_USUAL_MODELS = {
+    "implicit": ("ease", "item-knn", "user-knn", "als"),
+    "explicit": ("bpmf", "als", "item-knn", "user-knn"),
+}
 
 
 def fit(
@@ -28,7 +31,7 @@ def fit(
     """Fit the default model, as `fastcf fit` does. Its `summary` says what was chosen from the data.
 
     For ranking, the default is `EASE()`, wrapped in `Trending` if the ratings have times. For predicting ratings, it
-    is explicit `ALS`.
+    is `BPMF`.
 
     Parameters
     ----------
@@ -62,12 +65,12 @@ def default_name(feedback: str, settings: Collection[str] = (), sources: Collect
     """Return the name of the model to use when none is named.
 
     `settings` are the names of the arguments that the user gave. If the default model does not take one of them and
-    ItemKNN does, as with `metric`, the result is "item-knn".
+    ItemKNN does, as with `metric`, the result is "item-knn". Likewise `regularization` chooses ALS in place of BPMF.
     """
     name = usual_names(feedback, sources)[0]
     not_taken = set(settings) - {*arguments_of(MODELS[name], (), feedback), *TREND_SETTINGS}
-    asks_for_knn = not sources and not not_taken.isdisjoint(MODELS["item-knn"]().get_params())
-    return "item-knn" if asks_for_knn else name
+    others = () if sources else ("item-knn", "als") if name == "bpmf" else ("item-knn",)
+    return next((other for other in others if not not_taken.isdisjoint(MODELS[other]().get_params())), name)
 
 
 def usual_names(feedback: str, sources: Collection[str] = (), split: str | None = None) -> list[str]:

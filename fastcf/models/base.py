@@ -139,7 +139,7 @@ class Recommender(HasArguments):
             For CST: other users' ratings of the same items.
         items : path, DataFrame, ItemTable or list of str, optional
             An item table, as `fastcf.read_items` reads it; or the columns of a DataFrame of ratings that describe the
-            items. EASE learns from it. Any model takes labels from it, and can use it in rules.
+            items. EASE and BPMF learn from it. Any model takes labels from it, and can use it in rules.
         y : None, optional
             There only for scikit-learn.
         """

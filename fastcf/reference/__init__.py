@@ -7,6 +7,8 @@ from fastcf.reference.metrics import baseline, cooccurrence, cosine, dense, neig
 from fastcf.reference.models import (
     als_loss,
     als_update,
+    bpmf_posterior,
+    bpmf_predictions,
     ease_weights,
     feature_weights,
     follow_counts,
@@ -32,6 +34,8 @@ __all__ = [
     "als_loss",
     "als_update",
     "baseline",
+    "bpmf_posterior",
+    "bpmf_predictions",
     "cmf_scores",
     "cooccurrence",
     "cosine",

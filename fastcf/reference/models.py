@@ -324,3 +324,38 @@ def next_item_scores(
         if older:
             row[:] = (1 - older_share) * row + older_share * weights[older].mean(axis=0)
     return np.where(scores > 0, scores + offsets, 0)
+
+
+def bpmf_posterior(
+    ratings: np.ndarray, others: np.ndarray, precision: np.ndarray, prior_means: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the mean and the covariance of each row's normal posterior, where the ratings' noise has a variance of 1.
+
+    A row, like each of the columns' `others`, holds its factors and then its bias.
+    """
+    y, is_rated = np.column_stack([others[:, :-1], np.ones(len(others))]), ~np.isnan(ratings)
+    covariances = np.linalg.inv(precision + np.einsum("ri,ia,ib->rab", is_rated, y, y, optimize=True))
+    right = prior_means @ precision + np.nan_to_num(ratings - others[:, -1]) @ y
+    return np.einsum("rab,rb->ra", covariances, right), covariances
+
+
+def bpmf_predictions(ratings: np.ndarray, factors: int, sweeps: int, seed: int = 0) -> np.ndarray:
+    """Return the mean prediction of textbook BPMF with biases and no features. A third of the draws are discarded."""
+    rng, size, mean, spread = np.random.default_rng(seed), factors + 1, np.nanmean(ratings), np.nanstd(ratings)
+    targets = (ratings - mean) / spread
+    sides = [0.1 * rng.standard_normal((count, size)) for count in ratings.shape]
+    noise, predictions = 1.0, []
+    for _ in range(sweeps):
+        for side, matrix in enumerate((targets, targets.T)):
+            rows, count = sides[side], len(matrix)
+            scale = np.linalg.inv(np.eye(size) + count * np.cov(rows.T, bias=True))
+            wishart = rng.multivariate_normal(np.zeros(size), scale, count + size)
+            precision = wishart.T @ wishart
+            centre = rng.multivariate_normal(rows.mean(axis=0), np.linalg.inv(count * precision))
+            means, covariances = bpmf_posterior(matrix, sides[1 - side], precision * noise, centre)
+            roots = np.linalg.cholesky(covariances * noise)
+            sides[side] = means + np.einsum("rab,rb->ra", roots, rng.standard_normal(means.shape))
+        users, items = sides
+        predictions.append(users[:, :-1] @ items[:, :-1].T + users[:, -1:] + items[:, -1])
+        noise = np.nanmean((targets - predictions[-1]) ** 2)
+    return mean + spread * np.mean(predictions[sweeps // 3 :], axis=0)

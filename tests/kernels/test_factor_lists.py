@@ -3,12 +3,12 @@
 import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
+from support import random_matrix, seeded
 
 from fastcf.kernels.factors.top import FactorTop
 from fastcf.kernels.jit import frozen
 from fastcf.kernels.similarity.scatter import NO_ROWS
 from fastcf.kernels.topk.lists import Request
-from tests.support import random_matrix, seeded
 
 
 @seeded(40)

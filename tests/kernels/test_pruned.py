@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from support import VALUES, assert_best, random_matrix, seeded
 
 from fastcf import kernels, reference
 from fastcf.kernels.similarity import engine, pruned
-from tests.support import VALUES, assert_best, random_matrix, seeded
 
 MEASURES = [
     ("cosine", {}),

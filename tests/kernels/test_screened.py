@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from support import assert_best, random_matrix, seeded
 
 from fastcf import kernels, reference
 from fastcf.kernels.similarity import engine, screened
 from fastcf.kernels.similarity.screened import BAND
-from tests.support import assert_best, random_matrix, seeded
 
 MEASURES = [
     ("cosine", {}),

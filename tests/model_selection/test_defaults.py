@@ -44,7 +44,7 @@ def test_fit_gives_what_the_command_saves(cli, tmp_path):
     assert model.recommend().to_dict() == saved.recommend().to_dict() and saved.summary == model.summary
     assert model.settings.strength > 0 and f"--set strength={model.settings.strength:g}" in err
     assert repr(fastcf.fit(DEMO)) == "EASE()"
-    assert repr(fastcf.fit(fastcf.demo(), feedback="explicit")) == "ALS(feedback='explicit')"
+    assert repr(fastcf.fit(fastcf.demo(), feedback="explicit")) == "BPMF()"
 
 
 def test_a_real_trend_is_followed_and_an_update_keeps_its_strength():

@@ -8,12 +8,12 @@ from dataclasses import dataclass, field
 import numpy as np
 import pandas as pd
 import pytest
+from support import MODELS, rated_frame
 
 import fastcf
 from fastcf import ALS, EASE, ItemKNN, Span, tune
 from fastcf.models import ease
 from fastcf.runtime.progress import watch
-from tests.support import MODELS, rated_frame
 
 DEMO = fastcf.demo().to_frame()[["user", "item", "rating"]]
 

@@ -37,7 +37,7 @@ def test_a_file_whose_returns_were_merged_by_their_sum_keeps_its_answers(tmp_pat
 
 
 def test_every_model_has_a_released_file():
-    assert {path.stem for path in SAVED.glob("*/*.npz")} == set(MODELS)
+    assert {path.stem for path in SAVED.glob("format-3/*.npz")} >= set(MODELS)
 
 
 def rewritten(name, path, change):

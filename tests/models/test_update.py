@@ -8,11 +8,11 @@ import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from support import MODELS, fit_example, rated_frame, seeded
 
 import fastcf
 from fastcf import ALS, EASE, ItemKNN, Popular, Trending
 from fastcf.models.registry import fit_with_sources
-from tests.support import MODELS, fit_example, rated_frame, seeded
 
 NEW = pd.DataFrame(
     [("u1", "i0b", 5), ("u1", "i7", 5), ("a-new-user", "i3", 5), ("a-new-user", "i0b", 4), ("u2", "i0b", 5)],
