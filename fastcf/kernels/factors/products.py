@@ -16,6 +16,8 @@ from numba.extending import intrinsic
 from fastcf.kernels.jit import Compiled, frozen, helper, kernel, reduction
 from fastcf.kernels.simd import (
     F32,
+    I16,
+    I32,
     I64,
     Builder,
     Context,
@@ -26,6 +28,7 @@ from fastcf.kernels.simd import (
     arguments,
     load,
     multiply_add,
+    shuffle,
     splat,
     store,
     vector_bytes,
@@ -58,10 +61,10 @@ def as_panels(wide: np.ndarray) -> np.ndarray:
     return wide.reshape(len(wide), wide.shape[1] // PANEL, PANEL).transpose(1, 0, 2)
 
 
-def transposed_panels(factors: np.ndarray) -> np.ndarray:
+def transposed_panels(factors: np.ndarray, dtype: type = np.float32) -> np.ndarray:
     """Copy `factors.T` into panels (strips of `PANEL` columns), stored in the order that `multiply` reads them."""
     (count, size), whole = factors.shape, len(factors) // PANEL
-    panels = aligned(panel_width(count) * size, np.float32).reshape(panel_width(count) // PANEL, size, PANEL)
+    panels = aligned(panel_width(count) * size, dtype).reshape(panel_width(count) // PANEL, size, PANEL)
     panels[:whole] = factors[: whole * PANEL].reshape(whole, PANEL, size).transpose(0, 2, 1)
     panels[whole:, :, : count % PANEL] = factors[whole * PANEL :].T
     return panels
@@ -74,14 +77,26 @@ def _clamped(builder: Builder, first: Value, count: int, size: Value) -> list[Va
     return [builder.select(builder.icmp_signed("<", i, size), i, last) for i in wanted]
 
 
+def _multiply_add_pairs(builder: Builder, a: Value, b: Value, total: Value) -> Value:
+    """Take each 32-bit lane of `a` and `b` as two 16-bit integers, and add both of their products to `total`.
+
+    On x86, LLVM turns this pattern into one instruction (pmaddwd, or vpdpwssd with VNNI).
+    """
+    halves, wide = ir.VectorType(I16, 2 * PANEL), ir.VectorType(I32, 2 * PANEL)
+    products = builder.mul(*(builder.sext(builder.bitcast(each, halves), wide) for each in (a, b)))
+    even, odd = (shuffle(builder, products, products, range(first, 2 * PANEL, 2)) for first in (0, 1))
+    return builder.add(total, builder.add(even, odd))
+
+
 def tile_product(rows: int, panels: int) -> Compiled:
     """Build an intrinsic that computes one tile of a matrix product: `rows` rows by `panels` * `PANEL` columns.
 
     A tile that reaches past the edge of the matrix computes the last row, or the last `PANEL` columns, again.
     """
-    vector = ir.VectorType(F32, PANEL)
 
     def build(context: Context, builder: Builder, signature: Signature, args: Sequence[Value]) -> None:
+        has_pairs = signature.args[0].dtype == types.int32
+        vector, add = ir.VectorType(I32 if has_pairs else F32, PANEL), _multiply_add_pairs if has_pairs else multiply_add
         left, right, out, first_row, first_panel = arguments(context, builder, signature, args)
         left_rows, depth = left.shape
         tile_rows = _clamped(builder, first_row, rows, left_rows)
@@ -92,7 +107,7 @@ def tile_product(rows: int, panels: int) -> Compiled:
             for row, row_totals in zip(tile_rows, totals, strict=True):
                 weight = splat(builder, builder.load(left.cell(row, loop.index)), PANEL)
                 for column, total in zip(columns, row_totals, strict=True):
-                    builder.store(multiply_add(builder, weight, column, builder.load(total)), total)
+                    builder.store(add(builder, weight, column, builder.load(total)), total)
         for row, row_totals in zip(tile_rows, totals, strict=True):
             for panel, total in zip(tile_panels, row_totals, strict=True):
                 store(builder, builder.load(total), out.cell(row, builder.mul(panel, I64(PANEL))))
@@ -123,7 +138,10 @@ _one_row_tile = tile_product(1, _TILE_PANELS)
 
 @helper
 def multiply(left: np.ndarray, right: np.ndarray, out: np.ndarray) -> None:
-    """Set out = left @ right. `right` is split into strips of columns, by `as_panels` or `transposed_panels`."""
+    """Set out = left @ right. `right` is split into strips of columns, by `as_panels` or `transposed_panels`.
+
+    The arrays are float32. Or they are int32, and each value of `left` and `right` holds two 16-bit integers.
+    """
     if len(left) == 1:
         for panel in range(0, len(right), _TILE_PANELS):
             _one_row_tile(left, right, out, 0, panel)
