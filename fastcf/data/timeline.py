@@ -13,6 +13,7 @@ from fastcf.runtime import blocks
 
 _QUANTILES = 8192  # how many evenly spaced times are used to estimate an event's rank in the whole log
 _EVENTS_PER_BLOCK = 1 << 16
+_SORTED_EVENTS = 1 << 12
 # A log that is this short and this dense got its timestamps when it was loaded into a database.
 _IMPORT_SECONDS = 3600
 _IMPORT_EVENTS_PER_SECOND = 20
@@ -20,8 +21,20 @@ _IMPORT_EVENTS_PER_SECOND = 20
 
 def oldest_first(events: CSR, times: np.ndarray, arrivals: np.ndarray | None) -> np.ndarray:
     """Return the positions of the events, sorted by user and then by time. Equal times keep their order in the file."""
-    ties = () if arrivals is None else (arrivals,)
-    return np.lexsort((*ties, times, events.entry_rows()))
+    order, indptr = np.empty(events.nnz, np.int64), events.indptr
+    keys = (times,) if arrivals is None else (arrivals, times)
+
+    def sort_users(start: int, stop: int) -> None:
+        span, users = (
+            slice(indptr[start], indptr[stop]),
+            np.arange(stop - start, dtype=np.min_scalar_type(stop - start)),
+        )
+        rows = np.repeat(users, np.diff(indptr[start : stop + 1]))
+        order[span] = span.start + np.lexsort((*(key[span] for key in keys), rows))
+
+    # A few users at a time fit in the cache, and can be sorted on any thread.
+    blocks.run(sort_users, blocks.cut_every(indptr[1:], _SORTED_EVENTS) if events.nnz else [], -1)
+    return order
 
 
 @dataclass(frozen=True, eq=False)

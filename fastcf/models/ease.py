@@ -210,9 +210,12 @@ def _regression(likes: CSR, settings: Settings) -> tuple[Regression, np.ndarray]
 
 
 def _nearest(problem: Regression, items: np.ndarray | None, settings: Settings) -> np.ndarray:
-    """Return the k nearest items, by cosine, of each of `items` or of every item."""
+    """Return the k nearest items, by cosine, of each of `items` or of every item.
+
+    Users with a huge number of likes are left out. They would make nearly every item a neighbour of every other.
+    """
     return kernels.neighbors(
-        problem.item_users, k=settings.k, rows=items, shrinkage=_NEIGHBOR_SHRINKAGE, n_jobs=settings.n_jobs
+        problem.split()[0].item_users, k=settings.k, rows=items, shrinkage=_NEIGHBOR_SHRINKAGE, n_jobs=settings.n_jobs
     )[0]
 
 

@@ -168,6 +168,7 @@ def ease_weights(
     user_discount: float = 0.3,
     popularity: float = 0.0,
     factors: int = 0,
+    longest_history: int = 20_000,
 ) -> np.ndarray:
     """Return EASE's items x items weights, given a users x items array with 1 or a weight for each like, and else 0.
 
@@ -184,7 +185,8 @@ def ease_weights(
         weights = np.eye(size) - inverse / inverse.diagonal()
     else:
         weights = np.zeros((size, size))
-        lists, _ = neighbors(np.where(likes.T > 0, likes.T, np.nan), k=k, shrinkage=_EASE_NEIGHBOR_SHRINKAGE)
+        is_compared = (likes.T > 0) & (user_counts <= longest_history)
+        lists, _ = neighbors(np.where(is_compared, likes.T, np.nan), k=k, shrinkage=_EASE_NEIGHBOR_SHRINKAGE)
         for item, nearest in enumerate(lists):
             nearest = nearest[nearest >= 0]
             weights[nearest, item] = np.linalg.solve(system[np.ix_(nearest, nearest)], gram[nearest, item])

@@ -61,7 +61,9 @@ def test_it_learns_from_what_a_user_chose_to_rate():
     )
     frame["rating"] = np.where(frame.item == 60, 5 - 4 * (frame.user % 2), 3 + rng.normal(0, 0.3, len(frame)))
     model = BPMF(3).fit(frame)
-    kind, harsh = (model.recommend_new({first: 3, first + 1: 3, first + 2: 3}, only=60).scores[0, 0] for first in (0, 30))
+    kind, harsh = (
+        model.recommend_new({first: 3, first + 1: 3, first + 2: 3}, only=60).scores[0, 0] for first in (0, 30)
+    )
     assert kind > 4 and harsh < 2
 
 

@@ -32,12 +32,14 @@ def all_scores(model):
     popularity=st.sampled_from([0, 0.2]),
     factors=st.sampled_from([0, 0, 4]),
     source=st.sampled_from(["gram", "likes"]),
+    longest=st.sampled_from([20_000, 20_000, 25, 6]),
 )
-def test_scores_lists_and_reasons_are_those_of_a_plain_solve(shape, source, **arguments):
+def test_scores_lists_and_reasons_are_those_of_a_plain_solve(shape, source, longest, **arguments):
     X = random_matrix(*shape, 0.15, "binary", seed=arguments["k"])
     likes = X.to_scipy().toarray()
-    weights = reference.ease_weights(likes, **arguments)
+    weights = reference.ease_weights(likes, **arguments, longest_history=longest)
     with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(regression, "LONGEST_HISTORY", longest)
         patch.setattr(sparse, "WHOLE_GRAM_ITEMS", 1000 * (source == "gram"))
         patch.setattr(sparse, "BATCH_BYTES", 5000)
         model = EASE(**arguments).fit(X)

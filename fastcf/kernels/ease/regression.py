@@ -18,6 +18,9 @@ from fastcf.kernels.sparse.csr import CSR
 from fastcf.kernels.sparse.sums import row_sums
 from fastcf.runtime import blocks, memory, progress
 
+# A user with more likes than this, such as a crawler, links almost all pairs of items. Summing those pairs one by one
+# would take most of the time, so the sparse model adds such a user to each item's own small regression instead.
+LONGEST_HISTORY = 20_000
 _TILE = 64  # a square of this side and its mirror image both fit in the L1 cache
 _SMALLEST_PIVOT = 1e-6  # as a share of its diagonal cell. In float32, a smaller pivot is only rounding error.
 
@@ -32,6 +35,7 @@ class Regression(NamedTuple):
     item_users: CSR  # X', items x users; its values are 1, or weights for kinds of event
     user_weights: np.ndarray
     penalties: np.ndarray
+    is_long: np.ndarray  # whether each user has over `LONGEST_HISTORY` likes
 
     @classmethod
     def of(cls, likes: CSR, regularization: float, dropout: float, user_discount: float, n_jobs: int) -> Regression:
@@ -41,11 +45,26 @@ class Regression(NamedTuple):
         weights = np.maximum(counts, 1.0) ** -user_discount
         weights *= likes.nnz / (weights @ counts)  # so that they average 1 over the entries
         diagonal = row_sums(item_users.with_data(weights[item_users.indices] * item_users.data**2))
-        return cls(item_users, frozen(weights, np.float64), regularization + diagonal * dropout / (1 - dropout))
+        penalties = regularization + diagonal * dropout / (1 - dropout)
+        return cls(item_users, frozen(weights, np.float64), penalties, counts > LONGEST_HISTORY)
 
     def among(self, items: np.ndarray) -> Regression:
         """Return the regression of these items alone, renumbered in this order."""
-        return Regression(self.item_users.take(items), self.user_weights, self.penalties[items])
+        return self._replace(item_users=self.item_users.take(items), penalties=self.penalties[items])
+
+    def split(self) -> tuple[Regression, np.ndarray]:
+        """Return the regression without the users who have over `LONGEST_HISTORY` likes, and those users as an array.
+
+        The array Z has a float32 row for each of them, such that Z'Z is what they add to G.
+        """
+        item_users, is_long = self.item_users, self.is_long
+        if not is_long.any():
+            return self, np.empty((0, item_users.shape[0]), np.float32)
+        of_long, users = is_long[item_users.indices], np.flatnonzero(is_long)
+        theirs = item_users.select(of_long).transpose().take(users)
+        rows = np.zeros(theirs.shape, np.float32)
+        rows[theirs.entry_rows(), theirs.indices] = theirs.data * theirs.spread(np.sqrt(self.user_weights[users]))
+        return self._replace(item_users=item_users.select(~of_long)), rows
 
     def gram(self, n_jobs: int) -> np.ndarray:
         """Return G as a dense float32 array."""

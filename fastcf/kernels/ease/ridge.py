@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastcf.kernels.factors.products import PANEL, as_panels, dot, multiply, widened
+from fastcf.kernels.factors.solvers import add_panel
 from fastcf.kernels.jit import helper, inlined, kernel
 from fastcf.kernels.sparse.sorting import first_from
 
@@ -18,6 +19,7 @@ class Batch(NamedTuple):
     sizes: np.ndarray  # the number of items in each block
     offsets: np.ndarray  # where each block starts in `triangles`
     triangles: np.ndarray  # each block's upper triangle, row by row
+    long_users: np.ndarray  # the users that `triangles` leaves out, as `Regression.split` gives them
 
 
 class RidgeScratch(NamedTuple):
@@ -54,6 +56,17 @@ def _unpack(triangle: np.ndarray, size: int, square: np.ndarray) -> None:
         out = square[row]
         for i in range(row):
             out[i] = square[np.uint64(i), row]
+
+
+@inlined
+def _add_user(values: np.ndarray, items: np.ndarray, scratch: RidgeScratch) -> None:
+    """Add the outer product of a user's `values` for these `items` to the block in `scratch.square`."""
+    own = scratch.scaled
+    for i, item in enumerate(items):
+        own[i] = values[item]
+    for i in range(len(items)):
+        for first in range(0, len(items) if own[i] else 0, PANEL):
+            add_panel(scratch.square[i], own[i], own, first, True)
 
 
 @helper
@@ -109,6 +122,8 @@ def solve_blocks(
         items = batch.members[block, :size]
         own = first_from(items, targets[block])
         _unpack(batch.triangles[batch.offsets[block] :], size, square)
+        for user in range(len(batch.long_users)):
+            _add_user(batch.long_users[user], items, scratch)
         for i in range(size):
             scratch.residual[i] = square[own, i]
             square[i, i] += penalties[items[i]]

@@ -58,13 +58,14 @@ def sparse_weights(problem: Regression, targets: np.ndarray, neighbors: np.ndarr
     order = np.argsort(_most_popular(neighbors, rank_of), kind="stable")
     sizes = 1 + np.count_nonzero(neighbors >= 0, axis=1)[order]
     cells = sizes * (sizes + 1) // 2
-    co_occurrences = np.square(problem.item_users.column_counts, dtype=float).sum()
+    co_occurrences = np.square(problem.item_users.column_counts[~problem.is_long], dtype=float).sum()
     uses_whole_gram = (
         size <= WHOLE_GRAM_ITEMS
         and len(targets) > _WHOLE_GRAM_TARGETS * size
         and co_occurrences > _WHOLE_GRAM_OVERLAP * size**2
     )
-    fill = (_filler_from_gram if uses_whole_gram else _filler_from_likes)(problem.among(by_rank), n_jobs)
+    usual, long_users = problem.among(by_rank).split()
+    fill = (_filler_from_gram if uses_whole_gram else _filler_from_likes)(usual, n_jobs)
 
     batch_bytes = _CACHED_BATCH_BYTES if uses_whole_gram else max(BATCH_BYTES, 3 * neighbors.size)
     spans = blocks.cut_every(np.cumsum(4 * cells + _BYTES_PER_MEMBER * width), batch_bytes) if len(targets) else []
@@ -79,7 +80,7 @@ def sparse_weights(problem: Regression, targets: np.ndarray, neighbors: np.ndarr
         chosen = order[start:stop]
         own, others = rank_of[targets[chosen]], rank_of[neighbors[chosen]]
         members = np.sort(np.column_stack([others, own]), axis=1)
-        batch = Batch(members, sizes[start:stop], offsets_of(cells[start:stop]), triangles)
+        batch = Batch(members, sizes[start:stop], offsets_of(cells[start:stop]), triangles, long_users)
         fill(batch)
         weights[chosen] = _solve_batch(batch, own, others, penalties, scratch, n_jobs)
         progress.report("Learning", stop, len(targets))

@@ -96,7 +96,10 @@ def tile_product(rows: int, panels: int) -> Compiled:
 
     def build(context: Context, builder: Builder, signature: Signature, args: Sequence[Value]) -> None:
         has_pairs = signature.args[0].dtype == types.int32
-        vector, add = ir.VectorType(I32 if has_pairs else F32, PANEL), _multiply_add_pairs if has_pairs else multiply_add
+        vector, add = (
+            ir.VectorType(I32 if has_pairs else F32, PANEL),
+            _multiply_add_pairs if has_pairs else multiply_add,
+        )
         left, right, out, first_row, first_panel = arguments(context, builder, signature, args)
         left_rows, depth = left.shape
         tile_rows = _clamped(builder, first_row, rows, left_rows)

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -34,6 +34,21 @@ class Heat(NamedTuple):
     momentum: np.ndarray  # how much more popular the item is now than over the whole log
 
 
+class TrendCounts(Protocol):
+    """All that is counted from the times of the events."""
+
+    @property
+    def heat(self) -> Heat: ...
+
+    @property
+    def recency(self) -> CSR:
+        """A weight for each like of the known users."""
+
+    @property
+    def bonuses(self) -> CSR:
+        """The known users' bonuses for buying an item again."""
+
+
 @dataclass(frozen=True, eq=False)
 class WithTrend(PairScorer):
     """Blends the scores of `inner` with each item's current popularity. `kernels/scoring/trend.py` has the formula.
@@ -41,25 +56,20 @@ class WithTrend(PairScorer):
     An item's gain is about `momentum ** min(strength, 1) * heat ** max(strength - 1, 0)`, where heat is its recent
     likes relative to the most popular item's. The gain multiplies the inner score, so lists stay personal. `boost *
     heat` is added to the score, which makes the lists of different users more alike.
-
-    `recency` holds a weight for each like of the known users, and `bonuses` holds their bonuses for buying an item
-    again.
     """
 
     inner: Scorer
     strength: float
     boost: float
-    heat: Heat
-    recency: CSR
-    bonuses: CSR
+    counts: TrendCounts
 
     @cached_property
     def _relative_heat(self) -> np.ndarray:
-        return self.heat.likes / self.heat.likes.max()
+        return self.counts.heat.likes / self.counts.heat.likes.max()
 
     @cached_property
     def _listable(self) -> np.ndarray:
-        return as_allowed(self.inner.can_list(self.heat.likes))
+        return as_allowed(self.inner.can_list(self.counts.heat.likes))
 
     @cached_property
     def trend(self) -> Constant:
@@ -73,7 +83,7 @@ class WithTrend(PairScorer):
     @cached_property
     def _known_user_terms(self) -> tuple[np.ndarray, np.ndarray]:
         """Compute each item's score multiplier (gain) and added popularity score (boost), for the model's own users."""
-        gains = self.heat.momentum ** min(self.strength, 1)
+        gains = self.counts.heat.momentum ** min(self.strength, 1)
         gains *= (self._relative_heat + _LEAST_HEAT) ** max(self.strength - 1, 0)
         boosts = max(self.boost, _FILL_WEIGHT) * self._relative_heat
         return frozen(gains, np.float32), frozen(boosts, np.float32)
@@ -81,13 +91,13 @@ class WithTrend(PairScorer):
     @cached_property
     def _visitor_terms(self) -> tuple[np.ndarray, np.ndarray]:
         """Compute each item's score multiplier and added popularity score for new users: 1, and a very small amount."""
-        gains = np.ones(len(self.heat.momentum))
+        gains = np.ones(len(self.counts.heat.momentum))
         boosts = _FILL_WEIGHT * self._relative_heat
         return frozen(gains, np.float32), frozen(boosts, np.float32)
 
     @cached_property
     def _sparse_top(self) -> BlendedTop:
-        return BlendedTop(len(self.heat.momentum))
+        return BlendedTop(len(self.counts.heat.momentum))
 
     def _queries_and_blend(self, queries: Queries) -> tuple[Queries, Blend]:
         """Prepare the input of the wrapped scorer, and the numbers that adjust its scores for current popularity.
@@ -98,8 +108,8 @@ class WithTrend(PairScorer):
         seen = queries.ratings.matrix.arrays
         if not queries.known:
             return queries, Blend(*self._visitor_terms, self._items_by_heat, seen, NOTHING.arrays)
-        return queries._replace(recency=self.recency), Blend(
-            *self._known_user_terms, self._items_by_heat, seen, self.bonuses.arrays
+        return queries._replace(recency=self.counts.recency), Blend(
+            *self._known_user_terms, self._items_by_heat, seen, self.counts.bonuses.arrays
         )
 
     def top(self, queries: Queries, n: int) -> Lists:
@@ -112,7 +122,7 @@ class WithTrend(PairScorer):
             add_scores(rows, block)
             blend_block(block, rows, blend)
 
-        return dense.top_of_blocks(add_blended, queries.request(n), costs.SCALAR_STEP * len(self.heat.momentum))
+        return dense.top_of_blocks(add_blended, queries.request(n), costs.SCALAR_STEP * len(self.counts.heat.momentum))
 
     def _blend_terms(self, queries: Queries, items: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Compute how the trend changes each (user, item) pair's score, as three arrays with a value for each pair.
@@ -129,8 +139,8 @@ class WithTrend(PairScorer):
         multipliers = blend.gains[items] / np.where(best > MIN_BEST_SCORE, best, np.inf)
         bonuses = np.zeros(len(items))
         if len(blend.bonuses.data):
-            entries = self.bonuses.find(queries.rows, items)
-            bonuses[entries >= 0] = self.bonuses.data[entries[entries >= 0]]
+            entries = self.counts.bonuses.find(queries.rows, items)
+            bonuses[entries >= 0] = self.counts.bonuses.data[entries[entries >= 0]]
         return multipliers, blend.boosts[items], bonuses
 
     def score_pairs(self, queries: Queries, items: np.ndarray) -> np.ndarray:

@@ -3,20 +3,19 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import timedelta
-from functools import cache, partial
+from functools import partial
 from typing import Any
 
 from fastcf.data import clock
 from fastcf.data.ratings import Ratings
 from fastcf.errors import InputError, check_number
 from fastcf.io.archive import Archive
-from fastcf.kernels.sparse.csr import CSR
 from fastcf.models.base import Recommender
 from fastcf.models.params import Ranges, Settings, argument, refuse_unused
 from fastcf.models.scorers.base import Scorer
 from fastcf.models.scorers.constant import Constant
-from fastcf.models.scorers.trend import Heat, WithTrend
-from fastcf.models.trending.popularity import item_heat, recency_weights, repeat_bonuses
+from fastcf.models.scorers.trend import WithTrend
+from fastcf.models.trending.popularity import CountsOf, item_heat
 from fastcf.models.trending.strength import choose_strength
 from fastcf.models.update import Change
 
@@ -147,10 +146,5 @@ def _scorer(ratings: Ratings, settings: Settings, make_inner: Callable[[Settings
 
 def _trend_around(inner: Scorer, ratings: Ratings, settings: Settings) -> Callable[[float], Scorer]:
     """Return a function that wraps the scorer `inner` to favour items that are popular now, at a given strength."""
-
-    @cache
-    def trend() -> tuple[Heat, CSR, CSR]:
-        timeline, likes = ratings.timeline, ratings.liked
-        return item_heat(ratings, settings.half_life), recency_weights(timeline, likes), repeat_bonuses(timeline, likes)
-
-    return lambda strength: WithTrend(inner, strength, settings.boost, *trend()) if strength else inner
+    counts = CountsOf(ratings, settings.half_life)
+    return lambda strength: WithTrend(inner, strength, settings.boost, counts) if strength else inner

@@ -1,6 +1,8 @@
 """Weights that decay with time: how popular each item is now, and how recent each of a user's likes is."""
 
+from dataclasses import dataclass
 from datetime import timedelta
+from functools import cached_property
 
 import numpy as np
 
@@ -19,6 +21,26 @@ _REPEAT_WEIGHT = 28.0  # of one fresh purchase, times the share of events that a
 _REPEAT_HALF_SHARE = 0.7
 
 _MOST_HALVINGS = 60  # so that an old item keeps a weight, and its place among other old ones
+
+
+@dataclass(frozen=True, eq=False)
+class CountsOf:
+    """The trend in some ratings. Each part is counted on first use, since updating and saving a model need none."""
+
+    ratings: Ratings
+    half_life: str | timedelta | None
+
+    @cached_property
+    def heat(self) -> Heat:
+        return item_heat(self.ratings, self.half_life)
+
+    @cached_property
+    def recency(self) -> CSR:
+        return recency_weights(self.ratings.timeline, self.ratings.liked)
+
+    @cached_property
+    def bonuses(self) -> CSR:
+        return repeat_bonuses(self.ratings.timeline, self.ratings.liked)
 
 
 def item_heat(ratings: Ratings, half_life: str | timedelta | None, skipped: float = 0.0) -> Heat:

@@ -105,6 +105,8 @@ class _Trial(NamedTuple):
     train: Ratings
     draft: Scorer
     heat: Heat
+    recency: CSR
+    bonuses: CSR
     tested: np.ndarray  # the users
     later: CSR  # a row for each of them
 
@@ -129,14 +131,14 @@ class _Trial(NamedTuple):
         tested = np.sort(returning[(later.row_counts[returning] > 0) & (train.likes.row_counts[returning] > 0)])
         if np.count_nonzero(later.column_counts) < _FEWEST_ITEMS or not len(tested):
             return None
-        return cls(train, build(train), item_heat(ratings, half_life, skipped), tested, later.take(tested))
+        heat, recency = item_heat(ratings, half_life, skipped), recency_weights(train.timeline, train.liked)
+        return cls(train, build(train), heat, recency, NOTHING, tested, later.take(tested))
 
     def scores(self, n_jobs: int) -> np.ndarray:
         """Return each tested user's nDCG, with a row for each of `STRENGTHS`."""
-        recency = recency_weights(self.train.timeline, self.train.liked)
         items, scores = np.arange(len(self.train.items)), []
         for strength in STRENGTHS:
-            scorer = WithTrend(self.draft, strength, 0.0, self.heat, recency, NOTHING) if strength else self.draft
+            scorer = WithTrend(self.draft, strength, 0.0, self) if strength else self.draft
             hits = find_hits(_lists(scorer, self.train, self.tested, n_jobs), self.later, items)
             scores.append(hit_measures(hits, self.later.row_counts, _LIST_LENGTH)["ndcg"].numerators)
         return np.array(scores)
