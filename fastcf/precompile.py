@@ -1,7 +1,9 @@
 """The work that `fastcf compile` runs: a small job of every kind, so that every kernel is compiled for every type."""
 
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -16,8 +18,10 @@ from fastcf.errors import InputError
 from fastcf.evaluation.evaluate import evaluate
 from fastcf.evaluation.splits import split
 from fastcf.io.reading import read
-from fastcf.kernels.ease.sparse import WHOLE_GRAM_ITEMS
+from fastcf.kernels.ease.regression import Regression
+from fastcf.kernels.ease.sparse import WHOLE_GRAM_ITEMS, sparse_weights
 from fastcf.kernels.factors.products import PANEL
+from fastcf.kernels.jit import frozen
 from fastcf.kernels.similarity.engine import Comparison
 from fastcf.kernels.similarity.metrics import METRICS, Measure
 from fastcf.kernels.similarity.pruned import Pruned
@@ -31,7 +35,11 @@ from fastcf.models.ease import EASE
 from fastcf.models.knn import ItemKNN
 from fastcf.models.next_item import NextItem
 from fastcf.models.registry import MODELS, fit_with_sources, load
+from fastcf.models.scorers.item_item import SparseWeights
+from fastcf.models.scorers.queries import Queries, as_allowed
+from fastcf.models.scorers.trend import WithTrend
 from fastcf.models.trending.model import Trending
+from fastcf.models.trending.popularity import CountsOf
 from fastcf.neighbors import similarity
 
 Step = Callable[[], None]
@@ -60,6 +68,17 @@ def steps() -> Iterator[Step]:
     # These have other kernels for a large catalogue.
     for model in (EASE(k=_NARROW), NextItem(window=2), ItemKNN(feedback="explicit")):
         yield partial(_use, model, wide)
+
+
+def _finish_default_model() -> None:
+    """Run the default model's kernels that come after its search for neighbours, in the order that it needs them."""
+    ratings = generate(30, 20, 100)
+    ratings = replace(ratings, times=np.arange(len(ratings)), has_clock=True)
+    items = np.arange(len(ratings.items))
+    neighbors = np.roll(items, 1).astype(np.int32)[:, None]
+    weights = sparse_weights(Regression.of(ratings.liked, 1, 0, 0, 1), items, neighbors, 1)
+    scorer = WithTrend(SparseWeights(ratings.items, neighbors, weights, incoming=True), 1, 0, CountsOf(ratings, None))
+    scorer.top(Queries(ratings, frozen(items[:1], np.uint32), True, as_allowed(items >= 0), ratings.seen, 1), 1)
 
 
 def _timed(ratings: Ratings) -> Ratings:
@@ -167,3 +186,8 @@ def _ask(model: Recommender, train: Ratings, test: Ratings) -> None:
         model.similar_items(items)
     if hasattr(model, "similar_users"):
         model.similar_users(users)
+
+
+if __name__ == "__main__":  # the second process of `cli.compile.second_core`
+    for step in [_finish_default_model] if sys.argv[1] == "default" else list(steps())[::-1]:
+        step()

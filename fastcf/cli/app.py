@@ -6,7 +6,7 @@ import os
 import signal
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import fields, is_dataclass
 from functools import wraps
 from typing import Annotated, Any
@@ -27,6 +27,7 @@ from fastcf.cli.sim import sim
 from fastcf.cli.tune import tune
 from fastcf.cli.update import update
 from fastcf.errors import InputError
+lazy from fastcf.kernels.similarity.engine import for_one_job
 lazy from fastcf.runtime.blocks import default_threads, thread_count
 
 COMMANDS: dict[str, Callable[..., None]] = {
@@ -137,7 +138,8 @@ def _as_command(function: Callable[..., None]) -> Callable[..., None]:
         quiet = given.get("quiet", False)
         for name, group in groups.items():
             given[name] = group(**{field.name: given.pop(field.name) for field in fields(group)})
-        with _ignoring_broken_pipe(), reporting(quiet), default_threads(jobs):
+        strategies = nullcontext() if function in (bench, compile_kernels, tune) else for_one_job()
+        with _ignoring_broken_pipe(), reporting(quiet), default_threads(jobs), strategies:
             function(**given)
 
     signature = inspect.Signature([parameter.replace(kind=parameter.KEYWORD_ONLY) for parameter in parameters])

@@ -1,16 +1,24 @@
 """`fastcf compile`: build every kernel ahead of time."""
 
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from subprocess import DEVNULL, Popen
+from typing import Literal
+
 from fastcf.cli.messages import clear_progress, note
 from fastcf.cli.options import Quiet
 from fastcf.errors import InputError
 from fastcf.runtime import progress
 lazy from fastcf import precompile
 lazy from fastcf.kernels import cache
+lazy from fastcf.kernels.jit import on_compile
+lazy from fastcf.runtime.blocks import thread_count
 
 
 def compile_kernels(quiet: Quiet = False) -> None:
     """Build every kernel into the cache on disk, so that no later command or request waits for one."""
-    with cache.tallying() as tally:
+    with cache.tallying() as tally, second_core("all"):
         steps = list(precompile.steps())
         for done, step in enumerate(steps):
             progress.report("Compiling", done, len(steps))
@@ -23,3 +31,27 @@ def compile_kernels(quiet: Quiet = False) -> None:
                 )
     clear_progress()
     note(f"Kernels: {tally.saved} built, {tally.loaded} already there. The cache is {tally.folder}")
+
+
+@contextmanager
+def second_core(kernels: Literal["all", "default"]) -> Iterator[None]:
+    """If the `with` block has to compile, have a second process compile too, since Numba uses only one core.
+
+    That process builds the default model's last kernels, or all kernels from the last to the first. It leaves them in
+    the cache, where this one finds them.
+    """
+    processes = []
+
+    def start() -> None:
+        if thread_count(-1) > 1:
+            command = [sys.executable, "-P", "-m", "fastcf.precompile", kernels]
+            with suppress(OSError):  # it would only have saved time
+                processes.append(Popen(command, stdin=DEVNULL, stdout=DEVNULL, stderr=DEVNULL))
+
+    try:
+        with on_compile(start):
+            yield
+    finally:
+        for process in processes:
+            process.kill()  # a half-written kernel fails its checksum
+            process.wait()

@@ -1,11 +1,13 @@
 """The options that choose a model, and building, fitting or loading that model."""
 
 from collections.abc import Mapping, Sequence, Set
+from contextlib import nullcontext
 from dataclasses import dataclass, fields, replace
 from typing import Annotated, Any
 
 from typer import Option
 
+from fastcf.cli.compile import second_core
 from fastcf.cli.messages import note
 from fastcf.cli.options import ReadingOptions, RunOptions, SetOption, flag_of, load_ratings, parse_settings, parse_value
 from fastcf.errors import InputError, check_choice
@@ -14,7 +16,7 @@ lazy from fastcf.model_selection.defaults import default_name, with_default_tren
 lazy from fastcf.model_selection.grid import TREND_SETTINGS, Variant, build_variants
 lazy from fastcf.models import registry
 lazy from fastcf.models.base import Recommender
-lazy from fastcf.models.registry import MODELS, fit_with_sources
+lazy from fastcf.models.registry import MODELS, fit_with_sources, name_of
 
 _MODEL_HELP = (
     "ease, bpmf, item-knn, user-knn, als, next-item, trending, popular or bias. With --source: cmf, ust, rmgm or cst."
@@ -187,10 +189,11 @@ def fit_model(
     may_trend = modelling.trend is None and name is None
     trend = bool(modelling.trend) or (may_trend and modelling.has_trend_settings)
     model = single_model(build_models([name or modelling.default_model(feedback)], modelling, running, feedback, trend))
-    ratings = load_ratings(data, reading)
-    if may_trend:
-        model = with_default_trend(model, ratings)
-    fit_with_sources(model, ratings, **load_sources(modelling, reading))
+    with second_core("default") if name_of(model).startswith(default_name("implicit")) else nullcontext():
+        ratings = load_ratings(data, reading)
+        if may_trend:
+            model = with_default_trend(model, ratings)
+        fit_with_sources(model, ratings, **load_sources(modelling, reading))
     if choices := " ".join(model.settings.notes):  # reading has described the item table already
         note(choices)
     if reading.items and not model.uses_features:

@@ -97,6 +97,7 @@ class Tally:
     """How many kernels were loaded from the cache, and how many were compiled and saved to it."""
 
     folder: Path
+    earlier_files: set[Path]  # any other file was compiled meanwhile, if by another process
     loaded: int = 0
     saved: int = 0
     error: OSError | None = None  # why one could not be saved
@@ -111,7 +112,7 @@ def tallying() -> Iterator[Tally]:
 
     The counters need no lock of their own, because Numba loads or compiles only one kernel at a time.
     """
-    _tallies.append(Tally(_FOLDER))
+    _tallies.append(Tally(_FOLDER, set(_FOLDER.glob("*"))))
     try:
         yield _tallies[-1]
     finally:
@@ -133,11 +134,12 @@ class _KernelCache(NullCache):
         self._name = name
 
     def load_overload(self, signature: Any, context: Any) -> Any:
-        payload = _read(self._path(signature, context))
+        payload = _read(path := self._path(signature, context))
         if payload is None:
             return None
         for tally in _tallies:
-            tally.loaded += 1
+            tally.loaded += path in tally.earlier_files
+            tally.saved += path not in tally.earlier_files
         return CompileResult._rebuild(context, *pickle.loads(payload))
 
     def save_overload(self, signature: Any, compiled: Any) -> None:

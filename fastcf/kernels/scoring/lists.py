@@ -3,15 +3,16 @@
 import numpy as np
 
 from fastcf.kernels import costs
-from fastcf.kernels.jit import kernel
+from fastcf.kernels.jit import frozen, kernel
 from fastcf.kernels.similarity.formulas import PRODUCTS, Formula
-from fastcf.kernels.similarity.scatter import Operands, Output, ScatterScratch, new_scratch, row_costs, scatter_rows
+from fastcf.kernels.similarity.scatter import list_products, new_scratch, row_costs
 from fastcf.kernels.sparse.csr import CSR, Rows, span_of
 from fastcf.kernels.topk import shortlist as short
 from fastcf.kernels.topk.lists import Lists, ListTask, Request, fill_lists
 from fastcf.runtime import blocks
 
 _SUM = Formula()  # the default formula is the plain sum of products
+_NO_TERMS = frozen(np.empty(0), np.float64)
 
 
 class SparseTop:
@@ -28,25 +29,12 @@ class SparseTop:
         """Return the best items of each requested row of `queries @ columns`."""
 
         def fill(task: ListTask) -> None:
-            _list_products(queries.arrays, self.columns.arrays, self._scratch(), short.new_shortlist(request.n), task)
+            # Each sum is divided by the item's entry in `task.allowed`, so a NaN there drops the item.
+            shortlist = short.new_shortlist(request.n)
+            list_products(_SUM, queries.arrays, _NO_TERMS, self.columns.arrays, self._scratch(), shortlist, task)
 
         lengths, size = self.columns.row_counts, len(request.allowed)
         return fill_lists(fill, request, lambda: row_costs(queries, request.rows, lengths, size, PRODUCTS))
-
-
-@kernel
-def _list_products(
-    queries: Rows, columns: Rows, scratch: ScatterScratch, shortlist: np.ndarray, task: ListTask
-) -> None:
-    """Fill the task's lists with the largest entries in its rows of `queries @ columns`."""
-    # The named tuples are built here because Numba must work out the type of each one that is passed from Python.
-    # Each sum is divided by the item's candidate term, so a NaN in `allowed` drops the item.
-    allowed = task.allowed
-    operands = Operands(
-        queries=queries, query_terms=allowed[:0], columns=columns, candidate_terms=allowed, barred=task.barred
-    )
-    output = Output(shortlist=shortlist, indices=task.items, scores=task.scores, dense=task.scores[:0])
-    scatter_rows(_SUM, operands, task.rows, scratch, output)
 
 
 class SharedTop:

@@ -1,6 +1,8 @@
 """The similarity engine. It prepares the rows, chooses the strategy with the lowest estimated cost, and runs it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -13,7 +15,7 @@ from fastcf.kernels.jit import frozen
 from fastcf.kernels.simd import aligned
 from fastcf.kernels.similarity import pruned, scatter, screened
 from fastcf.kernels.similarity.association import confidence_and_lift
-from fastcf.kernels.similarity.formulas import OVER_PRODUCT, OVER_SUM, Formula
+from fastcf.kernels.similarity.formulas import BYTE_STEPS, OVER_PRODUCT, OVER_SUM, Formula
 from fastcf.kernels.similarity.job import Consumer, Job
 from fastcf.kernels.similarity.metrics import Measure, PreparedRows
 from fastcf.kernels.similarity.pruned import Pruned
@@ -34,6 +36,21 @@ ListingStrategy = Strategy | Screened | Pruned
 LABEL = "Comparing"
 _MAX_INDEX_SHARE = 0.2  # pruning is tried only if building its index takes at most this share of the usual time
 _FEW_PRODUCTS = 50_000  # below this, choosing a strategy would take longer than the work
+_UNNOTICED_COST = 2e8  # nanoseconds on one core
+_has_one_job = ContextVar("has_one_job", default=False)
+
+
+@contextmanager
+def for_one_job() -> Iterator[None]:
+    """Inside the `with` block, make small lists by scattering alone. This suits a process that ends after one job.
+
+    The other strategies take seconds to compile, and would save such a process less time than it needs to start.
+    """
+    token = _has_one_job.set(True)
+    try:
+        yield
+    finally:
+        _has_one_job.reset(token)
 
 
 def cheaper_strategy(job: Job, listing: bool) -> Strategy:
@@ -57,6 +74,9 @@ def listing_strategy(job: Job) -> ListingStrategy:
     """Choose a strategy for top-k lists. They do not need every score, so screening and pruning may also apply."""
     if job.queries.matrix.nnz * job.candidates.matrix.shape[0] < _FEW_PRODUCTS:
         return Scattered(job)
+    # Every strategy sums whole and half values exactly, so for those this shortcut cannot change the result.
+    if _has_one_job.get() and job.values.fits(BYTE_STEPS) and (scattered := Scattered(job)).cost < _UNNOTICED_COST:
+        return scattered
     usual: ListingStrategy = cheaper_strategy(job, listing=True)
     if screened.applies(job) and screened.min_cost(job) < usual.cost:
         usual = min(usual, Screened(job), key=lambda strategy: strategy.cost)

@@ -15,7 +15,7 @@ from numba.core.typing import Signature
 from numba.extending import intrinsic
 
 from fastcf.kernels import costs
-from fastcf.kernels.jit import helper, inlined, kernel
+from fastcf.kernels.jit import inlined, kernel
 from fastcf.kernels.simd import (
     F64,
     Builder,
@@ -54,6 +54,7 @@ from fastcf.kernels.sparse.building import identity
 from fastcf.kernels.sparse.csr import CSR, Rows, span_of
 from fastcf.kernels.sparse.sums import overlaps
 from fastcf.kernels.topk import shortlist as short
+from fastcf.kernels.topk.lists import ListTask
 from fastcf.runtime import blocks
 
 _PREFETCH_DISTANCE = 6  # how many entries ahead a column is prefetched
@@ -205,7 +206,7 @@ def _prefetch_next(queries: Rows, entry: int, columns: Rows) -> None:
         prefetch(columns.data, soon + offset + 8)
 
 
-@helper
+@inlined
 def _add_row(sum_count: int, queries: Rows, row: int, columns: Rows, scratch: ScatterScratch) -> int:
     """Add a query's products to each candidate's running sums, and return how many products there were.
 
@@ -239,6 +240,32 @@ def _gather_terms(terms: np.ndarray, others: np.ndarray, consecutive: bool, gath
 
 
 @kernel
+def _scatter(formula: Formula, operands: Operands, rows: np.ndarray, scratch: ScatterScratch, output: Output) -> None:
+    scatter_rows(formula, operands, rows, scratch, output)
+
+
+@kernel
+def list_products(
+    formula: Formula,
+    queries: Rows,
+    query_terms: np.ndarray,
+    columns: Rows,
+    scratch: ScatterScratch,
+    shortlist: np.ndarray,
+    task: ListTask,
+) -> None:
+    """Fill the task's lists by a formula of one sum. `task.allowed` has the candidates' terms.
+
+    Most lists need no more than this. With the other sums left out, it compiles in a third of the time of `_scatter`.
+    """
+    # The named tuples are built here because Numba must work out the type of each one that is passed from Python.
+    kind, _, overlap, shrinkage, min_support, ceiling, noise, min_score, _ = formula
+    plain = Formula(kind, PRODUCTS, overlap, shrinkage, min_support, ceiling, noise, min_score, 0)
+    operands = Operands(queries, query_terms, columns, task.allowed, task.barred)
+    scatter_rows(plain, operands, task.rows, scratch, Output(shortlist, task.items, task.scores, task.scores[:0]))
+
+
+@inlined
 def scatter_rows(
     formula: Formula, operands: Operands, rows: np.ndarray, scratch: ScatterScratch, output: Output
 ) -> None:
@@ -309,21 +336,27 @@ class Scattered:
         self.cost = self.costs.sum() + (0 if matrix.has_transpose else costs.TRANSPOSE_ENTRY * matrix.nnz)
 
     def top(self, indices: np.ndarray, scores: np.ndarray, n_jobs: int, label: str) -> None:
-        selves = identity(self.job.queries.matrix.shape[0]) if self.job.same else NO_ROWS
-        score = self._scorer(selves, n_jobs)
+        job = self.job
+        operands, scratch = self._prepare(identity(job.queries.matrix.shape[0]) if job.same else NO_ROWS, n_jobs)
         shortlist = blocks.per_thread(lambda: short.new_shortlist(indices.shape[1]))
 
         def task(part: slice) -> None:
-            score(part, Output(shortlist(), indices[part], scores[part], NO_DENSE))
+            if job.formula.sums == PRODUCTS:
+                queries, query_terms, columns, candidate_terms, barred = operands
+                lists = ListTask(job.rows[part], barred, candidate_terms, indices[part], scores[part])
+                list_products(job.formula, queries, query_terms, columns, scratch(), shortlist(), lists)
+            else:
+                output = Output(shortlist(), indices[part], scores[part], NO_DENSE)
+                _scatter(job.formula, operands, job.rows[part], scratch(), output)
 
         blocks.run_parts(task, self.costs, n_jobs, label)
 
     def dense(self, out: np.ndarray, n_jobs: int, label: str) -> None:
-        score = self._scorer(NO_ROWS, n_jobs)
-        blocks.run_parts(lambda part: score(part, _dense_output(out[part])), self.costs, n_jobs, label)
+        score = self._dense_scorer(n_jobs)
+        blocks.run_parts(lambda part: score(part, out[part]), self.costs, n_jobs, label)
 
     def stream(self, consume: Consumer, extra: np.ndarray, n_jobs: int, label: str) -> None:
-        score = self._scorer(NO_ROWS, n_jobs)
+        score = self._dense_scorer(n_jobs)
         columns = self.job.candidates.matrix.transpose()
         step = _STREAM_SCORES // (columns.shape[1] + 1) + 1
         buffer = blocks.per_thread(lambda: np.zeros((step, columns.shape[1]), np.float32))
@@ -332,7 +365,7 @@ class Scattered:
             for start in range(block.start, block.stop, step):
                 part = slice(start, min(start + step, block.stop))
                 dense = buffer()[: part.stop - start]
-                score(part, _dense_output(dense))
+                score(part, dense)
                 consume(part, dense)
                 if self.costs[part].sum() > dense.size / _ERASED_PER_NS:
                     dense.fill(0)
@@ -341,8 +374,13 @@ class Scattered:
 
         blocks.run_parts(task, self.costs + extra, n_jobs, label)
 
-    def _scorer(self, barred: CSR, n_jobs: int) -> Callable[[slice, Output], None]:
-        """Return a function that scores a slice of the job's rows into an `Output`."""
+    def _dense_scorer(self, n_jobs: int) -> Callable[[slice, np.ndarray], None]:
+        """Return a function that adds the scores of a slice of the job's rows to a dense array."""
+        job, (operands, scratch) = self.job, self._prepare(NO_ROWS, n_jobs)
+        return lambda part, dense: _scatter(job.formula, operands, job.rows[part], scratch(), _dense_output(dense))
+
+    def _prepare(self, barred: CSR, n_jobs: int) -> tuple[Operands, Callable[[], ScatterScratch]]:
+        """Return the job's operands, and a function that gives each thread its own working memory."""
         job = self.job
         columns = job.candidates.matrix.transpose(n_jobs)
         operands = Operands(
@@ -352,5 +390,4 @@ class Scattered:
             candidate_terms=job.candidates.as_candidate,
             barred=barred.arrays,
         )
-        scratch = blocks.per_thread(lambda: new_scratch(columns.shape[1], job.formula.sums))
-        return lambda part, output: scatter_rows(job.formula, operands, job.rows[part], scratch(), output)
+        return operands, blocks.per_thread(lambda: new_scratch(columns.shape[1], job.formula.sums))
