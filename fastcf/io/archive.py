@@ -16,19 +16,42 @@ from fastcf.data.ids import Ids, stored_text
 from fastcf.errors import InputError
 from fastcf.io.writing import atomic, locked_if_shared
 from fastcf.kernels.sparse.csr import CSR, checked
-from fastcf.runtime import memory
+from fastcf.runtime import blocks, memory
 
 _HEADER = "fastcf"  # the name of the array that holds the JSON header; it comes first in the file
 _UP_TO_FIRST_NAME = 30 + len(f"{_HEADER}.npy")  # in a zip file, the first member's name follows a 30-byte header
 # The largest value accepted by default. No learned value comes near it, and float32 sums of such values stay finite.
 _LARGEST = 1e30
+_NARROW_TYPES = {  # in which each type may be stored
+    "int32": ("uint8", "uint16"),
+    "uint32": ("uint8", "uint16"),
+    "int64": ("uint8", "uint16", "uint32"),
+    "float64": ("uint8", "uint16", "uint32", "float32"),
+}
+_LEAST_NARROWED_BYTES = 1 << 12
+_SAMPLED_VALUES = 1000  # most types that are too small fail on these already
 
 
 def write(path: str | PathLike, header: Mapping[str, Any], parts: Mapping[str, Any]) -> None:
     """Write a model file atomically. `parts` maps each name to an `Ids`, a `CSR`, Arrow text or a NumPy array."""
-    arrays = {_HEADER: np.array(json.dumps(header, default=_as_json)), **_as_arrays(parts)}
+    whole = _as_arrays(parts)
+    narrow = dict(zip(whole, blocks.in_order(_narrowest, whole.values()), strict=True))
+    types = {name: array.dtype.name for name, array in whole.items() if narrow[name] is not array}
+    arrays = {_HEADER: np.array(json.dumps({**header, "types": types}, default=_as_json)), **narrow}
     with locked_if_shared(path), atomic(path) as file:
         np.savez(file, **arrays)  # type: ignore[arg-type]
+
+
+def _narrowest(array: np.ndarray) -> np.ndarray:
+    """Return a large array in the smallest type that holds its values exactly. Stars take a byte, and not eight."""
+    if array.nbytes < _LEAST_NARROWED_BYTES or array.dtype.name not in _NARROW_TYPES:
+        return array
+    sample = array.ravel()[:: array.size // _SAMPLED_VALUES + 1]
+    with np.errstate(invalid="ignore", over="ignore"):
+        for kind in _NARROW_TYPES[array.dtype.name]:
+            if (sample.astype(kind) == sample).all() and ((narrow := array.astype(kind)) == array).all():
+                return narrow
+    return array
 
 
 def _as_json(value: Any) -> Any:
@@ -83,12 +106,22 @@ class Archive:
                         for name in members.namelist()
                     }
                 self.header = dict(json.loads(self._arrays[_HEADER].item()))
+                self._widen(dict(self.header.get("types", {})))
             except InputError:
                 raise
             except KeyError:
                 raise InputError("it is not a fastcf model; make one with `fastcf fit`") from None
             except Exception as error:  # zipfile and NumPy have a dozen ways to say that bytes are broken
                 raise InputError(f"it is cut short, damaged or not a fastcf model ({error})") from None
+
+    def _widen(self, types: Mapping[str, str]) -> None:
+        """Give the arrays that were stored in a smaller type their own `types` back."""
+        for name, kind in types.items():
+            if self._raw(name).dtype.name not in _NARROW_TYPES.get(kind, ()):
+                raise InputError(f"its part {name!r} does not agree with the rest")
+        memory.require(8 * sum(self._arrays[name].size for name in types), "it", "free some")
+        widened = blocks.in_order(lambda name: self._arrays[name].astype(types[name]), types)
+        self._arrays |= dict(zip(types, widened, strict=True))
 
     def put(self, parts: Mapping[str, Any]) -> None:
         """Add named arrays, matrices or ids in memory only, to fill in what a file of an older format version lacks."""

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from support import MODELS, fit_example, seeded
 
 import fastcf
+from fastcf.io import archive
 
 # Written once, by the release that introduced each format. Never regenerate them; add a new folder.
 SAVED = Path(__file__).parents[1] / "saved"
@@ -151,3 +152,13 @@ def test_a_changed_file_is_refused_or_works(tmp_path, name, data):
     except fastcf.InputError:
         return
     assert top.indices.max() < len(model.items) and not np.isnan(top.scores).any()
+
+
+@pytest.mark.parametrize(
+    ("last", "size"), [(5, 1), (300, 2), (2**32 - 1, 4), (0.5, 4), (0.1, 8), (-1, 8), (2**60 + 1, 8)]
+)
+def test_a_large_array_is_stored_in_the_smallest_type_that_is_exact(tmp_path, last, size):
+    values = np.append(np.ones(3001, type(last)), last)  # the sample misses the last one
+    archive.write(tmp_path / "m.npz", {}, {"values": values})
+    assert np.load(tmp_path / "m.npz")["values"].itemsize == size
+    assert np.array_equal(archive.Archive(tmp_path / "m.npz").array("values", values.dtype.type, values.shape), values)
