@@ -160,7 +160,7 @@ def _similarities_times(
     for at in range(len(vector_sums)):
         vector_sums[at] = 0
     for i, item in enumerate(columns):
-        dense.add_weighted_row(tokens, item, x[i], token_sums, None, 0)
+        dense.add_weighted_row(tokens, item, x[i], token_sums)
         vector, weight = vectors[item], x[i]
         for at in range(len(vector_sums)):
             vector_sums[at] += weight * vector[at]

@@ -20,7 +20,8 @@ from fastcf.kernels.sparse.sorting import Groups, offsets_of, sort_entries
 from fastcf.kernels.sparse.sums import row_sums
 from fastcf.runtime import blocks, memory, progress
 
-BATCH_BYTES = 192 << 20  # a large model gets larger batches, because each batch computes its rows of G again
+BATCH_BYTES = 192 << 20
+_BATCH_BYTES_PER_WEIGHT = 12  # a large model gets larger batches, because each batch computes its rows of G again
 _CACHED_BATCH_BYTES = 16 << 20  # if all of G is stored, small batches cost nothing extra and stay in the cache
 _BYTES_PER_MEMBER = 32  # in a batch's arrays other than `triangles`
 
@@ -67,7 +68,7 @@ def sparse_weights(problem: Regression, targets: np.ndarray, neighbors: np.ndarr
     usual, long_users = problem.among(by_rank).split()
     fill = (_filler_from_gram if uses_whole_gram else _filler_from_likes)(usual, n_jobs)
 
-    batch_bytes = _CACHED_BATCH_BYTES if uses_whole_gram else max(BATCH_BYTES, 3 * neighbors.size)
+    batch_bytes = _CACHED_BATCH_BYTES if uses_whole_gram else max(BATCH_BYTES, _BATCH_BYTES_PER_WEIGHT * neighbors.size)
     spans = blocks.cut_every(np.cumsum(4 * cells + _BYTES_PER_MEMBER * width), batch_bytes) if len(targets) else []
     most_cells = max((int(cells[start:stop].sum()) for start, stop in spans), default=0)
     needed = 4 * (most_cells + neighbors.size + width**2 * blocks.thread_count(n_jobs))

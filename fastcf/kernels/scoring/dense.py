@@ -168,25 +168,14 @@ def _add_sparse_rows(histories: Rows, rows: np.ndarray, weights: Rows, block: np
     for place, row in enumerate(rows):
         row_scores = block[place]
         for entry in range(histories.indptr[row], histories.indptr[row + 1]):
-            add_weighted_row(weights, histories.indices[entry], histories.data[entry], row_scores, None, 0)
+            add_weighted_row(weights, histories.indices[entry], histories.data[entry], row_scores)
 
 
 @inlined
-def add_weighted_row(
-    matrix: Rows, row: int, weight: float, sums: np.ndarray, touched: np.ndarray | None, count: int
-) -> int:
-    """Add `weight * matrix[row]` to the dense vector `sums`. This is the inner loop of a sparse product.
-
-    If `touched` is given, append to touched[:count] each column whose sum was 0 before, and return the new count.
-    `touched` needs one spare place. If it is None, Numba compiles the loop without that step.
-    """
+def add_weighted_row(matrix: Rows, row: int, weight: float, sums: np.ndarray) -> None:
+    """Add `weight * matrix[row]` to the dense vector `sums`. This is the inner loop of a sparse product."""
     for entry in range(matrix.indptr[row], matrix.indptr[row + 1]):
-        column = matrix.indices[entry]
-        if touched is not None:
-            touched[np.uint32(count)] = column  # always written, which avoids an unpredictable branch
-            count += sums[column] == 0
-        sums[column] += sums.dtype.type(weight * matrix.data[entry])
-    return count
+        sums[matrix.indices[entry]] += sums.dtype.type(weight * matrix.data[entry])
 
 
 @kernel

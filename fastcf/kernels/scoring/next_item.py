@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastcf.kernels import costs
-from fastcf.kernels.jit import frozen, inlined, kernel
+from fastcf.kernels.jit import frozen, helper, inlined, kernel
 from fastcf.kernels.scoring import dense
 from fastcf.kernels.scoring.pairs import dense_dots, sparse_dots
 from fastcf.kernels.simd import prefetch
@@ -146,17 +146,16 @@ class SparseNextItems:
     """Scores next items from sparse weights. The time depends on the items reached, not on the catalogue's size."""
 
     def __init__(self, weights: CSR, offsets: np.ndarray):
-        size = len(offsets)
         self._weights = weights
-        self._offsets = offsets
-        self._scratch = blocks.per_thread(lambda: _new_scratch(size))
+        self._offsets = offsets.astype(np.float32)
+        self._cells = blocks.per_thread(lambda: np.zeros(len(offsets), np.float32))
 
     def top(self, histories: CSR, request: Request) -> Lists:
         """Return the best items for each requested history, among those with a weight from an item in that history."""
 
         def fill(task: ListTask) -> None:
             shortlist = short.new_shortlist(request.n)
-            _list_reached(histories.arrays, self._weights.arrays, self._offsets, self._scratch(), shortlist, task)
+            _list_reached(histories.arrays, self._weights.arrays, self._offsets, self._cells(), shortlist, task)
 
         def estimate_costs() -> np.ndarray:
             requested = histories.take(request.rows)
@@ -172,27 +171,49 @@ class SparseNextItems:
 
 @kernel
 def _list_reached(
-    histories: Rows, weights: Rows, offsets: np.ndarray, scratch: _SumScratch, shortlist: np.ndarray, task: ListTask
+    histories: Rows,
+    weights: Rows,
+    offsets: np.ndarray,
+    cells: np.ndarray,
+    shortlist: np.ndarray,
+    task: ListTask,
 ) -> None:
-    """Fill the task's lists with the best items among those that have a weight from an item in the user's history."""
+    """Fill the task's lists with the best items among those that have a weight from an item in the user's history.
+
+    One pass over the weights sums them in `cells`, and a second reads and clears the sums.
+    """
     rows, barred, allowed, items, scores = task
-    cells, touched = scratch
     short.start(shortlist, items.shape[1], -np.inf)
     for place, row in enumerate(rows):
-        size = 0
-        for entry in range(histories.indptr[row], histories.indptr[row + 1]):
-            source, share = histories.indices[entry], histories.data[entry]
-            size = dense.add_weighted_row(weights, source, share, cells, touched, size)
+        entries = range(histories.indptr[row], histories.indptr[row + 1])
+        for entry in entries:
+            dense.add_weighted_row(weights, histories.indices[entry], histories.data[entry], cells)
         for item in barred.indices[span_of(barred, row)]:
             cells[item] = 0
-        threshold = np.float32(-np.inf)
-        for item in touched[:size]:
-            score = np.float32(cells[item] + offsets[item])
-            if score >= threshold and cells[item] > 0 and allowed[item] == 1:
-                short.push(shortlist, short.key_of(score, item))
-                threshold = short.score_of(shortlist[short.THRESHOLD])
-            cells[item] = 0
+        for entry in entries:
+            _offer_reached(
+                weights.indices[span_of(weights, histories.indices[entry])], offsets, allowed, cells, shortlist
+            )
         short.drain(shortlist, items[place], scores[place])
+
+
+@helper
+def _offer_reached(
+    items: np.ndarray, offsets: np.ndarray, allowed: np.ndarray, cells: np.ndarray, shortlist: np.ndarray
+) -> None:
+    """Offer each of `items` whose sum in `cells` is not 0, and clear that sum."""
+    at = np.uint64(0)
+    while at < len(items):
+        threshold = short.score_of(shortlist[short.THRESHOLD])
+        while at < len(items) and cells[items[at]] + offsets[items[at]] < threshold:  # nearly all of the time goes here
+            cells[items[at]] = 0
+            at += np.uint64(1)
+        if at < len(items):
+            item = items[at]
+            if cells[item] > 0 and allowed[item] == 1:
+                short.push(shortlist, short.key_of(cells[item] + offsets[item], item))
+            cells[item] = 0
+            at += np.uint64(1)
 
 
 class DenseNextItems:

@@ -138,7 +138,7 @@ def _pick_from_whole_row(
     for target in targets:
         sums[target] = 0
     for i, source in enumerate(sources):
-        dense.add_weighted_row(matrix, source, weights[i], sums, None, 0)
+        dense.add_weighted_row(matrix, source, weights[i], sums)
     for place, target in enumerate(targets):
         out[place] = sums[target]
 

@@ -165,7 +165,7 @@ def _add_product_row(left: Rows, row: int, right: Rows, user_scores: np.ndarray,
     count = 0
     for entry in range(left.indptr[row], left.indptr[row + 1]):
         source = left.indices[entry]
-        add_weighted_row(right, source, left.data[entry], user_scores, None, 0)
+        add_weighted_row(right, source, left.data[entry], user_scores)
         reached = right.indices[right.indptr[source] : right.indptr[source + 1]]
         if count + len(reached) <= len(touched):
             for i in range(len(reached)):
