@@ -83,7 +83,7 @@ def test_rounding_to_integers_loses_no_neighbour_that_is_closer_by_a_hair(width)
     rng = np.random.default_rng(width)
     centre = rng.normal(size=width)
     # The scores differ by far less than the rounded ones err, and by far more than float32 does.
-    vectors = (centre + 3e-3 * rng.normal(size=(600, width))).astype(np.float32)
+    vectors = (centre + 6e-6 * width**0.5 * rng.normal(size=(600, width))).astype(np.float32)
     queries = (rng.normal(size=(20, width)) + centre).astype(np.float32)
     truth = reference.similarity(np.vstack([queries, vectors]).astype(float), "cosine")[:20, 20:]
     assert_best(*kernels.neighbors(queries, k=3, candidates=vectors, min_score=-2), truth, -2, tolerance=1e-6)
