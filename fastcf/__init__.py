@@ -38,7 +38,7 @@ lazy from fastcf.models.trending.model import Trending
 lazy from fastcf.neighbors import similarity
 lazy from fastcf.runtime.progress_bar import progress
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 __all__ = [
     "ALS",

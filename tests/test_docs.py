@@ -13,7 +13,7 @@ import fastcf
 from fastcf.kernels import METRICS
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", ROOT / "data/README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "CONTRIBUTING.md", ROOT / "data/README.md", *sorted(ROOT.glob("docs/*.md"))]  # see also test_guides.py
 
 
 @pytest.fixture
@@ -56,8 +56,7 @@ def test_commands(page, files, cli, request):
             assert status == 0, f"{line}\n{err}"
 
 
-def test_links_lead_somewhere_and_every_metric_has_its_formula():
-    for page in PAGES:
-        for target in re.findall(r"\]\((?!http)([^)#]+)", page.read_text("utf-8")):
-            assert (page.parent / target).exists(), f"{page.name}: {target}"
+def test_every_public_name_is_in_the_reference_and_every_metric_has_its_formula():
+    listed = re.findall(r"^::: fastcf\.(\w+)", (ROOT / "docs/reference.md").read_text("utf-8"), re.MULTILINE)
+    assert set(listed) == set(fastcf.__all__) - {"reference"}
     assert all(f"| `{name}` |" in (ROOT / "docs/metrics.md").read_text("utf-8") for name in METRICS)

@@ -45,6 +45,7 @@ COMMANDS: dict[str, Callable[..., None]] = {
 
 SIGNAL_STATUS_BASE = 128  # by shell convention, a process that a signal ends exits with this plus the signal's number
 _ERROR_STATUS = 2
+_PANELS = (None, "Rules", "Model", "Items", "Reading", "Running")  # of the help. The first has the common options.
 # Typer exports no name for Click's base error, and its releases differ in where Click lives.
 _UsageError: Any = next(kind for kind in typer.BadParameter.__mro__ if kind.__name__ == "ClickException")
 # Neither Python nor Arrow has an exception type for failing to start a thread, so it is recognised by its text.
@@ -78,7 +79,7 @@ def run(arguments: Sequence[str]) -> int:
 
 
 def _build_app() -> typer.Typer:
-    app = typer.Typer(add_completion=False, context_settings={"help_option_names": ["-h", "--help"]})
+    app = typer.Typer(add_completion=False, context_settings={"help_option_names": []})
     app.callback()(_fastcf)
     for name, function in COMMANDS.items():
         app.command(name)(_as_command(function))
@@ -102,8 +103,21 @@ def _show_help(context: typer.Context, asked: bool) -> None:
     raise typer.Exit
 
 
-_Help = Annotated[
-    bool, typer.Option("--help", "-h", callback=_show_help, is_eager=True, help="Show this message and exit.")
+def _show_short_help(context: typer.Context, asked: bool) -> None:
+    for parameter in context.command.params if asked else ():
+        vars(parameter)["hidden"] = vars(parameter).get("rich_help_panel") in _PANELS[1:]
+    _show_help(context, asked)
+
+
+def _panel_order(parameter: inspect.Parameter) -> int:
+    """Return where an option's panel comes in the help. Typer shows panels in the order that it first meets them."""
+    panel = parameter.annotation.__metadata__[0].rich_help_panel
+    return _PANELS.index(panel)
+
+
+_Help = Annotated[bool, typer.Option("--help", callback=_show_help, is_eager=True, help="Show every option.")]
+_ShortHelp = Annotated[
+    bool, typer.Option("-h", callback=_show_short_help, is_eager=True, help="Show only the common options.")
 ]
 
 
@@ -112,8 +126,14 @@ def _fastcf(
         bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version and exit.")
     ] = False,
     show_help: _Help = False,
+    show_short_help: _ShortHelp = False,
 ) -> None:
-    """Exact, fast similarity and collaborative filtering. Try: fastcf sim --between items"""
+    """Recommendations and similar items, from a file of orders, clicks or ratings.
+
+    Examples:
+      fastcf recommend --user 23 --explain  (with no file, it uses a built-in demo)
+      fastcf recommend orders.csv -o lists.csv
+    """
 
 
 def _as_command(function: Callable[..., None]) -> Callable[..., None]:
@@ -128,10 +148,12 @@ def _as_command(function: Callable[..., None]) -> Callable[..., None]:
     parameters = [parameter for parameter in declared if parameter.name not in groups]
     for group in groups.values():
         parameters += inspect.signature(group, eval_str=True).parameters.values()
-    parameters.append(inspect.Parameter("show_help", inspect.Parameter.KEYWORD_ONLY, default=False, annotation=_Help))
+    for name, kind in (("show_help", _Help), ("show_short_help", _ShortHelp)):
+        parameters.append(inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=False, annotation=kind))
+    parameters.sort(key=_panel_order)
 
     @wraps(function)
-    def wrapper(show_help: bool, **given: Any) -> None:
+    def wrapper(show_help: bool, show_short_help: bool, **given: Any) -> None:
         jobs = given.get("jobs", -1)
         pa.set_cpu_count(thread_count(jobs))
         pa.enable_signal_handlers(False)  # they need a thread, and abort the process if it cannot start

@@ -25,7 +25,11 @@ def bench(
     full: Annotated[bool, Option("--full", help="Give the C++ baseline every user: minutes, and gigabytes.")] = False,
     as_json: Annotated[bool, Option("--json", help="Print JSON.")] = False,
 ) -> None:
-    """Time the kernels against NumPy and a whole job against C++, checking that the answers agree."""
+    """Time fastcf against NumPy and C++ on this machine, and check that they agree.
+
+    Example:
+      fastcf bench
+    """
     threads = thread_count(running.jobs)
     if data is None:
         ratings = generate(*_MOVIELENS_1M_SHAPE, seed=running.seed)

@@ -17,7 +17,11 @@ lazy from fastcf.runtime.blocks import thread_count
 
 
 def compile_kernels(quiet: Quiet = False) -> None:
-    """Build every kernel into the cache on disk, so that no later command or request waits for one."""
+    """Compile everything now, so that no later command or request has to wait.
+
+    Example:
+      fastcf compile
+    """
     with cache.tallying() as tally, second_core("all"):
         steps = list(precompile.steps())
         for done, step in enumerate(steps):

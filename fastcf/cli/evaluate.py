@@ -48,13 +48,13 @@ lazy from fastcf.models.registry import name_of
 _DEFAULT_FOLDS = 5
 _DEFAULT_TEST_SIZE = "0.2"
 _SPLIT_HELP = (
-    "random, kfold, last (of each user), time, users (unseen), items (new) or sessions (click by click). "
-    "By default, the one that suits the data; or random, if --model or --test-size is given."
+    "What to test on: random ratings, kfold, each user's last ones, the latest by time, unseen users, new items, or "
+    "sessions click by click. By default it suits the data, but with --model or --test-size it is random."
 )
 _ROWS_PER_BATCH = 1 << 16
 _ERROR_COLUMNS = ("rmse", "mae")
-_LIST_COLUMNS = ("precision", "recall", "mean_recall", "coverage", "popularity", "ndcg", "map", "mrr", "hit_rate")
-_VARIETY_COLUMNS = ("variety", "commonest_share")
+_MAIN_COLUMNS = ("ndcg", "hit_rate", "variety", "commonest_share")
+_OTHER_COLUMNS = ("precision", "recall", "mean_recall", "map", "mrr", "coverage", "popularity")
 _COUNT_NOTES = {
     "repeated_rows": "Left out test pairs that the models also trained on",
     "disliked_rows": "Left out test pairs that are dislikes, and so no hits",
@@ -92,13 +92,19 @@ def evaluate(
     rank: Annotated[bool, Option("--rank", help="Score explicit models by their lists, not their errors.")] = False,
     per_user: Annotated[str | None, Option(metavar="OUT", help="Write each user's scores to this file.")] = None,
     include_seen: IncludeSeen = False,
-    as_json: Annotated[bool, Option("--json", help="Print JSON.")] = False,
+    all_scores: Annotated[bool, Option("--all-scores", help="Also show precision, recall, coverage and more.")] = False,
+    as_json: Annotated[bool, Option("--json", help="Print every score as JSON.")] = False,
     page: Annotated[
         str | None, Option("--report", metavar="HTML", help="Also write a web page that explains the results.")
     ] = None,
     picture: Annotated[str | None, Option("--plot", metavar="PNG", help="Also draw the results.")] = None,
 ) -> None:
-    """Test models on ratings that they have not seen, beside a baseline. Values such as -k 5,10,20 are all tried."""
+    """Test models on ratings that they have not seen, beside a baseline.
+
+    Examples:
+      fastcf eval data/sample.csv
+      fastcf eval data/sample.csv --model item-knn -k 10,50 --report report.html
+    """
     rules = item_rules.arguments()
     lengths = [check_int("-n", parse_value(text)) for text in n.split(",")]
     cuts = lengths if len(lengths) > 1 else lengths[0]
@@ -179,7 +185,7 @@ def evaluate(
 
     labels = [(name_of(each.model), each.swept) for each in variants] + [(file, {}) for file in list_files]
     labels += [(name_of(added.model), {}) for added in results[len(labels) :]]  # the baseline, if it was not asked for
-    _report(results, labels, cutoffs(cuts), as_json)
+    _report(results, labels, cutoffs(cuts), as_json, all_scores)
     if default_index is not None:
         choices = results[default_index].model.settings.notes
         note(" ".join([f"`fastcf recommend` uses {labels[default_index][0]}.", *choices]))
@@ -237,7 +243,7 @@ def _load_lists(file: str, reading: ReadingOptions) -> ListTable:
     return table
 
 
-def _report(results: list[Result], labels: list[Label], cuts: dict[str, int], as_json: bool) -> None:
+def _report(results: list[Result], labels: list[Label], cuts: dict[str, int], as_json: bool, all_scores: bool) -> None:
     """Print the scores as JSON, or as a table for each list length in `cuts`. Then print notes on the outcome."""
     names = [describe(*label) for label in labels]
     if as_json:
@@ -247,12 +253,8 @@ def _report(results: list[Result], labels: list[Label], cuts: dict[str, int], as
         _show_tables(results, names, list(_ERROR_COLUMNS), "")
     else:
         for suffix, n in cuts.items():
-            _show_tables(
-                results,
-                names,
-                [score + suffix for score in _LIST_COLUMNS + _VARIETY_COLUMNS],
-                f"Top {n}" if suffix else "",
-            )
+            shown = [score + suffix for score in _MAIN_COLUMNS + _OTHER_COLUMNS * all_scores]
+            _show_tables(results, names, shown, f"Top {n}" if suffix else "")
     sys.stdout.flush()
     _note_winner(results, names, next(iter(cuts.values())))
     _note_counts(results, names)
@@ -286,10 +288,13 @@ def _as_json(result: Result, name: str) -> dict[str, Any]:
 def _show_tables(results: list[Result], names: list[str], shown: list[str], title: str) -> None:
     """Print the metrics in `shown` for each model. If some users are unknown, add a table for the known users alone."""
     columns: dict[str, list] = {"model": names}
-    columns |= {score: [result.scores[score] for result in results] for score in shown}
-    if (deciding := results[0].deciding) in shown:
-        bounds = [(result.scores[f"{deciding}_low"], result.scores[f"{deciding}_high"]) for result in results]
-        columns[f"{deciding} +-"] = [(high - low) / 2 for low, high in bounds]
+    for score in shown:
+        columns[score] = [result.scores[score] for result in results]
+        if score == results[0].deciding:
+            columns[f"{score} +-"] = [
+                (each.scores[f"{score}_high"] - each.scores[f"{score}_low"]) / 2 for each in results
+            ]
+    if results[0].deciding in shown:
         columns["standing"] = [_compared_with_best(result) for result in results]
     print_table(columns, title)
     users, unknown = results[0].scores["users"], results[0].scores["unknown_users"]

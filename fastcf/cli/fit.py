@@ -18,7 +18,11 @@ def fit(
     data: Data = None,
     name: ModelName = None,
 ) -> None:
-    """Fit a model and save it for recommend, predict and eval. The default model is ease."""
+    """Learn a model and save it, for the other commands to use.
+
+    Example:
+      fastcf fit data/shop/orders.csv --items data/shop/products.csv -o shop.npz
+    """
     check_destination(output, [data, *reading.files, *modelling.sources().values()])
     model = fit_model(data, name, reading, modelling, running)
     model.save(output)

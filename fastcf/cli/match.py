@@ -40,7 +40,12 @@ def match(
     encoding: Annotated[str | None, Option(metavar="NAME", help="The files' encoding, if not UTF-8.")] = None,
     output: Output = None,
 ) -> None:
-    """Match messy names, find near-duplicates, or find look-alikes by text or vectors."""
+    """Match messy names, find near-duplicates, or find look-alikes by text or vectors.
+
+    Examples:
+      fastcf match data/shop/supplier.csv data/shop/products.csv --on article=name -k 1
+      fastcf match data/items.csv --min-score 0.8
+    """
     check_int("-k", k)
     threshold = check_min_score(min_score)
     check_output(output, left, right)

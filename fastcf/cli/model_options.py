@@ -19,12 +19,13 @@ lazy from fastcf.models.base import Recommender
 lazy from fastcf.models.registry import MODELS, fit_with_sources, name_of
 
 _MODEL_HELP = (
-    "ease, bpmf, item-knn, user-knn, als, next-item, trending, popular or bias. With --source: cmf, ust, rmgm or cst."
+    "ease (the default), bpmf (the default for ratings), next-item, als, item-knn, user-knn, trending, popular or bias. "
+    "With --source: cmf, ust, rmgm or cst."
 )
 _MODELS_FOR_SOURCE = {"source": "cmf, ust, rmgm or cst", "item_source": "cst"}
-ModelName = Annotated[str | None, Option("--model", metavar="NAME", help=_MODEL_HELP, rich_help_panel="Model")]
+ModelName = Annotated[str | None, Option("--model", metavar="NAME", help=_MODEL_HELP)]
 ModelNames = Annotated[
-    list[str] | None, Option("--model", metavar="NAME", help=f"Repeatable: {_MODEL_HELP}", rich_help_panel="Model")
+    list[str] | None, Option("--model", metavar="NAME", help=f"{_MODEL_HELP} Repeat it to compare several.")
 ]
 
 
@@ -38,14 +39,21 @@ class ModelOptions:
     """The options that configure a model, apart from its name."""
 
     feedback: Annotated[
-        str | None, _option(metavar="implicit|explicit", text="Rank from who had what, or predict rating values.")
+        str | None, _option(metavar="implicit|explicit", text="Rank items (implicit), or predict ratings (explicit).")
     ] = None
-    metric: Annotated[str | None, _option(metavar="NAME", text="A kNN model's similarity; see sim --help.")] = None
+    metric: Annotated[
+        str | None, _option(metavar="NAME", text="The similarity that a kNN model uses; see sim --help.")
+    ] = None
     k: Annotated[
-        str | None, _option("-k", metavar="N", text="The neighbours of a kNN model or ease; -n is a list's length.")
+        str | None,
+        _option("-k", metavar="N", text="How many neighbours ease or a kNN model uses. For a list's length, use -n."),
     ] = None
     source: Annotated[
-        str | None, _option(metavar="FILE", text="Another domain to learn from too: the same users', but for rmgm.")
+        str | None,
+        _option(
+            metavar="FILE",
+            text="Ratings from a second domain, such as books for a film model. The users must be the same, except with rmgm.",
+        ),
     ] = None
     item_source: Annotated[
         str | None, _option(metavar="FILE", text="Other users' ratings of the same items, for cst to learn from too.")

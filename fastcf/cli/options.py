@@ -29,7 +29,7 @@ Data = Annotated[
     Argument(
         metavar="DATA",
         show_default=False,
-        help="A ratings file, a folder of parts, - for standard input, or a name such as ml-1m. "
+        help="A file of orders, clicks or ratings; a folder of them; - for standard input; or a name such as ml-1m. "
         "Left out, it is the built-in demo.",
     ),
 ]
@@ -38,7 +38,7 @@ DataOrModel = Annotated[
     Argument(
         metavar="DATA|MODEL",
         show_default=False,
-        help="Ratings, as for sim, or a model that fit saved. Left out, it is the built-in demo.",
+        help="A file of orders, clicks or ratings, or a model that fit saved. Left out, it is the built-in demo.",
     ),
 ]
 Output = Annotated[
@@ -47,7 +47,10 @@ Output = Annotated[
 Quiet = Annotated[bool, Option("--quiet", "-q", help="No summary, notes or progress.", rich_help_panel="Running")]
 IncludeSeen = Annotated[bool, Option("--include-seen", help="Let lists hold seen items, and count repeats as hits.")]
 SetOption = Annotated[
-    list[str] | None, Option("--set", metavar="NAME=V", help="Any other argument, such as alpha=0.3; repeatable.")
+    list[str] | None,
+    Option(
+        "--set", metavar="NAME=V", help="Any other setting, such as alpha=0.3; repeatable.", rich_help_panel="Model"
+    ),
 ]
 
 
@@ -66,12 +69,16 @@ class ReadingOptions:
     """The options that say how to read DATA and its item table, as arguments of `fastcf.read` and `read_items`."""
 
     items: Annotated[
-        str | None, _items("FILE|COLS", "A table that describes the items, or the columns of DATA that do, as A,B.")
+        str | None,
+        Option(metavar="FILE|COLS", help="A table that describes the items; or columns of DATA, as name,brand."),
     ] = None
     text: Annotated[
-        str | None, _items("COLS", "Its columns of free text. If you name any columns, only those are learned from.")
+        str | None,
+        _items("COLS", "The item table's columns of free text. If you name any columns, only those are used."),
     ] = None
-    categories: Annotated[str | None, _items("COLS", "Its columns of categories, such as Action|Comedy.")] = None
+    categories: Annotated[
+        str | None, _items("COLS", "Its columns of categories, such as a brand, or Action|Comedy.")
+    ] = None
     vectors: Annotated[
         str | None, _items("COL|NPY", "Its column of number lists, or a .npy file with a vector for each of its rows.")
     ] = None
@@ -87,24 +94,27 @@ class ReadingOptions:
     item_col: Annotated[str | None, _reading("COL", "The items' column.")] = None
     rating_col: Annotated[str | None, _reading("COL", "The ratings' column, or none.")] = None
     time_col: Annotated[str | None, _reading("COL", "The times' column, or none.")] = None
-    quantity_col: Annotated[str | None, _reading("COL", "The column whose quantities show returns, or none.")] = None
+    quantity_col: Annotated[
+        str | None, _reading("COL", "The column of quantities, where a negative one is a return; or none.")
+    ] = None
     event_col: Annotated[
         str | None, _reading("COL", "The column of kinds of event, such as view and purchase, or none.")
     ] = None
     event_weights: Annotated[
-        list[str] | None, _reading("KIND=W", "What each kind counts, as view=1,purchase=4. Other kinds are left out.")
+        list[str] | None,
+        _reading("KIND=W", "A weight for each kind of event, as view=1,purchase=4. Other kinds are left out."),
     ] = None
     drop_items: Annotated[list[str] | None, _reading("IDS", "Leave out these items, such as fees, as POST,DOT.")] = None
-    sep: Annotated[str | None, _reading("TEXT", "The separator, such as ; or tab, if it is not found.")] = None
+    sep: Annotated[str | None, _reading("TEXT", "The separator, such as ; or tab. By default it is detected.")] = None
     encoding: Annotated[str | None, _reading("NAME", "The file's encoding, if not UTF-8.")] = None
     sheet: Annotated[str | None, _reading("NAME", "The sheet of a workbook that has several.")] = None
     date_order: Annotated[str | None, _reading("dmy|mdy", "Whether 01/03/2024 has the day or the month first.")] = None
-    duplicates: Annotated[str, _reading("RULE", "For a repeated pair: last, first, sum, mean, max, min or error.")] = (
-        "last"
-    )
+    duplicates: Annotated[
+        str, _reading("RULE", "If a user has an item twice, keep the last, first, sum, mean, max or min; or error.")
+    ] = "last"
     min_rating: Annotated[float | None, _reading("X", "Drop ratings below this.")] = None
-    min_user_ratings: Annotated[int | None, _reading("N", "Drop users with fewer ratings, until none has.")] = None
-    min_item_ratings: Annotated[int | None, _reading("N", "Drop items with fewer ratings, until none has.")] = None
+    min_user_ratings: Annotated[int | None, _reading("N", "Keep only the users who have at least N ratings.")] = None
+    min_item_ratings: Annotated[int | None, _reading("N", "Keep only the items that have at least N ratings.")] = None
     dislike_below: Annotated[
         str | None, _reading("X", "For ranking, a lower rating is a dislike; or none. By default, 1 or 2 stars of 5.")
     ] = None

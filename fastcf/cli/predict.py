@@ -28,7 +28,11 @@ def predict(
     name: ModelName = None,
     output: Output = None,
 ) -> None:
-    """Predict a rating for each pair in a file, in its order. The default model is bpmf."""
+    """Predict the rating of each user and item in a file, such as how many stars.
+
+    Example:
+      fastcf predict data/sample.csv --pairs data/sample.csv -o predicted.csv
+    """
     check_output(output, data, pairs, *reading.files, *modelling.sources().values())
     columns = reading.for_pair_files()
     require_files(pairs)

@@ -54,7 +54,7 @@ def recommend(
         list[str] | None, _id_option("--liked", "ITEM", "For a new visitor who liked this id or label")
     ] = None,
     visitors: Annotated[
-        str | None, Option(metavar="FILE", help="For each new visitor in a table of user, item[, rating, time].")
+        str | None, Option(metavar="FILE", help="For each new visitor in this table of users and their items.")
     ] = None,
     for_items: Annotated[
         list[str] | None, _id_option("--for-item", "ITEM", "List the users for this item, such as whom to mail")
@@ -62,11 +62,16 @@ def recommend(
     n: Annotated[int, Option("-n", metavar="N", help="Items in each list.")] = 10,
     explain: Annotated[bool, Option("--explain", help="Add the main reasons for each item.")] = False,
     include_seen: Annotated[bool, Option("--include-seen", help="Also list items the user has.")] = False,
-    no_fill: Annotated[bool, Option("--no-fill", help="Leave a short list short.")] = False,
+    no_fill: Annotated[bool, Option("--no-fill", help="Do not fill a short list with popular items.")] = False,
     output: Output = None,
     scheduler: Scheduler = None,
 ) -> None:
-    """List the best items for every user, some users, or new visitors. The default model is ease."""
+    """List the best items for every user, for some users, or for new visitors.
+
+    Examples:
+      fastcf recommend data/sample.csv --items data/items.csv --user 23 --explain
+      fastcf recommend shop.npz --diversity 0.4 -o lists.csv
+    """
     check_int("-n", n)
     shaping = item_rules.arguments()
     if for_items:

@@ -73,7 +73,12 @@ def sim(
     output: Output = None,
     scheduler: Scheduler = None,
 ) -> None:
-    """List the most similar users, or items, for each one."""
+    """List the most similar users, or items, for each one.
+
+    Examples:
+      fastcf sim data/sample.csv --between items --labels title --for "Enchanted Quest"
+      fastcf sim data/sample.csv --metric pearson -k 20 -o similar_users.csv
+    """
     # Mistakes in the options are found before a long read, not after it.
     check_int("-k", k)
     check_unknown(unknown)

@@ -47,7 +47,11 @@ def tune(
         str | None, Option("-o", "--output", metavar="MODEL", help="Save the winner, fitted to all of DATA.")
     ] = None,
 ) -> None:
-    """Find the best model and settings, by nDCG or, with --feedback explicit, RMSE. Ctrl-C keeps the best so far."""
+    """Find the best model and settings for your data. Ctrl-C keeps the best so far.
+
+    Example:
+      fastcf tune data/sample.csv --trials 5 -o best.npz
+    """
     check_int("-n", n)
     check_int("--trials", trials, least=0)
     if output:

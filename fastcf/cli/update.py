@@ -30,7 +30,12 @@ def update(
     forget_item: Annotated[list[str] | None, Option(metavar="ID", help="Delete this item; repeatable.")] = None,
     force: Annotated[bool, Option("--force", help="Add the rows even if the same ones were added before.")] = False,
 ) -> None:
-    """Add ratings or new products to a saved model. It is safe to run again, and to run several at once."""
+    """Add ratings or new products to a saved model. It is safe to run twice.
+
+    Examples:
+      fastcf update shop.npz data/shop/today.csv
+      fastcf update shop.npz --items data/shop/new_products.csv
+    """
     if not (data or reading.items or forget_user or forget_item):
         raise InputError("give the new ratings after the model, or --items, --forget-user or --forget-item")
     if reading.text or reading.categories:
