@@ -53,6 +53,6 @@ def sansa_sparse(threads: int) -> Work:
 
 
 CASES = [
-    Case("19. Dense EASE", our_dense, {"irspack": irspack_dense}, no_worse),
-    Case("20. Default EASE, Gowalla", our_sparse, {"SANSA": sansa_sparse}, no_worse),
+    Case("Dense EASE, ML-1M", our_dense, {"irspack": irspack_dense}, no_worse),
+    Case("Default EASE, Gowalla", our_sparse, {"SANSA": sansa_sparse}, no_worse),
 ]

@@ -11,6 +11,7 @@ from typing import Any
 import ease
 import numpy as np
 import similar
+import vectors
 from common import data_file, heading, line
 from harness import THREADS, Case, Work, fastest_peers, measure
 from recommenders import ONE_USER_CALLS, Setup, als_case, lists_case
@@ -32,72 +33,83 @@ def whole_process(ours: bool, threads: int) -> Work:
 
 GOWALLA = Setup("Gowalla", sweeps=None, alpha=20, irspack=(0.03, 0.001), implicit=(60, 30))
 CASES = [
-    similar.case("1. Cosine, users", "ML-1M", "users"),
-    similar.case("2. Cosine, items", "ML-1M", "items"),
-    similar.case("3. Pearson, users (against cosine)", "ML-1M", "users", "pearson"),
-    similar.case("4. Pearson, items (against cosine)", "ML-1M", "items", "pearson"),
-    similar.case("5. Continuous values, users", "ML-1M, continuous", "users"),
-    similar.case("5. Continuous values, items", "ML-1M, continuous", "items"),
-    similar.case("6. 10M ratings, 70k x 11k, items", "10M, 70k x 11k", "items"),
-    similar.case("7. 10M ratings, 1M x 300k, items", "10M, 1M x 300k", "items"),
-    als_case("8. Implicit ALS", "implicit", Setup()),
-    als_case("9. Explicit ALS", "explicit", Setup()),
-    lists_case("10. Top-10 for all, item-kNN", "knn", False, Setup()),
-    lists_case("10. Top-10 for all, ALS", "als", False, Setup()),
-    lists_case("11. Top-10 for one, item-kNN", "knn", True, Setup()),
-    lists_case("11. Top-10 for one, ALS", "als", True, Setup()),
-    Case("12. File to CSV, whole process", partial(whole_process, True), {"script": partial(whole_process, False)}),
-    similar.case("13. Gowalla, users", "Gowalla, train", "users"),
-    similar.case("13. Gowalla, items", "Gowalla, train", "items"),
-    similar.case("14. 200k names, top-10", "200k names", "users", k=10, peers={"similaripy": similar.by_similaripy}),
-    similar.case_above("15. 200k names, above 0.8", "200k names", 0.8, 10),
-    als_case("16. Gowalla, ALS, 64 factors", "implicit", GOWALLA),
-    als_case("16. Gowalla, ALS, 256 factors", "implicit", GOWALLA._replace(factors=256)),
-    lists_case("17. Gowalla, top-20 for all, 256 factors", "als", False, Setup("Gowalla, train", 256, 20)),
+    similar.case("Cosine, ML-1M users", "ML-1M", "users"),
+    similar.case("Cosine, ML-1M items", "ML-1M", "items"),
+    similar.case("Pearson, ML-1M users", "ML-1M", "users", "pearson"),
+    similar.case("Pearson, ML-1M items", "ML-1M", "items", "pearson"),
+    similar.case("Cosine, continuous values, users", "ML-1M, continuous", "users"),
+    similar.case("Cosine, continuous values, items", "ML-1M, continuous", "items"),
+    similar.case("Cosine, 10M ratings of 11,000 items", "10M, 70k x 11k", "items"),
+    similar.case("Cosine, 10M ratings of 300,000 items", "10M, 1M x 300k", "items"),
+    als_case("Implicit ALS, ML-1M", "implicit", Setup()),
+    als_case("Explicit ALS, ML-1M", "explicit", Setup()),
+    lists_case("Lists for all, item-kNN", "knn", False, Setup()),
+    lists_case("Lists for all, ALS", "als", False, Setup()),
+    lists_case("One user's list, item-kNN", "knn", True, Setup()),
+    lists_case("One user's list, ALS", "als", True, Setup()),
+    Case("File to CSV, whole process", partial(whole_process, True), {"script": partial(whole_process, False)}),
+    similar.case("Cosine, Gowalla users", "Gowalla, train", "users"),
+    similar.case("Cosine, Gowalla items", "Gowalla, train", "items"),
+    similar.case("200,000 names, top-10", "200k names", "users", k=10, peers={"similaripy": similar.by_similaripy}),
+    similar.case_above("200,000 names, above 0.8", "200k names", 0.8, 10),
+    als_case("Implicit ALS, Gowalla, 64 factors", "implicit", GOWALLA),
+    als_case("Implicit ALS, Gowalla, 256 factors", "implicit", GOWALLA._replace(factors=256)),
+    lists_case("Lists for all, Gowalla, 256 factors", "als", False, Setup("Gowalla, train", 256, 20)),
     *ease.CASES,
+    *vectors.CASES,
 ]
+
+
+# The chart shows one case of each kind, under these headings.
+_CHARTED = {
+    "Similarity": [
+        "Cosine, ML-1M users",
+        "Pearson, ML-1M users",
+        "Cosine, Gowalla users",
+        "Cosine, 10M ratings of 300,000 items",
+        "200,000 names, top-10",
+        "Embeddings, all pairs",
+    ],
+    "Fitting": ["Implicit ALS, ML-1M", "Explicit ALS, ML-1M", "Dense EASE, ML-1M"],
+    "Recommending": ["Lists for all, item-kNN", "Lists for all, ALS", "One user's list, ALS"],
+}
 
 
 def chart(ratios: dict[str, tuple[float, str]], path: str) -> None:
     from matplotlib.figure import Figure
 
-    figure = Figure(figsize=(8, 0.3 * len(ratios) + 0.9), layout="constrained")
-    axes = figure.subplots()
-    bars = axes.barh([name.partition(" ")[2] for name in ratios], [ratio for ratio, _ in ratios.values()])
-    axes.bar_label(bars, [f"{ratio:.1f}x {peer}" for ratio, peer in ratios.values()], padding=3)
-    axes.axvline(1, color="black", linewidth=0.8)
-    axes.set(xlabel=f"times faster than the fastest peer, {THREADS} threads")
-    axes.margins(x=0.3, y=0.02)
-    axes.invert_yaxis()
-    axes.spines[["top", "right"]].set_visible(False)
-    figure.savefig(path, dpi=100)
+    figure = Figure(figsize=(8, 4.8), layout="constrained")
+    panels = figure.subplots(len(_CHARTED), sharex=True, height_ratios=[len(names) for names in _CHARTED.values()])
+    for axes, (title, names) in zip(panels, _CHARTED.items(), strict=True):
+        bars = axes.barh(names, [ratios[name][0] for name in names], color="#3f51b5")
+        axes.bar_label(bars, [f"{ratios[name][0]:.1f}x {ratios[name][1]}" for name in names], padding=4)
+        axes.set_title(title, loc="left", fontweight="bold", fontsize=11)
+        axes.margins(x=0.3)
+        axes.invert_yaxis()
+        axes.tick_params(length=0, labelbottom=False)
+        axes.spines[["top", "right", "bottom"]].set_visible(False)
+    figure.suptitle(f"Times faster than the fastest other library, on {THREADS} cores")
+    figure.savefig(path, dpi=110)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("rows", nargs="*", help="only these rows, by number")
+    parser.add_argument("rows", nargs="*", help="only the rows whose names hold one of these words")
     parser.add_argument("--chart", help="draw the speed-ups in this image")
     arguments = parser.parse_args()
+    subprocess.run([sys.executable, "-m", "fastcf", "compile", "--quiet"], check=True)
     for shape in (shape for shape in SHAPES if shape.startswith(("ML-1M", "Gowalla", "10M", "200k"))):
         matrix(shape)
-    print(heading("Work", "fastcf", "Peers", "Speed-up", "1 thread", "Cold", "Peak MB (peer)"))
+    print(heading("Work", "fastcf", "Fastest peer", "Speed-up", "Peak MB (peer)"))
     ratios: dict[str, Any] = {}
     for case in CASES:
-        if not arguments.rows or case.name.partition(".")[0] in arguments.rows:
-            alone, ours = measure(case.ours, 1, 2), measure(case.ours, THREADS, 2)  # the first also compiles
-            peers, calls = fastest_peers(case, ours, 2), ONE_USER_CALLS if "for one" in case.name else 1
-            (name, best), whole = peers[0], "whole process" in case.name
+        if not arguments.rows or any(word in case.name for word in arguments.rows):
+            ours = measure(case.ours, THREADS, 2)
+            (name, best), calls = fastest_peers(case, ours, 2)[0], ONE_USER_CALLS if "One user" in case.name else 1
             ratios[case.name] = best.warm / ours.warm, name
-            cells = [
-                case.name,
-                duration(ours.warm / calls),
-                ", ".join(f"{peer} {duration(run.warm / calls)}" for peer, run in peers),
-                f"**{best.warm / ours.warm:.1f}x**",
-                duration(alone.warm / calls),
-                "" if calls > 1 or whole else duration(ours.cold),
-                "" if whole else f"{ours.megabytes:,.0f} ({best.megabytes:,.0f})",
-            ]
-            print(line(cells), flush=True)
+            times = duration(ours.warm / calls), f"{name} {duration(best.warm / calls)}"
+            peak = "" if "whole process" in case.name else f"{ours.megabytes:,.0f} ({best.megabytes:,.0f})"
+            print(line([case.name, *times, f"**{best.warm / ours.warm:.1f}x**", peak]), flush=True)
     if arguments.chart:
         chart(ratios, arguments.chart)
 

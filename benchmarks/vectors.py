@@ -1,14 +1,12 @@
-"""Exact search among dense vectors, beside faiss's flat index: `python benchmarks/vectors.py`."""
+"""The cases of speed.py for exact search among dense vectors, beside faiss's flat index."""
 
-import os
 from functools import partial
 
 import numpy as np
-from common import data_file, heading, line
-from harness import Case, Work, fastest_peers, measure
+from common import data_file
+from harness import Case, Work
 
 import fastcf
-from fastcf.bench.workloads import duration
 
 K = 10
 
@@ -45,11 +43,3 @@ CASES = [
     Case(name, partial(ours, are_apart), {"faiss": partial(by_faiss, are_apart)})
     for name, are_apart in (("Embeddings, all pairs", False), ("Embeddings, queries", True))
 ]
-
-if __name__ == "__main__":
-    os.environ.pop("OPENBLAS_L2_SIZE", None)
-    print(heading("16,980 vectors of 384, top-10", "fastcf", "faiss", "Speed-up"))
-    for case in CASES:
-        run = measure(case.ours, budget=3)
-        peer = fastest_peers(case, run, 3)[0][1]
-        print(line([case.name, duration(run.warm), duration(peer.warm), f"{peer.warm / run.warm:.1f}x"]), flush=True)

@@ -1,4 +1,4 @@
-"""Write the sample files in this folder: `python data/generate.py`. Every name, order and rating in them is invented."""
+"""Write the sample files in this folder: `python data/generate.py`. All that they hold is invented."""
 
 from pathlib import Path
 
@@ -82,9 +82,11 @@ def clicks(products: pd.DataFrame) -> pd.DataFrame:
         time, seen = START + pd.Timedelta(minutes=40 * session), [rng.integers(len(products))]
         for _ in range(rng.integers(1, 6)):
             seen.append(companion(products, seen[-1]))
-        kinds = ["view"] * len(seen) + (["cart", rng.choice(["purchase", "remove_from_cart"])] if session % 4 == 0 else [])
-        for step, kind in enumerate(kinds):
-            rows.append((session, products.sku[seen[min(step, len(seen) - 1)]], kind, time + pd.Timedelta(minutes=step)))
+        events = [(product, "view") for product in seen]
+        if session % 4 == 0:
+            events += [(seen[-1], "cart"), (seen[-1], rng.choice(["purchase", "remove_from_cart"]))]
+        for step, (product, kind) in enumerate(events):
+            rows.append((session, products.sku[product], kind, time + pd.Timedelta(minutes=step)))
     return pd.DataFrame(rows, columns=["session_id", "sku", "event_type", "time"])
 
 
@@ -94,7 +96,7 @@ def tables() -> dict[str, pd.DataFrame]:
     log, columns = orders(products), ["sku", "name", "department", "price"]
     is_last_day = log.date.dt.date == log.date.max().date()
     return {
-        "sample": demo.to_frame().query("user <= 100").drop(columns="user_label").astype({"rating": int}),
+        "sample": demo.to_frame().query("user <= 300").drop(columns="user_label").astype({"rating": int}),
         "items": pd.DataFrame({"item": demo.item_table.ids[:], **films}),
         "shop/products": products[columns],
         "shop/new_products": pd.DataFrame(NEW_PRODUCTS, columns=columns),

@@ -20,10 +20,10 @@ PAGES = [ROOT / "CONTRIBUTING.md", ROOT / "data/README.md", *sorted(ROOT.glob("d
 def files(tmp_path, monkeypatch):
     """The files that the examples name, made from the sample."""
     monkeypatch.chdir(tmp_path)
-    shutil.copytree(ROOT / "data", "data", ignore=lambda _, names: set(names) - {"sample.csv", "items.csv"})
+    shutil.copytree(ROOT / "data", "data", ignore=shutil.ignore_patterns("ml-*", "__pycache__"))
     shutil.copy("data/items.csv", ".")
     Path("supplier.csv").write_text("code,name\nA1,Enchantd Quest\nA2,Garden hose\n")
-    frame = pd.read_csv("data/sample.csv")
+    frame = pd.read_csv("data/sample.csv").query("user <= 100")
     tables = {"ratings": frame.drop(frame.index[::7]), "pairs": frame[["user", "item"]], "test": frame[::7]}
     for name, table in (tables | {"music": frame[frame.item % 2 == 1], "books": frame[frame.item % 2 == 0]}).items():
         table.to_csv(f"{name}.csv", index=False)

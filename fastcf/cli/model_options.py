@@ -19,8 +19,8 @@ lazy from fastcf.models.base import Recommender
 lazy from fastcf.models.registry import MODELS, fit_with_sources, name_of
 
 _MODEL_HELP = (
-    "ease (the default), bpmf (the default for ratings), next-item, als, item-knn, user-knn, trending, popular or bias. "
-    "With --source: cmf, ust, rmgm or cst."
+    "ease (the default), bpmf (the default for ratings), next-item, als, item-knn, user-knn, trending, popular or "
+    "bias. With --source: cmf, ust, rmgm or cst."
 )
 _MODELS_FOR_SOURCE = {"source": "cmf, ust, rmgm or cst", "item_source": "cst"}
 ModelName = Annotated[str | None, Option("--model", metavar="NAME", help=_MODEL_HELP)]
@@ -52,7 +52,8 @@ class ModelOptions:
         str | None,
         _option(
             metavar="FILE",
-            text="Ratings from a second domain, such as books for a film model. The users must be the same, except with rmgm.",
+            text="Ratings from a second domain, such as books for a film model. "
+            "The users must be the same, except with rmgm.",
         ),
     ] = None
     item_source: Annotated[

@@ -1,5 +1,6 @@
 """Printing results: a table on a terminal, the whole CSV in a pipe, or the file that -o names."""
 
+import math
 import shutil
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -167,6 +168,7 @@ def _labels_after_ids(columns: Mapping[str, object]) -> list[str]:
 
 def _format_column(values: Sequence[Any]) -> list[str]:
     """Return the cells of one column as safe text. All floats in the column get the same format."""
+    values = [None if isinstance(value, float) and math.isnan(value) else value for value in values]
     floats = [value for value in values if isinstance(value, float)]
     are_counts = all(value.is_integer() and abs(value) < 1e12 for value in floats) and max(floats, default=0) > 1
     suits_fixed_point = 1e-3 <= max(map(abs, floats), default=0) < 1e6
