@@ -1,3 +1,4 @@
+import gc
 import os
 import re
 import signal
@@ -14,6 +15,10 @@ from fastcf.kernels.similarity import engine
 def pytest_configure():
     # A shell starts background jobs with Ctrl-C ignored, and some tests send it.
     signal.signal(signal.SIGINT, signal.default_int_handler)
+    # Two things that would otherwise take much of the tests' time: collecting garbage among Numba's many objects, and
+    # the idle threads of BLAS, which keep a core busy that another worker needs. The workers inherit the second setting.
+    gc.set_threshold(200_000)
+    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")
 
 
 @pytest.fixture(scope="session")

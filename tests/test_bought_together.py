@@ -15,7 +15,7 @@ BASKETS[1:300:10, [100, 200]] = True  # the only pair that goes together by more
 @pytest.mark.parametrize("rules", [{}, {"exclude": [0]}, {"diversity": 0.5}])
 def test_the_columns_count_only_baskets_that_hold_something(metric, rules):
     top = fastcf.similarity(sparse.csr_matrix(BASKETS * 1), metric, "items", min_support=1, **rules).to_frame()
-    both, sizes = (BASKETS.T * 1) @ BASKETS, BASKETS.sum(axis=0)
+    both, sizes = (BASKETS.T * 1.0) @ BASKETS, BASKETS.sum(axis=0)
     assert len(top) > 500 and (top.support == both[top.item, top.neighbor]).all()
     if metric:
         np.testing.assert_allclose(top.confidence, top.support / sizes[top.item])

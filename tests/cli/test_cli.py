@@ -21,8 +21,8 @@ FASTCF = [sys.executable, "-m", "fastcf"]
 
 def test_a_pipe_gets_the_whole_csv_and_the_summary_stays_out_of_it(cli, tmp_path):
     status, out, err = cli("sim", SAMPLE, "-k", 2)
-    assert status == 0 and out.startswith("user,neighbor,score\n") and "100 users" in err
-    assert out.count("\n") == 201
+    assert status == 0 and out.startswith("user,neighbor,score\n") and "300 users" in err
+    assert out.count("\n") == 601
     assert cli("sim", SAMPLE, "-k", 2, "-o", tmp_path / "o.csv", "--quiet") == (0, "", "")
     assert (tmp_path / "o.csv").read_text() == out
 
@@ -42,8 +42,14 @@ def test_set_reaches_the_metric(cli):
 @pytest.mark.parametrize("flag", ["--help", "-h"])
 def test_help_shows_no_types(cli, command, flag):
     status, out, _ = cli(*command.split(), flag)
-    assert status == 0 and out.count("Show this message") == 1
+    assert status == 0 and out.count("Show every option") == 1
     assert re.findall(r"<[^>\n]*>|\b(?:BOOLEAN|INTEGER|FLOAT)\b", out) == []
+
+
+def test_the_short_help_has_only_the_common_options_and_the_long_one_has_them_first(cli):
+    short, whole = cli("recommend", "-h")[1], cli("recommend", "--help")[1]
+    assert "--user " in short and "--sep" not in short
+    assert whole.index("--user ") < whole.index("--where") < whole.index("--sep")
 
 
 def test_help_names_every_metric(cli):

@@ -13,7 +13,7 @@ FILES = ["train.csv", "--test", "test.csv"]
 @pytest.fixture(autouse=True)
 def files(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    train, test = fastcf.split(fastcf.demo())
+    train, test = fastcf.split(fastcf.demo().to_frame())
     train.to_frame().to_csv("train.csv", index=False)
     test.to_frame().to_csv("test.csv", index=False)
     fastcf.EASE().fit(train).recommend(n=20).save("ours.csv")

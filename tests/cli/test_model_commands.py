@@ -47,7 +47,7 @@ def test_a_saved_model_recommends_as_the_ratings_do(cli, folder, model):
 
 def test_predict_keeps_the_order_and_repeats_of_the_pairs(cli, folder):
     result = cli("predict", SAMPLE, "--pairs", "pairs.csv")
-    model = fastcf.ALS(feedback="explicit").fit(fastcf.read(SAMPLE))
+    model = fastcf.BPMF().fit(fastcf.read(SAMPLE))
     assert table(result).user.tolist() == ["2", "nobody", "1", "2"] and "For 1 pair" in result[2]
     assert table(result).score.tolist() == pytest.approx(model.predict([2, -1, 1, 2], [15, 15, 35, 15]))
 
@@ -83,7 +83,7 @@ def test_reasons_and_notes_do_not_mislead(cli, folder):
     _, out, err = cli("recommend", SAMPLE, "--labels", "title", "--liked", 15, "--explain")
     assert "because you liked" in out and "Enchanted Quest" in err
     assert "source item" in cli("recommend", "target.csv", "--source", "source.csv", "--explain")[1]
-    assert "also trained on: 809" in cli("eval", SAMPLE, "--model", "popular", "--test", "test.csv")[2]
+    assert "also trained on: 2,347" in cli("eval", SAMPLE, "--model", "popular", "--test", "test.csv")[2]
 
 
 def test_scores_over_known_users_stand_beside_those_over_all(cli, folder):
@@ -94,7 +94,8 @@ def test_scores_over_known_users_stand_beside_those_over_all(cli, folder):
 
 
 def test_a_narrow_terminal_keeps_every_number_whole(terminal):
-    out = terminal("eval", SAMPLE, "--model", "item-knn", width=40)
+    assert len(re.findall(r"\d\.\d{4}", terminal("eval", SAMPLE, "--model", "item-knn"))) == 10
+    out = terminal("eval", SAMPLE, "--model", "item-knn", "--all-scores", width=40)
     assert len(re.findall(r"\d\.\d{4}", out)) == 24 and max(map(len, out.splitlines())) <= 40
 
 
@@ -229,7 +230,8 @@ def test_bench_reports_a_disagreement_and_a_missing_compiler(cli, monkeypatch, s
         ("--metric jaccard", "ItemKNN(metric='jaccard')"),
         ("-k 5", "EASE(k=5)"),
         ("--set shrinkage=1", "ItemKNN(shrinkage=1)"),
-        ("--feedback explicit", "ALS(feedback='explicit')"),
+        ("--feedback explicit", "BPMF()"),
+        ("--feedback explicit --set regularization=5", "ALS(regularization=5, feedback='explicit')"),
         ("--feedback explicit -k 5", "ItemKNN(k=5, feedback='explicit')"),
     ],
 )

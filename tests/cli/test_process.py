@@ -31,7 +31,7 @@ def test_a_closed_stderr_changes_no_result(redirect):
     os.close(reader)
     done = shell(f'"$@" {redirect}', *SIM, stderr=writer)
     os.close(writer)
-    assert done.returncode == 0 and done.stdout.startswith("user,neighbor,score\n") and done.stdout.count("\n") == 101
+    assert done.returncode == 0 and done.stdout.startswith("user,neighbor,score\n") and done.stdout.count("\n") == 301
 
 
 def test_no_file_takes_the_number_of_a_closed_stream(tmp_path):

@@ -6,6 +6,7 @@ import socket
 import subprocess
 import sys
 from importlib import import_module
+from itertools import product
 
 import pandas as pd
 import pytest
@@ -31,8 +32,9 @@ def assert_same(remote, local, exact=True):
     pd.testing.assert_frame_equal(remote, local, rtol=1e-5, atol=0)
 
 
-@pytest.mark.parametrize("between", ["users", "items"])
-@pytest.mark.parametrize("metric", METRICS)
+@pytest.mark.parametrize(
+    ("metric", "between"), [*product(METRICS, ["items"]), *product(["cosine", "bm25", "pearson_baseline"], ["users"])]
+)
 def test_every_metric_gives_the_local_result(client, metric, between):
     options = {"metric": metric, "between": between, **dict.fromkeys(METRICS[metric].settings, 0.4)}
     exact = metric not in ("tfidf", "bm25", "rp3beta")

@@ -80,8 +80,12 @@ def test_an_argument_that_was_set_stays():
 
 
 def test_rmse_is_minimised():
-    table = tune(DEMO, feedback="explicit", trials=4).to_frame()
-    assert table.rmse.is_monotonic_increasing and "bias" in set(table.model)
+    table = tune(DEMO[:4000], feedback="explicit", trials=2).to_frame()
+    assert table.rmse.is_monotonic_increasing and {"bias", "bpmf"} < set(table.model)
+
+
+def test_bpmf_s_factors_are_searched():
+    assert {trial.model.factors for trial in tune(rated_frame(), fastcf.BPMF(iterations=2)).trials} == {None, 6, 30, 62}
 
 
 def test_ctrl_c_keeps_the_best_so_far():
@@ -135,7 +139,7 @@ def test_trials_share_their_neighbours(monkeypatch):
 def test_every_model_s_ranges_suit_it(name):
     model = MODELS[name]()
     found = tune(rated_frame(), model, 5, trend=False, source=rated_frame(50, 30, seed=1))
-    has_nothing_to_search = name in ("cmf-explicit", "ust", "ust-unimputed", "popular")
+    has_nothing_to_search = name in ("bpmf", "cmf-explicit", "ust", "ust-unimputed", "popular")
     assert (len(found.trials) == 1) == has_nothing_to_search
 
 

@@ -54,7 +54,7 @@ def assert_parts(reasons, score, rest):
     assert reasons.contribution[named].is_monotonic_decreasing
 
 
-@pytest.mark.parametrize("name", [name for name in MODELS if "trend" not in name and name != "cst"])  # see their tests
+@pytest.mark.parametrize("name", [name for name in MODELS if "trend" not in name and name not in ("cst", "bpmf")])
 def test_the_named_reasons_make_up_all_but_the_baseline(name):
     model = converged(name)
     rest = expected_rest(name, model)

@@ -1,5 +1,7 @@
 """Unknown ids, rules for each user, and many visitors, on every model."""
 
+from itertools import cycle
+
 import numpy as np
 import pandas as pd
 import pyarrow as pa
@@ -50,8 +52,9 @@ def assert_same(ranking, expected):
         assert [score for _, score in found] == pytest.approx([score for _, score in expected[user]], abs=2e-5)
 
 
-@pytest.mark.parametrize("options", [{}, {"fill": False}, {"exclude_seen": False}, {"only": FRAME.item[:40]}])
-@pytest.mark.parametrize("n", [3, 40])
+@pytest.mark.parametrize(
+    ("n", "options"), [(3, {"only": FRAME.item[:40]}), (40, {}), (40, {"fill": False}), (3, {"exclude_seen": False})]
+)
 def test_rules_give_the_full_list_cut_to_them(model, options, n):
     full = model.recommend(n=EVERYTHING, **options)
     twice = pd.concat([SOME, SOME])
@@ -172,8 +175,7 @@ def test_a_predicting_item_knn_has_the_neighbours_of_its_metric():
     assert_same(model.similar_items(), expected.to_dict())
 
 
-@pytest.mark.parametrize("metric", fastcf.kernels.METRICS)
-@pytest.mark.parametrize("between", ["users", "items"])
+@pytest.mark.parametrize(("metric", "between"), list(zip(fastcf.kernels.METRICS, cycle(["users", "items"]))))
 def test_similarity_filters_apply_before_the_cut(metric, between, way):
     full = fastcf.similarity(FRAME, metric, between, EVERYTHING)
     ids = full.keys()

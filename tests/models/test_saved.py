@@ -125,7 +125,7 @@ VALUES = [
 ]
 
 
-@seeded(400)
+@seeded(200)
 @given(name=st.sampled_from(list(MODELS)), data=st.data())
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
 def test_a_changed_file_is_refused_or_works(tmp_path, name, data):

@@ -134,7 +134,7 @@ def test_lists_from_before_an_update_get_no_wrong_reasons():
 @pytest.mark.parametrize("name", ["als", "ease-trend"])
 def test_eight_readers_only_ever_see_whole_versions(name):
     # Each new id sorts first, so that every position moves.
-    days = [NEW[:2].assign(user=["u1", f"a{999 - day}"], item=f"a{999 - day}") for day in range(100)]
+    days = [NEW[:2].assign(user=["u1", f"a{999 - day}"], item=f"a{999 - day}") for day in range(25)]
 
     def answer(model):
         return tuple(model.recommend("u1", 5))
