@@ -16,9 +16,18 @@ def pytest_configure():
     # A shell starts background jobs with Ctrl-C ignored, and some tests send it.
     signal.signal(signal.SIGINT, signal.default_int_handler)
     # Two things that would otherwise take much of the tests' time: collecting garbage among Numba's many objects, and
-    # the idle threads of BLAS, which keep a core busy that another worker needs. The workers inherit the second setting.
+    # the idle threads of BLAS, which keep a core busy that another worker needs. The workers inherit that setting.
     gc.set_threshold(200_000)
     os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--slow", action="store_true", help="also run the tests that are marked as slow")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("slow") and not item.config.getoption("--slow"):
+        pytest.skip("it starts several processes; give --slow")
 
 
 @pytest.fixture(scope="session")

@@ -31,4 +31,4 @@ jobs:
         with:
           python-version-file: .python-version
       - run: python -m pip install -e ".[test]"
-      - run: python -m pytest -q -n auto
+      - run: python -m pytest -q -n auto --slow

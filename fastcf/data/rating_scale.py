@@ -52,7 +52,7 @@ class Histogram(NamedTuple):
 
         if len(values) <= _CHUNK:
             return count(0)
-        return cls.merged(blocks.in_order(count, range(0, len(values), _CHUNK)))
+        return cls.merged(blocks.in_order(count, range(0, len(values), _CHUNK), len(values)))
 
     @classmethod
     def merged(cls, parts: Iterable[Histogram]) -> Histogram:

@@ -35,7 +35,8 @@ _SAMPLED_VALUES = 1000  # most types that are too small fail on these already
 def write(path: str | PathLike, header: Mapping[str, Any], parts: Mapping[str, Any]) -> None:
     """Write a model file atomically. `parts` maps each name to an `Ids`, a `CSR`, Arrow text or a NumPy array."""
     whole = _as_arrays(parts)
-    narrow = dict(zip(whole, blocks.in_order(_narrowest, whole.values()), strict=True))
+    size = sum(array.size for array in whole.values())
+    narrow = dict(zip(whole, blocks.in_order(_narrowest, whole.values(), size), strict=True))
     types = {name: array.dtype.name for name, array in whole.items() if narrow[name] is not array}
     arrays = {_HEADER: np.array(json.dumps({**header, "types": types}, default=_as_json)), **narrow}
     with locked_if_shared(path), atomic(path) as file:
@@ -119,8 +120,9 @@ class Archive:
         for name, kind in types.items():
             if self._raw(name).dtype.name not in _NARROW_TYPES.get(kind, ()):
                 raise InputError(f"its part {name!r} does not agree with the rest")
-        memory.require(8 * sum(self._arrays[name].size for name in types), "it", "free some")
-        widened = blocks.in_order(lambda name: self._arrays[name].astype(types[name]), types)
+        size = sum(self._arrays[name].size for name in types)
+        memory.require(8 * size, "it", "free some")
+        widened = blocks.in_order(lambda name: self._arrays[name].astype(types[name]), types, size)
         self._arrays |= dict(zip(types, widened, strict=True))
 
     def put(self, parts: Mapping[str, Any]) -> None:

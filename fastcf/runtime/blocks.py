@@ -25,6 +25,7 @@ from fastcf.runtime.progress import report
 # would delay Ctrl-C.
 SHORTEST_BLOCK = 300_000
 LONGEST_BLOCK = 100_000_000
+_FEWEST_THREADED_VALUES = 20_000
 _BLOCKS_PER_THREAD = 16  # several blocks for each thread even out errors in the cost estimates
 
 
@@ -162,9 +163,15 @@ def run_parts(task: Callable[[slice], object], costs: np.ndarray, n_jobs: int, l
     run(task, cut(costs, n_jobs), n_jobs, label)
 
 
-def in_order[Item, T](task: Callable[[Item], T], items: Iterable[Item], n_jobs: int = -1) -> Iterator[T]:
-    """Yield `task(item)` for each item, in order. Threads work only a few items ahead, to bound the memory."""
-    threads = min(thread_count(n_jobs), 8)
+def in_order[Item, T](task: Callable[[Item], T], items: Iterable[Item], size: float = np.inf) -> Iterator[T]:
+    """Yield `task(item)` for each item, in order. Threads work only a few items ahead, to bound the memory.
+
+    `size` is how many values the tasks work on, if that is known. A few do not pay for starting a thread.
+    """
+    threads = min(thread_count(-1), 8)
+    if size < _FEWEST_THREADED_VALUES:
+        yield from map(task, items)
+        return
     with ThreadPoolExecutor(threads) as pool:
         ahead: deque[Future[T]] = deque()
         for item in items:

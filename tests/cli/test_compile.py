@@ -7,6 +7,8 @@ import sys
 
 import pytest
 
+pytestmark = pytest.mark.slow
+
 # A kernel is found by its type, so a new one needs no listing here.
 COMPILE_AND_LIST_THE_UNREACHED = """
 import gc, importlib, pkgutil

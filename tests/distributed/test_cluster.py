@@ -123,6 +123,7 @@ def test_an_unreachable_scheduler_is_named(monkeypatch, capsys):
 
 
 @pytest.mark.parametrize("stage", ["Sharding", "Comparing"])
+@pytest.mark.slow
 def test_a_worker_killed_in_mid_run_changes_nothing(client, messy, stage):
     client.wait_for_workers(2, timeout=60)
     victims = list(client.run(os.getpid).values())[:1]
@@ -137,6 +138,7 @@ def test_a_worker_killed_in_mid_run_changes_nothing(client, messy, stage):
     assert_same(remote, fastcf.similarity(fastcf.read(messy), "pearson_baseline"))
 
 
+@pytest.mark.slow
 def test_an_empty_cluster_is_named_unless_it_adapts(monkeypatch):
     with (
         distributed.LocalCluster(
@@ -153,6 +155,7 @@ def test_an_empty_cluster_is_named_unless_it_adapts(monkeypatch):
 
 @posix_only
 @pytest.mark.parametrize(("name", "stage"), [("SIGKILL", "Comparing"), ("SIGTERM", "Writing")])
+@pytest.mark.slow
 def test_a_lost_scheduler_is_one_line(tmp_path, name, stage):
     number = signal.Signals[name]
     serve = f"""
@@ -212,6 +215,7 @@ AWKWARD_FOLDERS = {
 
 @pytest.mark.parametrize("suffix", ["parquet", "csv"])
 @pytest.mark.parametrize("name", AWKWARD_FOLDERS)
+@pytest.mark.slow
 def test_an_awkward_folder_gives_the_local_result_or_error(client, cli, tmp_path, name, suffix):
     for number, columns in enumerate(AWKWARD_FOLDERS[name]):
         getattr(pd.DataFrame(columns), f"to_{suffix}")(tmp_path / f"part-{number}.{suffix}", index=False)

@@ -63,6 +63,7 @@ def test_each_model_gives_the_local_lists(client, messy, model):
     ],
     ids=repr,
 )
+@pytest.mark.slow
 def test_dislikes_returns_and_fill(client, shop, model, reading):
     assert_local(client, shop, model, reading, n=40)
 
@@ -77,6 +78,7 @@ def test_the_scale_of_dislikes_is_that_of_all_rows_before_merging(client, tmp_pa
         assert_local(client, tmp_path, SMALL_ALS)
 
 
+@pytest.mark.slow
 def test_more_shards_than_workers_and_fewer(client, shop, tmp_path, monkeypatch):
     pd.DataFrame({"user": [1], "item": [1]}).to_parquet(tmp_path / "0.parquet")
     for model in (SMALL_ALS, fastcf.ItemKNN()):
@@ -96,6 +98,7 @@ RULES = [
 
 
 @pytest.mark.parametrize("rules", RULES, ids=lambda rules: "+".join(rules))
+@pytest.mark.slow
 def test_rules_and_unknown_users(client, shop, rules):
     assert_local(client, shop, fastcf.ItemKNN(k=2), **rules)
 
@@ -158,6 +161,7 @@ def test_the_command_line(client, cli, messy, tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     ("model", "stage"), [(fastcf.ALS(factors=20, iterations=15), "Factorising"), (fastcf.ItemKNN(), "Comparing")]
 )
+@pytest.mark.slow
 def test_a_worker_killed_in_mid_fit_changes_nothing(client, messy, model, stage):
     client.wait_for_workers(2, timeout=60)
     victims = list(client.run(os.getpid).values())[:1]

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from functools import partial
 from typing import NamedTuple, NoReturn
 
 import numpy as np
@@ -51,7 +52,8 @@ class CheckedPart:
 
     def __init__(self, raw: RawRows, name: str = ""):
         # Popping frees the raw ids as soon as they have codes.
-        self._user, self._item = in_order(lambda side: IdColumn(raw.columns.pop(side), side), ("user", "item"))
+        self._in_order = partial(in_order, size=len(raw.columns["user"]))
+        self._user, self._item = self._in_order(lambda side: IdColumn(raw.columns.pop(side), side), ("user", "item"))
         self._notes = tuple(raw.notes)
         where = (lambda row: f"{raw.where(row)} of {name}") if name else raw.where
         left_out = _without_ids(self._user.blank(), self._item.blank())
@@ -91,7 +93,7 @@ class CheckedPart:
 
         arrays.release_memory(len(keep))
         votes = {readings.votes_on or role: readings.votes for role, readings in self._readings.items()}
-        user_clues, item_clues = in_order(lambda ids: ids.clues(self._keep), (self._user, self._item))
+        user_clues, item_clues = self._in_order(lambda ids: ids.clues(self._keep), (self._user, self._item))
         self.clues = Clues(
             first_part=name,
             names=raw.names,
@@ -140,7 +142,9 @@ class CheckedPart:
             skipped = skipped + _count_by_reason(_without_ids(no_user[rows], no_item[rows]))
             has_ids = ~(no_user | no_item)[rows]
             keep, values = rows[has_ids], {role: column.filter(to_arrow(has_ids)) for role, column in values.items()}
-        user, item = in_order(lambda ids: ids.kept(keep, ids.noun in conventions.respelled), (self._user, self._item))
+        user, item = self._in_order(
+            lambda ids: ids.kept(keep, ids.noun in conventions.respelled), (self._user, self._item)
+        )
         return CleanRows(user, item, values, skipped, self._notes, self._kinds)
 
 

@@ -174,7 +174,9 @@ def _parse_date_text(values: pa.Array, first: str) -> tuple[pa.Array, pa.Array]:
     month_first = re.sub(r"^%d(\W)%m", r"%m\1%d", form)
     day_first = re.sub(r"^%m(\W)%d", r"%d\1%m", form)
     readings = list(
-        blocks.in_order(lambda each: _parse_with_format(values, each), dict.fromkeys([month_first, day_first]))
+        blocks.in_order(
+            lambda each: _parse_with_format(values, each), dict.fromkeys([month_first, day_first]), len(values)
+        )
     )
     return readings[0], readings[-1]
 
