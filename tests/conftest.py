@@ -44,6 +44,12 @@ def small_blocks(monkeypatch):
     monkeypatch.setattr("fastcf.runtime.blocks.SHORTEST_BLOCK", 500)
 
 
+@pytest.fixture
+def one_block(monkeypatch, small_blocks):
+    """Undo `small_blocks` for a test of hundreds of sweeps, each of which would start threads."""
+    monkeypatch.setattr("fastcf.runtime.blocks.SHORTEST_BLOCK", 1e9)
+
+
 @pytest.fixture(params=["tiled", "scattered", "screened"])
 def way(request, monkeypatch, small_blocks):
     """Force the engine to take one strategy. What cannot be screened is scattered."""

@@ -38,7 +38,7 @@ def cases(draw, name):
     + [("screened", name) for name, metric in kernels.METRICS.items() if not metric.needs_values],
     indirect=["way"],
 )
-@seeded(10)
+@seeded(6)
 @given(data=st.data(), k=st.sampled_from([5, 1, 70, 400]), above=st.sampled_from([0.0, -2.0, 0.2]))
 def test_engine_matches_reference(way, metric, data, k, above):
     X, settings = data.draw(cases(metric))

@@ -94,7 +94,7 @@ def test_similar_items_are_nearest_by_cosine():
 
 
 @pytest.mark.parametrize("options", [{}, {"biases": True}, {"binary": False}, {"feedback": "explicit"}])
-def test_folding_a_user_in_gives_that_users_scores_and_reasons(options):
+def test_folding_a_user_in_gives_that_users_scores_and_reasons(options, one_block):
     model = ALS(factors=4, iterations=300, regularization=0.7, **options).fit(X)
     visitor, known = model.recommend_new(dict(zip(*X.row(3), strict=True))), model.recommend(3)
     np.testing.assert_allclose(visitor.scores, known.scores, atol=2e-3)
@@ -113,7 +113,7 @@ def test_vast_ratings_are_refused_and_large_ones_work(model, tmp_path):
 
 @pytest.mark.parametrize(("penalty", "power"), [("plain", 0), ("sqrt", 0.5), ("count", 1)])
 @pytest.mark.parametrize("form", [{"alpha": 3, "binary": False}, {"feedback": "explicit", "biases": False}])
-def test_each_side_is_the_best_answer_to_the_other_under_its_penalty(penalty, power, form):
+def test_each_side_is_the_best_answer_to_the_other_under_its_penalty(penalty, power, form, one_block):
     model = ALS(factors=2, iterations=400, regularization=0.4, penalty=penalty, **form)
     model.fit(fastcf.Ratings.from_sparse(X, dislike_below="none"))
     ratings, users, items = reference.dense(X), model.user_factors, model.item_factors

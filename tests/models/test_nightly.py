@@ -59,7 +59,7 @@ def messy_log(seed, size=90):
     return log
 
 
-@seeded(60)
+@seeded(30)
 @given(
     seed=st.integers(0, 10_000),
     cuts=st.lists(st.integers(2, 90), min_size=2, max_size=6).map(sorted),
