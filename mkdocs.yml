@@ -19,12 +19,14 @@ validation:
 theme:
   name: material
   font: false
-  features: [content.code.copy, navigation.sections, navigation.footer]
+  features: [content.code.copy, navigation.sections, navigation.footer, toc.integrate]
   palette:
     - media: "(prefers-color-scheme: light)"
       scheme: default
     - media: "(prefers-color-scheme: dark)"
       scheme: slate
+
+extra_css: [docs/site.css]
 
 markdown_extensions:
   - pymdownx.highlight
@@ -44,7 +46,10 @@ plugins:
             docstring_options:
               warn_missing_types: false
               warn_unknown_params: false  # a model inherits some of its parameters
-            filters: ["!^_"]
+            filters:  # these members are for fastcf's own use
+              - "!^_"
+              - "!^(with_(side_data_of|item_table|labels_from|new_items|scale|rows)|over|holds|events|from_log)$"
+              - "!^(item_rows|describe_items|of_visitors|require_clock|updated_by|changes_from|trusted|has_transpose)$"
             heading_level: 3
             members_order: source
             separate_signature: true
