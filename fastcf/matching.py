@@ -20,6 +20,7 @@ from fastcf.types import ColumnsLike, ItemsLike
 _log = logging.getLogger(__name__)
 
 _WORD_WEIGHT = 0.6  # of the whole words, beside 1 for the letter triples
+_LONGEST_NAME = 60
 _NAMED_ROWS = 3  # of those with no match
 
 
@@ -100,10 +101,11 @@ def describe_unmatched(ranking: Ranking, min_score: float) -> str:
     unmatched = np.flatnonzero(ranking.lengths() == 0)
     if not len(unmatched):
         return ""
-    names = "; ".join(ranking.queries.name(row)[:60] for row in unmatched[:_NAMED_ROWS].tolist())
+    full_names = (ranking.queries.name(row) for row in unmatched[:_NAMED_ROWS].tolist())
+    names = "; ".join(name if len(name) <= _LONGEST_NAME else f"{name[:_LONGEST_NAME]}..." for name in full_names)
     above = f" above {min_score:g}" if min_score else ""
-    such_as = "such as " if len(unmatched) > _NAMED_ROWS else ""
-    return f"No match{above} for {len(unmatched):,} of {counted(len(ranking.queries), 'row')}: {such_as}{names}."
+    before = ", such as" if len(unmatched) > _NAMED_ROWS else ":"
+    return f"No match{above} for {len(unmatched):,} of {counted(len(ranking.queries), 'row')}{before} {names}."
 
 
 def _as_rows(sides: Sequence[Records]) -> list[np.ndarray] | list[sparse.csr_matrix]:

@@ -93,3 +93,8 @@ def test_real_product_names_find_their_partners(real_data):
     top = fastcf.match(real_data / "abt-buy/abt.csv", real_data / "abt-buy/buy.csv", k=1)
     truth = pd.read_csv(real_data / "abt-buy/matches.csv")
     assert np.mean([top[left][0][0] == right for left, right in truth.to_numpy().tolist()]) >= 0.88
+
+
+def test_blank_rows_of_a_table_are_passed_over(tmp_path):
+    (path := tmp_path / "names.csv").write_text("id,name\n1,red teapot\n,\n\n2,teapot red\n\n\n")
+    assert [(left, right) for left, right, _ in fastcf.match(path)] == [(1, 2), (2, 1)]

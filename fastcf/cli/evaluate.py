@@ -318,12 +318,14 @@ def _note_winner(results: list[Result], names: list[str], n: int) -> None:
 
     deciding = results[0].deciding
     judged = "predicted ratings" if deciding == "rmse" else f"top-{n} lists"
-    losing = f"Losing to the baseline, {names_where('is_baseline')}: {names_where('loses') or 'none'}."
-    note(f"Best {judged}, by {deciding}: {names_where('is_best')}. {losing}")
+    verdict = f"Best {judged}, by {deciding}: {names_where('is_best')}."
     if close := names_where("within_noise"):
-        note(f"Its lead over {close} is within noise (95%, paired over users).")
+        verdict += f" Its lead over {close} is within noise, so it may be chance."
     elif len(results) > 1:
-        note("Its lead is clear (95%, paired over users).")
+        verdict += " Its lead is too large to be chance."
+    note(verdict)
+    if losing := names_where("loses"):
+        note(f"These did worse than the baseline ({names_where('is_baseline')}): {losing}.")
 
 
 def _note_counts(results: list[Result], names: list[str]) -> None:

@@ -75,9 +75,13 @@ def recommend(
     check_int("-n", n)
     shaping = item_rules.arguments()
     if for_items:
-        others = users, user_file, liked, visitors, explain, scheduler, shaping, *vars(filters).values(), *rules.files
+        if explain:
+            raise InputError("--for-item gives no reasons; leave out --explain")
+        others = users, user_file, liked, visitors, scheduler, shaping, *vars(filters).values(), *rules.files
         if any(others):
-            raise InputError("--for-item lists users, and takes no option that chooses users or items, nor --explain")
+            raise InputError(
+                "--for-item chooses among all users on one machine; leave out --user, any rules and the like"
+            )
         check_output(output, data, *reading.files, *modelling.sources().values())
         model = load_if_saved_model(data, running, modelling, reading, name=name)
         model = model or fit_model(data, name, reading, modelling, running)

@@ -16,6 +16,7 @@ from fastcf.cli.rule_options import Filters, ItemRuleOptions, check_unknown, not
 from fastcf.data.summary import counted
 from fastcf.errors import InputError, check_choice, check_int
 lazy from fastcf import neighbors
+lazy from fastcf.data.ids import Ids
 lazy from fastcf.data.ranking import Ranking
 lazy from fastcf.data.rating_scale import Scale
 lazy from fastcf.data.ratings import Ratings
@@ -156,6 +157,7 @@ def _of_array(path: str, reading: ReadingOptions, find: Callable[[Any], Ranking]
     compared = f"its {array.shape[1]:,} columns; leave out --between to compare its rows" if by_column else "its rows"
     note(f"{path}: {counted(len(array), 'vector')} of length {array.shape[1]:,}. Compared {compared}.")
     top = find(array)
+    top.queries = top.candidates = Ids(top.candidates.values, noun="column" if by_column else "row")
     if reading.labels:
         named = read_items(reading.labels, encoding=reading.labels_encoding).ids
         top.queries = top.candidates = top.candidates.with_labels_from(named)

@@ -67,8 +67,8 @@ class Summary:
                 '`unrated="none"` takes them as ratings.'
             )
         if self.dislikes:
-            low = f"{counted(self.dislikes, 'dislike')}, below {self.dislike_below:g}"
-            facts.append(f"For ranking there {'is' if self.dislikes == 1 else 'are'} {low} (`dislike_below`).")
+            low = f"{counted(self.dislikes, 'rating')} below {self.dislike_below:g}"
+            facts.append(f"When making lists, fastcf takes {low} as dislikes (`dislike_below`).")
         return f"{head}\n{' '.join([*facts, *self.notes])}".rstrip()
 
 

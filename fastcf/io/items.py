@@ -239,7 +239,7 @@ def named_column(names: Sequence[str], wanted: str | int, argument: str) -> str:
         return names[hits[0]]
     if argument == "item_col" and str(wanted).isdecimal() and 1 <= int(wanted) <= len(names):
         return names[int(wanted) - 1]
-    raise InputError(f"`{argument}` names the column {wanted!r}, and the columns are {join_names(names)}")
+    raise InputError(f"`{argument}` names the column {wanted!r}, but the table has only {join_names(names)}")
 
 
 def build_table(columns: Mapping[str, pa.Array], keys: pa.Array, choice: Choice, source: str) -> ItemTable:

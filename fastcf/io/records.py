@@ -57,9 +57,15 @@ def read_records(source: Any, on: Any, encoding: str | None) -> Records:
         vectors = [name for name in chosen if holds_vectors(columns[name])]
         choice = items.Choice(text=[name for name in chosen if name not in vectors], vectors=vectors)
         table = items.build_table(columns, keys, choice, name_of(source))
-        if len(table) < len(keys):
+        if len(table) < len(keys) - _empty_rows([keys, *columns.values()]):
             raise InputError("each row needs an id of its own, and some are blank or repeated; or remove that column")
         return _records(table, chosen)
+
+
+def _empty_rows(columns: list[pa.Array]) -> int:
+    """Count the rows in which every cell is blank."""
+    cells = (arrays.trimmed(column) if arrays.is_text(column) else column for column in columns)
+    return int(np.logical_and.reduce([arrays.to_numpy(each.is_null()) for each in cells]).sum())
 
 
 def _table(part: Part, names: list[str | int], encoding: str | None) -> Table:

@@ -473,6 +473,8 @@ class Recommender(HasArguments):
     ) -> Ranking:
         """Return the users with the highest scores for each of some items, such as the customers to tell about it.
 
+        Under a trend, the scores are those of the model itself, since a trend's cannot be compared between users.
+
         Parameters
         ----------
         items : id or list of ids, optional

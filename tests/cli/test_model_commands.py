@@ -112,7 +112,7 @@ def test_eval_sweeps_beside_the_baseline(cli, folder):
     assert rows[0]["settings"]["discount"] == "none" and rows[0]["ndcg"] < rows[1]["ndcg"]
     assert status == 0 and Path("sweep.png").read_bytes().startswith(b"\x89PNG")
     status, out, err = cli("eval", SAMPLE, "--feedback", "explicit", "--set", "regularization=0.001", "--plot", "a.svg")
-    assert "rmse" in out and "Losing to the baseline, bias: als" in err
+    assert "rmse" in out and "worse than the baseline (bias): als" in err
 
 
 def test_set_goes_to_the_models_that_take_it(cli):

@@ -352,7 +352,7 @@ def test_headers(read, header, columns):
 @pytest.mark.parametrize("spelling", ['"1,234"', "1.234", "1 234", "1'234", "１２３４", "1234.0"])
 def test_respelled_integers_are_the_same_ids(read, spelling):
     ratings = read(f"user,item\n{spelling},1\n987,1\n1234,2\n")
-    assert triples(ratings) == [(987, 1), (1234, 1), (1234, 2)] and "as plain integers" in str(ratings.summary)
+    assert triples(ratings) == [(987, 1), (1234, 1), (1234, 2)] and "as whole numbers" in str(ratings.summary)
 
 
 def test_typed_ids(tmp_path):

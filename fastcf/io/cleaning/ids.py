@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 from fastcf.data import arrays
 from fastcf.data.arrays import Column, matches, to_arrow, to_numpy
 from fastcf.data.ids import Ids
+from fastcf.data.summary import counted
 from fastcf.io.cleaning.conventions import Conventions, IdClues
 from fastcf.io.parsing.dialect import MISSING
 from fastcf.kernels.sparse.csr import MAX_SIDE
@@ -181,7 +182,7 @@ def id_notes(ids: Ids, conventions: Conventions) -> list[str]:
     """Return notes for the summary on ids that were rewritten as integers, taken as missing, or look damaged."""
     notes = []
     if ids.noun in conventions.respelled:
-        notes.append(f"Took {ids.noun} ids written as 12.0 or 1,234, or in wide digits, as plain integers.")
+        notes.append(f"Read the {ids.noun} ids as whole numbers, so that 1234.0 and 1,234 are both 1234.")
     if blanks := conventions.schema.id_rule(ids.noun).blanks:
         notes.append(f"Took the {ids.noun} {', '.join(blanks)} as a blank.")
     if not ids.is_text:
@@ -192,5 +193,6 @@ def id_notes(ids: Ids, conventions: Conventions) -> list[str]:
         notes.append(f"A spreadsheet may have rounded {ids.noun} ids such as {example[:40]}.")
     elif 0 < odd.sum() <= _FEW_ODD_SHARE * len(ids):
         example = str(ids.values[int(odd.argmax())])
-        notes.append(f"All {ids.noun} ids but {odd.sum():,} are numbers; kept {example[:40]!r} as an id.")
+        others = counted(int(odd.sum()), "other")
+        notes.append(f"Most {ids.noun} ids are numbers. Kept {others} too, such as {example[:40]!r}.")
     return notes

@@ -130,6 +130,10 @@ class Scorer(Derived):
         """Return, for each item, the item with likes that it most resembles, or -1. None if features are not used."""
         return None
 
+    def between_users(self) -> Scorer:
+        """Return the scorer for choosing an item's users, whose scores can be compared from one user to another."""
+        return self
+
     def fallback(self) -> Scorer | None:
         """Return the scorer for users with no likes and for filling short lists, or None to use plain popularity."""
         return None

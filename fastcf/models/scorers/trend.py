@@ -186,6 +186,10 @@ class WithTrend(PairScorer):
     def look_alikes(self) -> np.ndarray | None:
         return self.inner.look_alikes()
 
+    def between_users(self) -> Scorer:
+        # A blended score is relative to the user's best. All who have the item first would tie, however weak that is.
+        return self.inner
+
     def fallback(self) -> Scorer:
         return self.trend
 

@@ -1,6 +1,7 @@
 """Making the result of `recommend`, `similar_items` and `similar_users`: lists of positions become a `Ranking`."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
@@ -65,6 +66,8 @@ def users_for(
     fitted: Fitted, items: IdsLike | None, n: int, exclude_seen: bool, lookup: Lookup, n_jobs: int
 ) -> Ranking:
     """Return, for each of `items`, the n users who have the highest scores for it."""
+    if (scorer := fitted.scorer.between_users()) is not fitted.scorer:
+        fitted = replace(fitted, scorer=scorer)
     users, asked = fitted.ratings.users, lookup.asked(fitted.ratings.items, items)
     columns = asked.rows if asked.own is None else asked.own[asked.rows]
     known = np.flatnonzero((columns >= 0) & (fitted.listable[columns] == 1))
