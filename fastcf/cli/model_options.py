@@ -19,7 +19,7 @@ lazy from fastcf.models.base import Recommender
 lazy from fastcf.models.registry import MODELS, fit_with_sources, name_of
 
 _MODEL_HELP = (
-    "ease (the default), bpmf (the default for ratings), next-item, als, item-knn, user-knn, trending, popular or "
+    "ease (the default), bpmf (the default for predicting), next-item, als, item-knn, user-knn, trending, popular or "
     "bias. With --source: cmf, ust, rmgm or cst."
 )
 _MODELS_FOR_SOURCE = {"source": "cmf, ust, rmgm or cst", "item_source": "cst"}

@@ -54,5 +54,10 @@ def predict(
     table |= label_columns(model.users, "user", to_arrow(rows, rows >= 0))
     table |= label_columns(model.items, "item", to_arrow(cols, cols >= 0))
     show_rows(pa.Table.from_arrays(list(table.values()), list(table)).to_batches(_ROWS_PER_BATCH), len(rows), output)
-    if unknown := int(((rows < 0) | (cols < 0)).sum()):
-        note(f"For {counted(unknown, 'pair')} the user or item is unknown, so the score rests on means and biases.")
+    if (is_unknown := (rows < 0) | (cols < 0)).any():
+        first = int(is_unknown.argmax())
+        example = f"user {users[first].as_py()!r}" if rows[first] < 0 else f"item {items[first].as_py()!r}"
+        note(
+            f"For {counted(int(is_unknown.sum()), 'pair')} the user or item is unknown, such as {example[:60]}, "
+            "so the prediction is only an average."
+        )

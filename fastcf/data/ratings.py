@@ -227,8 +227,8 @@ class Ratings:
         rated = self.items.select(self.matrix.column_counts > 0)
         in_both = int(np.count_nonzero(table.ids.find(rated) >= 0))
         return (
-            f"{table.summary} Items with a row and no ratings: {len(table) - in_both:,}. "
-            f"With ratings and no row: {len(rated) - in_both:,}."
+            f"{table.summary} Described items with no ratings: {len(table) - in_both:,}. "
+            f"Rated items with no description: {len(rated) - in_both:,}."
         )
 
     def of_visitors(self, users: Ids, rows: np.ndarray, items: np.ndarray, values: np.ndarray) -> Ratings:

@@ -39,6 +39,7 @@ _PATTERNS = {
         "timestamp|ts",
         "(date)?time|date",
         "(rating|review|order|invoice|event|unix.*)(date|time)|(creat|rat)edat",
+        "datum|fecha",
     ),
     "event": (
         "(event|action|interaction|behaviou?r|activity)(type|kind)",
@@ -48,6 +49,7 @@ _PATTERNS = {
     "quantity": (
         "quantity|qty",
         "(order|lineitem|item|product|sales?|purchase)(quantity|qty)|(quantity|qty)(ordered|sold)",
+        "menge|anzahl|aantal|cantidad|quantit[éeàa]|quantidade",
     ),
 }
 # A name whose last word is "rating", as "wine_rating" and "WineRating" but not "operating".

@@ -36,7 +36,8 @@ _log = logging.getLogger(__name__)
 # Names that show that a first row is a header, even if the ids below it are text.
 HEADER_NAMES = ("id", "code", "text", "category", "categories", "genre", "genres", "tags", "brand", *LABEL_NAMES)
 ARRAY_COLUMN = "vectors"  # the name of a column of vectors that was given as an array
-_NOT_WORDS = r"^[-+($€£]*\d[\d\s.,:/+%)eETZ$€£-]*$|^(https?://|www\.|/)\S+$"  # a number, a date or a link
+# A number, a date such as 3-Jan-24, or a link.
+_NOT_WORDS = r"^[-+($€£]*\d[\d\s.,:/+%)eETZ$€£-]*$|^\d\d?-[A-Za-z]{3}-\d+$|^(https?://|www\.|/)\S+$"
 _FILE_SUFFIX = r"(?i)\.(csv|tsv|txt|dat|parquet|xlsx?|jsonl?|npy|gz)$"
 _MOST_CATEGORY_WORDS = 3  # on average; longer values are text
 _FEWEST_CATEGORY_ITEMS = 2  # on average; rarer values are text
@@ -190,7 +191,7 @@ def _table_for(ratings: Ratings, source: Any, choice: Choice, encoding: str | No
     try:
         table = spelled_as(read_item_table(source, choice, ReadOptions(encoding=encoding), id_name), ratings.items)
     except InputError as error:  # the options of the ratings do not apply to this table
-        advice = "`items_encoding` (in Python, the encoding of fastcf.read_items)"
+        advice = "`items_encoding`, or in Python with the encoding of fastcf.read_items"
         raise type(error)(str(error).replace("`encoding`", advice)) from None
     dropped = table.ids.find(ratings.schema.dropped_items)
     return table.over(table.ids.select(~np.isin(np.arange(len(table)), dropped))) if len(dropped) else table

@@ -9,10 +9,12 @@ import numpy as np
 lazy from rapidfuzz import process
 lazy from scipy import sparse
 
+from fastcf.data.arrays import texts
 from fastcf.data.item_table import Categories, ItemTable, category_key
 from fastcf.data.lookup import Lookup
 from fastcf.data.ratings import Ratings
 from fastcf.errors import InputError, check_int, check_number
+from fastcf.io.cleaning.values import as_numbers
 from fastcf.io.items import named_column
 from fastcf.kernels.jit import frozen
 from fastcf.kernels.scoring.reranking import Features, Reranking
@@ -111,22 +113,15 @@ def _compared(column: str, categories: Categories, comparison: str, bound: str) 
         return np.array(
             [_COMPARISONS[comparison](each[: len(bound)], bound.lower()) for each in categories.values], bool
         )
-    if np.isnan(limit := _as_number(bound)):
+    if np.isnan(limit := as_numbers(texts([bound]))[0]):
         raise InputError(f"{column} can be compared only with a number or a date, and not with {bound!r}")
-    numbers = np.array([_as_number(each) for each in categories.values])
+    numbers = as_numbers(texts(list(categories.values)))
     if np.isnan(numbers).any():
         example = list(categories.values)[int(np.isnan(numbers).argmax())]
         raise InputError(
             f"{column} cannot be compared with {bound}, since it holds {example[:40]!r}, which is no number"
         )
     return _COMPARISONS[comparison](numbers, limit)
-
-
-def _as_number(text: str) -> float:
-    try:
-        return float(text)
-    except ValueError:
-        return np.nan
 
 
 def _side_by_side(matrices: list[CSR]) -> CSR:

@@ -120,7 +120,7 @@ def test_embeddings_and_weights_are_compared_by_plain_cosine(values, is_measured
 def test_the_threshold_can_be_set_or_turned_off(cli):
     frame = two_tastes(5, 1)
     assert [fastcf.read(frame, dislike_below=below).summary.dislikes for below in (None, 1, "none")] == [40, 0, 0]
-    assert "dislikes, below 4 " in cli("sim", "--dislike-below", 4)[2]
+    assert "below 4 as dislikes" in cli("sim", "--dislike-below", 4)[2]
     assert "dislike" not in cli("sim", "--dislike-below", "none")[2]
     assert "must be a number" in cli("sim", "--dislike-below", "low")[2]
 

@@ -100,7 +100,7 @@ def test_a_table_that_cannot_be_used_is_refused(change, options, message):
 
 def test_the_summary_counts_items_that_only_one_side_has():
     model = fastcf.fit(LOG, PRODUCTS.assign(product_id=PRODUCTS.product_id.astype(float).astype(str)))
-    assert "Items with a row and no ratings: 1. With ratings and no row: 1." in model.summary
+    assert "Described items with no ratings: 1. Rated items with no description: 1." in model.summary
     assert list(model.items) == [10, 11, 12, 13, 99]
     with pytest.raises(fastcf.InputError, match="shares no id"):
         fastcf.fit(LOG, PRODUCTS.assign(product_id=[*"abcd"]))
@@ -114,3 +114,13 @@ def test_columns_of_the_log_describe_its_items_and_those_of_updates(tmp_path):
         updated = fastcf.load(tmp_path / "m.npz").update(pd.DataFrame({"customer": [3], "sku": "c", "what": "tea pot"}))
         assert cells(updated.fitted.ratings.item_table) == {"what": ["red hat", "blue hat", "tea pot"]}
     assert "customer" not in fastcf.read_items(log).uses
+
+
+def test_a_german_shop_s_returns_and_prices_are_understood(read):
+    log = "Datum;Kunde;Artikel;Menge;Filiale\n13.01.2024;K1;A;1;x\n14.01.2024;K1;A;-1;x\n14.01.2024;K1;B;1;x\n"
+    log += "15.01.2024;K2;C;1;x\n15.01.2024;K2;D;1;x\n"
+    ratings = read(log, user_col="Kunde", item_col="Artikel")
+    assert len(ratings) == 3 and ratings.times is not None and "Did not use" not in str(ratings.summary)
+    assert "Did not use Zahl, Filiale" in str(read(log.replace("Menge", "Zahl"), user_col=2, item_col=3).summary)
+    model = fastcf.Popular().fit(ratings, items=pd.DataFrame({"id": ["C", "D"], "Preis": ["4,50", "1.020,00"]}))
+    assert [item for item, _ in model.recommend("K1", where={"Preis": "<20"}).to_list()] == ["C"]

@@ -111,7 +111,8 @@ def sentence_of(reasons, score):
     others = reasons[reasons.kind.isin(["trending", "bought before"]) & (reasons.contribution > 0.05 * score)]
     names = [*named.label.fillna(named["id"]), *others.kind, "the rest"]
     parts = [*named.contribution, *others.contribution]
-    return dict(zip(names, [*parts, score - sum(parts)], strict=True)) if len(named) else None
+    rest = score - sum(parts)
+    return dict(zip(names, [*parts, rest * (abs(rest) > 0.02 * abs(score))], strict=True)) if len(named) else None
 
 
 @pytest.mark.parametrize("name", MODELS)

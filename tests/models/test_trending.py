@@ -136,7 +136,7 @@ def test_an_inner_model_s_arguments_can_be_set():
 def test_the_default_follows_the_trend_and_a_named_model_does_not(cli, tmp_path, options, model):
     SHOP.to_csv(tmp_path / "r.csv", index=False)
     err = cli("fit", tmp_path / "r.csv", *options.split(), "-o", tmp_path / "m.npz")[2]
-    assert f"Saved {model} " in err and ("Lists follow" in err) == ("(model=" in model and "strength" not in model)
+    assert f"Saved {model} " in err and ("Chose to follow" in err) == ("(model=" in model and "strength" not in model)
 
 
 @pytest.mark.parametrize(

@@ -68,6 +68,12 @@ def parse_quantities(column: Column, where: Where) -> Readings:
         raise InputError(f'{error}; or give `quantity_col="none"`') from None
 
 
+def as_numbers(values: pa.Array) -> np.ndarray:
+    """Parse text with a decimal point; or with a decimal comma, if only that fits all of it. The rest becomes NaN."""
+    by_point, by_comma = (to_numpy(_parse_with_marks(values, *marks), null=np.nan) for marks in (".,", ",."))
+    return by_comma if np.isnan(by_point).any() and not np.isnan(by_comma).any() else by_point
+
+
 def _votes_for_the_point(column: Column, where: Where, noun: str) -> Votes:
     """Count the text values that contain ".", as evidence that the column uses a decimal point and not a comma."""
     if not arrays.is_text(column):

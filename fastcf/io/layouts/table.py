@@ -59,9 +59,26 @@ def from_table(parsed: Parsed, options: ReadOptions) -> RawRows:
         event_weights=weights,
     )
     other_users = None if "user" in chosen else _full_user_column(table, positions["user"])
+    notes = () if options.schema else _unused_columns(table, positions, chosen)
     return RawRows(
-        columns, names, table.where, table.skipped, table.has_header, schema=schema, full_user_column=other_users
+        columns,
+        names,
+        table.where,
+        table.skipped,
+        table.has_header,
+        schema=schema,
+        full_user_column=other_users,
+        notes=notes,
     )
+
+
+def _unused_columns(table: Table, positions: Mapping[str, int], chosen: Mapping[str, str | int]) -> tuple[str, ...]:
+    """Return a note on the other columns, if the ids had to be named. Times and quantities may then be missed too."""
+    unused = [name for at, name in enumerate(table.names) if at not in positions.values()]
+    missing = [f"`{role}_col`" for role in ("time", "quantity") if role not in positions and role not in chosen]
+    if not (unused and missing and {"user", "item"} <= chosen.keys()):
+        return ()
+    return (f"Did not use {join_names(unused)}; if they hold dates or returns, give {' or '.join(missing)}.",)
 
 
 def _positions(table: Table, chosen: Mapping[str, str | int]) -> dict[str, int]:

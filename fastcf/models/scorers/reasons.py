@@ -61,6 +61,7 @@ class Reasons(NamedTuple):
 
 _NAMED_REASONS = 3  # the most users or items that one sentence names
 _LEAST_SHOWN_SHARE = 0.05  # a part such as "trending" is named only if it is at least this share of the score
+_LEAST_SHOWN_REST = 0.02  # more than a trend ever adds to a visitor's best item
 _NAME_PREFIXES = {"source item": "source item "}  # its id may be a target item's too
 
 
@@ -134,7 +135,7 @@ class MainReasons(NamedTuple):
         words, from_no_id = self._with_others(np.where(has_named, named, ""))
         says_nothing = self.is_fill | (words == "")
         rests = scores - self.parts.sum(axis=1) - from_no_id
-        shown = np.abs(rests) > 1e-6 * np.abs(scores)
+        shown = np.abs(rests) > _LEAST_SHOWN_REST * np.abs(scores)
         words[shown] += _clauses(np.full(shown.sum(), "the rest", object), rests[shown], "; ")
         return np.where(says_nothing, self.rests, words)
 

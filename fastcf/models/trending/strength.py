@@ -77,13 +77,13 @@ def choose_strength(
     while STRENGTHS[place] > 1 and _commonest_share(final(STRENGTHS[place]), ratings, n_jobs) > _MOST_ALIKE:
         place -= 1
     return STRENGTHS[place], (
-        f"Lists follow the trend, with `strength={STRENGTHS[place]:g}`. On the latest events of "
+        f"Chose to follow the trend (`strength={STRENGTHS[place]:g}`). On the latest events of "
         f"{counted(tested, 'user')}, that scored nDCG {means[place]:.3f}, against {means[0]:.3f} with no trend."
     )
 
 
 def _no_trend(why: str) -> str:
-    return f"Lists follow no trend (`strength=0`), since {why}."
+    return f"Chose to follow no trend (`strength=0`), since {why}."
 
 
 def _commonest_share(scorer: Scorer, ratings: Ratings, n_jobs: int) -> float:
