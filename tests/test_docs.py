@@ -16,6 +16,11 @@ ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "CONTRIBUTING.md", ROOT / "data/README.md", *sorted(ROOT.glob("docs/*.md"))]  # see also test_guides.py
 
 
+def case(page):
+    starts_a_cluster = page.name == "scaling.md"
+    return pytest.param(page, id=page.name, marks=[pytest.mark.slow] if starts_a_cluster else [])
+
+
 @pytest.fixture
 def files(tmp_path, monkeypatch):
     """The files that the examples name, made from the sample."""
@@ -37,7 +42,7 @@ def files(tmp_path, monkeypatch):
     frame.to_parquet("parts/0.parquet")
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")], ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [case(page) for page in PAGES if blocks(page, "python")])
 def test_python_examples(page, files):
     names = {"__name__": "__main__"}
     for block in blocks(page, "python"):
@@ -45,7 +50,7 @@ def test_python_examples(page, files):
     assert "fastcf" in names or "kernels" in names
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [case(page) for page in PAGES])
 def test_commands(page, files, cli, request):
     for line in "".join(blocks(page, "sh")).splitlines():
         if line.startswith("fastcf ") and not re.search(r"bench|tcp://", line):

@@ -228,6 +228,7 @@ def test_a_batch_that_was_applied_changes_nothing_unless_forced(nightly, cli):
     assert fastcf.load("m.npz").ratings.data.tolist() == [3]
 
 
+@pytest.mark.slow
 def test_eight_processes_lose_no_row_and_a_retry_changes_nothing(nightly, cli):
     nightly("user,item|0,0")
     for job in range(1, 9):
