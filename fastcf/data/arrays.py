@@ -204,3 +204,8 @@ def _whole_decimals(values: pa.Array, noun: str) -> pa.Array:
         return values.cast(pa.decimal256(_MOST_DECIMAL_DIGITS, 0))
     except pa.ArrowInvalid:
         raise InputError(f"some {noun} ids are decimals with a fraction; store ids as text") from None
+
+
+def all_but(positions: np.ndarray, count: int) -> np.ndarray:
+    """Return `count` booleans that are false only at `positions`. A -1, for an id that was not found, is ignored."""
+    return ~np.isin(np.arange(count), positions)

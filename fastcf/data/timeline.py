@@ -25,10 +25,8 @@ def oldest_first(events: CSR, times: np.ndarray, arrivals: np.ndarray | None) ->
     keys = (times,) if arrivals is None else (arrivals, times)
 
     def sort_users(start: int, stop: int) -> None:
-        span, users = (
-            slice(indptr[start], indptr[stop]),
-            np.arange(stop - start, dtype=np.min_scalar_type(stop - start)),
-        )
+        span = slice(indptr[start], indptr[stop])
+        users = np.arange(stop - start, dtype=np.min_scalar_type(stop - start))
         rows = np.repeat(users, np.diff(indptr[start : stop + 1]))
         order[span] = span.start + np.lexsort((*(key[span] for key in keys), rows))
 

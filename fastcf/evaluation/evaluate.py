@@ -220,9 +220,8 @@ def _recommended_lists(
     queries = queries._replace(allowed=allowed, reranking=reranking)
     lists[has_row] = fitted.top(queries if exclude_seen else queries.with_seen(), n)[0]
     if not has_row.all():
-        lists[~has_row] = fitted.top(fitted.unknown_users(1, n_jobs)._replace(allowed=allowed, reranking=reranking), n)[
-            0
-        ]
+        newcomer = fitted.unknown_users(1, n_jobs)._replace(allowed=allowed, reranking=reranking)
+        lists[~has_row] = fitted.top(newcomer, n)[0]
     return lists
 
 

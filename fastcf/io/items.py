@@ -194,7 +194,7 @@ def _table_for(ratings: Ratings, source: Any, choice: Choice, encoding: str | No
         advice = "`items_encoding`, or in Python with the encoding of fastcf.read_items"
         raise type(error)(str(error).replace("`encoding`", advice)) from None
     dropped = table.ids.find(ratings.schema.dropped_items)
-    return table.over(table.ids.select(~np.isin(np.arange(len(table)), dropped))) if len(dropped) else table
+    return table.over(table.ids.select(arrays.all_but(dropped, len(table)))) if len(dropped) else table
 
 
 def is_file_or_data_set(name: str) -> bool:

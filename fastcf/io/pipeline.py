@@ -87,7 +87,7 @@ def _without_items(
     found = log.items.match(keys)
     absent = [key for key, position in zip(keys, found, strict=True) if position < 0]
     dropped = tuple(dict.fromkeys([*map(str, log.items.take(found[found >= 0])), *absent]))
-    kept = log.over(log.users, log.items.select(~np.isin(np.arange(len(log.items)), found)))
+    kept = log.over(log.users, log.items.select(arrays.all_but(found, len(log.items))))
     kept = kept.over(kept.users.select(kept.events.row_counts > 0), kept.items)
     if not len(kept):
         raise AllSkippedError("every row is of an item in `drop_items`")

@@ -13,6 +13,7 @@ from fastcf.data.ratings import Ratings
 from fastcf.data.schema import Schema
 from fastcf.data.summary import Summary, counted
 from fastcf.errors import InputError
+from fastcf.io.cleaning.events import OTHER_KIND
 from fastcf.io.options import ReadOptions
 from fastcf.io.pipeline import DROPPED, read_log, read_log_like
 from fastcf.io.sources import blamed_on, is_frame
@@ -114,8 +115,7 @@ def _build_and_report(log: Log, summary: Summary, schema: Schema, options: ReadO
         ratings = ratings_of_whole_log(log, summary, schema, options)
     # Rows that the caller's own filters dropped do not deserve a warning.
     lost_rows = any(
-        not kind.startswith(("rating below", "row of the kind", OUTSIDE_CORE, DROPPED))
-        for kind in ratings.summary.skipped
+        not kind.startswith(("rating below", OTHER_KIND, OUTSIDE_CORE, DROPPED)) for kind in ratings.summary.skipped
     )
     _log.log(logging.WARNING if lost_rows else logging.INFO, "%s", ratings.summary)
     return ratings

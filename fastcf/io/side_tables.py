@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastcf.data.arrays import all_but
 from fastcf.data.ids import Ids
 from fastcf.data.schema import NO_COLUMN, Schema
 from fastcf.data.summary import describe_skipped
@@ -87,7 +88,7 @@ def read_histories(source: Any, schema: Schema | None = None, **options: Any) ->
     order = np.argsort(columns["time"], kind="stable") if "time" in columns else slice(None)
     items, item_of = contents.items, columns["item"]
     if schema is not None and schema.dropped_items and options.get("event_col") != NO_COLUMN:
-        is_kept = ~np.isin(np.arange(len(items)), items.find(schema.dropped_items))
+        is_kept = all_but(items.find(schema.dropped_items), len(items))
         order = np.arange(len(item_of))[order][is_kept[item_of[order]]]
         items, item_of = items.select(is_kept), (np.cumsum(is_kept) - 1)[item_of]
     ratings = columns["rating"][order] if "rating" in columns else None

@@ -121,10 +121,10 @@ def _examples(result: Result, evaluation: Evaluation, suffix: str, predicts: boo
     if not len(places):
         return []
     lists = _predictions(result, evaluation, places) if predicts else _lists(result, evaluation, suffix, places)
+    named = holdout.history.items.with_labels_from(holdout.history.items, evaluation.items or holdout.history.items)
     examples = []
     for place, listed in zip(places.tolist(), lists, strict=True):
         items = _latest_first(holdout.history, holdout.history_rows[place])
-        named = holdout.history.items.with_labels_from(holdout.history.items, evaluation.items or holdout.history.items)
         history = [named.name(item) for item in items[:_HISTORY_ITEMS].tolist()]
         examples.append(
             Example(holdout.test.users.name(holdout.rows[place]), history, len(items) - len(history), listed)

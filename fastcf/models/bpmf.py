@@ -206,7 +206,7 @@ class _RatedFeatures:
         self.values -= self.centres
 
     def as_effects(self, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Turn the `weights` of these features into `Priors.user_weights` and `Priors.item_effects`."""
+        """Turn the `weights` of these features into `Learned.user_weights` and `Learned.item_effects`."""
         return np.stack([-self.centres @ weights, weights[1]]), self.vectors @ weights[2:]
 
 

@@ -18,6 +18,7 @@ _UNDOING = re.compile(
     f"(item|product)?(remove|delete|removal)d?(item|product)?((from)?{_LIST})?|{_LIST}(item)?(remove|removal|delete)d?"
     "|un(like|favou?rite|follow|save)d?|disliked?|thumbs?down|(order)?(refund|return|cancell?)(ed|ation)?"
 )
+OTHER_KIND = "row of the kind"  # how the summary starts its name for a row that is left out
 _BLANK_KIND = "blank"
 _SHOWN_KINDS = 8
 
@@ -51,7 +52,7 @@ def weigh_kinds(column: Column, keep: np.ndarray, weights: Mapping[str, float] |
         if rows and weight:
             found.counts[kind] += rows
         elif rows:
-            found.skipped[f"row of the kind {kind[:40]!r}"] += rows
+            found.skipped[f"{OTHER_KIND} {kind[:40]!r}"] += rows
     return found
 
 

@@ -69,9 +69,8 @@ class FactorTop:
         items = np.argsort(-norms, kind="stable").astype(np.uint32)
         ranks = np.empty_like(items)
         ranks[items] = np.arange(count)
-        error = (
-            0.5 * size**0.5 / _LENGTH
-        )  # the longest that a vector's rounding errors can be, as a share of its length
+        # The longest that a vector's rounding errors can be, as a share of its length.
+        error = 0.5 * size**0.5 / _LENGTH
         margin = np.float32(2 * error + error**2 + (size + _SPARE_OPERATIONS) * _FLOAT_ERROR)
         panels = transposed_panels(rounded[items], np.int32)
         self._catalogue = _SortedItems(factors, panels, items, ranks, norms[items], margin)
