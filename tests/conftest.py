@@ -15,10 +15,15 @@ from fastcf.kernels.similarity import engine
 def pytest_configure():
     # A shell starts background jobs with Ctrl-C ignored, and some tests send it.
     signal.signal(signal.SIGINT, signal.default_int_handler)
-    # Two things that would otherwise take much of the tests' time: collecting garbage among Numba's many objects, and
-    # the idle threads of BLAS, which keep a core busy that another worker needs. The workers inherit that setting.
-    gc.set_threshold(200_000)
-    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")
+    # Three things would otherwise take much of the tests' time. The workers inherit the environment.
+    gc.set_threshold(200_000)  # collecting garbage among Numba's many objects
+    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")  # idle BLAS threads, on a core that another worker needs
+    os.environ.setdefault("NUMBA_DISABLE_ERROR_MESSAGE_HIGHLIGHTING", "1")  # colouring errors that Numba itself catches
+
+
+def pytest_collection_modifyitems(items):
+    """Start with the tests that need few kernels. Another worker compiles the rest meanwhile, into the shared cache."""
+    items.sort(key=lambda item: item.path.parent.name not in ("io", "data"))
 
 
 def pytest_addoption(parser):
@@ -27,7 +32,7 @@ def pytest_addoption(parser):
 
 def pytest_runtest_setup(item):
     if item.get_closest_marker("slow") and not item.config.getoption("--slow"):
-        pytest.skip("it starts several processes; give --slow")
+        pytest.skip("it is slow; give --slow")
 
 
 @pytest.fixture(scope="session")
@@ -40,7 +45,8 @@ def real_data() -> Path:
 
 @pytest.fixture
 def small_blocks(monkeypatch):
-    """Blocks so small that even a test's matrices are shared between threads."""
+    """Blocks so small that even a test's matrices are shared between threads, two blocks to each."""
+    monkeypatch.setattr("fastcf.runtime.blocks._BLOCKS_PER_THREAD", 2)
     monkeypatch.setattr("fastcf.runtime.blocks.SHORTEST_BLOCK", 500)
 
 

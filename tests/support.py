@@ -3,6 +3,7 @@
 import os
 import re
 from dataclasses import replace
+from functools import cache
 
 import numpy as np
 import pandas as pd
@@ -63,6 +64,11 @@ def assert_best(indices, scores, truth, above=0.0, tolerance=1e-5):
 
 def rated_frame(users=60, items=40, seed=0, text=True):
     """Generated stars and times as a table, with text ids unless told otherwise."""
+    return _rated_frame(users, items, seed, text).copy()
+
+
+@cache
+def _rated_frame(users, items, seed, text):
     frame = fastcf.generate(users, items, users * items // 5, seed=seed).to_frame()
     frame["time"] = np.random.default_rng(seed).integers(1_600_000_000, 1_700_000_000, len(frame))
     return frame.assign(user="u" + frame.user.astype(str), item="i" + frame.item.astype(str)) if text else frame
@@ -106,6 +112,14 @@ MODELS = {
     "popular": fastcf.Popular,
     "bias": fastcf.Bias,
 }
+
+
+def cases(every, slow):
+    """`every` case as a test's parameters. Those in `slow` repeat the paths of others, and so wait for --slow."""
+    return [pytest.param(case, marks=[pytest.mark.slow] if case in slow else []) for case in every]
+
+
+MODEL_CASES = cases(MODELS, slow={"cmf-explicit", "cmf-plain", "ust-unimputed", "user-knn-trend"})
 
 
 def fit_example(name, **params):

@@ -55,9 +55,8 @@ _THREAD_FAILURES = ("can't start new thread", "Failed to launch worker thread")
 def run(arguments: Sequence[str]) -> int:
     """Run one command line, and return its exit status."""
     try:
-        status = typer.main.get_command(_build_app()).main(
-            list(arguments) or ["--help"], "fastcf", standalone_mode=False
-        )
+        arguments = list(arguments) or ["--help"]
+        status = typer.main.get_command(_build_app(arguments[0])).main(arguments, "fastcf", standalone_mode=False)
         with _ignoring_broken_pipe():
             sys.stdout.flush()  # a short output is still in the buffer, so a write error appears only here
         return status or 0
@@ -78,11 +77,12 @@ def run(arguments: Sequence[str]) -> int:
     return _ERROR_STATUS
 
 
-def _build_app() -> typer.Typer:
+def _build_app(first_argument: str) -> typer.Typer:
+    """Build the command line. Typer is slow to set up a command, so if one is named, the others are left out."""
     app = typer.Typer(add_completion=False, context_settings={"help_option_names": []})
     app.callback()(_fastcf)
-    for name, function in COMMANDS.items():
-        app.command(name)(_as_command(function))
+    for name in [first_argument] if first_argument in COMMANDS else COMMANDS:
+        app.command(name)(_as_command(COMMANDS[name]))
     return app
 
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from fastcf.errors import InputError
 from fastcf.evaluation.metrics import Measure
+from fastcf.runtime import blocks
 
 _RESAMPLES = 1000
 _MAX_DRAWS = 1 << 15  # more users than this are resampled in this many groups, which limits the time
@@ -56,7 +57,9 @@ def _resampled_sums(values: np.ndarray, seed: int) -> np.ndarray:
         values = np.array([np.bincount(groups, row) for row in values])
     users = values.shape[1]
     sums = np.empty((len(values), _RESAMPLES))
-    for resample in range(_RESAMPLES):  # one at a time, to avoid an array of resamples x users
-        times_drawn = np.bincount(rng.integers(users, size=users), minlength=users)
-        sums[:, resample] = np.einsum("su,u->s", values, times_drawn.astype(float))
+    for (part,) in blocks.every(_RESAMPLES, _MAX_DRAWS // users):  # a few at a time, to bound the memory
+        count = sums[:, part].shape[1]
+        cells = rng.integers(users, size=(count, users)) + users * np.arange(count)[:, None]
+        times_drawn = np.bincount(cells.ravel(), minlength=cells.size).reshape(count, users)
+        sums[:, part] = np.einsum("su,ru->sr", values, times_drawn.astype(float))
     return sums

@@ -16,7 +16,7 @@ from numbers import Integral
 
 import loky
 import numpy as np
-lazy from threadpoolctl import threadpool_limits
+lazy from threadpoolctl import ThreadpoolController
 
 from fastcf.errors import InputError
 from fastcf.runtime.progress import report
@@ -73,9 +73,15 @@ def thread_count(n_jobs: int | None) -> int:
 
 def library_threads(n_jobs: int | None) -> AbstractContextManager:
     """Return a context manager that limits the BLAS of NumPy and SciPy to `n_jobs` threads."""
+    return _blas_libraries().limit(limits=min(thread_count(n_jobs), core_count()))
+
+
+@cache
+def _blas_libraries() -> ThreadpoolController:
+    """Find the loaded BLAS libraries. That takes longer than a small fit, so it is done once."""
     import scipy.linalg  # noqa: F401 - SciPy has a BLAS of its own, and only a loaded one can be limited
 
-    return threadpool_limits(min(thread_count(n_jobs), core_count()), "blas")
+    return ThreadpoolController().select(user_api="blas")
 
 
 def block_cost(total: float, n_jobs: int) -> float:

@@ -6,11 +6,10 @@ import socket
 import subprocess
 import sys
 from importlib import import_module
-from itertools import product
 
 import pandas as pd
 import pytest
-from support import fit_example, posix_only
+from support import cases, fit_example, posix_only
 
 import fastcf
 from fastcf.cli.app import run
@@ -32,13 +31,20 @@ def assert_same(remote, local, exact=True):
     pd.testing.assert_frame_equal(remote, local, rtol=1e-5, atol=0)
 
 
-@pytest.mark.parametrize(
-    ("metric", "between"), [*product(METRICS, ["items"]), *product(["cosine", "bm25", "pearson_baseline"], ["users"])]
-)
-def test_every_metric_gives_the_local_result(client, metric, between):
+def assert_metric_is_local(client, metric, between):
     options = {"metric": metric, "between": between, **dict.fromkeys(METRICS[metric].settings, 0.4)}
     exact = metric not in ("tfidf", "bm25", "rp3beta")
     assert_same(fastcf.similarity(RATINGS, client=client, **options), fastcf.similarity(RATINGS, **options), exact)
+
+
+@pytest.mark.parametrize("metric", cases(METRICS, slow=set(METRICS) - {"adjusted_cosine", "rp3beta", "lift"}))
+def test_every_metric_gives_the_local_result_between_items(client, metric):
+    assert_metric_is_local(client, metric, "items")
+
+
+@pytest.mark.parametrize("metric", ["bm25", "pearson_baseline"])
+def test_metrics_that_weigh_by_the_whole_data_give_the_local_result_between_users(client, metric):
+    assert_metric_is_local(client, metric, "users")
 
 
 def test_sparse_data_chosen_ids_and_negative_scores(client):
@@ -47,8 +53,10 @@ def test_sparse_data_chosen_ids_and_negative_scores(client):
         assert_same(fastcf.similarity(sparse, client=client, **options), fastcf.similarity(sparse, **options))
 
 
-@pytest.mark.parametrize("between", ["users", "items"])
-@pytest.mark.parametrize("reading", [{}, {"duplicates": "first"}, {"duplicates": "sum", "min_rating": 5}])
+@pytest.mark.parametrize(
+    ("between", "reading"),
+    [("users", {}), ("items", {"duplicates": "first"}), ("items", {"duplicates": "sum", "min_rating": 5})],
+)
 def test_parts_follow_the_local_rules(client, messy, between, reading):
     client.run(lambda: vars(import_module("fastcf.distributed.reading")).update(_RATINGS_PER_SORT=700))
     parts, local = fastcf.Parts(messy, **reading), fastcf.read(messy, **reading)

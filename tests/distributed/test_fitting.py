@@ -7,6 +7,7 @@ from io import StringIO
 import numpy as np
 import pandas as pd
 import pytest
+from support import cases
 
 import fastcf
 from fastcf.distributed import shards
@@ -48,7 +49,7 @@ def assert_local(client, folder, model, reading=None, **options):
     assert (str(parts.summary), unknown) == (str(ratings.summary), local.unknown)
 
 
-@pytest.mark.parametrize("model", MODELS, ids=repr)
+@pytest.mark.parametrize("model", cases(MODELS, slow=[MODELS[0], MODELS[3], MODELS[5]]), ids=repr)
 def test_each_model_gives_the_local_lists(client, messy, model):
     assert_local(client, messy, model)
 

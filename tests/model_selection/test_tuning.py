@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 import numpy as np
 import pandas as pd
 import pytest
-from support import MODELS, rated_frame
+from support import MODEL_CASES, MODELS, rated_frame
 
 import fastcf
 from fastcf import ALS, EASE, ItemKNN, Span, tune
@@ -135,7 +135,7 @@ def test_trials_share_their_neighbours(monkeypatch):
     assert len(tune(DEMO, EASE(k=5), 12).trials) == 13 and len(calls) <= 4  # one, two to confirm, and the refit
 
 
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("name", MODEL_CASES)
 def test_every_model_s_ranges_suit_it(name):
     model = MODELS[name]()
     found = tune(rated_frame(), model, 5, trend=False, source=rated_frame(50, 30, seed=1))

@@ -9,7 +9,7 @@ from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
 from sklearn.model_selection import GridSearchCV, KFold
 from sklearn.utils.validation import check_is_fitted
-from support import MODELS, assert_best, fit_example, rated_frame, timed
+from support import MODEL_CASES, MODELS, assert_best, fit_example, rated_frame, timed
 
 import fastcf
 from fastcf import ALS, CMF, UST, InputError, ItemKNN, UserKNN
@@ -41,7 +41,7 @@ class TaggedKNN(ItemKNN):
         self.tag = tag
 
 
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("name", MODEL_CASES)
 def test_pairs_score_what_lists_show(name):
     matrix = fastcf.read(FRAME).matrix
     thinned = matrix.select(matrix.entry_rows() != 5)

@@ -5,7 +5,7 @@ import pickle
 import numpy as np
 import pandas as pd
 import pytest
-from support import MODELS, fit_example, rated_frame
+from support import MODEL_CASES, MODELS, fit_example, rated_frame
 
 import fastcf
 from fastcf.models.registry import fit_with_sources
@@ -15,7 +15,7 @@ FRAME = rated_frame()
 SEEN = set(zip(FRAME.user, FRAME.item, strict=True))
 
 
-@pytest.fixture(scope="module", params=MODELS)
+@pytest.fixture(scope="module", params=MODEL_CASES)
 def name(request):
     return request.param
 

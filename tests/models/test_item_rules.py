@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support import MODELS, fit_example, seeded, topic_shop
+from support import MODEL_CASES, fit_example, seeded, topic_shop
 
 import fastcf
 from fastcf import reference
@@ -133,7 +133,7 @@ def test_predicted_ratings_follow_the_rules_and_keep_their_reasons():
     np.testing.assert_allclose(model.predict(top.user, top.item), top.score, atol=1e-5)
 
 
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("name", MODEL_CASES)
 def test_the_users_for_an_item_are_those_with_the_highest_scores(name, monkeypatch):
     monkeypatch.setattr("fastcf.models.serving.recommend._PAIRS_AT_ONCE", 50)
     model = fit_example(name)

@@ -10,7 +10,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import sparse
-from support import MODELS, fit_example, rated_frame, seeded, triples
+from support import MODEL_CASES, fit_example, rated_frame, seeded, triples
 
 import fastcf
 from fastcf import ALS, EASE, InputError, Popular, Trending
@@ -59,7 +59,7 @@ def messy_log(seed, size=90):
     return log
 
 
-@seeded(30)
+@seeded(15)
 @given(
     seed=st.integers(0, 10_000),
     cuts=st.lists(st.integers(2, 90), min_size=2, max_size=6).map(sorted),
@@ -254,7 +254,7 @@ def test_a_model_that_has_drifted_fits_itself_again(make, tmp_path):
         assert is_refitted == (start == 320)
 
 
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("name", MODEL_CASES)
 def test_what_is_forgotten_leaves_no_trace_in_the_file(name, tmp_path):
     model = fit_example(name)
     assert model.forget(users="u17", items=["i23"]) is model

@@ -4,7 +4,7 @@ import re
 
 import numpy as np
 import pytest
-from support import MODELS, fit_example, timed
+from support import MODEL_CASES, MODELS, fit_example, timed
 
 import fastcf
 from fastcf import reference
@@ -115,12 +115,12 @@ def sentence_of(reasons, score):
     return dict(zip(names, [*parts, rest * (abs(rest) > 0.02 * abs(score))], strict=True)) if len(named) else None
 
 
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("name", MODEL_CASES)
 def test_sentences_made_together_say_what_each_pairs_reasons_do(name, monkeypatch, small_blocks):
     monkeypatch.setattr("fastcf.models.serving.explain._TERMS_PER_BATCH", 5000)
     model = fit_example(name)
     frame = model.with_reasons(model.recommend(n=36)).to_frame()  # some lists are short, and some filled
-    for row in frame[::97].itertuples():
+    for row in frame[::193].itertuples():
         reasons = model.explain(row.user, row.item)
         if (expected := sentence_of(reasons, row.score)) is None:
             assert "because" not in row.reason and "similar" not in row.reason

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pytest
-from support import MODELS, fit_example, rated_frame
+from support import MODEL_CASES, fit_example, rated_frame
 
 import fastcf
 from fastcf import InputError
@@ -20,7 +20,7 @@ VISITS = pd.concat([VISITS, VISITS[::4].assign(rating=2, time=VISITS.time[::4] +
 NO_NEIGHBOURS = ("user-knn", "ust", "rmgm", "trending", "popular", "bias")
 
 
-@pytest.fixture(scope="module", params=MODELS)
+@pytest.fixture(scope="module", params=MODEL_CASES)
 def name(request):
     return request.param
 

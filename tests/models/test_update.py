@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support import MODELS, fit_example, rated_frame, seeded
+from support import MODEL_CASES, MODELS, fit_example, rated_frame, seeded
 
 import fastcf
 from fastcf import ALS, EASE, ItemKNN, Popular, Trending
@@ -50,7 +50,7 @@ def test_updates_give_the_ratings_of_reading_everything(tmp_path_factory, seed, 
     assert model.recommend().to_dict() == type(model)().fit(whole).recommend().to_dict()
 
 
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("name", MODEL_CASES)
 def test_new_users_and_items_count_at_once_and_are_saved(name, tmp_path):
     model = fit_example(name)
     assert model.update(NEW) is model and model.update(NEW[:0]) is model

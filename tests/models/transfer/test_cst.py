@@ -48,7 +48,7 @@ def test_the_loss_never_rises_and_the_factors_stay_orthonormal(shape, ranks, wei
 
 @pytest.mark.parametrize("shape", [(30, 12), (12, 30)])
 @pytest.mark.parametrize("names", [("source",), ("item_source",), ("source", "item_source"), ()], ids="+".join)
-def test_the_model_agrees_with_the_reference(shape, names, small_blocks):
+def test_the_model_agrees_with_the_reference(shape, names):
     rng = np.random.default_rng(0)
     shapes = {"ratings": shape, "source": (shape[0], 11), "item_source": (10, shape[1])}
     domains = {name: observed(rng.integers(1, 6, shapes[name]), 0.7, rng) for name in ("ratings", *names)}
