@@ -34,7 +34,7 @@ class TooLargeError(InputError, MemoryError):
 
 def check_int(name: str, value: Any, least: int = 1, most: float = math.inf) -> int:
     """Return `value` as an int. Raise an InputError unless it is a whole number from `least` to `most`."""
-    is_whole = isinstance(value, Integral) and not isinstance(value, bool)
+    is_whole = type(value) is int or (isinstance(value, Integral) and not isinstance(value, bool))  # `int` is quicker
     if not is_whole or value < least:
         raise InputError(f"{name} must be a whole number of at least {least}, not {value!r}")
     if int(value) > most:

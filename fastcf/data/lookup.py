@@ -20,6 +20,9 @@ class Unknown(NamedTuple):
     items: int = 0
 
 
+NO_UNKNOWN = Unknown()
+
+
 class RequestedIds(NamedTuple):
     """The users or items that a caller wants recommendations or neighbours for. Request i is for `ids[rows[i]]`.
 
@@ -47,6 +50,8 @@ class Lookup:
     @property
     def unknown(self) -> Unknown:
         """Return how many distinct unknown users and items have been counted so far."""
+        if not self._missed:
+            return NO_UNKNOWN
         return Unknown(len(self._missed.get("user", ())), len(self._missed.get("item", ())))
 
     def positions(self, ids: Ids, keys: IdsLike, counts: bool = True) -> np.ndarray:

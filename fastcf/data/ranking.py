@@ -12,7 +12,7 @@ lazy from scipy.sparse import csr_matrix
 
 from fastcf.data.arrays import to_arrow
 from fastcf.data.ids import Ids, label_columns
-from fastcf.data.lookup import Unknown
+from fastcf.data.lookup import NO_UNKNOWN
 from fastcf.data.summary import counted
 from fastcf.errors import InputError, UnknownIdError
 from fastcf.kernels.sparse.sorting import offsets_of
@@ -82,7 +82,7 @@ class Ranking:
         self.scores = scores
         self.names = names
         self.extras = extras or {}
-        self.unknown = Unknown()
+        self.unknown = NO_UNKNOWN
         self.for_visitors = False
 
     def __len__(self) -> int:

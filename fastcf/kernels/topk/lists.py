@@ -41,13 +41,14 @@ def fill_lists(fill: Callable[[ListTask], None], request: Request, estimate_cost
 
     `estimate_costs` returns the nanoseconds that each requested row is expected to take.
     """
-    items, scores = short.empty_lists(len(request.rows), request.n)
+    rows, n, barred, allowed, n_jobs, label = request
+    items, scores = short.empty_lists(len(rows), n)
+    if len(rows) == 1:  # planning would take longer than the work
+        fill(ListTask(rows, barred.arrays, allowed, items, scores))
+        return items, scores
 
     def fill_part(part: slice) -> None:
-        fill(ListTask(request.rows[part], request.barred.arrays, request.allowed, items[part], scores[part]))
+        fill(ListTask(rows[part], barred.arrays, allowed, items[part], scores[part]))
 
-    if len(request.rows) == 1:  # planning would take longer than the work
-        fill_part(slice(1))
-    else:
-        blocks.run_parts(fill_part, estimate_costs(), request.n_jobs, request.label)
+    blocks.run_parts(fill_part, estimate_costs(), n_jobs, label)
     return items, scores

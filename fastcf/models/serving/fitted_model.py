@@ -195,25 +195,26 @@ class Ranker(Fitted):
             raise InputError(f"every rating is a dislike, below {threshold:g}; change `dislike_below`")
 
     @per_user
-    def _rows_without_likes(self, queries: Queries) -> np.ndarray:
-        return self.scorer.history_lengths(queries) == 0
+    def _rows_without_likes(self, queries: Queries) -> frozenset[int]:
+        return frozenset(np.flatnonzero(self.scorer.history_lengths(queries) == 0).tolist())
 
     def _lacks_history(self, queries: Queries) -> np.ndarray:
         """Return a boolean for each query: whether it has no likes to rank from, and so gets the popular items."""
-        return self._rows_without_likes(queries).take(queries.rows)
+        return self.scorer.history_lengths(queries)[queries.rows] == 0
 
     def _by_score(self, queries: Queries, n: int) -> Lists:
         if queries.candidates is not None:  # `_score_candidates` applies the fallback itself
             return super()._by_score(queries, n)
-        no_history = self._lacks_history(queries)
-        without_history = np.count_nonzero(no_history)
-        if without_history == len(no_history):
+        # The two tests that every request passes through use Python's sets and lists. For one user, NumPy is slower.
+        if self._rows_without_likes(queries).isdisjoint(queries.rows.tolist()):
+            indices, scores = super()._by_score(queries, n)
+        elif (no_history := self._lacks_history(queries)).all():
             return self.popular.top(queries, n)
-        indices, scores = super()._by_score(queries, n)
-        if without_history:
+        else:
+            indices, scores = super()._by_score(queries, n)
             indices[no_history], scores[no_history] = self.popular.top(queries.take(no_history), n)
-        short = indices[:, -1] < 0
-        if queries.fill and np.count_nonzero(short):
+        if queries.fill and -1 in indices[:, -1].tolist():
+            short = indices[:, -1] < 0
             lists = indices[short], scores[short]
             indices[short], scores[short] = fill_with_popular(lists, queries.take(short), self.scorer, self.popular)
         return indices, scores
