@@ -10,7 +10,8 @@ from fastcf.data.ratings import Ratings
 from fastcf.errors import check_choice, check_int
 from fastcf.io.archive import Archive
 from fastcf.kernels import svd
-from fastcf.kernels.ease.look_alikes import find_look_alikes, look_alike_weights
+from fastcf.kernels.ease.look_alike_weights import look_alike_weights
+from fastcf.kernels.ease.look_alikes import find_look_alikes
 from fastcf.kernels.factors.posterior import posterior_means
 from fastcf.kernels.scoring.reranking import Features
 from fastcf.kernels.sparse.csr import CSR

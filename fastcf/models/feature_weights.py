@@ -11,22 +11,19 @@ import numpy as np
 
 from fastcf.data.item_features import features_of
 from fastcf.data.ratings import Ratings
-from fastcf.kernels.ease.look_alikes import find_look_alikes, look_alike_weights
-from fastcf.kernels.jit import frozen
-from fastcf.kernels.scoring.lists import SparseTop
-from fastcf.kernels.sparse.building import identity
+from fastcf.kernels.ease.borrowing import largest_borrowed
+from fastcf.kernels.ease.look_alike_weights import look_alike_weights
+from fastcf.kernels.ease.look_alikes import find_look_alikes
 from fastcf.kernels.sparse.csr import CSR
-from fastcf.kernels.topk.lists import Request
 from fastcf.models.params import Settings
-from fastcf.models.scorers.item_item import ItemItem, as_graph
-from fastcf.runtime import blocks, memory
+from fastcf.models.scorers.item_item import ItemItem
+from fastcf.runtime import memory
 
 # These were chosen on validation splits; benchmarks/features.py reports the test splits.
 _LOOK_ALIKES = 100
 KEPT_WEIGHTS = 200  # into each item
 _LIKED_WEIGHT = 0.1  # what liking a look-alike itself adds, beside the look-alike's score
 _HALF_WEIGHT_LIKES = 30  # an item with this many likes gets half of the feature weights
-_ITEMS_AT_ONCE = 1 << 15  # limits the memory of the temporary arrays
 
 
 class FeatureWeights(NamedTuple):
@@ -52,15 +49,8 @@ def feature_weights(base: ItemItem, ratings: Ratings, targets: np.ndarray, setti
     is_rejected = (likes == 0) & (ratings.seen.column_counts > 0)  # not new, since it was disliked or sent back
     shares[is_rejected[targets]] = 0
 
-    product = SparseTop(_with_diagonal(base.largest_incoming(), _LIKED_WEIGHT))
-    request = Request(np.empty(0), kept, identity(size), frozen(np.ones(size), np.float64), n_jobs, "Learning")
-    sources, weights = np.empty((len(targets), kept), np.int32), np.empty((len(targets), kept), np.float32)
-    for (part,) in blocks.every(len(targets), _ITEMS_AT_ONCE):
-        rows = frozen(np.arange(len(targets[part])), np.uint32)
-        itself = request.barred.take(targets[part])
-        sources[part], weights[part] = product.top(
-            as_graph(look_alikes[part], shares[part], size), request._replace(rows=rows, barred=itself)
-        )
+    incoming = _with_diagonal(base.largest_incoming(), _LIKED_WEIGHT)
+    sources, weights = largest_borrowed(incoming, targets, look_alikes, shares, kept, n_jobs)
     return FeatureWeights(sources, weights, look_alikes[:, 0].copy())
 
 
