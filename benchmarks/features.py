@@ -81,11 +81,12 @@ def lightfm() -> None:
             train, held_out = fastcf.split(ratings, method="items")
             test = held_out.to_frame()
         new = np.unique(test.item if barred is None else pd.concat([test, barred]).item)
-        model, seconds = fastcf.EASE(), np.inf
-        for _ in range(2):  # the first loads the kernels
+        model, times = fastcf.EASE(), []
+        for _ in range(4):
             fresh, start = train.select(np.ones(len(train), bool)), perf_counter()
             model.fit(fresh, items=table)
-            seconds = min(seconds, perf_counter() - start)
+            times.append(perf_counter() - start)
+        seconds = np.median(times[1:])  # the first also imports libraries, which LightFM's time leaves out too
         ours = model.recommend(n=N, only=new, exclude=barred)
 
         rows = model.fitted.ratings.item_rows
@@ -99,8 +100,8 @@ def lightfm() -> None:
         if barred is not None:
             scores[model.users.find(barred.user), model.items.find(barred.item)] = np.nan
         theirs = fastcf.Ranking(model.users, model.items, None, *fastcf.kernels.top_k(scores, N))
-        times = f"{seconds:.1f} s", f"{their_seconds:.0f} s", f"{their_seconds / seconds:.0f}x"
-        print(line([name, scored(ours, test), scored(theirs, test), *times]), flush=True)
+        speeds = f"{seconds:.2f} s", f"{their_seconds:.0f} s", f"{their_seconds / seconds:.0f}x"
+        print(line([name, scored(ours, test), scored(theirs, test), *speeds]), flush=True)
 
 
 def known() -> None:

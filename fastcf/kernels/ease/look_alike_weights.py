@@ -14,26 +14,34 @@ import numpy as np
 from fastcf.kernels import costs
 from fastcf.kernels.factors.products import PANEL, as_panels, dot, multiply, wide_zeros
 from fastcf.kernels.jit import frozen, helper, inlined, kernel
-from fastcf.kernels.scoring.dense import STRIP, add_strip
+from fastcf.kernels.scoring.dense import strip_adder
 from fastcf.kernels.scoring.reranking import Features
 from fastcf.kernels.simd import prefetch
 from fastcf.kernels.sparse.csr import CSR, Rows, span_of
+from fastcf.kernels.sparse.sums import row_sums
 from fastcf.runtime import blocks
 
 _TOLERANCE = 1e-7  # on the squared residual, so the weights have about three digits
 _MOST_STEPS = 100
 _USUAL_PASSES = 15  # over the look-alikes' features, in all of one item's solve
-_UNSEEN, _SEEN_ONCE, _FIRST_SLOT = range(3)  # the values of `_SharedTokens.slots`
+_STRIP = 32  # columns of similarities that are summed at once, so that their sums stay in registers
 _AHEAD = 3  # prefetch the tokens of the item this many places ahead
 _CACHE_LINE = 8  # in float64 values
 
+_add_strip = strip_adder(_STRIP)
+
 
 class _SharedTokens(NamedTuple):
-    """One thread's memory for the tokens that two or more items of a group share. No other token links two items."""
+    """One thread's memory for the tokens that two or more items of a group share. No other token links two items.
 
-    slots: np.ndarray  # for each token, its row in `by_slot` if it is shared. All are `_UNSEEN` between groups.
-    by_slot: np.ndarray  # slots x items: the tokens' weights. It is 0 between groups.
-    by_item: Rows  # the same weights, as a sparse matrix of items x slots
+    Those tokens are given numbers from 1, called slots. Between groups, `counts`, `slots` and `by_slot` hold zeros.
+    """
+
+    counts: np.ndarray  # for each token, the items that have it
+    slots: np.ndarray  # for each token, its slot, or 0 if it is not shared
+    tokens: np.ndarray  # for each slot, its token
+    by_item: Rows  # the shared tokens' weights, as a sparse matrix of items x slots
+    by_slot: np.ndarray  # the same for one strip of items, as a dense matrix of slots x items
 
 
 class _Workspace(NamedTuple):
@@ -52,38 +60,45 @@ def look_alike_weights(
     features: Features, targets: np.ndarray, look_alikes: np.ndarray, penalty: float, n_jobs: int
 ) -> np.ndarray:
     """Return the float32 weight of each of `look_alikes[i]` in the item `targets[i]`. Padding (-1) gets 0."""
-    assert look_alikes.shape[1] < STRIP, "a group must fit in one strip"
     tokens, vectors = features.tokens, frozen(features.vectors, np.float32)
     targets, look_alikes = frozen(targets, np.int32), frozen(look_alikes, np.int32)
+    diagonal = row_sums(tokens, squared=True) + penalty
     weights = np.zeros(look_alikes.shape, np.float32)
-    shared = blocks.per_thread(lambda: _new_shared_tokens(tokens))
-    space = blocks.per_thread(lambda: _new_workspace(vectors.shape[1]))
+    width = (look_alikes.shape[1] // _STRIP + 1) * _STRIP  # whole strips, with room for the item itself
+    shared = blocks.per_thread(lambda: _new_shared_tokens(tokens, width))
+    space = blocks.per_thread(lambda: _new_workspace(width, vectors.shape[1]))
 
     def task(part: slice) -> None:
         own, others = targets[part], look_alikes[part]
-        _solve_all(tokens.arrays, vectors, own, others, np.float32(penalty), shared(), space(), weights[part])
+        _solve_all(tokens.arrays, vectors, own, others, diagonal, shared(), space(), weights[part])
 
     row_cost = tokens.nnz / max(tokens.shape[0], 1) + costs.DENSE_WEIGHT * vectors.shape[1]
     blocks.run_parts(task, np.full(len(targets), _USUAL_PASSES * row_cost * look_alikes.shape[1]), n_jobs, "Learning")
     return weights
 
 
-def _new_shared_tokens(tokens: CSR) -> _SharedTokens:
-    most_entries = int(np.sort(tokens.row_counts)[-STRIP:].sum())
-    most_slots = _FIRST_SLOT + min(most_entries // 2, tokens.shape[1])
-    by_item = Rows(np.zeros(STRIP + 1, np.uint64), np.empty(most_entries + 1, np.uint32), np.empty(most_entries + 1))
-    return _SharedTokens(np.full(tokens.shape[1], _UNSEEN, np.uint32), wide_zeros(most_slots, STRIP), by_item)
+def _new_shared_tokens(tokens: CSR, width: int) -> _SharedTokens:
+    # The kernels write each entry and token before they know whether to keep it, so both need a spare place.
+    entries = int(np.sort(tokens.row_counts)[-width:].sum()) + 1
+    slots = min(entries // 2, tokens.shape[1]) + 2
+    return _SharedTokens(
+        counts=np.zeros(tokens.shape[1], np.uint16),
+        slots=np.zeros(tokens.shape[1], np.uint32),
+        tokens=np.empty(slots, np.uint32),
+        by_item=Rows(np.zeros(width + 1, np.uint64), np.empty(entries, np.uint32), np.empty(entries)),
+        by_slot=wide_zeros(slots, _STRIP),
+    )
 
 
-def _new_workspace(vector_size: int) -> _Workspace:
-    similarities = wide_zeros(STRIP, STRIP)
+def _new_workspace(width: int, vector_size: int) -> _Workspace:
+    similarities = wide_zeros(width, width + PANEL)  # rows a power of two apart would compete for the same cache lines
     return _Workspace(
-        group=np.empty(STRIP, np.uint32),
+        group=np.empty(width, np.uint32),
         similarities=similarities,
         panels=as_panels(similarities),
-        direction=wide_zeros(1, STRIP),
-        product=wide_zeros(1, STRIP),
-        residual=np.empty(STRIP, np.float32),
+        direction=wide_zeros(1, width),
+        product=wide_zeros(1, width),
+        residual=np.empty(width, np.float32),
         vector_sum=np.empty(vector_size, np.float32),
     )
 
@@ -94,7 +109,7 @@ def _solve_all(
     vectors: np.ndarray,
     targets: np.ndarray,
     look_alikes: np.ndarray,
-    penalty: np.float32,
+    diagonal: np.ndarray,
     shared: _SharedTokens,
     space: _Workspace,
     weights: np.ndarray,
@@ -108,52 +123,58 @@ def _solve_all(
         _token_similarities(tokens, space.group[: size + 1], shared, space.similarities)
         for i in range(size):
             space.residual[i] = space.similarities[size, i] + dot(vectors[space.group[i]], vectors[target])
-            space.similarities[i, i] += penalty
+            space.similarities[i, i] = diagonal[space.group[i]]
         _conjugate_gradient(vectors, space, weights[row, :size])
 
 
 @inlined
-def _give_slots(tokens: Rows, group: np.ndarray, slots: np.ndarray) -> None:
-    """Give the next free slot to each token, when a second item of `group` is seen to have it."""
-    free = _FIRST_SLOT
+def _find_shared(tokens: Rows, group: np.ndarray, shared: _SharedTokens) -> None:
+    """Fill `shared.by_item` for the items of `group`. The loops have no branches, which would be hard to predict."""
+    counts, slots, by_item = shared.counts, shared.slots, shared.by_item
+    free = 1
     for i, item in enumerate(group):
         upcoming = span_of(tokens, group[min(i + _AHEAD, len(group) - 1)])
         for entry in range(upcoming.start, upcoming.stop, _CACHE_LINE):
             prefetch(tokens.indices, entry)
             prefetch(tokens.data, entry)
         for token in tokens.indices[span_of(tokens, item)]:
-            slot = slots[token]
-            slots[token] = free if slot == _SEEN_ONCE else max(slot, _SEEN_ONCE)
-            free += slot == _SEEN_ONCE
+            shared.tokens[np.uint64(free)] = token
+            free += counts[token] == 1
+            counts[token] += 1
+    for slot in range(1, free):
+        slots[shared.tokens[slot]] = slot
+    kept = np.uint64(0)
+    for i, item in enumerate(group):
+        for entry in range(tokens.indptr[item], tokens.indptr[item + 1]):
+            token = tokens.indices[entry]
+            slot, counts[token] = slots[token], 0
+            by_item.indices[kept], by_item.data[kept] = slot, tokens.data[entry]
+            kept += np.uint64(slot > 0)
+        by_item.indptr[i + 1] = kept
+    for token in shared.tokens[1:free]:
+        slots[token] = 0
 
 
 @helper
 def _token_similarities(tokens: Rows, group: np.ndarray, shared: _SharedTokens, similarities: np.ndarray) -> None:
-    """Set `similarities[i, j]` to the dot product of the tokens of group[i] and group[j]."""
-    slots, by_slot, by_item = shared
-    _give_slots(tokens, group, slots)
-    count = np.uint64(0)
-    for i, item in enumerate(group):
-        for entry in range(tokens.indptr[item], tokens.indptr[item + 1]):
-            # A token that is not shared is stored too, where nothing reads it. A branch here would be hard to predict.
-            slot, weight = slots[tokens.indices[entry]], tokens.data[entry]
-            by_slot[slot, i] = weight
-            by_item.indices[count], by_item.data[count] = slot, weight
-            count += np.uint64(slot >= _FIRST_SLOT)
-        by_item.indptr[i + 1] = count
-
-    for i, item in enumerate(group):
-        own, all_weights = span_of(by_item, i), tokens.data[span_of(tokens, item)]
-        for j in range(STRIP):
-            similarities[i, j] = 0
-        add_strip(by_item.indices[own], by_item.data[own], by_slot, similarities[i], 0)
-        similarities[i, i] = dot(all_weights, all_weights)
-
-    for i, item in enumerate(group):
-        for token in tokens.indices[span_of(tokens, item)]:
-            slots[token] = _UNSEEN
-        for slot in by_item.indices[span_of(by_item, i)]:
-            by_slot[slot, i] = 0
+    """Set `similarities[i, j]` to the dot product of the tokens of group[i] and group[j], unless i equals j."""
+    _find_shared(tokens, group, shared)
+    by_item, by_slot, size = shared.by_item, shared.by_slot, len(group)
+    for left in range(0, size, _STRIP):
+        right = min(left + _STRIP, size)
+        for i in range(left, right):
+            for entry in range(by_item.indptr[i], by_item.indptr[i + 1]):
+                by_slot[by_item.indices[entry], np.uint64(i - left)] = by_item.data[entry]
+        for i in range(left, size):
+            own, strip = span_of(by_item, i), similarities[i, left:]
+            for j in range(_STRIP):
+                strip[j] = 0
+            _add_strip(by_item.indices[own], by_item.data[own], by_slot, strip, 0)
+        for i in range(left, right):
+            for slot in by_item.indices[span_of(by_item, i)]:
+                by_slot[slot, np.uint64(i - left)] = 0
+            for j in range(np.uint64(right), np.uint64(size)):  # the matrix is symmetric
+                similarities[i, j] = similarities[j, i]
 
 
 @helper

@@ -54,10 +54,11 @@ def _affordable(candidates: CSR, token_counts: np.ndarray) -> CSR:
     Each token keeps only so many candidates: those in which it weighs most. `token_counts` is how many items have it.
     """
     lengths = candidates.column_counts.astype(float)
-    if token_counts @ lengths <= MOST_SEARCH_STEPS:
+    # These dot products avoid BLAS. Its threads would go on spinning, and take a core from the search.
+    if (token_counts * lengths).sum() <= MOST_SEARCH_STEPS:
         return candidates
     longest = lengths.max()
-    while token_counts @ np.minimum(lengths, longest) > MOST_SEARCH_STEPS:
+    while (token_counts * np.minimum(lengths, longest)).sum() > MOST_SEARCH_STEPS:
         longest *= 0.8
     levels = ((1 - candidates.data) * (_WEIGHT_LEVELS - 1)).astype(np.int32)
     starts, order = sort_entries(candidates.indices, levels, (candidates.shape[1], _WEIGHT_LEVELS))

@@ -43,7 +43,7 @@ class Regression(NamedTuple):
             likes = likes.with_data(likes.data / np.sqrt(np.mean(likes.data**2)))
         counts, item_users = likes.row_counts, likes.transpose(n_jobs)
         weights = np.maximum(counts, 1.0) ** -user_discount
-        weights *= likes.nnz / (weights @ counts)  # so that they average 1 over the entries
+        weights *= likes.nnz / (weights * counts).sum()  # so that they average 1 over the entries
         diagonal = row_sums(item_users.with_data(weights[item_users.indices] * item_users.data**2))
         penalties = regularization + diagonal * dropout / (1 - dropout)
         return cls(item_users, frozen(weights, np.float64), penalties, counts > LONGEST_HISTORY)

@@ -15,7 +15,7 @@ from numba.extending import intrinsic
 
 from fastcf.kernels import costs
 from fastcf.kernels.factors.products import PANEL, multiply
-from fastcf.kernels.jit import helper, inlined, kernel
+from fastcf.kernels.jit import Compiled, helper, inlined, kernel
 from fastcf.kernels.simd import (
     F32,
     I64,
@@ -42,7 +42,7 @@ AddScores = Callable[[np.ndarray, np.ndarray], None]
 _BLOCK_USERS = 96  # the most users in one block
 _BLOCK_CELLS = 1 << 22  # the most scores in one block, which limits memory on a large catalogue
 _BAND = 256  # columns multiplied at once, so that they stay in the cache for all the users of a block
-STRIP = 128  # columns summed at once, so that their sums stay in registers
+_STRIP = 128  # columns summed at once, so that their sums stay in registers
 
 
 def top_of_blocks(add_scores: AddScores, request: Request, cost_per_user: float) -> Lists:
@@ -123,12 +123,12 @@ def add_dense_rows(histories: CSR, rows: np.ndarray, weights: np.ndarray, block:
 
 @kernel
 def _add_dense_rows(histories: Rows, rows: np.ndarray, weights: np.ndarray, block: np.ndarray) -> None:
-    for left in range(0, weights.shape[1], STRIP):
+    for left in range(0, weights.shape[1], _STRIP):
         for place, row in enumerate(rows):
             entries = slice(histories.indptr[row], histories.indptr[row + 1])
             sources, multipliers = histories.indices[entries], histories.data[entries]
-            if left + STRIP <= weights.shape[1]:
-                add_strip(sources, multipliers, weights, block[place], left)
+            if left + _STRIP <= weights.shape[1]:
+                _add_strip(sources, multipliers, weights, block[place], left)
                 continue
             row_scores = block[place, left:]
             for at, source in enumerate(sources):
@@ -137,25 +137,36 @@ def _add_dense_rows(histories: Rows, rows: np.ndarray, weights: np.ndarray, bloc
                     row_scores[i] += weight * rest[i]
 
 
-@intrinsic
-def add_strip(
-    _: object, sources: NumbaType, multipliers: NumbaType, weights: NumbaType, row_scores: NumbaType, left: NumbaType
-) -> Definition:
-    """Add `multipliers @ weights[sources]` to `row_scores`, in the `STRIP` columns that start at `left`."""
+def strip_adder(width: int) -> Compiled:
+    """Build an intrinsic that adds `multipliers @ weights[sources]` to `row_scores`, in `width` columns from `left`."""
 
     def build(context: Context, builder: Builder, signature: Signature, args: Sequence[Value]) -> None:
         sources, multipliers, weights, row_scores, left = arguments(context, builder, signature, args)
-        strip, cells = ir.VectorType(F32, STRIP), row_scores.cell(left)
+        strip, cells = ir.VectorType(F32, width), row_scores.cell(left)
         total = cgutils.alloca_once_value(builder, load(builder, cells, strip))
         with cgutils.for_range(builder, sources.size) as loop:
             source = builder.zext(builder.load(sources.pointer(loop.index)), I64)
-            weight = splat(builder, builder.fptrunc(builder.load(multipliers.pointer(loop.index)), F32), STRIP)
+            weight = splat(builder, builder.fptrunc(builder.load(multipliers.pointer(loop.index)), F32), width)
             # A fused multiply-add would round differently from the loop over the last columns, and break ties.
             term = builder.fmul(weight, load(builder, weights.cell(source, left), strip))
             builder.store(builder.fadd(builder.load(total), term), total)
         store(builder, builder.load(total), cells)
 
-    return types.void(sources, multipliers, weights, row_scores, types.int64), build
+    @intrinsic
+    def add_strip(
+        _: object,
+        sources: NumbaType,
+        multipliers: NumbaType,
+        weights: NumbaType,
+        row_scores: NumbaType,
+        left: NumbaType,
+    ) -> Definition:
+        return types.void(sources, multipliers, weights, row_scores, types.int64), build
+
+    return add_strip
+
+
+_add_strip = strip_adder(_STRIP)
 
 
 def add_sparse_rows(histories: CSR, rows: np.ndarray, weights: CSR, block: np.ndarray) -> None:
