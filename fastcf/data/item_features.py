@@ -18,7 +18,7 @@ def features_of(table: ItemTable) -> Features:
     """
     counts = [text.word_counts(table.cells[name]) for name in table.names(AS_TEXT)]
     counts += [table.categories(name).members.to_scipy() for name in table.names(AS_CATEGORIES)]
-    parts = [text.tfidf(_without_unique_tokens(each), least_weight=0) for each in counts]
+    parts = [_weighted(each) for each in counts]
     tokens = unit_rows(sparse.hstack([sparse.csr_matrix((len(table), 0)), *parts], "csr", np.float32))
     columns = [_centred(table.vectors[name]) for name in table.names(AS_VECTORS)]
     vectors = _unit_vectors(np.hstack([np.empty((len(table), 0), np.float32), *columns]))
@@ -42,9 +42,17 @@ def unit_rows(matrix: sparse.csr_matrix) -> sparse.csr_matrix:
     return matrix
 
 
-def _without_unique_tokens(counts: sparse.csr_matrix) -> sparse.csr_matrix:
-    """Drop the tokens that only one item has. They link it to no other, and would only lower its similarities."""
-    return counts[:, np.bincount(counts.indices, minlength=counts.shape[1]) > 1]
+def _weighted(counts: sparse.csr_matrix) -> sparse.csr_matrix:
+    """Weight the token counts of one column by TF-IDF, in as few columns as give the same similarities.
+
+    A token that only one item has is dropped. It links that item to no other, and would only lower its similarities.
+    Tokens that always occur together, as a word and its stem often do, share a column.
+    """
+    shared = np.flatnonzero(np.bincount(counts.indices, minlength=counts.shape[1]) > 1)
+    fingerprints = np.random.default_rng(0).random(counts.shape[0]) @ counts  # equal only for equal columns
+    _, first, copies = np.unique(fingerprints[shared], return_index=True, return_counts=True)
+    order = np.argsort(first)
+    return text.tfidf(counts[:, shared[first[order]]], least_weight=0, copies=copies[order])
 
 
 def _centred(vectors: np.ndarray) -> np.ndarray:

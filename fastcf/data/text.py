@@ -57,15 +57,17 @@ def split_categories(cells: pa.Array) -> Tokens:
     return to_numpy(pc.list_parent_indices(lists))[to_numpy(values.is_valid())], values.drop_null()
 
 
-def tfidf(counts: sparse.csr_matrix, *, least_weight: float) -> sparse.csr_matrix:
+def tfidf(counts: sparse.csr_matrix, *, least_weight: float, copies: np.ndarray | int = 1) -> sparse.csr_matrix:
     """Weight counts by (1 + ln tf) * (`least_weight` + ln((1 + rows) / (1 + df))), and give each row a norm of 1.
 
-    `least_weight` is thus the weight of a token that every row has. scikit-learn's own is 1.
+    `least_weight` is thus the weight of a token that every row has. scikit-learn's own is 1. A column may stand for
+    several tokens with the same counts, and `copies` says for how many. Dot products are then as if it were repeated.
     """
     if not counts.nnz:
         return counts
     weighting = TfidfTransformer(sublinear_tf=True).fit(counts)
     weighting.idf_ += least_weight - 1
+    weighting.idf_ *= np.sqrt(copies)
     weighted = weighting.transform(counts)
     weighted.eliminate_zeros()
     return weighted

@@ -10,16 +10,14 @@ import numpy as np
 
 from fastcf.kernels import costs
 from fastcf.kernels.jit import frozen, inlined, kernel
-from fastcf.kernels.scoring.dense import add_weighted_row
-from fastcf.kernels.simd import aligned, padded, prefetch
+from fastcf.kernels.scoring.dense import add_weighted_row, prefetch_rows
+from fastcf.kernels.simd import aligned, padded
 from fastcf.kernels.sparse.csr import CSR, Rows, span_of
 from fastcf.kernels.topk import shortlist as short
 from fastcf.kernels.topk.lists import Lists
 from fastcf.runtime import blocks
 
 _SCANNING_RATIO = 6  # reading one scattered sum takes as long as reading this many adjacent ones
-_AHEAD = 2  # prefetch the weights of the look-alike this many places ahead
-_CACHE_LINE = 16  # in 4-byte values
 
 
 class _Scratch(NamedTuple):
@@ -101,10 +99,7 @@ def _add_rows(incoming: Rows, lenders: np.ndarray, shares: np.ndarray, sums: np.
     """Add `shares @ incoming[lenders]` to `sums`, and return the number of terms that were added."""
     terms = 0
     for i, lender in enumerate(lenders):
-        upcoming = span_of(incoming, lenders[min(i + _AHEAD, len(lenders) - 1)])
-        for entry in range(upcoming.start, upcoming.stop, _CACHE_LINE):
-            prefetch(incoming.indices, entry)
-            prefetch(incoming.data, entry)
+        prefetch_rows(incoming, lenders, i)
         add_weighted_row(incoming, lender, shares[i], sums)
         terms += len(incoming.indices[span_of(incoming, lender)])
     return terms

@@ -14,9 +14,8 @@ import numpy as np
 from fastcf.kernels import costs
 from fastcf.kernels.factors.products import PANEL, as_panels, dot, multiply, wide_zeros
 from fastcf.kernels.jit import frozen, helper, inlined, kernel
-from fastcf.kernels.scoring.dense import strip_adder
+from fastcf.kernels.scoring.dense import prefetch_rows, strip_adder
 from fastcf.kernels.scoring.reranking import Features
-from fastcf.kernels.simd import prefetch
 from fastcf.kernels.sparse.csr import CSR, Rows, span_of
 from fastcf.kernels.sparse.sums import row_sums
 from fastcf.runtime import blocks
@@ -25,8 +24,6 @@ _TOLERANCE = 1e-7  # on the squared residual, so the weights have about three di
 _MOST_STEPS = 100
 _USUAL_PASSES = 15  # over the look-alikes' features, in all of one item's solve
 _STRIP = 32  # columns of similarities that are summed at once, so that their sums stay in registers
-_AHEAD = 3  # prefetch the tokens of the item this many places ahead
-_CACHE_LINE = 8  # in float64 values
 
 _add_strip = strip_adder(_STRIP)
 
@@ -133,10 +130,7 @@ def _find_shared(tokens: Rows, group: np.ndarray, shared: _SharedTokens) -> None
     counts, slots, by_item = shared.counts, shared.slots, shared.by_item
     free = 1
     for i, item in enumerate(group):
-        upcoming = span_of(tokens, group[min(i + _AHEAD, len(group) - 1)])
-        for entry in range(upcoming.start, upcoming.stop, _CACHE_LINE):
-            prefetch(tokens.indices, entry)
-            prefetch(tokens.data, entry)
+        prefetch_rows(tokens, group, i)
         for token in tokens.indices[span_of(tokens, item)]:
             shared.tokens[np.uint64(free)] = token
             free += counts[token] == 1

@@ -15,7 +15,7 @@ from fastcf.kernels.topk.lists import Lists, Request
 from fastcf.kernels.topk.selection import without_marked
 
 # The search takes a step for each token that two items share. Past this many for all items, it skips common tokens.
-MOST_SEARCH_STEPS = 4e9
+MOST_SEARCH_STEPS = 2.5e9
 _WEIGHT_LEVELS = 256  # token weights are rounded to this many levels, so that a counting sort can order them
 
 

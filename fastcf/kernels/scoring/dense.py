@@ -28,6 +28,7 @@ from fastcf.kernels.simd import (
     arguments,
     load,
     padded,
+    prefetch,
     splat,
     store,
 )
@@ -43,6 +44,8 @@ _BLOCK_USERS = 96  # the most users in one block
 _BLOCK_CELLS = 1 << 22  # the most scores in one block, which limits memory on a large catalogue
 _BAND = 256  # columns multiplied at once, so that they stay in the cache for all the users of a block
 _STRIP = 128  # columns summed at once, so that their sums stay in registers
+_ROWS_AHEAD = 3  # how far ahead a row is prefetched
+_CACHE_LINE = 64  # bytes
 
 
 def top_of_blocks(add_scores: AddScores, request: Request, cost_per_user: float) -> Lists:
@@ -180,6 +183,17 @@ def _add_sparse_rows(histories: Rows, rows: np.ndarray, weights: Rows, block: np
         row_scores = block[place]
         for entry in range(histories.indptr[row], histories.indptr[row + 1]):
             add_weighted_row(weights, histories.indices[entry], histories.data[entry], row_scores)
+
+
+@inlined
+def prefetch_rows(matrix: Rows, rows: np.ndarray, at: int) -> None:
+    """Start fetching what a loop over `matrix[rows]`, which has reached rows[at], will soon need."""
+    last = len(rows) - 1
+    prefetch(matrix.indptr, rows[min(at + 3 * _ROWS_AHEAD, last)])
+    upcoming = span_of(matrix, rows[min(at + _ROWS_AHEAD, last)])
+    for entry in range(upcoming.start, upcoming.stop, _CACHE_LINE // matrix.data.itemsize):
+        prefetch(matrix.indices, entry)
+        prefetch(matrix.data, entry)
 
 
 @inlined
