@@ -130,9 +130,7 @@ class ReadingOptions:
             name: value for name, value in asdict(self).items() if value not in (getattr(ReadingOptions, name), [])
         }
         if self.event_weights:
-            given["event_weights"] = parse_settings(
-                split_commas(self.event_weights), flag="--event-weights", example="view=1"
-            )
+            given["event_weights"] = parse_pairs(split_commas(self.event_weights), "--event-weights", "view=1")
         if self.drop_items:
             given["drop_items"] = split_commas(self.drop_items)
         return given | {name: parse_value(given[name]) for name in ("dislike_below", "unrated") if name in given}
@@ -190,19 +188,26 @@ def split_commas(given: Iterable[str | None]) -> list[str]:
     return [each.strip() for text in given if text for each in text.split(",")]
 
 
-def parse_settings(
-    pairs: list[str] | None, parse: Callable[[str], Any] = parse_value, flag: str = "--set", example: str = "alpha=0.3"
+def parse_pairs(
+    pairs: Iterable[str], flag: str, example: str, parse: Callable[[str], Any] = parse_value
 ) -> dict[str, Any]:
-    """Convert the NAME=VALUE strings of an option such as --set to a dict, calling `parse` on each value."""
-    settings = {}
-    for pair in pairs or ():
+    """Convert the NAME=VALUE strings of the option `flag` to a dict, calling `parse` on each value."""
+    values = {}
+    for pair in pairs:
         name, _, value = (part.strip() for part in pair.partition("="))
         if not name or not value:
             raise InputError(f"{flag} takes NAME=VALUE, such as {example}, not {pair!r}")
-        if (name := name.replace("-", "_") if flag == "--set" else name) in settings:
+        if name in values:
             raise InputError(f"{name} is given twice")
-        settings[name] = parse(value)
-    return settings
+        values[name] = parse(value)
+    return values
+
+
+def parse_settings(pairs: list[str] | None, parse: Callable[[str], Any] = parse_value) -> dict[str, Any]:
+    """Convert the strings of --set to a dict. A name may have hyphens, as the options do, in place of underscores."""
+    parts = (pair.partition("=") for pair in pairs or ())
+    respelled = (name.replace("-", "_") + sign + value for name, sign, value in parts)
+    return parse_pairs(respelled, "--set", "alpha=0.3", parse)
 
 
 def load_ratings(data: str | None, reading: ReadingOptions) -> Ratings:

@@ -10,7 +10,7 @@ from typing import Annotated, Any
 from typer import Option
 
 from fastcf.cli.messages import note
-from fastcf.cli.options import ReadingOptions, parse_settings, split_commas
+from fastcf.cli.options import ReadingOptions, parse_pairs, split_commas
 from fastcf.data.summary import counted
 from fastcf.errors import InputError, check_choice
 lazy from fastcf.data.lookup import Unknown
@@ -69,7 +69,7 @@ class ItemRuleOptions:
             if not (parts := re.fullmatch(r"(?s)(.+?)\s*(<=|>=|!=|==?|<|>)(.+)", text)):
                 raise InputError(f'--where takes a column and a value, as genres=Horror or "price<20", not {text!r}')
             where.setdefault(parts[1], []).append(parts[3] if parts[2] in ("=", "==") else parts[2] + parts[3])
-        caps = parse_settings(split_commas(self.max_per or ()), flag="--max-per", example="brand=2")
+        caps = parse_pairs(split_commas(self.max_per or ()), flag="--max-per", example="brand=2")
         if not (where or caps or self.diversity or self.new_items):
             return {}
         rules = ItemRules(where, caps, self.diversity, self.new_items)

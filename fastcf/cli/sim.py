@@ -157,7 +157,9 @@ def _of_array(path: str, reading: ReadingOptions, find: Callable[[Any], Ranking]
     compared = f"its {array.shape[1]:,} columns; leave out --between to compare its rows" if by_column else "its rows"
     note(f"{path}: {counted(len(array), 'vector')} of length {array.shape[1]:,}. Compared {compared}.")
     top = find(array)
-    top.queries = top.candidates = Ids(top.candidates.values, noun="column" if by_column else "row")
+    noun = "column" if by_column else "row"
+    top.queries = top.candidates = Ids(top.candidates.values, noun=noun)
+    top.names = noun, top.names[1]
     if reading.labels:
         named = read_items(reading.labels, encoding=reading.labels_encoding).ids
         top.queries = top.candidates = top.candidates.with_labels_from(named)

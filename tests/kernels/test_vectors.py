@@ -70,6 +70,7 @@ def test_similarity_takes_an_array_and_the_command_a_file(cli, tmp_path):
     np.save(tmp_path / "v.npy", vectors)
     status, out, _ = cli("sim", tmp_path / "v.npy", "--for", 1, "-k", 3)
     assert status == 0 and [int(line.split(",")[1]) for line in out.splitlines()[1:]] == indices[1].tolist()
+    assert out.startswith("row,neighbor,score")
 
 
 @pytest.mark.parametrize("array", [np.ones(3), np.array([[1, np.inf]]), np.array([["a"]]), np.ones((2, 2), complex)])

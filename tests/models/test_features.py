@@ -48,6 +48,14 @@ def test_scores_are_those_of_the_reference(seed, kinds, k):
     np.testing.assert_allclose(all_scores(model)[likes.any(axis=1)], expected[likes.any(axis=1)], atol=2e-3)
 
 
+def test_tokens_that_always_occur_together_share_a_column_and_count_in_full():
+    texts = ["neural network", "neural networks", "social network", "social graph graph", "graph networks", "neural"]
+    tokens = features_of(fastcf.read_items(pd.DataFrame({"id": range(6), "name": texts}), "name")).tokens.to_scipy()
+    expected = reference.token_features([[*text.split(), *(f"{w[:5]}-" for w in text.split())] for text in texts])
+    assert (tokens.shape[1], expected.shape[1]) == (6, 9)
+    np.testing.assert_allclose((tokens @ tokens.T).toarray(), expected @ expected.T, atol=1e-6)
+
+
 @pytest.mark.parametrize(
     "texts",
     [
@@ -77,13 +85,13 @@ def test_new_items_reach_the_users_who_like_their_kind(model):
 
 
 def test_a_large_catalogue_is_searched_by_its_rarer_tokens(monkeypatch):
-    monkeypatch.setattr(look_alikes, "MOST_SEARCH_STEPS", 1500)
+    monkeypatch.setattr(look_alikes, "MOST_SEARCH_STEPS", 700)
     features = features_of(fastcf.read_items(TABLE[["item", "name"]]))
     cut = look_alikes._affordable(features.tokens, features.tokens.column_counts)
     assert (
         0
         < features.tokens.column_counts @ cut.column_counts
-        <= 1500
+        <= 700
         < features.tokens.column_counts @ features.tokens.column_counts
     )
     top = fastcf.EASE().fit(LOG, items=TABLE[["item", "name"]]).recommend(n=1, only=NEW).to_frame()
