@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 from support import assert_best, seeded
 
@@ -21,7 +21,8 @@ def awkward_vectors(seed, rows, width):
     return vectors.astype(np.float32)
 
 
-@seeded(60)
+@seeded(40)
+@example(seed=1, rows=700, width=3, metric="pearson", k=5, min_score=-np.inf)  # some cosines round to over 1
 @given(
     seed=st.integers(0, 999),
     rows=st.sampled_from([1, 2, 7, 70, 300, 700]),

@@ -38,6 +38,7 @@ class _SortedItems(NamedTuple):
     ranks: np.ndarray  # the rank of each item
     norms: np.ndarray  # by rank
     margin: np.float32  # the largest error in a cosine that is computed from rounded factors
+    limit: np.float32  # on the size of a score
 
 
 class _TileScratch(NamedTuple):
@@ -59,10 +60,11 @@ class _TileScratch(NamedTuple):
 class FactorTop:
     """Makes top-n lists from dot products with the given item factors.
 
-    An item with NaN factors is never listed, and a user with NaN factors gets an empty list.
+    An item with NaN factors is never listed, and a user with NaN factors gets an empty list. For cosines, give a
+    `limit` of 1. A score that rounding takes past it is brought back before ranking, so that ties keep their order.
     """
 
-    def __init__(self, item_factors: np.ndarray):
+    def __init__(self, item_factors: np.ndarray, limit: float = np.inf):
         factors, (count, size) = frozen(item_factors, np.float32), item_factors.shape
         rounded, norms = np.zeros((count, (size + 1) // 2), np.int32), np.empty(count, np.float32)
         _round_rows(factors, rounded, norms)
@@ -73,7 +75,7 @@ class FactorTop:
         error = 0.5 * size**0.5 / _LENGTH
         margin = np.float32(2 * error + error**2 + (size + _SPARE_OPERATIONS) * _FLOAT_ERROR)
         panels = transposed_panels(rounded[items], np.int32)
-        self._catalogue = _SortedItems(factors, panels, items, ranks, norms[items], margin)
+        self._catalogue = _SortedItems(factors, panels, items, ranks, norms[items], margin, np.float32(limit))
         self._scratch = blocks.per_thread(lambda: _new_scratch(count, rounded.shape[1]))
         self._user_cost = costs.FACTOR_PRODUCT * panels.size
 
@@ -204,7 +206,8 @@ def _offer_tile(
         while mask:
             item = items[np.uint32(base + lowest_bit(mask))]
             mask &= mask - 1
-            short.push(shortlist, short.key_of(dot(factors, catalogue.factors[item]), item))
+            score = min(max(dot(factors, catalogue.factors[item]), -catalogue.limit), catalogue.limit)
+            short.push(shortlist, short.key_of(score, item))
 
 
 @helper

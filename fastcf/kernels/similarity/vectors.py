@@ -47,7 +47,8 @@ class VectorComparison:
         self._measure, queries = measure, np.asarray(queries)  # a numpy.matrix has other operators
         self._queries = _prepared(queries, measure)
         self._candidates = self._queries if candidates is None else _prepared(np.asarray(candidates), measure)
-        self._top = FactorTop(self._candidates)
+        self._limit = 1 if measure.metric.bounded else np.inf  # rounding must not take a cosine past 1
+        self._top = FactorTop(self._candidates, self._limit)
         self.shape = len(self._queries), len(self._candidates)
 
     def top(
@@ -61,9 +62,7 @@ class VectorComparison:
         indices, scores = np.full((len(chosen), k), -1, np.int32), np.zeros((len(chosen), k), np.float32)
         kept = min(k, self.shape[1])
         request = Request(chosen, kept, itself, allowed, n_jobs, LABEL)
-        found, best = self._top.top(self._queries, request, self._measure.min_score)
-        is_listed = (found >= 0) & (self._clipped(best) > np.float32(self._measure.min_score))
-        indices[:, :kept], scores[:, :kept] = np.where(is_listed, found, -1), np.where(is_listed, best, 0)
+        indices[:, :kept], scores[:, :kept] = self._top.top(self._queries, request, self._measure.min_score)
         return Neighbors(indices, scores, {})
 
     def dense(self, rows: ArrayLike | None = None, n_jobs: int = -1) -> np.ndarray:
@@ -76,17 +75,14 @@ class VectorComparison:
         def task(part: slice) -> None:
             for start in range(part.start, part.stop, _ROWS_AT_ONCE):
                 some = slice(start, min(start + _ROWS_AT_ONCE, part.stop))
-                out[some] = self._clipped(product(np.nan_to_num(self._queries[chosen[some]]), panels)[:, :size])
+                scores = product(np.nan_to_num(self._queries[chosen[some]]), panels)[:, :size]
+                np.clip(scores, -self._limit, self._limit, out=out[some])
 
         blocks.run_parts(task, np.full(len(chosen), costs.FACTOR_PRODUCT * panels.size), n_jobs, LABEL)
         return out
 
     def _rows(self, rows: ArrayLike | None) -> np.ndarray:
         return frozen(np.arange(self.shape[0]) if rows is None else positions("row", rows, self.shape[0]), np.uint32)
-
-    def _clipped(self, scores: np.ndarray) -> np.ndarray:
-        """Keep rounding from taking a cosine past 1. The scores are changed in place."""
-        return np.clip(scores, -1, 1, out=scores) if self._measure.metric.bounded else scores
 
 
 def _prepared(vectors: np.ndarray, measure: Measure) -> np.ndarray:

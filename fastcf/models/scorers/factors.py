@@ -286,8 +286,7 @@ class _FactorCosines:
     def __init__(self, factors: np.ndarray):
         norms = np.linalg.norm(factors, axis=1)
         self._units = factors / np.where(norms > 0, norms, np.nan)[:, None]
-        self._top = FactorTop(self._units)
+        self._top = FactorTop(self._units, limit=1)
 
     def top(self, request: Request) -> Lists:
-        indices, scores = self._top.top(self._units, request)
-        return indices, np.clip(scores, -1, 1)
+        return self._top.top(self._units, request)
