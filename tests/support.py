@@ -51,15 +51,17 @@ def observed(full, density, rng):
 def assert_best(indices, scores, truth, above=0.0, tolerance=1e-5):
     """Each list holds its row's best scores in `truth` (NaN: not allowed), once each and in order."""
     slack = tolerance * (1e-3 + np.abs(np.nan_to_num(truth)).max(initial=0))
-    for found, given, row in zip(indices, scores, truth, strict=True):
-        count = (found >= 0).sum()
-        assert (found[count:] == -1).all() and (given[count:] == 0).all()
-        found, given = found[:count], given[:count]
-        assert len(set(found)) == count
-        assert (np.abs(given - row[found]) <= slack).all() and (given > above).all()
-        assert (np.lexsort((found, -given)) == np.arange(count)).all()
-        bar = given[-1] if count == indices.shape[1] else above
-        assert not (np.delete(row, found) > bar + slack).any()
+    is_listed = indices >= 0
+    assert len(indices) == len(truth) and (is_listed[:, :-1] >= is_listed[:, 1:]).all()
+    assert (indices[~is_listed] == -1).all() and (scores[~is_listed] == 0).all()
+    cells, given = (is_listed.nonzero()[0], indices[is_listed]), scores[is_listed]
+    assert (np.abs(given - truth[cells]) <= slack).all() and (given > above).all()
+    assert (np.lexsort((cells[1], -given, cells[0])) == np.arange(len(given))).all()
+    is_left_out = np.ones(truth.shape, bool)
+    is_left_out[cells] = False
+    assert (~is_left_out).sum() == len(given)
+    bars = np.where(is_listed[:, -1], scores[:, -1].astype(float), above)
+    assert not (is_left_out & (truth > bars[:, None] + slack)).any()
 
 
 def rated_frame(users=60, items=40, seed=0, text=True):

@@ -17,7 +17,8 @@ def test_pearson_reports_the_raw_score_and_its_support(way, between):
     top = fastcf.similarity(FRAME, "pearson", between).to_frame()
     pairs = list(zip(top[side], top.neighbor, strict=True))
     np.testing.assert_allclose(top.raw, wide.corr().stack()[pairs], atol=1e-6)
-    assert top.support.tolist() == [wide[list(pair)].dropna().shape[0] for pair in pairs] and top.support.min() == 3
+    is_rated = wide.notna().astype(int)
+    assert top.support.tolist() == (is_rated.T @ is_rated).stack()[pairs].tolist() and top.support.min() == 3
     np.testing.assert_allclose(top.score, top.raw * (top.support - 1) / (top.support + 49), rtol=1e-6)
 
 

@@ -21,16 +21,24 @@ def table(result):
     return pd.read_csv(io.StringIO(out))
 
 
-@pytest.fixture
-def folder(tmp_path, monkeypatch):
-    """A working folder with pairs, a split of the sample, and the sample's two halves as domains."""
-    monkeypatch.chdir(tmp_path)
-    frame = pd.read_csv(SAMPLE)
-    Path("pairs.csv").write_text("item,user\n15,2\n15,nobody\n35,1\n15,2\n")
+@pytest.fixture(scope="module")
+def originals(tmp_path_factory):
+    """Pairs, a split of the sample, and the sample's two halves as domains."""
+    files, frame = tmp_path_factory.mktemp("originals"), pd.read_csv(SAMPLE)
+    (files / "pairs.csv").write_text("item,user\n15,2\n15,nobody\n35,1\n15,2\n")
     for name, part in {"train": frame.index % 5 > 0, "test": frame.index % 5 == 0}.items():
-        frame[part].to_csv(f"{name}.csv", index=False)
+        frame[part].to_csv(files / f"{name}.csv", index=False)
     for name, part in {"target": frame.item % 2 == 1, "source": frame.item % 2 == 0}.items():
-        frame[part].to_csv(f"{name}.csv", index=False)
+        frame[part].to_csv(files / f"{name}.csv", index=False)
+    return files
+
+
+@pytest.fixture
+def folder(originals, tmp_path, monkeypatch):
+    """A working folder with a copy of those files."""
+    monkeypatch.chdir(tmp_path)
+    for path in originals.iterdir():
+        path.copy_into(tmp_path)
     return tmp_path
 
 

@@ -47,9 +47,10 @@ def cut(full, n, candidates=None, exclude=None):
 
 def assert_same(ranking, expected):
     assert ranking.keys() == list(expected)
-    for user, found in ranking.items():
-        assert [item for item, _ in found] == [item for item, _ in expected[user]], user
-        assert [score for _, score in found] == pytest.approx([score for _, score in expected[user]], abs=2e-5)
+    pairs = [(user, item, score) for user, found in expected.items() for item, score in found]
+    found = list(ranking)
+    assert [pair[:2] for pair in found] == [pair[:2] for pair in pairs]
+    np.testing.assert_allclose([pair[2] for pair in found], [pair[2] for pair in pairs], rtol=0, atol=2e-5)
 
 
 @pytest.mark.parametrize(
