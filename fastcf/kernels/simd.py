@@ -28,7 +28,7 @@ F32, F64 = ir.FloatType(), ir.DoubleType()
 signed: Any = np.int64  # Numba gives a float for uint64 plus a signed integer, so kernels cast with this first
 
 CHUNK = 64  # the values that `at_least` compares at once, one for each bit of its mask
-_CACHE_LINE = 64  # bytes
+CACHE_LINE = 64  # bytes
 
 
 def padded(count: int) -> int:
@@ -38,8 +38,8 @@ def padded(count: int) -> int:
 
 def aligned(count: int, dtype: type, zeroed: bool = True) -> np.ndarray:
     """Allocate an array that starts on a cache line, so that no vector load spans two lines."""
-    raw = (np.zeros if zeroed else np.empty)(count * np.dtype(dtype).itemsize + _CACHE_LINE, np.uint8)
-    return np.frombuffer(raw, dtype, count, offset=-addressof(c_char.from_buffer(raw.data)) % _CACHE_LINE)
+    raw = (np.zeros if zeroed else np.empty)(count * np.dtype(dtype).itemsize + CACHE_LINE, np.uint8)
+    return np.frombuffer(raw, dtype, count, offset=-addressof(c_char.from_buffer(raw.data)) % CACHE_LINE)
 
 
 def vector_bytes(context: Context) -> int:

@@ -21,7 +21,7 @@ def awkward_vectors(seed, rows, width):
     return vectors.astype(np.float32)
 
 
-@seeded(40)
+@seeded(60)
 @example(seed=1, rows=700, width=3, metric="pearson", k=5, min_score=-np.inf)  # some cosines round to over 1
 @given(
     seed=st.integers(0, 999),

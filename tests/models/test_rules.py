@@ -50,7 +50,8 @@ def assert_same(ranking, expected):
     pairs = [(user, item, score) for user, found in expected.items() for item, score in found]
     found = list(ranking)
     assert [pair[:2] for pair in found] == [pair[:2] for pair in pairs]
-    np.testing.assert_allclose([pair[2] for pair in found], [pair[2] for pair in pairs], rtol=0, atol=2e-5)
+    scores, expected_scores = ([pair[2] for pair in each] for each in (found, pairs))
+    np.testing.assert_allclose(scores, expected_scores, rtol=0, atol=2e-5, equal_nan=False)
 
 
 @pytest.mark.parametrize(

@@ -17,6 +17,7 @@ from fastcf.kernels import costs
 from fastcf.kernels.factors.products import PANEL, multiply
 from fastcf.kernels.jit import Compiled, helper, inlined, kernel
 from fastcf.kernels.simd import (
+    CACHE_LINE,
     F32,
     I64,
     Builder,
@@ -45,7 +46,6 @@ _BLOCK_CELLS = 1 << 22  # the most scores in one block, which limits memory on a
 _BAND = 256  # columns multiplied at once, so that they stay in the cache for all the users of a block
 _STRIP = 128  # columns summed at once, so that their sums stay in registers
 _ROWS_AHEAD = 3  # how far ahead a row is prefetched
-_CACHE_LINE = 64  # bytes
 
 
 def top_of_blocks(add_scores: AddScores, request: Request, cost_per_user: float) -> Lists:
@@ -191,7 +191,7 @@ def prefetch_rows(matrix: Rows, rows: np.ndarray, at: int) -> None:
     last = len(rows) - 1
     prefetch(matrix.indptr, rows[min(at + 3 * _ROWS_AHEAD, last)])
     upcoming = span_of(matrix, rows[min(at + _ROWS_AHEAD, last)])
-    for entry in range(upcoming.start, upcoming.stop, _CACHE_LINE // matrix.data.itemsize):
+    for entry in range(upcoming.start, upcoming.stop, CACHE_LINE // matrix.data.itemsize):
         prefetch(matrix.indices, entry)
         prefetch(matrix.data, entry)
 
