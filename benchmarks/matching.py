@@ -20,7 +20,7 @@ def main() -> None:
     names, shops = generated_names(), data_file("abt-buy")
     top = fastcf.match(shops / "abt.csv", shops / "buy.csv", k=1)
     right = np.mean([top[abt][0][0] == buy for abt, buy in pd.read_csv(shops / "matches.csv").to_numpy().tolist()])
-    seconds, pairs = timed(lambda: fastcf.match(names, k=20, min_score=0.8), 3)
+    seconds, pairs = timed(lambda: fastcf.match(names, k=20, min_score=0.8), 3, warm=True)
     with TemporaryDirectory() as folder:
         shutil.copytree(shops, folder, dirs_exist_ok=True, copy_function=shutil.copyfile)
         (path := Path(folder, "names.txt")).write_text("\n".join(names))
